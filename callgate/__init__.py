@@ -1,0 +1,1 @@
+"""Callgate: a gateway between AI agents and their tools."""

@@ -1,0 +1,1 @@
+"""The Callgate server. Internal: the only public import is `callgate`."""

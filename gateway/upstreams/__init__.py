@@ -1,0 +1,1 @@
+"""The ways to reach a tool. Each attempt reports whether it was not sent, answered, or unknown."""

@@ -1,0 +1,67 @@
+"""What is handed to an upstream, and what can come of one attempt."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from typing import Any
+
+import msgspec
+
+MAX_RESULT_BYTES = 16 * 1024 * 1024
+
+OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at a call. The caller owns the deadline, and ends a late attempt by cancelling it."""
+
+    arguments: dict[str, Any]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    on_progress: OnProgress | None = None
+    # Set by the upstream just before the first byte may leave. While it is false, the tool provably did not run.
+    sent: bool = False
+
+
+class HttpReply(msgspec.Struct, frozen=True, tag="http"):
+    status: int
+    content_type: str
+    body: bytes
+
+
+class McpReply(msgspec.Struct, frozen=True, tag="mcp"):
+    """A `tools/call` result in its wire form."""
+
+    result: dict[str, Any]
+
+
+Reply = HttpReply | McpReply
+
+
+class Fault(Enum):
+    UNREACHABLE = auto()  # The request provably never reached the tool.
+    DROPPED = auto()  # It may have: the connection or the process ended with no answer.
+    TIMEOUT = auto()  # The deadline passed. Whether it left is in `Attempt.sent`.
+    STATUS = auto()  # An HTTP status outside 2xx; the reply is an `HttpReply`.
+    TOOL_ERROR = auto()  # `isError`, or a JSON-RPC error that blames the request; the reply is an `McpReply`.
+    GARBLED = auto()  # An answer that is neither a result nor a refusal, such as a JSON-RPC internal error.
+    TOO_LARGE = auto()  # The tool answered with more than MAX_RESULT_BYTES.
+
+
+@dataclass(slots=True)
+class Delivery:
+    reply: Reply | None = None
+    fault: Fault | None = None
+    retry_after: float | None = None
+
+
+def parse_retry_after(header: str | None, now: float) -> float | None:
+    """Seconds to wait, from either form of `Retry-After`. A header that is neither is ignored."""
+    if header is None:
+        return None
+    try:
+        seconds = float(header) if header.strip()[:1].isdigit() else parsedate_to_datetime(header).timestamp() - now
+    except ValueError:
+        return None
+    return min(max(seconds, 0.0), 86_400.0)

@@ -1,0 +1,1 @@
+"""What tools exist: their definitions, schemas and routes. Never imports the gateway."""
