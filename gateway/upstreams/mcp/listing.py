@@ -1,0 +1,62 @@
+"""Reading a server's tools, page by page. One bad tool or cursor does not cost the rest."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from mcp.shared.inbound import find_invalid_x_mcp_header
+from mcp_types import Tool
+from pydantic import ValidationError
+
+from gateway.upstreams.mcp.channel import Message, garbled
+
+MAX_PAGES = 1000
+MAX_TOOLS = 10_000
+
+
+@dataclass
+class Listing:
+    tools: dict[str, Message] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+async def read_listing(fetch_page: Callable[[Message], Awaitable[Message]], *, check_headers: bool) -> Listing:
+    listing = Listing()
+    cursors: list[str] = []
+    room = MAX_TOOLS
+    while len(cursors) < MAX_PAGES and room >= 0:
+        page = await fetch_page({"cursor": cursors[-1]} if cursors else {})
+        tools, cursor = page.get("tools"), page.get("nextCursor")
+        if not isinstance(tools, list) or not isinstance(cursor, str | None):
+            raise garbled()
+        for tool in tools[:room]:
+            _add(listing, tool, check_headers)
+        room -= len(tools)
+        if not cursor and room >= 0:
+            return listing
+        if cursor in cursors:
+            listing.problems.append("The tool list repeats a cursor, so it may be incomplete.")
+            return listing
+        cursors.append(cursor or "")
+    listing.problems.append(f"The tool list was cut off at the limit of {MAX_TOOLS} tools or {MAX_PAGES} pages.")
+    return listing
+
+
+def _add(listing: Listing, tool: Message, check_headers: bool) -> None:
+    fault = _find_fault(tool, check_headers)
+    if fault is None and listing.tools.setdefault(tool["name"], tool) != tool:
+        fault = "an earlier tool has the same name"
+    if fault:
+        name = tool.get("name") if isinstance(tool, dict) else None
+        subject = f"The tool {name[:128]!r}" if isinstance(name, str) else "A tool with no name"
+        listing.problems.append(f"{subject} was set aside: {fault}.")
+
+
+def _find_fault(tool: Message, check_headers: bool) -> str | None:
+    try:
+        Tool.model_validate(tool, strict=True, by_name=False)
+    except ValidationError as error:
+        path = error.errors()[0]["loc"]
+        return f"its `{path[0]}` is missing or malformed" if path else "it is not an object"
+    if check_headers and find_invalid_x_mcp_header(tool["inputSchema"]):
+        return "its `x-mcp-header` is not valid"
+    return None
