@@ -77,6 +77,8 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
             )
         except OSError as error:
             self.lose(f"The command could not be started: {os.strerror(error.errno or 0)}.")
+        except (ValueError, TypeError):
+            self.lose("The command could not be started: it or its environment is malformed.")
         else:
             self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(_STDIN))
 
