@@ -1,0 +1,9 @@
+"""JSON Schemas of tools: check values, repair them without loss, and explain what is wrong.
+
+Whether a value is valid is always the verdict of jsonschema-rs. The rest of this package only explains and repairs.
+"""
+
+from tool_registry.schemas.compiling import SchemaError
+from tool_registry.schemas.schema import Checked, Schema, Violation
+
+__all__ = ["Checked", "Schema", "SchemaError", "Violation"]

@@ -1,0 +1,82 @@
+"""Read what a schema says about a value beyond its validity: defaults and secrets."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import lru_cache
+from typing import Any
+
+from tool_registry.nearest import nearest
+from tool_registry.schemas.nodes import Node, closure
+from tool_registry.schemas.shapes import Shape
+from tool_registry.schemas.values import Location
+
+
+def with_defaults(nodes: list[Node], shape: Shape, value: Any) -> Any:
+    """The value with the defaults of the branches that it meets; the same object if there are none to add."""
+    if not isinstance(value, dict | list) or not shape.holds_default:
+        return value
+    if any(node.conditional for node in shape.nodes):
+        nodes = closure(nodes, lambda node: node.parts + node.triggered_by(value) + _met_branches(node, value))
+    else:
+        nodes = shape.nodes
+    changes: dict[Any, Any] = {}
+    for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(member, dict | list) and (below := shape.member(step)).holds_default:
+            filled = with_defaults([each for node in nodes for each in node.member(step)], below, member)
+            if filled is not member:
+                changes[step] = filled
+    if isinstance(value, list):
+        return [changes.get(index, item) for index, item in enumerate(value)] if changes else value
+    for node in nodes:
+        for name, default in node.defaults.items():
+            if name not in value and name not in changes:
+                changes[name] = deepcopy(default)
+    return value | changes if changes else value
+
+
+def _met_branches(node: Node, value: Any) -> list[Node]:
+    return [branch for union in node.unions.values() for branch in union if branch.accepts(value)]
+
+
+def secret_locations(shape: Shape, value: Any, location: Location = ()) -> Iterator[Location]:
+    if not shape.holds_secret:
+        return
+    if shape.secret or _conceals_secret(shape, value):
+        yield location
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            yield from secret_locations(_meant_member(shape, key), member, (*location, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from secret_locations(shape.member(index), item, (*location, index))
+
+
+def is_secret(shape: Shape, location: Location, value: Any) -> bool:
+    """Whether the value at this location is a secret, part of one, or may contain one."""
+    for step in location:
+        if shape.secret or not shape.holds_secret:
+            return shape.secret
+        shape = _meant_member(shape, step)
+    return shape.secret or (shape.holds_secret and _conceals_secret(shape, value))
+
+
+def _conceals_secret(shape: Shape, value: Any) -> bool:
+    """Whether a container that has secrets arrived in some other form, in which they cannot be picked out."""
+    if isinstance(value, str):
+        return "string" not in shape.types or value.lstrip().startswith(("{", "["))
+    if isinstance(value, dict):
+        return not shape.describes_keys
+    return isinstance(value, list) and not shape.describes_items
+
+
+def _meant_member(shape: Shape, step: str | int) -> Shape:
+    """A secret under a misspelt key is still a secret."""
+    member = shape.member(step)
+    if isinstance(step, int) or step in shape.declared or member.holds_secret:
+        return member
+    return next((shape.declared[name] for name in nearest(step, _secret_keys(shape))), member)
+
+
+@lru_cache(maxsize=256)
+def _secret_keys(shape: Shape) -> list[str]:
+    return [name for name, member in shape.declared.items() if member.holds_secret]

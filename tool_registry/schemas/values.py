@@ -1,0 +1,67 @@
+"""JSON values, and places within them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+Location = tuple[str | int, ...]
+
+DROP = object()
+"""As a replacement: remove the key."""
+
+_QUOTED_LENGTH = 60
+_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+def type_of(value: Any) -> str:
+    return _TYPES.get(type(value)) or next((name for cls, name in _TYPES.items() if isinstance(value, cls)), "unknown")
+
+
+def has_type(value: Any, types: frozenset[str]) -> bool:
+    name = type_of(value)
+    return (
+        name in types
+        or (name == "integer" and "number" in types)
+        or (name == "number" and "integer" in types and value.is_integer())
+    )
+
+
+def cut(text: str, length: int = _QUOTED_LENGTH) -> str:
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def quote(value: Any) -> str:
+    """The value as short JSON."""
+    if isinstance(value, str):
+        return json.dumps(cut(value), ensure_ascii=False)
+    return cut(json.dumps(value, ensure_ascii=False, default=str))
+
+
+def pointer(location: Location) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in location)
+
+
+def replaced(value: Any, replacements: Mapping[Location, Any]) -> Any:
+    """The value with some parts replaced. Only containers on the way to a replacement are copied."""
+    if () in replacements:
+        return replacements[()]
+    if not replacements:
+        return value
+    by_step: dict[str | int, dict[Location, Any]] = {}
+    for location, replacement in replacements.items():
+        by_step.setdefault(location[0], {})[location[1:]] = replacement
+    copy = value.copy()
+    for step, below in by_step.items():
+        if below.get(()) is DROP:
+            del copy[step]
+        else:
+            copy[step] = below[()] if () in below else replaced(value[step], below)
+    return copy
