@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from functools import lru_cache
 from typing import Any
 
 from tool_registry.nearest import nearest
@@ -11,14 +10,14 @@ from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import Location
 
 
-def with_defaults(nodes: list[Node], shape: Shape, value: Any) -> Any:
+def with_defaults(nodes: list[Node], shape: Shape, value: dict[str, Any] | list[Any]) -> Any:
     """The value with the defaults of the branches that it meets; the same object if there are none to add."""
-    if not isinstance(value, dict | list) or not shape.holds_default:
+    if not shape.holds_default:
         return value
-    if any(node.conditional for node in shape.nodes):
-        nodes = closure(nodes, lambda node: node.parts + node.triggered_by(value) + _met_branches(node, value))
+    if shape.has_branches:
+        nodes = closure(nodes, lambda node: node.applied_to(value))
     else:
-        nodes = shape.nodes
+        nodes = [part for node in nodes for part in node.always]
     changes: dict[Any, Any] = {}
     for step, member in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(member, dict | list) and (below := shape.member(step)).holds_default:
@@ -30,12 +29,8 @@ def with_defaults(nodes: list[Node], shape: Shape, value: Any) -> Any:
     for node in nodes:
         for name, default in node.defaults.items():
             if name not in value and name not in changes:
-                changes[name] = deepcopy(default)
+                changes[name] = deepcopy(default) if isinstance(default, dict | list) else default
     return value | changes if changes else value
-
-
-def _met_branches(node: Node, value: Any) -> list[Node]:
-    return [branch for union in node.unions.values() for branch in union if branch.accepts(value)]
 
 
 def secret_locations(shape: Shape, value: Any, location: Location = ()) -> Iterator[Location]:
@@ -74,9 +69,4 @@ def _meant_member(shape: Shape, step: str | int) -> Shape:
     member = shape.member(step)
     if isinstance(step, int) or step in shape.declared or member.holds_secret:
         return member
-    return next((shape.declared[name] for name in nearest(step, _secret_keys(shape))), member)
-
-
-@lru_cache(maxsize=256)
-def _secret_keys(shape: Shape) -> list[str]:
-    return [name for name, member in shape.declared.items() if member.holds_secret]
+    return next((shape.declared[name] for name in nearest(step, shape.secret_keys)), member)

@@ -14,6 +14,7 @@ from tool_registry.schemas.values import Location, has_type
 
 MOST_FAULTS = 10_000
 
+_ANY_TYPE = frozenset({"null", "boolean", "number", "string", "array", "object"})
 _KINDS = ("const", "enum", "type")
 _LIMITS = (
     *("format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType"),
@@ -27,14 +28,15 @@ class Fault:
     location: Location
     value: Any
     rule: str
-    """The keyword that failed, or: kind (wrong type or not an option), undeclared, case, false, other."""
+    """The keyword that failed, or one of: kind (the wrong type, or not an option), undeclared, case, false, tag (a key
+    that names no branch), choice (no branch's keys were given), other."""
     node: Node
     optional: bool = False
     """The value is that of a declared key which may be left out."""
     certain: bool = True
     """No other branch of a union was as close as the one that this fault is in."""
     related: str = ""
-    """The key that requires this one, or that it collides with."""
+    """The key that requires this one, the key that it collides with, or the keys to choose from."""
 
 
 def find_faults(root: Node, value: Any) -> list[Fault]:
@@ -145,9 +147,6 @@ def _could_be_of_kind(branch: Node, value: Any) -> bool:
     return branch.contents is not False and _is_of_kind(branch, value) and has_type(value, branch.types or _ANY_TYPE)
 
 
-_ANY_TYPE = frozenset({"null", "boolean", "number", "string", "array", "object"})
-
-
 def _distance(branch: Node, value: Any) -> tuple[int, int, int]:
     """How far a value is from a branch: by wrong tags, then by missing or unknown keys, then by wrong members."""
     if isinstance(value, list):
@@ -177,7 +176,7 @@ def _undecided(node: Node, branches: list[Node], value: dict[str, Any], location
     for name in sorted(set.intersection(*tags) & value.keys()):
         if not any(each.accepts(value[name]) for b in branches for n in b.always for each in n.member(name)):
             return Fault((*location, name), value[name], "tag", node)
-    missing = {frozenset(branch.required) - value.keys() for branch in branches}
+    missing = {frozenset(name for name in branch.required if name not in value) for branch in branches}
     if len(missing) > 1 and all(missing):
         choices = sorted(" and ".join(sorted(names)) for names in missing)
         return Fault(location, value, "choice", node, related=", or ".join(choices))
@@ -188,14 +187,7 @@ def _unevaluated(node: Node, value: Any, location: Location) -> list[Fault]:
     rest = node.one("unevaluatedProperties")
     if not rest or not isinstance(value, dict):
         return []
-    applying = closure(
-        [node],
-        lambda each: (
-            each.parts
-            + each.triggered_by(value)
-            + [branch for union in each.unions.values() for branch in union if branch.accepts(value)]
-        ),
-    )
+    applying = closure([node], lambda each: each.applied_to(value))
     return [
         Fault((*location, key), member, *(("undeclared", node) if rest.contents is False else ("other", rest)))
         for key, member in value.items()

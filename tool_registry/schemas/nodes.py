@@ -179,6 +179,11 @@ class Node:
             nodes.append(outcome)
         return nodes
 
+    def applied_to(self, value: Any) -> list[Node]:
+        """The subschemas that hold for this value, with the branches that it meets."""
+        met = [branch for union in self.unions.values() for branch in union if branch.accepts(value)]
+        return self.parts + self.triggered_by(value) + met
+
     # Subschemas that apply to a value's members.
 
     @cached_property

@@ -10,7 +10,7 @@ import msgspec
 from tool_registry.nearest import nearest
 from tool_registry.schemas.faults import Fault
 from tool_registry.schemas.survey import EXACT_FLOATS
-from tool_registry.schemas.values import DROP, Location, has_type
+from tool_registry.schemas.values import DROP, Location, has_type, value_at
 
 Changes = dict[Location, Any]
 
@@ -26,21 +26,20 @@ def repair(fault: Fault) -> Changes:
     return _reread(fault) if fault.certain else {}
 
 
-def guess(fault: Fault, parent: Any) -> Changes:
-    """What the caller probably meant. `parent` is the container that holds the wrong value."""
+def guess(fault: Fault, arguments: dict[str, Any]) -> Changes:
+    """What the caller probably meant."""
     if fault.rule in ("undeclared", "case"):
         names = [name for node in fault.node.possible for name in node.properties]
         for name in [fault.related] if fault.related else nearest(str(fault.location[-1]), names):
-            if name not in parent:
+            if name not in value_at(arguments, fault.location[:-1]):
                 return {fault.location: DROP, (*fault.location[:-1], name): fault.value}
         return {fault.location: DROP}
     if changes := _reread(fault):
         return changes
-    if fault.rule == "kind" and fault.location:
-        return {fault.location: each for each in _guesses(fault)[:1]}
+    guesses = _guesses(fault) if fault.rule == "kind" and fault.location else []
     if fault.rule == "tag" and isinstance(fault.value, str):
-        return {fault.location: each for each in nearest(fault.value, _texts(options_of(fault)))}
-    return {}
+        guesses = nearest(fault.value, _texts(options_of(fault)))
+    return {fault.location: guesses[0]} if guesses else {}
 
 
 def options_of(fault: Fault) -> list[Any]:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import getitem
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ from tool_registry.schemas.examples import example_of
 from tool_registry.schemas.faults import MOST_FAULTS, Fault, find_faults
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.survey import Survey
-from tool_registry.schemas.values import Location, cut, pointer, replaced
+from tool_registry.schemas.values import Location, cut, pointer, replaced, value_at
 
 _MOST_SHOWN = 20
 _LONGEST_KEY = 200
@@ -114,7 +113,7 @@ class Schema:
             changes = _changes(faults, repairs.repair)
             if not changes:
                 break
-            done += [(location, _at(arguments, location), after) for location, after in changes.items()]
+            done += [(location, value_at(arguments, location), after) for location, after in changes.items()]
             arguments = replaced(arguments, changes)
             faults = self._faults(arguments)
         survey = Survey(self._shape, arguments)
@@ -128,10 +127,10 @@ class Schema:
 
     def _suggest(self, arguments: dict[str, Any], faults: list[Fault]) -> dict[str, Any] | None:
         for _ in range(_ROUNDS):
-            changes = _changes(faults, lambda fault: repairs.guess(fault, _at(arguments, fault.location[:-1])))
+            changes = _changes(faults, partial(repairs.guess, arguments=arguments))
             if not changes:
                 return None
-            arguments = replaced(arguments, changes)
+            arguments = dict(replaced(arguments, changes))
             faults = _with_collisions(self._faults(arguments), Survey(self._shape, arguments))
             if not faults:
                 return arguments
@@ -180,10 +179,6 @@ def _changes(faults: list[Fault], mend: Callable[[Fault], repairs.Changes]) -> r
 def _with_collisions(faults: list[Fault], survey: Survey) -> list[Fault]:
     colliding = {fault.location for fault in survey.collisions}
     return survey.collisions + [fault for fault in faults if fault.location not in colliding]
-
-
-def _at(value: Any, location: Location) -> Any:
-    return reduce(getitem, location, value)
 
 
 def _unreadable(error: Exception) -> Violation:

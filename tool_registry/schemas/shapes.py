@@ -16,6 +16,7 @@ class Shape:
         self.types = frozenset(name for node in self.nodes for name in node.own_types)
         self.wants_integer = "integer" in self.types and "number" not in self.types
         self.secret = any(map(_is_secret, self.nodes))
+        self.has_branches = any(node.conditional for node in self.nodes)
         self._known = known
 
     @cached_property
@@ -47,6 +48,10 @@ class Shape:
         return any(map(_is_secret, self._reachable()))
 
     @cached_property
+    def secret_keys(self) -> list[str]:
+        return [name for name, member in self.declared.items() if member.holds_secret]
+
+    @cached_property
     def holds_default(self) -> bool:
         return any("default" in node.written for node in self._reachable())
 
@@ -69,7 +74,8 @@ class Shape:
         nodes: list[Node | None] = []
         for node in self.nodes:
             if isinstance(step, int):
-                nodes += [*(node.member(step) or [node.one("unevaluatedItems")]), node.one("contains")]
+                nodes += node.member(step) or [node.one("unevaluatedItems")]
+                nodes.append(node.one("contains"))
             else:
                 named = any(step in each.properties for each in node.possible)
                 nodes += node.member(step) or [None if named else node.one("unevaluatedProperties")]

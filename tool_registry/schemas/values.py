@@ -49,19 +49,26 @@ def pointer(location: Location) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in location)
 
 
+def value_at(value: Any, location: Location) -> Any:
+    for step in location:
+        value = value[step]
+    return value
+
+
 def replaced(value: Any, replacements: Mapping[Location, Any]) -> Any:
     """The value with some parts replaced. Only containers on the way to a replacement are copied."""
-    if () in replacements:
-        return replacements[()]
     if not replacements:
         return value
-    by_step: dict[str | int, dict[Location, Any]] = {}
-    for location, replacement in replacements.items():
-        by_step.setdefault(location[0], {})[location[1:]] = replacement
     copy = value.copy()
-    for step, below in by_step.items():
-        if below.get(()) is DROP:
-            del copy[step]
+    deeper: dict[str | int, dict[Location, Any]] = {}
+    for location, replacement in replacements.items():
+        if len(location) > 1:
+            deeper.setdefault(location[0], {})[location[1:]] = replacement
+        elif replacement is DROP:
+            del copy[location[0]]
         else:
-            copy[step] = below[()] if () in below else replaced(value[step], below)
+            copy[location[0]] = replacement
+    for step, below in deeper.items():
+        if (step,) not in replacements:
+            copy[step] = replaced(value[step], below)
     return copy
