@@ -1,0 +1,50 @@
+"""Tools from an MCP server's listing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tool_registry.definition import Effect
+from tool_registry.routes import McpRoute
+from tool_registry.schemas import Schema, SchemaError
+from tool_registry.tool import DESTRUCTIVE, Tool
+
+_PASSED_ON = ("title", "annotations", "outputSchema", "icons", "_meta")
+
+
+@dataclass
+class Imported:
+    """An upstream's tools under their own names, and the reason for each that was set aside."""
+
+    tools: list[Tool] = field(default_factory=list)
+    set_aside: dict[str, str] = field(default_factory=dict)
+
+
+def import_mcp(upstream: str, listing: Iterable[dict[str, Any]]) -> Imported:
+    imported = Imported()
+    seen = set()
+    for entry in listing:
+        name = entry["name"]
+        if name in seen:
+            continue
+        seen.add(name)
+        try:
+            imported.tools.append(_tool(upstream, entry))
+        except SchemaError as error:
+            imported.set_aside[name] = f"its input schema is invalid: {error.faults[0][1]}"
+    return imported
+
+
+def _tool(upstream: str, entry: dict[str, Any]) -> Tool:
+    hints = entry.get("annotations") or {}
+    read_only = hints.get("readOnlyHint") is True
+    return Tool(
+        name=entry["name"],
+        upstream=upstream,
+        route=McpRoute(entry["name"]),
+        effect=Effect.READ if read_only else Effect.IDEMPOTENT if hints.get("idempotentHint") is True else Effect.WRITE,
+        schema=Schema(entry.get("inputSchema") or {"type": "object"}),
+        description=entry.get("description") or "",
+        labels=frozenset([DESTRUCTIVE] if hints.get("destructiveHint") is True else []),
+        mcp_fields={key: entry[key] for key in _PASSED_ON if entry.get(key) is not None},
+    )

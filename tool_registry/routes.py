@@ -1,0 +1,96 @@
+"""How a tool's arguments become a request. No argument can change the host or the route."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+from urllib.parse import parse_qsl, quote, urlencode
+
+import msgspec
+
+from tool_registry.schemas import Violation
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(slots=True)
+class HttpRequest:
+    method: str
+    path: str  # Percent-encoded, as is the query.
+    query: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+
+
+class Unsendable(Exception):
+    """Arguments that meet the schema, but cannot be put on the wire as they are."""
+
+    def __init__(self, argument: str, message: str) -> None:
+        self.violation = Violation("/" + argument.replace("~", "~0").replace("/", "~1"), message)
+
+
+class HttpRoute(Protocol):
+    @property
+    def method(self) -> str: ...
+    @property
+    def path(self) -> str: ...
+
+    def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
+        """Raises Unsendable."""
+
+
+@dataclass(frozen=True)
+class McpRoute:
+    name: str  # As the upstream knows it.
+
+
+class WrittenRoute:
+    """A definition's `http`: the path takes its arguments, and the rest go in the query or a JSON body."""
+
+    def __init__(self, method: str, template: str) -> None:
+        self.method = method
+        path, _, self._query = template.partition("?")
+        self.path = path
+        self.path_arguments: list[str] = PLACEHOLDER.findall(path)
+        self._fixed = {name.casefold() for name, _ in parse_qsl(self._query, keep_blank_values=True)}
+
+    def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
+        texts = {name: path_text(name, arguments.get(name), encoded_slashes) for name in self.path_arguments}
+        path = fill_path(self.path, {name: quote(text, safe="") for name, text in texts.items()})
+        rest = {name: value for name, value in arguments.items() if name not in texts}
+        if self.method not in ("GET", "HEAD", "DELETE"):
+            body = msgspec.json.encode(rest)
+            return HttpRequest(self.method, path, self._query, {"Content-Type": "application/json"}, body)
+        pairs = []
+        for name, value in rest.items():
+            if name.casefold() in self._fixed:
+                raise Unsendable(name, "This argument cannot be set. Leave it out.")
+            pairs += [(name, as_text(item)) for item in (value if type(value) is list else [value]) if item is not None]
+        query = urlencode(pairs, quote_via=quote)
+        return HttpRequest(
+            self.method, path, f"{self._query}&{query}" if self._query and query else self._query or query
+        )
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def path_text(name: str, value: Any, encoded_slashes: bool) -> str:
+    """A value as one path segment. Escaping is not enough: many servers decode the path before they route it."""
+    if value is None or value == "":
+        raise Unsendable(name, "Required, and cannot be empty.")
+    if isinstance(value, list | dict):
+        raise Unsendable(name, "Must be a single string or number.")
+    text = as_text(value)
+    parts = re.split(r"[/\\]", text)
+    if len(parts) > 1 and not encoded_slashes:
+        raise Unsendable(name, "Cannot contain a slash or a backslash.")
+    # Servlet containers read "..;x" as "..".
+    if any(part.partition(";")[0] in ("", ".", "..") for part in parts):
+        raise Unsendable(name, 'Cannot be "." or "..", or have such a part or an empty one.')
+    return text
+
+
+def fill_path(template: str, encoded: dict[str, str]) -> str:
+    parts = PLACEHOLDER.split(template)
+    return "".join(encoded[part] if at % 2 else quote(part, safe="/%:@!$&'()*+,;=") for at, part in enumerate(parts))

@@ -1,0 +1,64 @@
+"""How a tool is called. `defaults`, an upstream and a tool may each set these; the nearest wins, key by key."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
+
+from tool_registry.models import FileModel, Seconds, Section
+
+
+class Retry(FileModel):
+    attempts: int = Field(default=4, ge=1, le=100)
+    """Tries for one call, the first included."""
+    backoff: Seconds = 0.25
+    """The longest wait before the first retry. It doubles for each later one."""
+    statuses: frozenset[Annotated[int, Field(ge=400, le=599)]] = frozenset({408, 429, 500, 502, 503, 504})
+    """HTTP statuses that count as passing failures."""
+
+
+class Breaker(FileModel):
+    failures: int = Field(default=3, ge=1)
+    """Failed calls in a row that open the circuit."""
+    cooldown: Seconds = 30
+    """How long it stays open before one call is let through as a probe."""
+
+
+class Loop(FileModel):
+    repeats: int = Field(default=3, ge=2, le=20)
+    """Identical calls and results that earn a note. The next is refused."""
+
+
+class CallSettings(Section):
+    timeout: Seconds = 30
+    """The deadline for the whole call, retries included."""
+    retry: Retry = Retry()
+    """When and how often a failed attempt is sent again."""
+    breaker: Breaker = Breaker()
+    """When a failing tool is given a rest."""
+    loop: Loop | bool = Loop()
+    """Loop detection, or `false` for none."""
+    repair: bool = True
+    """Whether arguments are repaired where nothing is lost or guessed."""
+    encoded_slashes: bool = False
+    """Let a path argument hold `/`, sent as %2F. Only for a server that never decodes it before routing."""
+
+    @field_validator("loop", mode="wrap")
+    @classmethod
+    def _loop(cls, value: Any, _: ValidatorFunctionWrapHandler) -> Loop | bool:
+        # Validated apart from the union, so that a mistake is reported once and by its own name.
+        return value if value is False else Loop.model_validate({} if value is True else value)
+
+
+def combine(*layers: CallSettings) -> CallSettings:
+    """The settings in force, from the outermost layer to the nearest."""
+    chosen: dict[str, Any] = {}
+    for layer in layers:
+        for key in layer.model_fields_set & CallSettings.model_fields.keys():
+            outer, value = chosen.get(key), getattr(layer, key)
+            if isinstance(outer, FileModel) and isinstance(value, FileModel):
+                value = outer.model_copy(update={inner: getattr(value, inner) for inner in value.model_fields_set})
+            chosen[key] = value
+    return _DEFAULTS.model_copy(update=chosen) if chosen else _DEFAULTS
+
+
+_DEFAULTS = CallSettings()

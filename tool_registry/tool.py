@@ -1,0 +1,52 @@
+"""A tool as the gateway serves it: compiled, with every default filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tool_registry.definition import Alternative, Effect
+from tool_registry.routes import HttpRoute, McpRoute
+from tool_registry.schemas import Schema
+from tool_registry.settings import CallSettings
+
+DESTRUCTIVE = "destructive"
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    upstream: str
+    route: HttpRoute | McpRoute
+    effect: Effect
+    schema: Schema
+    description: str = ""
+    when_to_use: str = ""
+    when_not_to_use: str = ""
+    labels: frozenset[str] = frozenset()
+    output_schema: Schema | None = None  # Only one written by hand is enforced.
+    examples: tuple[dict[str, Any], ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
+    settings: CallSettings = field(default_factory=CallSettings)
+    mcp_fields: Mapping[str, Any] = field(default_factory=dict)  # What else an MCP upstream published, passed on.
+
+    @cached_property
+    def full_description(self) -> str:
+        parts = [self.description.strip()]
+        parts += [f"When to use: {self.when_to_use.strip()}"] if self.when_to_use else []
+        parts += [f"When not to use: {self.when_not_to_use.strip()}"] if self.when_not_to_use else []
+        return "\n\n".join(filter(None, parts))
+
+    @cached_property
+    def published_schema(self) -> dict[str, Any]:
+        """Arguments are always an object, and clients insist on being told so."""
+        document = self.schema.document
+        return {**(document if isinstance(document, dict) else {}), "type": "object"}
+
+    def example(self) -> dict[str, Any] | None:
+        return self.examples[0] if self.examples else self.schema.example()
+
+
+def effect_of_method(method: str) -> tuple[Effect, frozenset[str]]:
+    effects = {"GET": Effect.READ, "HEAD": Effect.READ, "PUT": Effect.IDEMPOTENT, "DELETE": Effect.IDEMPOTENT}
+    return effects.get(method, Effect.WRITE), frozenset([DESTRUCTIVE] if method == "DELETE" else [])
