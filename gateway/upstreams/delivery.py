@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from tool_registry.routes import HttpRequest
+
 MAX_RESULT_BYTES = 16 * 1024 * 1024
 
 OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
@@ -20,6 +22,7 @@ class Attempt:
     arguments: dict[str, Any]
     headers: Mapping[str, str] = field(default_factory=dict)
     on_progress: OnProgress | None = None
+    request: HttpRequest | None = None  # The arguments on the wire, for an HTTP tool.
     # Set by the upstream just before the first byte may leave. While it is false, the tool provably did not run.
     sent: bool = False
 

@@ -1,0 +1,79 @@
+"""The gateway on a socket."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.clock import Clock
+from gateway.config.deployment import Deployment
+from gateway.config.settings import split_address
+from gateway.doors.http import HttpDoor
+from gateway.doors.mcp.door import McpDoor
+from gateway.doors.probes import probe_routes
+from gateway.doors.responses import error_response
+from gateway.errors import Code, Error
+from gateway.service import Gateway, open_gateway
+
+
+@dataclass(frozen=True)
+class Serving:
+    gateway: Gateway
+    url: str
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Whoever runs the process decides what a signal means.
+
+
+def listen(address: str) -> socket.socket:
+    host, port = split_address(address)
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048)
+
+
+@asynccontextmanager
+async def serve_asgi(app: Starlette, listener: socket.socket) -> AsyncIterator[str]:
+    """Serves until the block ends, then lets requests in flight finish. Yields the base URL."""
+    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False, server_header=False)
+    server = _Server(config)
+    host, port = listener.getsockname()[:2]
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    finally:
+        while not server.started and not task.done():
+            await asyncio.sleep(0)
+        server.should_exit = True
+        await task
+
+
+@asynccontextmanager
+async def serve(
+    deployment: Deployment, *, address: str | None = None, clock: Clock | None = None
+) -> AsyncIterator[Serving]:
+    """Raises what `open_gateway` does, or OSError if the address is taken."""
+    async with open_gateway(deployment, clock) as gateway:
+        mcp = McpDoor(gateway)
+        routes = [*HttpDoor(gateway).routes, *mcp.routes, *probe_routes(gateway)]
+        app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
+        listener = listen(address or deployment.settings.listen)
+        async with mcp.sdk.manager.run(), serve_asgi(app, listener) as url:
+            yield Serving(gateway, url)
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    advice = "List tools with GET /v1/tools, and call one with POST /v1/tools/{name}."
+    response = error_response(Error(Code.MALFORMED_REQUEST, f"There is no such {request.method} route.", advice))
+    response.status_code = error.status_code
+    response.headers.update(error.headers or {})
+    return response

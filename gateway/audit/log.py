@@ -1,0 +1,127 @@
+"""Writing the audit log.
+
+Each process appends to a chain of its own, in which every record's hash covers the one before. An intent that cannot
+be written fails its call. An outcome that cannot be written is kept and tried again, since its call has happened.
+"""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from gateway.audit.records import FORMAT, SCHEMA, CallRecord, as_interrupted, decode_call
+from gateway.errors import Unavailable
+from gateway.locks import try_lock
+from gateway.sqlite import GroupCommit, open_database
+
+log = logging.getLogger("callgate")
+
+FILE_NAME = "audit.db"
+UNSETTLED_INTENTS = """
+SELECT body FROM records AS intent WHERE chain = ? AND seq > ? AND kind = 'intent'
+AND NOT EXISTS (SELECT 1 FROM records WHERE kind = 'call' AND id = intent.id) ORDER BY seq
+"""
+_MAX_KEPT_REFUSALS = 1000
+_RETRY_SECONDS = 1
+_MARK_EVERY = 256
+
+
+def lock_path(folder: Path, slot: int) -> Path:
+    return folder / f"audit-{slot}.lock"
+
+
+def link(previous_hash: str, body: bytes) -> str:
+    return sha256(previous_hash.encode() + body).hexdigest()
+
+
+class AuditLog:
+    def __init__(self, folder: Path) -> None:
+        self._db = open_database(folder / FILE_NAME, SCHEMA, FORMAT)
+        self._commits = GroupCommit(self._db, folder / FILE_NAME, self._write, self._ended)
+        slot, self._lock = next((n, lock) for n in count() if (lock := try_lock(lock_path(folder, n))) is not None)
+        row = self._db.execute("SELECT chain, settled_through FROM chains WHERE slot = ?", (slot,)).fetchone()
+        if row is None:
+            row = os.urandom(6).hex(), 0
+            self._db.execute("INSERT INTO chains VALUES (?, ?, 0)", (row[0], slot))
+        self.chain: str = row[0]
+        self._marked: int = row[1]
+        query = "SELECT seq, hash FROM records WHERE chain = ? ORDER BY seq DESC LIMIT 1"
+        self._head: tuple[int, str] = self._db.execute(query, (self.chain,)).fetchone() or (0, self.chain)
+        self._next_head = self._head
+        # What the last process left in flight may or may not have run.
+        lost = self._db.execute(UNSETTLED_INTENTS, (self.chain, self._marked))
+        self._pending: list[CallRecord] = [as_interrupted(decode_call(body)) for (body,) in lost]
+        self._in_flight = {record.call_id: self._marked for record in self._pending}  # To a seq before its intent's.
+        self._retry: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        await self._commits.commit()
+
+    async def begin(self, intent: CallRecord, *, synced: bool) -> None:
+        self._pending.append(intent)
+        await self._commits.commit(synced=synced)
+
+    async def end(self, record: CallRecord) -> None:
+        self._pending.append(record)
+        with suppress(Unavailable):
+            await self._commits.commit()
+
+    @property
+    def problem(self) -> str | None:
+        return self._commits.problem
+
+    async def close(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        with suppress(Unavailable):
+            await self._commits.commit(synced=True)
+        self._db.close()
+        os.close(self._lock)
+
+    def _write(self) -> None:
+        seq, digest = self._head
+        rows = []
+        for record in self._pending:
+            body = msgspec.json.encode(record)
+            seq, digest = seq + 1, link(digest, body)
+            columns = (record.kind, record.call_id, record.agent, record.run_id, record.tool, record.outcome)
+            rows.append((self.chain, seq, *columns, body.decode(), digest))
+        self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._next_head = seq, digest
+        # Every intent up to this mark has its outcome, so readers look for calls in flight only after it.
+        settled = next(iter(self._in_flight.values()), self._head[0])
+        if settled >= self._marked + _MARK_EVERY:
+            self._db.execute("UPDATE chains SET settled_through = ? WHERE chain = ?", (settled, self.chain))
+            self._marked = settled
+
+    def _ended(self, committed: bool) -> None:
+        written, self._pending = self._pending, []
+        if committed:
+            for record in written:
+                if record.kind == "intent":
+                    self._in_flight[record.call_id] = self._head[0]
+                else:
+                    self._in_flight.pop(record.call_id, None)
+            self._head = self._next_head
+            return
+        for record in written:
+            if record.kind != "intent" and (
+                record.call_id in self._in_flight or len(self._pending) < _MAX_KEPT_REFUSALS
+            ):
+                self._pending.append(record)
+        if self._retry is None:
+            log.error("Calls are being refused: %s", self.problem)
+            self._retry = asyncio.create_task(self._write_when_possible())
+
+    async def _write_when_possible(self) -> None:
+        while self.problem:
+            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(Unavailable):
+                await self._commits.commit()
+        log.warning("The audit log can be written again")
+        self._retry = None

@@ -1,0 +1,70 @@
+"""Turning a call into its audit records."""
+
+import msgspec
+
+from gateway.audit.log import AuditLog
+from gateway.audit.records import INTERRUPTED, RUNNING, SUCCESS, CallRecord
+from gateway.audit.redaction import Redaction
+from gateway.call import Call
+from gateway.clock import timestamp
+from gateway.errors import Code, Executed, shorten
+from gateway.snapshot import Snapshot
+from tool_registry.definition import Effect
+
+
+class Recorder:
+    def __init__(self, log: AuditLog, call: Call, snapshot: Snapshot) -> None:
+        self._log = log
+        self._call = call
+        self._snapshot = snapshot
+        self._redaction = Redaction(snapshot.redactor)
+        self._intent: CallRecord | None = None
+
+    async def intent(self) -> None:
+        """Raises Unavailable: no record, no call."""
+        self._intent = self._describe()
+        await self._log.begin(self._intent, synced=self._intent.effect != Effect.READ)
+
+    async def outcome(self, duration_seconds: float) -> CallRecord:
+        call, redaction = self._call, self._redaction
+        record = msgspec.structs.replace(self._intent) if self._intent else self._describe()
+        record.kind = "call"
+        record.outcome = INTERRUPTED if call.abandoned else call.error.code.value if call.error else SUCCESS
+        record.executed = call.executed.value
+        record.attempts = len(call.tries)
+        record.tries = call.tries
+        record.duration_ms = round(duration_seconds * 1000, 2)
+        record.notes = [redaction.text(note) for note in call.notes]
+        if call.result and (call.error is None or call.error.code is Code.INVALID_OUTPUT):
+            record.result = redaction.value(call.result.value, call.tool.output_schema if call.tool else None)
+        if call.error:
+            told = call.error.to_json()
+            told.pop("example", None)
+            told.pop("suggested_arguments", None)  # A guess at the arguments holds their secrets in a new shape.
+            record.error = redaction.value(told)
+        await self._log.end(record)
+        return record
+
+    def _describe(self) -> CallRecord:
+        call, tool, redaction = self._call, self._call.tool, self._redaction
+        return CallRecord(
+            kind="intent",
+            call_id=call.id,
+            time=timestamp(call.started),
+            agent=call.agent.name,
+            run_id=self._snapshot.redactor.scrubber.text(call.run_id),
+            tool=tool.name if tool else printable(redaction.text(call.tool_name)),
+            arguments=redaction.arguments(call.arguments, tool.schema if tool else None),
+            outcome=RUNNING,
+            executed=Executed.UNKNOWN.value,
+            door=call.door,
+            version=self._snapshot.deployment.version,
+            upstream=tool.upstream if tool else None,
+            effect=tool.effect.value if tool else None,
+            rule=call.rule,
+            repaired=call.repaired,
+        )
+
+
+def printable(name: str) -> str:
+    return "".join(char if char.isprintable() else "\N{REPLACEMENT CHARACTER}" for char in shorten(name, 200))

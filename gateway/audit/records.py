@@ -1,0 +1,64 @@
+"""What the audit log stores. This is a stored format: add fields with defaults, and never change one's meaning."""
+
+from typing import Any
+
+import msgspec
+
+from gateway.call import Try
+
+FORMAT = 1
+
+SUCCESS = "success"
+INTERRUPTED = "interrupted"
+RUNNING = "running"
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS chains (chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL);
+CREATE TABLE IF NOT EXISTS records (
+    chain TEXT NOT NULL, seq BIGINT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL,
+    agent TEXT, run_id TEXT, tool TEXT, outcome TEXT, body TEXT NOT NULL, hash TEXT NOT NULL,
+    PRIMARY KEY (chain, seq)
+);
+CREATE INDEX IF NOT EXISTS calls_by_id ON records (id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_agent ON records (agent, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_run ON records (run_id, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_tool ON records (tool, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_outcome ON records (outcome, id) WHERE kind = 'call'
+"""
+
+
+class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """A call that leaves has two: its `intent` before it is sent, and the `call` when it ends. A refusal has one."""
+
+    kind: str
+    call_id: str
+    time: str
+    agent: str | None
+    run_id: str | None
+    tool: str | None
+    arguments: Any
+    outcome: str
+    executed: str
+    door: str
+    version: str  # Of the files that decided it.
+    upstream: str | None = None
+    effect: str | None = None
+    rule: str | None = None
+    repaired: bool = False
+    attempts: int = 0
+    tries: list[Try] = []
+    duration_ms: float | None = None
+    result: Any = None
+    error: dict[str, Any] | None = None
+    notes: list[str] = []
+
+    def to_json(self) -> dict[str, Any]:
+        """With every field, so that readers of an export need not know the defaults."""
+        return {name: msgspec.to_builtins(getattr(self, name)) for name in self.__struct_fields__ if name != "kind"}
+
+
+decode_call = msgspec.json.Decoder(CallRecord).decode
+
+
+def as_interrupted(intent: CallRecord) -> CallRecord:
+    return msgspec.structs.replace(intent, kind="call", outcome=INTERRUPTED)

@@ -1,0 +1,73 @@
+"""One call: what the agent asked for, and what each step found out."""
+
+import os
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import msgspec
+
+from gateway.errors import Error, Executed
+from gateway.identity import Agent
+from gateway.results import Result
+from gateway.upstreams.delivery import OnProgress
+from tool_registry.routes import HttpRequest
+from tool_registry.tool import Tool
+
+IMPLICIT_RUN = "implicit"
+
+_PROCESS = os.urandom(4).hex()
+_SERIAL = count(random.randrange(1 << 16))
+
+
+def new_id(now: float) -> str:
+    """Sorts by time, so that the audit log needs no second ordering."""
+    return f"{id_prefix(now)}{next(_SERIAL) & 0xFFFFFF:06x}{_PROCESS}"
+
+
+def id_prefix(now: float) -> str:
+    return f"{max(0, int(now * 1000)):012x}"
+
+
+class Try(msgspec.Struct, omit_defaults=True):
+    """One attempt, as the audit log shows it."""
+
+    outcome: str
+    duration_ms: float
+    waited_ms: float = 0
+
+
+@dataclass(slots=True)
+class Call:
+    # From the door.
+    agent: Agent
+    door: str
+    tool_name: str
+    arguments: dict[str, Any] = field(default_factory=dict)  # Replaced by the repaired ones.
+    run_id: str = IMPLICIT_RUN
+    on_progress: OnProgress | None = None
+    error: Error | None = None  # A door sets this when it cannot read the request.
+
+    # From the pipeline.
+    id: str = ""
+    started: float = 0
+    tool: Tool | None = None
+    request: HttpRequest | None = None
+    fingerprint: str = ""
+    repaired: bool = False
+    rule: str | None = None
+    tries: list[Try] = field(default_factory=list)
+    executed: Executed = Executed.NO
+    result: Result | None = None  # With an error, this is the tool's own answer, if it gave one.
+    notes: list[str] = field(default_factory=list)
+
+    abandoned: bool = False
+    on_abandon: Callable[[], None] | None = None
+
+    def abandon(self) -> None:
+        """The caller has gone or cancelled. The pipeline still runs to its end, so the call is always recorded."""
+        self.abandoned = True
+        if self.on_abandon:
+            self.on_abandon()

@@ -1,0 +1,150 @@
+"""The keys of callgate.yaml."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from yarl import URL
+
+from tool_registry.models import AnyCase, FileModel, Section
+from tool_registry.routes import as_text
+from tool_registry.settings import CallSettings
+
+Role = Literal["admin", "approver", "auditor"]
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+def _http_url(value: str) -> str:
+    try:
+        url = URL(value)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.fragment:
+        raise ValueError("should be a URL that starts with http:// or https://")
+    return value
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError("should be a host and a port, such as 127.0.0.1:8080")
+    return host.strip("[]"), int(port)
+
+
+def _address(value: str) -> str:
+    split_address(value)
+    return value
+
+
+def _scalar_text(value: Any) -> Any:
+    return as_text(value) if isinstance(value, int | float) else value
+
+
+Name = Annotated[str, _matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}", "a name is 1 to 64 letters, digits, _ . @ or -")]
+Text = Annotated[str, BeforeValidator(_scalar_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+HeaderName = Annotated[str, _matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "is not a header name")]
+HeaderValue = Annotated[Text, _matching(r"[^\x00-\x1f\x7f]*", "cannot hold a line break or other control character")]
+Key = Annotated[Text, _matching(r"[!-~]+", "cannot be empty, or hold spaces or characters outside ASCII")]
+Digest = Annotated[str, AnyCase, _matching(r"[0-9a-f]{64}", "should be 64 hex digits, as `callgate key` prints")]
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
+
+
+class KeyHolder(Section):
+    key: Annotated[tuple[Key, ...], OneOrMany, _ONE_OR_MANY] = Field((), repr=False)
+    """The key itself, best read from the environment. A list lets keys overlap while you rotate them."""
+    key_sha256: Annotated[tuple[Digest, ...], OneOrMany, _ONE_OR_MANY] = ()
+    """The key's SHA-256 in hex, or a list of them."""
+
+    @model_validator(mode="after")
+    def _has_a_key(self) -> Self:
+        if not self.key and not self.key_sha256:
+            raise ValueError("needs key or key_sha256; `callgate key` makes one")
+        return self
+
+
+class AgentSettings(KeyHolder):
+    roles: tuple[str, ...] = ()
+    """Names that policy can grant to."""
+
+
+class OperatorSettings(KeyHolder):
+    role: Annotated[Role, AnyCase]
+    """An auditor reads; an approver also decides approvals; an admin does everything."""
+
+
+class McpSettings(Section):
+    command: tuple[Text, ...] = ()
+    """The program and its arguments, for a server that speaks over stdio. It starts in the deployment's folder."""
+    env: dict[str, Text] = Field({}, repr=False)
+    """Its environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    url: HttpUrl | None = None
+    """The endpoint of a server that speaks Streamable HTTP."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either command or url")
+        if self.url and self.env:
+            raise ValueError("env is for a command; a url takes the upstream's headers")
+        return self
+
+
+class UpstreamSettings(CallSettings):
+    url: HttpUrl | None = None
+    """The base URL of an HTTP service."""
+    headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
+    """Sent with every request. Agents never see them."""
+    mcp: McpSettings | None = None
+    """An MCP server whose tools are imported."""
+    prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "is up to 40 letters, digits, _ or -")] | None = None
+    """Put before the name of each imported tool. By default, the upstream's name and `_`."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.url) == bool(self.mcp):
+            raise ValueError("needs either url or mcp")
+        if self.mcp and self.mcp.command and self.headers:
+            raise ValueError("headers cannot reach a command; use mcp.env")
+        if self.prefix is not None and not self.imports:
+            raise ValueError("prefix is only for an upstream whose tools are imported")
+        return self
+
+    @property
+    def imports(self) -> bool:
+        return self.mcp is not None
+
+
+class AuditSettings(FileModel):
+    redact_keys: tuple[str, ...] = ()
+    """More names of arguments and result fields whose values are never stored."""
+
+
+class Settings(Section):
+    listen: Annotated[str, AfterValidator(_address)] = "127.0.0.1:8080"
+    """The address to serve on."""
+    tools: str = "tools"
+    """The folder of tool definitions."""
+    policies: str = "policies"
+    """The folder of policy files."""
+    allowed_origins: tuple[HttpUrl, ...] = ()
+    """Web origins, beside loopback ones, whose pages may use the MCP door."""
+    audit: AuditSettings = AuditSettings()
+    """What the audit log keeps, and where."""
+    agents: dict[Name, AgentSettings] = Field(default={})
+    """Who may call tools."""
+    operators: dict[Name, OperatorSettings] = Field(default={})
+    """Who may review and operate the gateway."""
+    upstreams: dict[Name, UpstreamSettings] = Field(default={})
+    """Where tools are served."""
+    defaults: CallSettings = CallSettings()
+    """Call settings for every tool."""

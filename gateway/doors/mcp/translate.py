@@ -1,0 +1,79 @@
+"""Tools, calls and answers in MCP's wire forms."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.requests import Request
+
+from gateway.call import Call
+from gateway.doors import requests
+from gateway.errors import Code, Refused
+from gateway.identity import Agent
+from gateway.upstreams.delivery import McpReply
+from tool_registry.definition import Effect
+from tool_registry.tool import DESTRUCTIVE, Tool
+
+RUN_KEY = "dev.callgate/run"
+CALL_KEY = "dev.callgate/call"
+ERROR_KEY = "dev.callgate/error"
+
+
+def describe(tool: Tool) -> dict[str, Any]:
+    entry = {**tool.mcp_fields, "name": tool.name, "description": tool.full_description}
+    entry["inputSchema"] = tool.published_schema
+    # The effect in force, which an operator may have corrected, and not what the upstream claimed.
+    hints = {"readOnlyHint": tool.effect is Effect.READ, "idempotentHint": tool.effect.repeatable}
+    if DESTRUCTIVE in tool.labels or tool.effect is Effect.IRREVERSIBLE:
+        hints["destructiveHint"] = True
+    entry["annotations"] = {**entry.get("annotations", {}), **hints}
+    document = tool.output_schema and tool.output_schema.document
+    if isinstance(document, dict) and document.get("type") == "object":
+        entry["outputSchema"] = document
+    return entry
+
+
+def read_call(request: Request, agent: Agent, params: Mapping[str, Any]) -> Call:
+    call = Call(agent, "mcp", params["name"])
+    meta = params.get("_meta")
+    meta = meta if isinstance(meta, dict) else {}
+    try:
+        call.run_id = requests.read_run_id(
+            requests.header_text(request, "x-run-id"),
+            request.path_params.get("run_id"),
+            meta.get(RUN_KEY),
+            _conversation_id(meta),
+        )
+        call.arguments = requests.read_arguments(params.get("arguments"))
+    except Refused as refusal:
+        call.error = refusal.error
+    return call
+
+
+def _conversation_id(meta: dict[str, Any]) -> Any:
+    codex = meta.get("x-codex-turn-metadata")
+    thread = codex.get("thread_id") or meta.get("threadId") if isinstance(codex, dict) else None
+    return thread or meta.get("vscode.conversationId")
+
+
+def write_answer(call: Call) -> dict[str, Any]:
+    meta: dict[str, Any] = {CALL_KEY: {"call_id": call.id, "run_id": call.run_id}}
+    notes = [_text("\n".join(f"Note: {note}" for note in call.notes))] if call.notes else []
+    if call.error is None:
+        assert call.result
+        result = call.result.for_mcp()
+        return {
+            **result,
+            "content": [*result.get("content", ()), *notes],
+            "_meta": {**(result.get("_meta") or {}), **meta},
+        }
+    content = [_text(call.error.to_text())]
+    if call.error.code is Code.TOOL_ERROR and call.result and isinstance(call.result.reply, McpReply):
+        # Its text is in ours. A screenshot of what went wrong is not.
+        own = call.result.reply.result
+        content += [block for block in own.get("content", ()) if block.get("type") != "text"]
+        meta = {**(own.get("_meta") or {}), **meta}
+    return {"content": content + notes, "isError": True, "_meta": {**meta, ERROR_KEY: call.error.to_json()}}
+
+
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}

@@ -1,0 +1,113 @@
+"""Reading what every door needs from a request: its key, its run and its body."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.types import Receive
+
+from gateway.call import IMPLICIT_RUN, Call
+from gateway.errors import Code, Error, Refused
+from gateway.identity import Agent, Operator
+from gateway.service import Gateway
+
+MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 64
+MAX_ID_CHARS = 200
+_WATCH_AFTER_SECONDS = 0.05
+
+
+def malformed(message: str, next_step: str = "Send the arguments as one JSON object.") -> Refused:
+    return Refused(Error(Code.MALFORMED_REQUEST, message, next_step))
+
+
+def too_large(limit: str) -> Refused:
+    return Refused(Error(Code.TOO_LARGE, f"The request is over {limit}.", "Send less at once, or in a flatter form."))
+
+
+async def identify(request: Request, gateway: Gateway) -> Agent | Operator | None:
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    return gateway.live.snapshot.deployment.keyring.holder(key.strip()) if scheme.lower() == "bearer" else None
+
+
+def read_run_id(*candidates: object) -> str:
+    """The first id that was given."""
+    given = next((candidate for candidate in candidates if candidate is not None and candidate != ""), IMPLICIT_RUN)
+    return read_id("run id", given)
+
+
+def read_id(what: str, given: object) -> str:
+    text = str(given) if isinstance(given, str) or type(given) is int else ""
+    advice = "This is set by the program that runs you. Report it to the user."
+    if not text or len(text) > MAX_ID_CHARS or not text.isprintable():
+        raise malformed(f"The {what} should be text of up to {MAX_ID_CHARS} printable characters.", advice)
+    if "${" in text:
+        raise malformed(f"The {what} holds an unexpanded variable, so unrelated work would share it.", advice)
+    return text
+
+
+def header_text(request: Request, name: str) -> str | None:
+    value = request.headers.get(name)
+    return value if value is None or value.isascii() else value.encode("latin-1").decode(errors="surrogateescape")
+
+
+async def read_body(request: Request) -> bytes:
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
+    chunks, size = [], 0
+    while True:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise malformed("The connection closed before the whole request arrived.")
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if size > MAX_BODY_BYTES:
+            raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+def parse_json(body: bytes) -> Any:
+    body = body.removeprefix(b"\xef\xbb\xbf")
+    try:
+        return msgspec.json.decode(body) if body and not body.isspace() else None
+    except RecursionError:
+        raise too_large(f"{MAX_DEPTH} levels deep") from None
+    except ValueError as error:
+        raise malformed(f"The body is not valid JSON ({str(error).removeprefix('JSON is malformed: ')}).") from None
+
+
+def read_arguments(value: Any) -> dict[str, Any]:
+    if value is None or value == "":
+        return {}
+    if not isinstance(value, dict):
+        kind = {list: "an array", str: "a string", bool: "a boolean"}.get(type(value), "a number")
+        raise malformed(f"The arguments are {kind}, not a JSON object.")
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
+        level = [item for item in inner if type(item) is dict or type(item) is list]
+        if not level:
+            return value
+    raise too_large(f"{MAX_DEPTH} levels deep")
+
+
+async def while_connected(receive: Receive, call: Call, work: Awaitable[None]) -> None:
+    """Abandons the call if its caller hangs up. Most calls end before a watcher would be worth its cost."""
+    watchers: list[asyncio.Task[None]] = []
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        call.abandon()
+
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(_WATCH_AFTER_SECONDS, lambda: watchers.append(loop.create_task(watch())))
+    try:
+        await work
+    finally:
+        timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()

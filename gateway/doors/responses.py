@@ -1,0 +1,41 @@
+"""Answers over plain HTTP."""
+
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.call import Call
+from gateway.errors import HTTP_STATUS, Code, Error
+from gateway.service import Gateway
+
+
+def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(content), status, headers, "application/json")
+
+
+def error_response(error: Error, **fields: Any) -> Response:
+    headers = {} if error.retry_after is None else {"Retry-After": str(error.retry_after)}
+    return json_response({"success": False, **fields, "error": error.to_json()}, HTTP_STATUS[error.code], headers)
+
+
+def answer(call: Call) -> Response:
+    ids = {"call_id": call.id, "run_id": call.run_id}
+    if call.error:
+        return error_response(call.error, **ids, **({"notes": call.notes} if call.notes else {}))
+    assert call.result
+    return json_response({"success": True, "result": call.result.for_http(), "notes": call.notes, **ids})
+
+
+async def turn_away(request: Request, gateway: Gateway, door: str, tool: str | None = None) -> Response:
+    address = request.client.host if request.client else "an unknown address"
+    call_id = await gateway.strangers.record(gateway.live.snapshot, door, tool, address)
+    error = Error(
+        Code.UNAUTHENTICATED,
+        "The request has no valid key for this route.",
+        "Send the header Authorization: Bearer <key>. If you have no key, report it to the user.",
+    )
+    response = error_response(error, call_id=call_id, run_id=None)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,31 @@
+"""Keyed hashes of calls and results. Without the key, a stored one cannot be used to guess a secret argument."""
+
+import os
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Fingerprints:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    @classmethod
+    async def shared_through(cls, store: Store) -> "Fingerprints":
+        def plan(txn: Transaction) -> bytes:
+            if (key := txn.get("fingerprint-key")) is None:
+                txn.put("fingerprint-key", key := os.urandom(32), FOREVER)
+            return key
+
+        return cls((await store.transact(GLOBAL, plan, durable=True))[0])
+
+    def of_bytes(self, data: bytes) -> str:
+        return blake2b(data, key=self._key, digest_size=16).hexdigest()
+
+    def of(self, *values: Any) -> str:
+        return self.of_bytes(_canonical(values))

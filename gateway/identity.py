@@ -1,0 +1,49 @@
+"""Who is calling. Keys are held and compared only as hashes."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+from gateway.config.settings import AgentSettings, OperatorSettings, Role
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    roles: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    role: Role
+
+
+def new_key() -> str:
+    return "cg_" + secrets.token_urlsafe(32)
+
+
+def hash_key(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+class Keyring:
+    def __init__(self) -> None:
+        self._holders: dict[str, Agent | Operator] = {}
+        self.agents: dict[str, Agent] = {}
+
+    def add(self, name: str, settings: AgentSettings | OperatorSettings) -> str | None:
+        """Returns the name of someone else who already holds one of the keys."""
+        holder: Agent | Operator
+        if isinstance(settings, AgentSettings):
+            holder = self.agents[name] = Agent(name, settings.roles)
+        else:
+            holder = Operator(name, settings.role)
+        for digest in [*map(hash_key, settings.key), *settings.key_sha256]:
+            if (other := self._holders.setdefault(digest, holder)) is not holder:
+                return other.name
+        return None
+
+    def holder(self, key: str) -> Agent | Operator | None:
+        # The look-up's timing depends on the hash, which tells a guesser nothing about any key.
+        return self._holders.get(hash_key(key))

@@ -1,0 +1,89 @@
+"""CEL expressions: compiled at load, and evaluated to a value or to a fault, never to an exception."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import msgspec
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
+
+NUL_SYMBOL = "\N{SYMBOL FOR NULL}"
+
+_MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
+_CALL_VARIABLES = {"args": _MAP, "agent": _MAP, "tool": _MAP, "now": cel.Type.TIMESTAMP}
+_FIELDS = {"agent": ("name", "roles", "claims"), "tool": ("name", "effect", "upstream", "labels")}
+_STRING = re.compile(
+    r"""(?s)[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")|('''|\"\"\"|'|")(?:\\.|.)*?\1|//[^\n]*"""
+)
+_UNFIT_FOR_CEL = re.compile(rb"\\u0000|[0-9]{19}")
+
+
+class InvalidExpression(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An expression that could not be evaluated, such as one that reads a missing argument."""
+
+    reason: str
+
+
+@cache
+def _environment() -> cel.Env:
+    return cel.NewEnv(variables=_CALL_VARIABLES, extensions=[ext_strings.ExtStrings()])
+
+
+class Expression:
+    def __init__(self, text: str, *, boolean: bool = True) -> None:
+        self.text = text
+        try:
+            self._program = _environment().compile(text)
+        except RuntimeError as error:
+            cause = re.sub(r"^.*?<input>:\d+:\d+: | \(in container ''\)", "", str(error).partition("\n")[0])
+            raise InvalidExpression(cause) from None
+        if boolean and self._program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+            raise InvalidExpression("it should be true or false, such as args.region == 'east'")
+        self._code = _STRING.sub('""', text)
+        for variable, fields in _FIELDS.items():
+            for name in self.fields_of(variable) - set(fields):
+                raise InvalidExpression(f'{variable} has no field "{name}"; it has {", ".join(fields)}')
+
+    def fields_of(self, variable: str) -> set[str]:
+        return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", self._code))
+
+    def evaluate(self, facts: dict[str, Any]) -> Any:
+        try:
+            value = self._program.eval(data=facts)
+        except RuntimeError as error:
+            return Failure(str(error))
+        if value.type() == cel.Type.ERROR:
+            return Failure(str(value.value()).partition(": ")[2])
+        return value.plain_value()
+
+    def test(self, facts: dict[str, Any]) -> bool | Failure:
+        value = self.evaluate(facts)
+        return value if isinstance(value, bool | Failure) else Failure("it is neither true nor false")
+
+
+def cel_view(value: Any) -> Any:
+    """A JSON value as CEL can hold it.
+
+    The runtime cuts a string at its first NUL, which would let "east\\0west" pass for "east", and one integer past
+    64 bits makes every field of its map unreadable.
+    """
+    return _fitted(value) if _UNFIT_FOR_CEL.search(msgspec.json.encode(value)) else value
+
+
+def _fitted(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.replace("\0", NUL_SYMBOL)
+    if isinstance(value, dict):
+        return {_fitted(key): _fitted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_fitted(item) for item in value]
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return float(str(value))
+    return value

@@ -1,0 +1,37 @@
+"""Telling a model why its call was not made."""
+
+from gateway.errors import Code, Error, shorten
+from gateway.policy.decision import Decision
+from tool_registry.schemas import Violation
+from tool_registry.tool import Tool
+
+
+def unknown_tool(name: str) -> Error:
+    return Error(
+        Code.UNKNOWN_TOOL, f'There is no tool named "{shorten(name)}".', "Choose a tool from your list of tools."
+    )
+
+
+def denied(tool: Tool, decision: Decision, *, barred: bool) -> Error:
+    """`barred` means that no arguments would be allowed."""
+    rule = decision.rule
+    reason = "You are not permitted to use it." if barred else "Policy does not permit this call."
+    message = f"{tool.name} was not called. {rule.message if rule and rule.message else reason}"
+    if decision.failure:
+        message += f" The rule could not be checked: {shorten(decision.failure.reason, 160)}"
+    advice = (
+        "Do not call it again." if barred else "Do not repeat this call. Change it so that it is permitted, if you can."
+    )
+    return Error(Code.DENIED, message, f"{advice} If the task needs it, say so to the user.", rule=decision.rule_id)
+
+
+def invalid_arguments(tool: Tool, violations: list[Violation], suggestion: dict[str, object] | None = None) -> Error:
+    count = len({violation.path for violation in violations})
+    return Error(
+        Code.INVALID_ARGUMENTS,
+        f"{tool.name} was not called: {'1 argument is' if count == 1 else f'{count} arguments are'} wrong.",
+        "Correct the arguments and call again.",
+        violations=violations,
+        example=tool.example(),
+        suggested_arguments=suggestion,
+    )

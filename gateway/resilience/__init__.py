@@ -1,0 +1,1 @@
+"""Keeping calls alive through passing failures, without making an outage worse."""

@@ -1,0 +1,92 @@
+"""Sending a call: attempts and waits inside one deadline, behind the tool's circuit. The only layer that retries."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+
+from gateway.call import Call, Try
+from gateway.clock import Clock
+from gateway.errors import Executed, Refused
+from gateway.resilience.breaker import Circuit, Circuits, Permit
+from gateway.resilience.budget import RetryBudget
+from gateway.resilience.failures import circuit_open, describe_failure
+from gateway.resilience.retry import SUCCESS, Verdict, backoff_seconds, judge, may_resend
+from gateway.results import Result
+from gateway.snapshot import Snapshot
+from gateway.upstreams.delivery import Attempt, Delivery, Fault
+from tool_registry.definition import Effect
+from tool_registry.routes import McpRoute
+from tool_registry.tool import Tool
+
+
+class Sender:
+    def __init__(self, circuits: Circuits, clock: Clock, jitter: Callable[[], float]) -> None:
+        self._circuits = circuits
+        self._clock = clock
+        self._jitter = jitter
+        self._budgets: dict[str, RetryBudget] = defaultdict(RetryBudget)
+
+    async def send(self, call: Call, tool: Tool, snapshot: Snapshot) -> None:
+        """Sets the call's result, or raises Refused. Either way `call.executed` is true to what happened."""
+        circuit = self._circuits.of(tool)
+        permit = circuit.admit()
+        if permit is None:
+            raise Refused(circuit_open(tool, circuit.wait_seconds()))
+        healthy = None
+        try:
+            delivery, verdict = await self._attempts(call, tool, snapshot, circuit, permit)
+            if verdict.label != "cancelled":
+                healthy = not verdict.unwell
+        finally:
+            circuit.settle(permit, healthy)
+        if delivery.reply is not None:
+            secrets = snapshot.deployment.secrets
+            call.result = Result(delivery.reply, secrets.in_results if verdict is SUCCESS else secrets.elsewhere)
+        if verdict is not SUCCESS:
+            raise Refused(describe_failure(call, tool, delivery, verdict))
+
+    async def _attempts(
+        self, call: Call, tool: Tool, snapshot: Snapshot, circuit: Circuit, permit: Permit
+    ) -> tuple[Delivery, Verdict]:
+        clock, retry, budget = self._clock, tool.settings.retry, self._budgets[tool.upstream]
+        began = clock.monotonic()
+        deadline = began + tool.settings.timeout
+        budget.count_call(began)
+        wait = 0.0
+        while True:
+            in_doubt = call.executed is Executed.UNKNOWN
+            call.executed = Executed.UNKNOWN  # Stays so if the attempt ends in a way that nobody foresaw.
+            delivery, verdict = await self._attempt(call, tool, snapshot, deadline - began)
+            call.executed = Executed.UNKNOWN if in_doubt and verdict is not SUCCESS else verdict.executed
+            ended = clock.monotonic()
+            call.tries.append(Try(verdict.label, round((ended - began) * 1000, 2), round(wait * 1000, 2)))
+            # A probe is a single request: its job is to find out, not to add load.
+            if not may_resend(tool, verdict) or len(call.tries) >= retry.attempts or permit.probe or call.abandoned:
+                return delivery, verdict
+            wait = max(backoff_seconds(retry, len(call.tries), self._jitter()), delivery.retry_after or 0)
+            if ended + wait >= deadline or not budget.take_retry(ended):
+                return delivery, verdict
+            await clock.sleep(wait)
+            began = clock.monotonic()
+            if call.abandoned or not circuit.is_current(permit) or began >= deadline:
+                return delivery, verdict
+
+    async def _attempt(self, call: Call, tool: Tool, snapshot: Snapshot, seconds: float) -> tuple[Delivery, Verdict]:
+        attempt = Attempt(call.arguments, on_progress=call.on_progress, request=call.request)
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                if _stops_when_abandoned(tool):
+                    call.on_abandon = lambda: None if timeout.expired() else timeout.reschedule(0)
+                delivery = await snapshot.upstreams[tool.upstream].send(tool, attempt)
+        except TimeoutError:
+            delivery = Delivery(fault=Fault.TIMEOUT)
+            if call.abandoned and call.on_abandon:
+                return delivery, Verdict("cancelled", Executed.UNKNOWN if attempt.sent else Executed.NO)
+        finally:
+            call.on_abandon = None
+        return delivery, judge(delivery, attempt.sent, tool.settings.retry)
+
+
+def _stops_when_abandoned(tool: Tool) -> bool:
+    """Hanging up on an HTTP write would not undo it, only lose its outcome. MCP can really cancel."""
+    return tool.effect is Effect.READ or isinstance(tool.route, McpRoute)

@@ -1,0 +1,1 @@
+"""State that outlives a call. Guards hold the logic; a store only makes their transactions atomic."""

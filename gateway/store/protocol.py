@@ -1,0 +1,65 @@
+"""What a store does: run a plan as one atomic transaction.
+
+A plan is a plain function with no I/O. It reads and writes through a `Transaction`, and either all that it wrote
+happens, against exactly the values that it read, or none of it does. A store may run a plan more than once.
+
+Entries are for what changes rarely. What every call changes goes in a log, whose appends never conflict.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+
+GLOBAL = ""  # The scope of what belongs to no agent. A transaction stays inside one scope.
+FOREVER = 0.0
+
+
+class Put(NamedTuple):
+    value: bytes | None  # None deletes.
+    ttl_seconds: float
+
+
+class Append(NamedTuple):
+    key: str
+    line: bytes  # Holds no line break.
+    keep_lines: int
+    ttl_seconds: float
+
+
+class Transaction:
+    __slots__ = ("_read", "appends", "logs", "puts")
+
+    def __init__(self, read: Callable[[str], bytes | None]) -> None:
+        self._read = read
+        self.puts: dict[str, Put] = {}
+        self.appends: list[Append] = []
+        self.logs: dict[str, bytes] = {}
+
+    def get(self, key: str) -> bytes | None:
+        return self.puts[key].value if key in self.puts else self._read(key)
+
+    def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
+        self.puts[key] = Put(value, ttl_seconds)
+
+    def delete(self, key: str) -> None:
+        self.puts[key] = Put(None, 0)
+
+    def append(self, key: str, line: bytes, keep_lines: int, ttl_seconds: float) -> None:
+        self.appends.append(Append(key, line, keep_lines, ttl_seconds))
+
+    def fetch_log(self, key: str) -> None:
+        """Once committed, `logs[key]` has the log's lines as they were before this transaction."""
+        self.logs[key] = b""
+
+
+class Store(Protocol):
+    async def transact(
+        self, scope: str, plan: Callable[[Transaction], T], *, durable: bool = False
+    ) -> tuple[T, Transaction]:
+        """Raises Unavailable. With `durable`, what was written survives a loss of power."""
+
+    async def problem(self) -> str | None:
+        """Why the store cannot be used now, if it cannot."""
+
+    async def close(self) -> None: ...
