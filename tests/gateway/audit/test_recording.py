@@ -1,0 +1,147 @@
+import asyncio
+import logging
+import sqlite3
+import stat
+
+import pytest
+from aiohttp import web
+
+from gateway.locks import FolderInUse
+from gateway.sqlite import NewerFormat
+from tests.support.gateway import ALLOW_ALL, KEYS, Running, schema, tool
+from tests.support.http_service import HANG
+from tests.support.waiting import until
+
+
+async def test_six_endings_make_six_records_that_tell_them_apart(start, api):
+    gateway = await start(
+        tool("read", input_schema=schema(n={"type": "integer"})),
+        tool("slow", timeout="100ms"),
+        tool("secret"),
+        rules=[ALLOW_ALL, {"id": "no", "decision": "deny", "tools": ["secret"]}],
+    )
+    api.next("/read", {}, 404, HANG)
+    api.next("/slow", HANG)
+    for name, arguments in [("read", {}), ("secret", {}), ("read", {"n": "x"}), ("read", {}), ("slow", {})]:
+        await gateway.call(name, arguments)
+    leaving = asyncio.create_task(gateway.call("read", {"n": 1}))
+    await until(lambda: len(api.received) == 4)
+    assert gateway.audit()[-1]["outcome"] == "running"
+    leaving.cancel()
+    await gateway.gateway.drain()
+    assert [(record["outcome"], record["executed"]) for record in gateway.audit()] == [
+        ("success", "yes"),
+        ("denied", "no"),
+        ("invalid_arguments", "no"),
+        ("tool_error", "yes"),
+        ("upstream_timeout", "unknown"),
+        ("interrupted", "unknown"),
+    ]
+
+
+async def test_a_write_whose_caller_left_is_seen_through_so_that_its_outcome_is_known(start, api):
+    gateway = await start(tool("pay", "POST"), tool("read"))
+    api.next("/pay", HANG)
+    api.next("/read", HANG)
+    leaving = [asyncio.create_task(gateway.call(name)) for name in ("pay", "read")]
+    await until(lambda: len(api.received) == 2)
+    for call in leaving:
+        call.cancel()
+    await until(lambda: gateway.audit(tool="read", outcome="interrupted"))
+    await gateway.call("read")
+    api.release()
+    await gateway.gateway.drain()
+    [record] = gateway.audit(tool="pay")
+    assert (record["outcome"], record["executed"], record["result"]["target"]) == ("interrupted", "yes", "/pay")
+
+
+async def test_no_record_no_call(start, api):
+    gateway = await start(tool("pay", "POST"))
+    blocker = sqlite3.connect(gateway.folder / ".callgate/audit.db")
+    blocker.execute("CREATE TRIGGER broken BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'no room'); END")
+    error = await gateway.error("pay")
+    assert (error["code"], error["executed"], api.received) == ("gateway_unavailable", "no", [])
+    assert "no room" in (await gateway.http.get("/readyz")).json()["problems"][0]
+    blocker.execute("DROP TRIGGER broken")
+    assert await gateway.outcome("pay") == "success"
+    assert [record["outcome"] for record in gateway.audit()] == ["gateway_unavailable", "success"]
+
+
+async def test_a_check_that_crashes_refuses_the_call(start, api, monkeypatch):
+    gateway = await start(tool("pay", "POST"))
+    monkeypatch.setattr(type(gateway.gateway.live.snapshot.policy), "standing", None)
+    error = await gateway.error("pay")
+    assert (error["code"], error["executed"], api.received) == ("gateway_unavailable", "no", [])
+    assert "NoneType" not in str(error)
+    assert len(gateway.audit()) == 1
+
+
+async def test_an_upstream_that_echoes_its_secrets_leaks_none(start, api, caplog):
+    caplog.set_level(logging.DEBUG, "callgate")
+    url = api.url.replace("//", "//user:canary-pass@") + "?api_key=canary%2Fquery"
+    gateway = await start(tool("get"), upstreams={"api": {"url": url, "headers": {"X-Token": "Token canary-header"}}})
+
+    def echo(status):
+        return lambda seen: web.json_response({"at": api.url + seen.target, "saw": dict(seen.headers)}, status=status)
+
+    api.next("/get", echo(401), echo(200))
+    refusal, success = (await gateway.post("get")).text, (await gateway.post("get")).text
+    assert "canary-header" in api.received[0].headers["X-Token"]
+    login = api.received[0].headers["Authorization"].removeprefix("Basic ")
+    for text in (refusal, success, caplog.text, gateway.stored_bytes().decode("latin-1")):
+        assert "canary" not in text
+        assert login not in text
+    assert api.url not in refusal
+
+
+async def test_a_header_that_is_no_credential_does_not_mangle_results(start, api):
+    gateway = await start(tool("get"), upstreams={"api": {"url": api.url, "headers": {"X-Tenant": "acme-holdings"}}})
+    api.next("/get", {"owner": "acme-holdings"})
+    assert (await gateway.call("get"))["result"] == {"owner": "acme-holdings"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"db": {"Password": "canary-1"}, "accessToken": "canary-2"},
+        {"code": "canary-1", "pin_code": "canary-2"},
+        {"iban": "canary-1"},
+        {"note": '{"client_secret": "canary-1"}'},
+        {"api_key": "canary-1", "note": "my key is canary-1"},
+        {"pin_code": ["canary-1"], "token": "canary-2", "count": "canary-2"},
+    ],
+)
+async def test_secret_arguments_reach_the_tool_but_never_the_log(start, api, arguments):
+    fields = schema(
+        code={"writeOnly": True}, pin_code={"type": "string", "format": "password"}, count={"type": "integer"}
+    )
+    gateway = await start(tool("login", "POST", input_schema=fields), audit={"redact_keys": ["IBAN"]})
+    if await gateway.outcome("login", arguments) == "success":
+        assert api.received[0].json == arguments
+    assert b"canary" not in gateway.stored_bytes()
+    assert "[redacted]" in str(gateway.audit()[0]["arguments"])
+
+
+async def test_ordinary_fields_and_agents_keys(start):
+    gateway = await start(tool("save", "POST"))
+    ordinary = {"max_tokens": 5, "page_token": "p2", "key": "PROJ-1", "author": "Ada"}
+    await gateway.call("save", {**ordinary, "note": KEYS["bob"]})
+    assert gateway.audit()[0]["arguments"] == {**ordinary, "note": "[redacted]"}
+
+
+async def test_the_state_folder_is_for_its_owner_and_one_process(start):
+    gateway = await start(tool("get"))
+    await gateway.call("get")
+    folder = gateway.folder / ".callgate"
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]} == {0}
+    with pytest.raises(FolderInUse):
+        await Running(gateway.config, None).start()
+
+
+@pytest.mark.parametrize("name", ["audit.db", "state.db"])
+async def test_a_later_format_is_left_alone(start, name):
+    gateway = await start()
+    await gateway.stop()
+    sqlite3.connect(gateway.folder / ".callgate" / name).execute("PRAGMA user_version = 99")
+    with pytest.raises(NewerFormat, match="format 99"):
+        await gateway.start()
