@@ -12,7 +12,7 @@ import msgspec
 from gateway.errors import Error, Executed
 from gateway.identity import Agent
 from gateway.results import Result
-from gateway.upstreams.delivery import OnProgress
+from gateway.upstreams.delivery import OnProgress, RoundTrip
 from tool_registry.routes import HttpRequest
 from tool_registry.tool import Tool
 
@@ -48,6 +48,7 @@ class Call:
     arguments: dict[str, Any] = field(default_factory=dict)  # Replaced by the repaired ones.
     run_id: str = IMPLICIT_RUN
     on_progress: OnProgress | None = None
+    round_trip: RoundTrip | None = None
     error: Error | None = None  # A door sets this when it cannot read the request.
 
     # From the pipeline.

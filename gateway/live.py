@@ -41,8 +41,7 @@ class Live:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(until):
                     for upstream in self.snapshot.upstreams.values():
-                        if upstream.mcp:
-                            await upstream.mcp.first_contact()
+                        await upstream.first_contact()
 
     async def close(self) -> None:
         await asyncio.gather(*(upstream.close() for upstream in self.snapshot.upstreams.values()))
@@ -68,10 +67,10 @@ async def inspect(deployment: Deployment) -> Snapshot:
         await live.first_listings(asyncio.get_running_loop().time() + _INSPECT_SECONDS)
         unreached = [
             deployment.source.at("upstreams", name).warning(
-                f"the tools of {name} could not be checked: {upstream.mcp.problem or 'it did not answer'}"
+                f"the tools of {name} could not be checked: {upstream.problem or 'it did not answer'}"
             )
             for name, upstream in live.snapshot.upstreams.items()
-            if upstream.mcp and upstream.mcp.tools is None
+            if upstream.settings.imports and upstream.imported() is None
         ]
         return replace(live.snapshot, problems=sorted(live.snapshot.problems + unreached))
     finally:

@@ -98,6 +98,8 @@ def _validate(call: Call, tool: Tool, snapshot: Snapshot) -> None:
 
 def _check_output(call: Call, tool: Tool) -> None:
     assert call.result
+    if call.result.needs_input:
+        return
     if tool.output_schema and (violations := tool.output_schema.violations(call.result.value)):
         message = f"{tool.name} ran, but its result is not in the form that it should have."
         advice = after_bad_result(tool, "Do not rely on it. Try other arguments or another tool.")

@@ -2,7 +2,7 @@
 
 from gateway.errors import Code, Error, shorten
 from gateway.policy.decision import Decision
-from tool_registry.schemas import Violation
+from tool_registry.schemas import MAX_VIOLATIONS, Violation
 from tool_registry.tool import Tool
 
 
@@ -26,10 +26,17 @@ def denied(tool: Tool, decision: Decision, *, barred: bool) -> Error:
 
 
 def invalid_arguments(tool: Tool, violations: list[Violation], suggestion: dict[str, object] | None = None) -> Error:
-    count = len({violation.path for violation in violations})
+    count = len({violation.path for violation in violations} - {""})
+    wrong = (
+        f"{count} arguments are"
+        if 1 < count < MAX_VIOLATIONS
+        else "1 argument is"
+        if count == 1
+        else "the arguments are"
+    )
     return Error(
         Code.INVALID_ARGUMENTS,
-        f"{tool.name} was not called: {'1 argument is' if count == 1 else f'{count} arguments are'} wrong.",
+        f"{tool.name} was not called: {wrong} wrong.",
         "Correct the arguments and call again.",
         violations=violations,
         example=tool.example(),

@@ -37,6 +37,11 @@ class Result:
             structured = self.reply.result.get("structuredContent")
             self.kind, self.value = "mcp", self.reply.result.get("content", []) if structured is None else structured
 
+    @property
+    def needs_input(self) -> bool:
+        """The tool has not finished: it wants the same call again, with answers to its questions."""
+        return isinstance(self.reply, McpReply) and self.reply.result.get("resultType") == "input_required"
+
     def for_http(self) -> Any:
         # The tool's own bytes keep every digit of its numbers.
         return msgspec.Raw(self.data) if self.kind == "json" else self.value

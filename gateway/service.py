@@ -29,6 +29,7 @@ class Gateway:
         self.store = store
         self.audit = audit
         self.clock = clock
+        self.fingerprints = fingerprints
         self.circuits = Circuits(clock)
         self.strangers = Strangers(audit, clock)
         sender = Sender(self.circuits, clock, random.random)

@@ -3,7 +3,7 @@
 import msgspec
 
 from gateway.audit.log import AuditLog
-from gateway.audit.records import INTERRUPTED, RUNNING, SUCCESS, CallRecord
+from gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
 from gateway.audit.redaction import Redaction
 from gateway.call import Call
 from gateway.clock import timestamp
@@ -29,7 +29,7 @@ class Recorder:
         call, redaction = self._call, self._redaction
         record = msgspec.structs.replace(self._intent) if self._intent else self._describe()
         record.kind = "call"
-        record.outcome = INTERRUPTED if call.abandoned else call.error.code.value if call.error else SUCCESS
+        record.outcome = outcome_of(call)
         record.executed = call.executed.value
         record.attempts = len(call.tries)
         record.tries = call.tries
@@ -64,6 +64,14 @@ class Recorder:
             rule=call.rule,
             repaired=call.repaired,
         )
+
+
+def outcome_of(call: Call) -> str:
+    if call.abandoned:
+        return INTERRUPTED
+    if call.error:
+        return call.error.code.value
+    return INPUT_REQUIRED if call.result and call.result.needs_input else SUCCESS
 
 
 def printable(name: str) -> str:

@@ -11,6 +11,7 @@ FORMAT = 1
 SUCCESS = "success"
 INTERRUPTED = "interrupted"
 RUNNING = "running"
+INPUT_REQUIRED = "input_required"
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS chains (chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL);

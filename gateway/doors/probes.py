@@ -15,7 +15,11 @@ def probe_routes(gateway: Gateway) -> list[Route]:
     async def readyz(_: Request) -> Response:
         # An upstream that is down leaves the gateway ready: its other tools work, and no replica would do better.
         problems = await gateway.problems()
-        upstreams = {name: upstream.state for name, upstream in gateway.live.snapshot.upstreams.items() if upstream.mcp}
+        upstreams = {
+            name: upstream.state
+            for name, upstream in gateway.live.snapshot.upstreams.items()
+            if upstream.settings.imports
+        }
         report = {"status": "unavailable" if problems else "ready", "problems": problems, "upstreams": upstreams}
         return json_response(report, 503 if problems else 200)
 

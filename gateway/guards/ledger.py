@@ -30,6 +30,8 @@ class Ledger:
 
     async def settle(self, call: Call) -> None:
         error = call.error
+        if call.result and call.result.needs_input:
+            return
         if call.abandoned or (error and (error.code in _NOT_STEPS or error.retryable)):
             return
         call.fingerprint = call.fingerprint or self._fingerprints.of(call.tool_name, call.arguments)

@@ -72,7 +72,9 @@ class Sender:
                 return delivery, verdict
 
     async def _attempt(self, call: Call, tool: Tool, snapshot: Snapshot, seconds: float) -> tuple[Delivery, Verdict]:
-        attempt = Attempt(call.arguments, on_progress=call.on_progress, request=call.request)
+        attempt = Attempt(
+            call.arguments, on_progress=call.on_progress, round_trip=call.round_trip, request=call.request
+        )
         try:
             async with asyncio.timeout(seconds) as timeout:
                 if _stops_when_abandoned(tool):

@@ -15,6 +15,15 @@ MAX_RESULT_BYTES = 16 * 1024 * 1024
 OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
 
 
+@dataclass(frozen=True, slots=True)
+class RoundTrip:
+    """What a caller that can answer an MCP tool's `input_required` brings to a call."""
+
+    capabilities: dict[str, Any]
+    input_responses: dict[str, Any] | None = None
+    request_state: str | None = None  # As the upstream issued it.
+
+
 @dataclass(slots=True)
 class Attempt:
     """One try at a call. The caller owns the deadline, and ends a late attempt by cancelling it."""
@@ -22,6 +31,7 @@ class Attempt:
     arguments: dict[str, Any]
     headers: Mapping[str, str] = field(default_factory=dict)
     on_progress: OnProgress | None = None
+    round_trip: RoundTrip | None = None
     request: HttpRequest | None = None  # The arguments on the wire, for an HTTP tool.
     # Set by the upstream just before the first byte may leave. While it is false, the tool provably did not run.
     sent: bool = False

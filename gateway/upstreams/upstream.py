@@ -29,6 +29,16 @@ class Upstream:
         """Nothing is known of an HTTP service between calls; its tools' circuits tell its health."""
         return self.mcp.state if self.mcp else "up"
 
+    @property
+    def problem(self) -> str | None:
+        """Why its tools cannot be imported now."""
+        return self.mcp.problem if self.mcp else None
+
+    async def first_contact(self) -> None:
+        """Returns when the first attempt to import its tools has ended."""
+        if self.mcp:
+            await self.mcp.first_contact()
+
     def imported(self) -> Imported | None:
         return import_mcp(self.name, self.mcp.tools) if self.mcp and self.mcp.tools is not None else None
 

@@ -17,7 +17,7 @@ from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.survey import Survey
 from tool_registry.schemas.values import Location, cut, pointer, replaced, value_at
 
-_MOST_SHOWN = 20
+MAX_VIOLATIONS = 20
 _LONGEST_KEY = 200
 _ROUNDS = 5  # one change can uncover the next, as when JSON text holds a quoted number
 
@@ -143,8 +143,8 @@ class Schema:
         return [] if self._is_valid(value) else find_faults(self._graph.root, value)
 
     def _violations(self, faults: list[Fault]) -> list[Violation]:
-        shown = list(dict.fromkeys(map(self._violation, faults[:_MOST_SHOWN])))
-        if (more := len(faults) - _MOST_SHOWN) > 0:
+        shown = list(dict.fromkeys(map(self._violation, faults[:MAX_VIOLATIONS])))
+        if (more := len(faults) - MAX_VIOLATIONS) > 0:
             count = f"At least {more}" if len(faults) >= MOST_FAULTS else f"And {more}"
             shown.append(Violation("", f"{count} more, not shown."))
         return shown
@@ -158,7 +158,7 @@ class Schema:
     def _notes(self, done: list[tuple[Location, Any, Any]], survey: Survey, refused: set[Location]) -> list[str]:
         notes = [
             wording.repair_note(at, before, after, secret=annotations.is_secret(self._shape, at, before))
-            for at, before, after in done[:_MOST_SHOWN]
+            for at, before, after in done[:MAX_VIOLATIONS]
         ]
         near_misses = [
             wording.near_miss_note(location, meant)
@@ -166,8 +166,8 @@ class Schema:
             if location not in refused
             for meant in nearest(str(location[-1]), shape.declared)
         ]
-        more = len(done) + len(near_misses) - _MOST_SHOWN
-        return (notes + near_misses)[:_MOST_SHOWN] + ([f"and {more} more, not shown"] if more > 0 else [])
+        more = len(done) + len(near_misses) - MAX_VIOLATIONS
+        return (notes + near_misses)[:MAX_VIOLATIONS] + ([f"and {more} more, not shown"] if more > 0 else [])
 
 
 def _changes(faults: list[Fault], mend: Callable[[Fault], repairs.Changes]) -> repairs.Changes:
