@@ -32,6 +32,12 @@ def _http_url(value: str) -> str:
     return value
 
 
+def _path_or_url(value: str) -> str:
+    if not value:
+        raise ValueError("should be the path of a file, or a URL")
+    return _http_url(value) if "://" in value else value
+
+
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65535:
@@ -104,6 +110,12 @@ class UpstreamSettings(CallSettings):
     """The base URL of an HTTP service."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     """Sent with every request. Agents never see them."""
+    openapi: Annotated[str, AfterValidator(_path_or_url)] | None = None
+    """A Swagger or OpenAPI document, as a file or a URL. Each operation becomes a tool. Its servers are never used."""
+    operations: Annotated[tuple[str, ...], OneOrMany, _ONE_OR_MANY] | None = None
+    """Import only the operations whose id matches one of these globs."""
+    tags: Annotated[tuple[str, ...], OneOrMany, _ONE_OR_MANY] | None = None
+    """Import only the operations with a tag that matches one of these globs."""
     mcp: McpSettings | None = None
     """An MCP server whose tools are imported."""
     prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "is up to 40 letters, digits, _ or -")] | None = None
@@ -111,6 +123,10 @@ class UpstreamSettings(CallSettings):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
+        if self.openapi and not self.url:
+            raise ValueError("openapi needs url, the service's whole base URL; a document never chooses where calls go")
+        if not self.openapi and (self.operations is not None or self.tags is not None):
+            raise ValueError("operations and tags are only for an upstream with openapi")
         if bool(self.url) == bool(self.mcp):
             raise ValueError("needs either url or mcp")
         if self.mcp and self.mcp.command and self.headers:
@@ -121,7 +137,7 @@ class UpstreamSettings(CallSettings):
 
     @property
     def imports(self) -> bool:
-        return self.mcp is not None
+        return self.mcp is not None or self.openapi is not None
 
 
 class AuditSettings(FileModel):
