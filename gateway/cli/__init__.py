@@ -1,0 +1,38 @@
+"""The `callgate` command. Each command imports server code inside its body, so that `--help` stays quick."""
+
+import sqlite3
+import sys
+
+import typer
+
+from gateway.cli import audit, check, demo, serve, starter, tools
+from gateway.cli.output import Failure
+from gateway.terminal import say, styled
+
+app = typer.Typer(
+    help="Makes each tool call of an AI agent valid, permitted, safely retried and recorded.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo.demo, starter.init, starter.key, serve.serve, check.check):
+    app.command()(command)
+app.add_typer(tools.app, name="tools")
+app.add_typer(audit.app, name="audit")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="callgate")
+    except (Failure, OSError, sqlite3.Error) as error:
+        say(styled("error: ", "bold red"), _cause(error), stderr=True)
+        sys.exit(1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, sqlite3.Error):
+        return f"a database in the deployment's .callgate folder cannot be used: {error}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli.output import Failure
+
+DEFAULT_CONFIG = Path("callgate.yaml")
+
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", metavar="PATH", help="The deployment's settings.", show_default="./callgate.yaml"),
+]
+UnreadConfig = Annotated[
+    Path | None, typer.Option("--config", "-c", metavar="PATH", help="Every command takes this; this one needs none.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The address to serve on.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="A duration ago (30m, 7d) or an ISO time; UTC unless it says.")
+]
+
+
+def config_path(config: Path | None) -> Path:
+    path = config or DEFAULT_CONFIG
+    if path.is_dir():
+        raise Failure(f"{path} is a folder; -c takes the file, such as {path / DEFAULT_CONFIG}")
+    if not path.exists():
+        raise Failure(f"{path} does not exist; name the file with -c, or make one with `callgate init`")
+    return path
+
+
+def read_address(address: str) -> tuple[str, int]:
+    from gateway.config.settings import split_address
+
+    try:
+        return split_address(address)
+    except ValueError as error:
+        raise Failure(f'the address "{address}" {error}') from None
+
+
+def read_since(text: str | None) -> float | None:
+    from tool_registry.models import parse_duration
+
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except ValueError:
+        pass
+    try:
+        return max(0, time.time() - parse_duration(text))
+    except ValueError:
+        raise Failure(
+            f'--since takes a duration such as 30m or a time such as 2024-09-01T12:00, not "{text}"'
+        ) from None

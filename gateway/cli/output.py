@@ -1,0 +1,38 @@
+"""How commands print data and fail. Text for people goes through `gateway.terminal`."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gateway.terminal import console, json_text, table
+
+
+class Failure(Exception):
+    """Ends a command with this one line on standard error, and status 1."""
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    console().print(table(headings, rows))
+
+
+def print_json(value: Any) -> None:
+    _write([json_text(value, indent=2)])
+
+
+def print_json_lines(values: Iterable[Any]) -> None:
+    _write(json_text(value, indent=-1) for value in values)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _write(lines: Iterable[str]) -> None:
+    try:
+        for line in lines:
+            sys.stdout.buffer.write(line.encode() + b"\n")  # JSON is UTF-8 whatever the locale.
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        # The reader has all it wants. Python flushes once more at exit, so give that somewhere to go.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,1 @@
+"""The example deployment at work: a sales service, and a scripted agent that calls it through a gateway."""

@@ -1,0 +1,95 @@
+"""Starting the service and the gateway that the script plays on."""
+
+import errno
+import logging
+import shlex
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+
+from gateway.app import listen, serve, serve_asgi
+from gateway.config.deployment import STATE_FOLDER, Deployment, load_deployment
+from gateway.demo.agent import ScriptedAgent
+from gateway.demo.example import write_example
+from gateway.demo.sales import SalesService
+from gateway.demo.script import Script
+from gateway.logs import configure_logging
+from gateway.signals import stop_event
+from gateway.terminal import json_text, say, say_lines, styled
+
+GATEWAY_ADDRESS = "127.0.0.1:8080"
+SERVICE_ADDRESS = "127.0.0.1:9000"
+
+
+async def run_demo(address: str, *, once: bool) -> None:
+    """Raises OffScript if a scene does not go as narrated."""
+    stop = stop_event()
+    async with AsyncExitStack() as stack:
+        config = Path(stack.enter_context(TemporaryDirectory(prefix="callgate-demo-"))) / "callgate.yaml"
+        key = write_example(config).agent
+        sales, sales_url = await stack.enter_async_context(_sales_service("127.0.0.1:0"))
+        deployment = load_deployment(config, {"SALES_URL": sales_url})
+        configure_logging(lambda: deployment.secrets.elsewhere)
+        logging.getLogger("callgate").setLevel(logging.ERROR)  # The script tells of the circuit itself.
+        url = await _start_gateway(stack, deployment, address)
+
+        say(styled("Callgate", "bold"), f" is on {url}, in front of a sales service on SQLite.")
+        say("The agent is a script and the orders are invented. Every answer is live.", style="dim")
+        headers = {"Authorization": f"Bearer {key}", "X-Run-Id": "demo"}
+        async with httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False) as http:
+            await Script(ScriptedAgent(http), sales, deployment.folder / STATE_FOLDER).play()
+        if not once and not stop.is_set():
+            _invite(url, key, config)
+            await stop.wait()
+
+
+async def run_service(address: str) -> None:
+    stop = stop_event()
+    async with _sales_service(address) as (_, url):
+        say(f"The example sales service is on {url}, with orders for September 2024. Ctrl-C stops it.")
+        await stop.wait()
+
+
+@asynccontextmanager
+async def _sales_service(address: str) -> AsyncIterator[tuple[SalesService, str]]:
+    with closing(SalesService()) as sales:
+        async with serve_asgi(sales.app, listen(address)) as url:
+            yield sales, url
+
+
+async def _start_gateway(stack: AsyncExitStack, deployment: Deployment, address: str) -> str:
+    try:
+        return (await stack.enter_async_context(serve(deployment, address=address))).url
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+    say(f"{address} is taken, so the demo uses a free port.", style="yellow")
+    return (await stack.enter_async_context(serve(deployment, address=address.rpartition(":")[0] + ":0"))).url
+
+
+def _invite(url: str, key: str, config: Path) -> None:
+    bearer = f"Bearer {key}"
+    arguments = json_text({"date": "2024-09-01", "region": "east"})
+    curl = ["curl", f"{url}/v1/tools/query_sales", "-H", f"Authorization: {bearer}", "-d", arguments]
+    client = {"mcpServers": {"callgate": {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": bearer}}}}
+    for heading, text in (
+        ("Your turn. Call a tool:", shlex.join(curl)),
+        ("Give the tools to an MCP client:", json_text(client, indent=2)),
+        ("Read the audit log:", shlex.join([*_this_program(), "audit", "list", "-c", str(config)])),
+    ):
+        say()
+        say(heading, style="bold")
+        say_lines(text, "cyan")
+    say()
+    say("Serving until Ctrl-C, which also deletes this deployment and its key.", style="dim")
+
+
+def _this_program() -> list[str]:
+    """How to run Callgate in another terminal, where this environment may not be active."""
+    script = shutil.which("callgate", path=Path(sys.executable).parent)
+    return [script] if script else [sys.executable, "-m", "gateway.cli"]

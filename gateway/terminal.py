@@ -1,0 +1,84 @@
+"""Writing to a terminal. What agents and tools wrote passes through here, so that it stays text."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Controls, line separators, the marks that reorder text, and halves of surrogate pairs.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNLIMITED_WIDTH = 100_000
+
+
+def visible(text: str) -> str:
+    """One harmless line. The escapes are JSON's, so a line of JSON keeps its value."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def styled(value: object, style: str = "") -> Text:
+    return value if isinstance(value, Text) else Text(visible(str(value)), style)
+
+
+def json_text(value: Any, *, indent: int = 0) -> str:
+    """An indent of 0 gives one line, and -1 one line with no spaces."""
+    encoded = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+    return "\n".join(map(visible, encoded.split("\n")))
+
+
+def console(*, stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = _UNLIMITED_WIDTH  # What reads a pipe wants whole lines.
+    return made
+
+
+def say(*parts: object, style: str = "", stderr: bool = False) -> None:
+    """One line. Only the terminal wraps it, so it can be copied whole."""
+    console(stderr=stderr).print(Text.assemble(*map(styled, parts), style=style), soft_wrap=True)
+
+
+def say_lines(text: str, style: str = "") -> None:
+    for line in text.splitlines():
+        say(line.expandtabs(4), style=style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """With blank headings it has no header, which suits labels beside their values."""
+    made = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+    for heading in headings:
+        made.add_column(heading, overflow="fold")
+    for row in rows:
+        made.add_row(*(styled("-" if cell is None else cell) for cell in row))
+    return made
+
+
+def outcome_text(outcome: str) -> Text:
+    return styled(outcome, "green" if outcome == "success" else "red")
+
+
+def answer_rows(answer: Mapping[str, Any]) -> Iterator[tuple[Text, object]]:
+    """The gateway's answer to a call, as labels and values."""
+    if answer["success"]:
+        yield outcome_text("success"), json_text(answer["result"])
+    else:
+        yield outcome_text(answer["error"]["code"]), answer["error"]["message"]
+        yield from ((styled(label, "dim"), value) for label, value in _particulars(answer["error"]))
+    yield from ((styled("note", "yellow"), note) for note in answer.get("notes", ()))
+
+
+def _particulars(error: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for violation in error.get("violations", ()):
+        yield violation["path"] or "/", violation["message"]
+    for key, label in (("detail", "tool said"), ("suggested_arguments", "suggestion"), ("example", "example")):
+        if key in error:
+            yield label, error[key] if isinstance(error[key], str) else json_text(error[key])
+    if "rule" in error:
+        yield "rule", error["rule"]
+    yield "executed", error["executed"]
+    yield "next step", error["next_step"]
+    for offer in error["alternatives"]:
+        yield "alternative", f"{offer['tool']}: {offer['reason']}"

@@ -1,0 +1,56 @@
+import json
+import re
+import signal
+import socket
+import subprocess
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from gateway.cli import main
+from gateway.demo.sales import SalesService
+from tests.support.commands import environment, process, read_until
+from tests.support.needs import program
+
+
+def paste(shown, pattern):
+    [line] = re.findall(pattern, shown, re.MULTILINE)
+    return subprocess.run(line, shell=True, env=environment(), capture_output=True, text=True, check=True).stdout
+
+
+async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pasted(tmp_path):
+    program("curl")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        process("demo", "--listen", f"127.0.0.1:{taken.getsockname()[1]}", env={"TMPDIR": str(tmp_path)}) as demo,
+    ):
+        shown = read_until(demo.stdout, "Serving until")
+        for words in ("is taken", "note", "example", "denied", "http_503", "circuit_open", "loop_detected"):
+            assert words in shown
+        assert json.loads(paste(shown, r"^curl .*"))["result"]["total"] > 0
+
+        server = json.loads(re.search(r"^\{$.*^\}$", shown, re.MULTILINE | re.DOTALL)[0])["mcpServers"]["callgate"]
+        async with (
+            httpx2.AsyncClient(headers=server["headers"]) as http,
+            Client(streamable_http_client(server["url"], http_client=http)) as client,
+        ):
+            assert "export_customers" not in [tool.name for tool in (await client.list_tools()).tools]
+            refunded = await client.call_tool("refund", {"order_id": 1042, "amount": 25})
+            assert refunded.structured_content["refunded"] == 25
+
+        last_call = paste(shown, r"^.* audit list .*").splitlines()[-1].split()
+        assert last_call[3:5] == ["refund", "success"]
+        demo.send_signal(signal.SIGINT)
+        assert (demo.wait(), demo.stderr.read()) == (0, "")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_demo_fails_when_a_step_does_not_go_as_narrated(monkeypatch, capsys):
+    monkeypatch.setattr(SalesService, "fail", lambda *_, **__: None)
+    monkeypatch.setattr("logging.root.handlers", [])
+    with pytest.raises(SystemExit) as ended:
+        main(["demo", "--once", "--listen", "127.0.0.1:0"])
+    assert ended.value.code == 1
+    assert "did not go as narrated: expected that the third attempt would succeed" in capsys.readouterr().err

@@ -1,0 +1,40 @@
+- name: get_order
+  description: One order, with its amount and how much has been refunded.
+  when_to_use: You have an order's number, or need to know whether a refund went through.
+  when_not_to_use: For totals, use query_sales.
+  upstream: sales
+  http: {method: GET, path: "/orders/{order_id}"}
+  effect: read
+  input_schema:
+    type: object
+    properties:
+      order_id: &order_id {type: integer, minimum: 1, maximum: 999999999}
+    required: [order_id]
+    additionalProperties: false
+  examples: [{order_id: 1042}]
+
+- name: refund
+  description: Pay part or all of an order back to its customer. This cannot be undone.
+  when_to_use: The customer is owed money, and you have checked the order with get_order.
+  when_not_to_use: You are not sure whether an earlier refund went through. Look with get_order.
+  upstream: sales
+  http: {method: POST, path: "/orders/{order_id}/refunds"}
+  effect: irreversible
+  input_schema:
+    type: object
+    properties:
+      order_id: *order_id
+      amount: {type: integer, minimum: 1, description: Whole dollars.}
+    required: [order_id, amount]
+    additionalProperties: false
+  examples: [{order_id: 1042, amount: 25}]
+
+- name: export_customers
+  description: Every customer, with what each has spent.
+  when_to_use: A person has asked for the whole customer list.
+  when_not_to_use: For the customer of one order, use get_order.
+  upstream: sales
+  http: {method: GET, path: /customers}
+  effect: read
+  labels: [personal_data]
+  input_schema: {type: object, additionalProperties: false}
