@@ -3,29 +3,31 @@
 from collections.abc import Iterator
 
 from gateway.call import Call
-from gateway.errors import Code, Error, Offer, shorten
+from gateway.errors import Code, Error, Executed, Offer, shorten
+from gateway.identity import Agent
 from gateway.resilience.breaker import Circuits
 from gateway.snapshot import Snapshot
+from tool_registry.definition import Effect
 from tool_registry.nearest import nearest
-from tool_registry.tool import Tool
+from tool_registry.tool import DESTRUCTIVE, Tool
 
-_MAX_NEAR_NAMES = 3
+_MAX_GUESSES = 3
 # After these the right move is to mend the request or to wait, and no other tool would fare better.
-_NO_OFFERS = {Code.MALFORMED_REQUEST, Code.TOO_LARGE, Code.GATEWAY_UNAVAILABLE}
+_NO_OFFERS = {Code.MALFORMED_REQUEST, Code.TOO_LARGE, Code.GATEWAY_UNAVAILABLE, Code.DUPLICATE_CALL, Code.IN_PROGRESS}
+_TOOL_IS_OUT = {Code.DENIED, Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT, Code.LOOP_DETECTED}
 
 
 def offer_alternatives(call: Call, error: Error, snapshot: Snapshot, circuits: Circuits) -> None:
+    # After a write that may have happened, another tool that does the same would do it twice.
+    in_doubt = error.executed is not Executed.NO and call.tool is not None and not call.tool.effect.repeatable
     if error.code in _NO_OFFERS:
         return
     offers: dict[str, Offer] = {}
     for name, reason in _candidates(call, error, snapshot):
         tool = snapshot.tools.get(name)
-        if (
-            tool
-            and tool is not call.tool
-            and snapshot.policy.could_call(call.agent, tool)
-            and _is_up(tool, snapshot, circuits)
-        ):
+        if in_doubt and error.code is not Code.TOOL_ERROR and tool and tool.effect is not Effect.READ:
+            continue
+        if tool and tool is not call.tool and snapshot.offers(call.agent, tool) and _is_up(tool, snapshot, circuits):
             offers.setdefault(name, Offer(name, reason or _purpose(tool)))
     error.alternatives = list(offers.values())
 
@@ -33,16 +35,29 @@ def offer_alternatives(call: Call, error: Error, snapshot: Snapshot, circuits: C
 def _candidates(call: Call, error: Error, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     if call.tool is None:
         permitted = [tool.name for tool in snapshot.tools_for(call.agent)]
-        yield from ((name, "") for name in nearest(call.tool_name, permitted, limit=_MAX_NEAR_NAMES))
+        yield from ((name, "") for name in nearest(call.tool_name, permitted, limit=_MAX_GUESSES))
         return
     for rule in snapshot.policy.standing(call.agent, call.tool).rules:
         if rule.id == error.rule:
             yield from ((alternative.tool, alternative.when) for alternative in rule.alternatives)
     yield from ((alternative.tool, alternative.when) for alternative in call.tool.alternatives)
+    if not call.tool.alternatives and error.code in _TOOL_IS_OUT:
+        yield from ((tool.name, "") for tool in _stand_ins(call.agent, call.tool, snapshot))
+
+
+def _stand_ins(agent: Agent, failed: Tool, snapshot: Snapshot) -> list[Tool]:
+    as_safe = list(Effect)[: list(Effect).index(failed.effect) + 1]
+
+    def fits(tool: Tool) -> bool:
+        no_worse = tool.effect in as_safe and (DESTRUCTIVE in failed.labels or DESTRUCTIVE not in tool.labels)
+        return no_worse and snapshot.offers(agent, tool)
+
+    return snapshot.search.similar(failed, fits, _MAX_GUESSES)
 
 
 def _is_up(tool: Tool, snapshot: Snapshot, circuits: Circuits) -> bool:
-    return snapshot.upstreams[tool.upstream].state != "down" and not circuits.of(tool).wait_seconds()
+    upstream = snapshot.upstreams.get(tool.upstream)
+    return not (upstream and upstream.state == "down") and not circuits.of(tool).wait_seconds()
 
 
 def _purpose(tool: Tool) -> str:

@@ -15,6 +15,7 @@ from starlette.responses import Response
 from gateway.clock import Clock
 from gateway.config.deployment import Deployment
 from gateway.config.settings import split_address
+from gateway.doors.admin import AdminDoor
 from gateway.doors.http import HttpDoor
 from gateway.doors.mcp.door import McpDoor
 from gateway.doors.probes import probe_routes
@@ -63,7 +64,7 @@ async def serve(
     """Raises what `open_gateway` does, or OSError if the address is taken."""
     async with open_gateway(deployment, clock) as gateway:
         mcp = McpDoor(gateway)
-        routes = [*HttpDoor(gateway).routes, *mcp.routes, *probe_routes(gateway)]
+        routes = [*HttpDoor(gateway).routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
         app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
         listener = listen(address or deployment.settings.listen)
         async with mcp.sdk.manager.run(), serve_asgi(app, listener) as url:

@@ -12,7 +12,7 @@ import msgspec
 from gateway.errors import Error, Executed
 from gateway.identity import Agent
 from gateway.results import Result
-from gateway.upstreams.delivery import OnProgress, RoundTrip
+from gateway.upstreams.delivery import LogListener, OnProgress, RoundTrip
 from tool_registry.routes import HttpRequest
 from tool_registry.tool import Tool
 
@@ -48,6 +48,7 @@ class Call:
     arguments: dict[str, Any] = field(default_factory=dict)  # Replaced by the repaired ones.
     run_id: str = IMPLICIT_RUN
     on_progress: OnProgress | None = None
+    log_listener: LogListener | None = None
     round_trip: RoundTrip | None = None
     error: Error | None = None  # A door sets this when it cannot read the request.
 
@@ -57,6 +58,7 @@ class Call:
     tool: Tool | None = None
     request: HttpRequest | None = None
     fingerprint: str = ""
+    marks: list[str] = field(default_factory=list)  # Keys in the store that say this call is in flight.
     repaired: bool = False
     rule: str | None = None
     tries: list[Try] = field(default_factory=list)

@@ -19,7 +19,10 @@ class Code(StrEnum):
     UNAUTHENTICATED = "unauthenticated"
     DENIED = "denied"
     UNKNOWN_TOOL = "unknown_tool"
+    NOT_FOUND = "not_found"  # Of a run, an approval or the like; never the answer to a tool call.
     LOOP_DETECTED = "loop_detected"
+    DUPLICATE_CALL = "duplicate_call"
+    IN_PROGRESS = "in_progress"
     TOO_LARGE = "too_large"
     INVALID_ARGUMENTS = "invalid_arguments"
     TOOL_ERROR = "tool_error"
@@ -35,7 +38,10 @@ HTTP_STATUS = {
     Code.UNAUTHENTICATED: 401,
     Code.DENIED: 403,
     Code.UNKNOWN_TOOL: 404,
+    Code.NOT_FOUND: 404,
     Code.LOOP_DETECTED: 409,
+    Code.DUPLICATE_CALL: 409,
+    Code.IN_PROGRESS: 409,
     Code.TOO_LARGE: 413,
     Code.INVALID_ARGUMENTS: 422,
     Code.TOOL_ERROR: 424,

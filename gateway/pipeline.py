@@ -6,6 +6,7 @@ from gateway import refusals
 from gateway.alternatives import offer_alternatives
 from gateway.audit.log import AuditLog
 from gateway.audit.recorder import Recorder
+from gateway.builtin.handlers import Builtins
 from gateway.call import Call, new_id
 from gateway.clock import Clock
 from gateway.errors import Code, Error, Executed, Refused, Unavailable, unavailable
@@ -22,10 +23,13 @@ log = logging.getLogger("callgate")
 
 
 class Pipeline:
-    def __init__(self, ledger: Ledger, audit: AuditLog, sender: Sender, circuits: Circuits, clock: Clock) -> None:
+    def __init__(
+        self, ledger: Ledger, audit: AuditLog, sender: Sender, builtins: Builtins, circuits: Circuits, clock: Clock
+    ) -> None:
         self._ledger = ledger
         self._audit = audit
         self._sender = sender
+        self._builtins = builtins
         self._circuits = circuits
         self._clock = clock
 
@@ -58,13 +62,16 @@ class Pipeline:
     async def _govern(self, call: Call, snapshot: Snapshot, recorder: Recorder) -> None:
         tool = call.tool = snapshot.tools.get(call.tool_name)
         if tool is None:
-            raise Refused(refusals.unknown_tool(call.tool_name))
+            unlisted = call.tool_name.startswith(snapshot.unlisted_prefixes)
+            raise Refused((refusals.not_listed_yet if unlisted else refusals.unknown_tool)(call.tool_name))
 
         # Before validation, whose messages would teach the schema of a forbidden tool.
         standing = snapshot.policy.standing(call.agent, tool)
         if standing.barred:
             call.rule = standing.barred.rule_id
             raise Refused(refusals.denied(tool, standing.barred, barred=True))
+        if tool.held_back:
+            raise Refused(refusals.held_back(tool))
 
         # From here on, policy, guards and the upstream all see the same repaired arguments.
         _validate(call, tool, snapshot)
@@ -76,11 +83,11 @@ class Pipeline:
 
         if wait_seconds := self._circuits.of(tool).wait_seconds():
             raise Refused(circuit_open(tool, wait_seconds))
-        await self._ledger.admit(call)
+        await self._ledger.admit(call, tool)
 
         # Record first: a crash after sending must leave evidence.
         await recorder.intent()
-        await self._sender.send(call, tool, snapshot)
+        await (self._sender.send if tool.route else self._builtins.run)(call, tool, snapshot)
         _check_output(call, tool)
 
 
@@ -91,7 +98,7 @@ def _validate(call: Call, tool: Tool, snapshot: Snapshot) -> None:
     call.arguments, call.repaired = checked.arguments, checked.repaired
     call.notes += checked.notes
     try:
-        call.request = snapshot.upstreams[tool.upstream].prepare(tool, call.arguments)
+        call.request = snapshot.upstreams[tool.upstream].prepare(tool, call.arguments) if tool.route else None
     except Unsendable as unsendable:
         raise Refused(refusals.invalid_arguments(tool, [unsendable.violation])) from None
 

@@ -12,6 +12,16 @@ def unknown_tool(name: str) -> Error:
     )
 
 
+def not_listed_yet(name: str) -> Error:
+    message = f'There is no tool named "{shorten(name)}" now, but a server that may have it cannot be reached.'
+    return Error(Code.UNKNOWN_TOOL, message, "Choose a tool from your list, or try again later.", retryable=True)
+
+
+def held_back(tool: Tool) -> Error:
+    message = f"{tool.name} was not called: its server changed its definition, and an operator must review that first."
+    return Error(Code.DENIED, message, "Continue without it, or tell the user.", retryable=True)
+
+
 def denied(tool: Tool, decision: Decision, *, barred: bool) -> Error:
     """`barred` means that no arguments would be allowed."""
     rule = decision.rule

@@ -5,15 +5,20 @@ import logging
 import random
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from gateway.audit.log import AuditLog
+from gateway.audit.records import EventRecord
+from gateway.audit.redaction import Redaction
 from gateway.audit.strangers import Strangers
-from gateway.call import Call
-from gateway.clock import Clock
+from gateway.builtin.handlers import Builtins
+from gateway.call import Call, new_id
+from gateway.clock import Clock, timestamp
 from gateway.config.deployment import STATE_FOLDER, Deployment
 from gateway.guards.fingerprints import Fingerprints
 from gateway.guards.ledger import Ledger
 from gateway.live import Live
+from gateway.pins import Pins
 from gateway.pipeline import Pipeline
 from gateway.resilience.breaker import Circuits
 from gateway.resilience.sender import Sender
@@ -33,7 +38,7 @@ class Gateway:
         self.circuits = Circuits(clock)
         self.strangers = Strangers(audit, clock)
         sender = Sender(self.circuits, clock, random.random)
-        self._pipeline = Pipeline(Ledger(store, fingerprints, clock), audit, sender, self.circuits, clock)
+        self._pipeline = Pipeline(Ledger(store, fingerprints, clock), audit, sender, Builtins(), self.circuits, clock)
         self._in_flight = 0
         self._idle = asyncio.Event()
 
@@ -48,6 +53,13 @@ class Gateway:
             self._in_flight -= 1
             if not self._in_flight:
                 self._idle.set()
+
+    async def record_event(self, action: str, operator: str | None, detail: dict[str, Any]) -> None:
+        now = self.clock.now()
+        detail = Redaction(self.live.snapshot.redactor).value(detail)
+        await self.audit.end(
+            EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
+        )
 
     async def drain(self) -> None:
         while self._in_flight:
@@ -70,6 +82,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         live.require_sound()
         store = EmbeddedStore(folder, clock)
         stack.push_async_callback(store.close)
+        live.pins = Pins(store)
         audit = AuditLog(folder)
         stack.push_async_callback(audit.close)
         await audit.start()

@@ -1,16 +1,21 @@
 """Tools, policy and keys as of one moment. A call holds one snapshot from start to end."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gateway.audit.redaction import Redactor
+from gateway.builtin.definitions import BUILTIN_TOOLS
 from gateway.config.deployment import Deployment
 from gateway.identity import Agent
+from gateway.pins import Change, Pins
 from gateway.policy.decision import Policy
 from gateway.policy.lint import lint_policy
 from gateway.upstreams.upstream import Upstream
 from tool_registry.catalog import Origin, build_catalog
 from tool_registry.files import Problem
+from tool_registry.mcp_import import Imported, import_mcp
+from tool_registry.search import SearchIndex
 from tool_registry.settings import combine
 from tool_registry.tool import Tool
 
@@ -23,15 +28,25 @@ class Snapshot:
     policy: Policy
     redactor: Redactor
     problems: list[Problem]
+    held_back: list[Change]
+    unlisted_prefixes: tuple[str, ...]  # Of upstreams that have not said what tools they have.
+
+    def offers(self, agent: Agent, tool: Tool) -> bool:
+        return not tool.held_back and self.policy.could_call(agent, tool)
 
     def tools_for(self, agent: Agent) -> list[Tool]:
-        return [tool for tool in self.tools.values() if self.policy.could_call(agent, tool)]
+        return [tool for tool in self.tools.values() if self.offers(agent, tool)]
+
+    @cached_property
+    def search(self) -> SearchIndex:
+        return SearchIndex(self.tools.values())
 
 
-def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream]) -> Snapshot:
-    origins = {name: _origin(deployment, upstream) for name, upstream in upstreams.items()}
+def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pins: Pins | None) -> Snapshot:
+    changes: list[Change] = []
+    origins = {name: _origin(deployment, each, _imported(each, pins, changes)) for name, each in upstreams.items()}
     sound = deployment.settings_sound
-    catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools)
+    catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
     policy = Policy(deployment.policy)
     problems = [*deployment.problems, *catalog.problems]
     if sound:
@@ -39,11 +54,35 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream]) ->
     for name, upstream in upstreams.items():
         for problem in upstream.mcp.listing_problems if upstream.mcp else ():
             problems.append(origins[name].source.warning(f"{name}: {problem}"))
-    redactor = Redactor(deployment.secrets, deployment.settings.audit)
-    return Snapshot(deployment, upstreams, catalog.tools, policy, redactor, sorted(set(problems)))
+    return Snapshot(
+        deployment,
+        upstreams,
+        catalog.tools,
+        policy,
+        Redactor(deployment.secrets, deployment.settings.audit),
+        sorted(set(problems)),
+        changes,
+        catalog.unlisted_prefixes,
+    )
 
 
-def _origin(deployment: Deployment, upstream: Upstream) -> Origin:
+def _imported(upstream: Upstream, pins: Pins | None, changes: list[Change]) -> Imported | None:
+    if pins is None or upstream.mcp is None or upstream.mcp.tools is None or not upstream.settings.pin:
+        return upstream.imported()
+    if (review := pins.review(upstream.name, upstream.mcp.tools)) is None:
+        return None
+    pinned, found = review
+    changes += found
+    imported = import_mcp(upstream.name, pinned)
+    for change in found:
+        what = "its definition changed" if change.pinned else "it is new"
+        imported.set_aside[change.name] = f"{what}; review it with `callgate tools diff`, then `callgate tools accept`"
+    # A changed tool keeps its place, so that a caller is told why it cannot be used.
+    imported.tools = [replace(tool, held_back=tool.name in imported.set_aside) for tool in imported.tools]
+    return imported
+
+
+def _origin(deployment: Deployment, upstream: Upstream, imported: Imported | None) -> Origin:
     settings = upstream.settings
     return Origin(
         upstream.name,
@@ -51,5 +90,5 @@ def _origin(deployment: Deployment, upstream: Upstream) -> Origin:
         combine(deployment.settings.defaults, settings),
         serves_http=settings.url is not None,
         prefix=(f"{upstream.name}_" if settings.prefix is None else settings.prefix) if settings.imports else None,
-        imported=upstream.imported(),
+        imported=imported,
     )

@@ -44,13 +44,20 @@ class Catalog:
         return f'no tool is named "{name}".{did_you_mean(name, self.tools)}'
 
 
-def build_catalog(written: Sequence[Written], origins: Mapping[str, Origin] | None, faulty_names: set[str]) -> Catalog:
+def build_catalog(
+    written: Sequence[Written],
+    origins: Mapping[str, Origin] | None,
+    faulty_names: set[str],
+    builtin: Sequence[Tool] = (),
+) -> Catalog:
     """With no `origins`, as when callgate.yaml has faults of its own, it finds those that need no upstream."""
     if origins is None:
         named = {entry.definition.upstream for entry in written}
         origins = {name or "": Origin(name or "", Source(""), CallSettings(), True, prefix="") for name in named}
     unlisted = (origin.prefix for origin in origins.values() if origin.prefix is not None and origin.imported is None)
-    catalog = Catalog(unlisted_prefixes=tuple(unlisted), faulty_names=set(faulty_names))
+    catalog = Catalog(
+        {tool.name: tool for tool in builtin}, unlisted_prefixes=tuple(unlisted), faulty_names=set(faulty_names)
+    )
     own_names = {entry.definition.name for entry in written if entry.definition.http}
     for origin in origins.values():
         _add_imported(catalog, origin, origins, own_names)
@@ -148,6 +155,8 @@ def _base_tool(catalog: Catalog, entry: Written, origins: Mapping[str, Origin], 
             hint = did_you_mean(definition.name, catalog.tools)
             problems.append(source.error(f"{definition.name} has no http, and no imported tool has that name.{hint}"))
         return imported
+    elif definition.name in catalog.tools and catalog.tools[definition.name].route is None:
+        problems.append(source.at("name").error(f"{definition.name} is the name of a built-in tool"))
     elif origin is None or not definition.upstream:
         problems.append(source.error('the key "upstream" is missing'))
     elif not origin.serves_http:

@@ -17,7 +17,7 @@ DESTRUCTIVE = "destructive"
 class Tool:
     name: str
     upstream: str
-    route: HttpRoute | McpRoute
+    route: HttpRoute | McpRoute | None  # A built-in tool has none, and no upstream.
     effect: Effect
     schema: Schema
     description: str = ""
@@ -28,6 +28,7 @@ class Tool:
     examples: tuple[dict[str, Any], ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     settings: CallSettings = field(default_factory=CallSettings)
+    held_back: bool = False  # Its upstream changed the definition, and no operator has accepted that.
     mcp_fields: Mapping[str, Any] = field(default_factory=dict)  # What else an MCP upstream published, passed on.
 
     @cached_property

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from gateway.audit.records import FORMAT, SCHEMA, CallRecord, as_interrupted, decode_call
+from gateway.audit.records import FORMAT, SCHEMA, CallRecord, EventRecord, as_interrupted, decode_call
 from gateway.errors import Unavailable
 from gateway.locks import try_lock
 from gateway.sqlite import GroupCommit, open_database
@@ -55,8 +55,9 @@ class AuditLog:
         self._next_head = self._head
         # What the last process left in flight may or may not have run.
         lost = self._db.execute(UNSETTLED_INTENTS, (self.chain, self._marked))
-        self._pending: list[CallRecord] = [as_interrupted(decode_call(body)) for (body,) in lost]
-        self._in_flight = {record.call_id: self._marked for record in self._pending}  # To a seq before its intent's.
+        interrupted = [as_interrupted(decode_call(body)) for (body,) in lost]
+        self._pending: list[CallRecord | EventRecord] = list(interrupted)
+        self._in_flight = {record.call_id: self._marked for record in interrupted}  # To a seq before its intent's.
         self._retry: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -66,7 +67,7 @@ class AuditLog:
         self._pending.append(intent)
         await self._commits.commit(synced=synced)
 
-    async def end(self, record: CallRecord) -> None:
+    async def end(self, record: CallRecord | EventRecord) -> None:
         self._pending.append(record)
         with suppress(Unavailable):
             await self._commits.commit()
@@ -89,8 +90,7 @@ class AuditLog:
         for record in self._pending:
             body = msgspec.json.encode(record)
             seq, digest = seq + 1, link(digest, body)
-            columns = (record.kind, record.call_id, record.agent, record.run_id, record.tool, record.outcome)
-            rows.append((self.chain, seq, *columns, body.decode(), digest))
+            rows.append((self.chain, seq, *record.columns(), body.decode(), digest))
         self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._next_head = seq, digest
         # Every intent up to this mark has its outcome, so readers look for calls in flight only after it.
@@ -103,16 +103,15 @@ class AuditLog:
         written, self._pending = self._pending, []
         if committed:
             for record in written:
-                if record.kind == "intent":
+                if isinstance(record, CallRecord) and record.kind == "intent":
                     self._in_flight[record.call_id] = self._head[0]
-                else:
+                elif isinstance(record, CallRecord):
                     self._in_flight.pop(record.call_id, None)
             self._head = self._next_head
             return
         for record in written:
-            if record.kind != "intent" and (
-                record.call_id in self._in_flight or len(self._pending) < _MAX_KEPT_REFUSALS
-            ):
+            happened = isinstance(record, EventRecord) or record.call_id in self._in_flight
+            if record.kind != "intent" and (happened or len(self._pending) < _MAX_KEPT_REFUSALS):
                 self._pending.append(record)
         if self._retry is None:
             log.error("Calls are being refused: %s", self.problem)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from gateway.audit.log import FILE_NAME, UNSETTLED_INTENTS, lock_path
-from gateway.audit.records import FORMAT, CallRecord, as_interrupted, decode_call
+from gateway.audit.records import FORMAT, CallRecord, EventRecord, as_interrupted, decode_call, decode_event
 from gateway.call import id_prefix
 from gateway.locks import is_locked
 from gateway.sqlite import check_format
@@ -27,12 +27,13 @@ class Filter:
     tool: str | None = None
     outcome: str | None = None
     since: float | None = None
+    before: str | None = None  # A call id, for paging.
 
     def columns(self) -> dict[str, str]:
         return {name: value for name in ("agent", "run_id", "tool", "outcome") if (value := getattr(self, name))}
 
     def admits(self, record: CallRecord) -> bool:
-        in_time = record.call_id >= id_prefix(self.since or 0)
+        in_time = id_prefix(self.since or 0) <= record.call_id < (self.before or "g")
         return in_time and all(getattr(record, name) == value for name, value in self.columns().items())
 
 
@@ -55,24 +56,27 @@ class AuditReader:
         """One record for each call, in the order in which they began. Memory stays flat however many there are."""
         unsettled = {record.call_id: record for record in self._unsettled() if where.admits(record)}
         in_flight = sorted(unsettled.values(), key=_call_id, reverse=newest_first)
+        settled = map(decode_call, self._bodies("call", where, newest_first))
         previous = None
-        for record in heapq.merge(self._settled(where, newest_first), in_flight, key=_call_id, reverse=newest_first):
+        for record in heapq.merge(settled, in_flight, key=_call_id, reverse=newest_first):
             # A call that ended while this was reading comes twice, with its outcome first.
             if record.call_id != previous:
                 yield record
             previous = record.call_id
 
-    def _settled(self, where: Filter, newest_first: bool) -> Iterator[CallRecord]:
+    def events(self, since: float | None = None, *, newest_first: bool = False) -> Iterator[EventRecord]:
+        return map(decode_event, self._bodies("event", Filter(since=since), newest_first))
+
+    def _bodies(self, kind: str, where: Filter, newest_first: bool) -> Iterator[str]:
         columns = where.columns()
-        low, high = id_prefix(where.since or 0), "g"
+        low, high = id_prefix(where.since or 0), where.before or "g"
         query = (
-            f"SELECT body FROM records WHERE kind = 'call' {''.join(f'AND {name} = ? ' for name in columns)}"
+            f"SELECT id, body FROM records WHERE kind = '{kind}' {''.join(f'AND {name} = ? ' for name in columns)}"
             f"AND id > ? AND id < ? ORDER BY id {'DESC' if newest_first else 'ASC'} LIMIT {_PAGE_ROWS}"
         )
         while rows := self._db.execute(query, (*columns.values(), low, high)).fetchall():
-            for (body,) in rows:
-                yield (record := decode_call(body))
-            low, high = (low, record.call_id) if newest_first else (record.call_id, high)
+            yield from (body for _, body in rows)
+            low, high = (low, rows[-1][0]) if newest_first else (rows[-1][0], high)
 
     def _unsettled(self) -> Iterator[CallRecord]:
         for chain, slot, settled_through in self._db.execute(

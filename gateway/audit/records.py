@@ -24,7 +24,8 @@ CREATE INDEX IF NOT EXISTS calls_by_id ON records (id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS calls_by_agent ON records (agent, id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS calls_by_run ON records (run_id, id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS calls_by_tool ON records (tool, id) WHERE kind = 'call';
-CREATE INDEX IF NOT EXISTS calls_by_outcome ON records (outcome, id) WHERE kind = 'call'
+CREATE INDEX IF NOT EXISTS calls_by_outcome ON records (outcome, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS events_by_id ON records (id) WHERE kind = 'event'
 """
 
 
@@ -53,12 +54,34 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     error: dict[str, Any] | None = None
     notes: list[str] = []
 
+    def columns(self) -> tuple[str | None, ...]:
+        """What is copied out of the body to be indexed: kind, id, agent, run_id, tool and outcome."""
+        return self.kind, self.call_id, self.agent, self.run_id, self.tool, self.outcome
+
     def to_json(self) -> dict[str, Any]:
         """With every field, so that readers of an export need not know the defaults."""
         return {name: msgspec.to_builtins(getattr(self, name)) for name in self.__struct_fields__ if name != "kind"}
 
 
+class EventRecord(msgspec.Struct, kw_only=True):
+    """Something that an operator, or the gateway itself, did."""
+
+    kind: str = "event"
+    event_id: str
+    time: str
+    operator: str | None
+    action: str
+    detail: dict[str, Any]
+
+    def columns(self) -> tuple[str | None, ...]:
+        return self.kind, self.event_id, None, None, None, self.action
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name != "kind"}
+
+
 decode_call = msgspec.json.Decoder(CallRecord).decode
+decode_event = msgspec.json.Decoder(EventRecord).decode
 
 
 def as_interrupted(intent: CallRecord) -> CallRecord:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import typer
 
+from gateway.cli import pins
 from gateway.cli.options import Config, Json
 from gateway.cli.output import Failure, print_json, print_table
 from gateway.terminal import answer_rows, json_text, say, say_lines, styled
@@ -16,6 +17,10 @@ app = typer.Typer(help="Inspect and call tools.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The tool's name.")]
 AsAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only what this agent may call.")]
+
+
+app.command()(pins.diff)
+app.command()(pins.accept)
 
 
 @app.command("list")

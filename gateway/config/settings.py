@@ -120,6 +120,8 @@ class UpstreamSettings(CallSettings):
     """An MCP server whose tools are imported."""
     prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "is up to 40 letters, digits, _ or -")] | None = None
     """Put before the name of each imported tool. By default, the upstream's name and `_`."""
+    pin: bool = True
+    """Hold back an MCP tool that is new or changed until an operator accepts it."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -131,6 +133,8 @@ class UpstreamSettings(CallSettings):
             raise ValueError("needs either url or mcp")
         if self.mcp and self.mcp.command and self.headers:
             raise ValueError("headers cannot reach a command; use mcp.env")
+        if "pin" in self.model_fields_set and not self.mcp:
+            raise ValueError("pin is only for an MCP upstream")
         if self.prefix is not None and not self.imports:
             raise ValueError("prefix is only for an upstream whose tools are imported")
         return self

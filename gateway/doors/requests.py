@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from starlette.requests import Request
@@ -12,6 +12,8 @@ from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error, Refused
 from gateway.identity import Agent, Operator
 from gateway.service import Gateway
+
+Form = TypeVar("Form")
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 64
@@ -92,6 +94,15 @@ def read_arguments(value: Any) -> dict[str, Any]:
         if not level:
             return value
     raise too_large(f"{MAX_DEPTH} levels deep")
+
+
+async def read_form(request: Request, form: type[Form]) -> Form:
+    """The body of a request that is not a tool call."""
+    value = parse_json(await read_body(request))
+    try:
+        return msgspec.convert({} if value is None else value, form)
+    except msgspec.ValidationError as error:
+        raise malformed(f"{error}.", "Correct the request and send it again.") from None
 
 
 async def while_connected(receive: Receive, call: Call, work: Awaitable[None]) -> None:

@@ -37,7 +37,7 @@ def selects_tool(selector: Selector, tool: Tool) -> bool:
     return (
         (selector.effects is None or tool.effect in selector.effects)
         and matches(selector.tools, tool.name)
-        and matches(selector.upstreams, tool.upstream)
+        and (matches(selector.upstreams, tool.upstream) if tool.upstream else selector.upstreams is None)
     )
 
 

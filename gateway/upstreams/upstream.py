@@ -44,7 +44,7 @@ class Upstream:
 
     def prepare(self, tool: Tool, arguments: dict[str, Any]) -> HttpRequest | None:
         """The request that would be sent. Raises Unsendable, so that a call is refused before anything is reserved."""
-        if isinstance(tool.route, McpRoute) or self._http is None:
+        if tool.route is None or isinstance(tool.route, McpRoute) or self._http is None:
             return None
         request = tool.route.build(arguments, encoded_slashes=tool.settings.encoded_slashes)
         self._http.check(request)

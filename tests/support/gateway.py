@@ -15,7 +15,8 @@ from gateway.audit.reader import AuditReader, Filter
 from gateway.config.deployment import STATE_FOLDER, load_deployment
 
 KEYS = {name: f"key-of-{name}-0123456789" for name in ("alice", "bob", "admin", "approver", "auditor")}
-ALLOW_ALL = {"id": "everything", "decision": "allow", "agents": ["*"], "tools": ["*"]}
+ALLOW_ALL = {"id": "everything", "decision": "allow", "agents": ["*"], "upstreams": ["*"]}
+ALLOW_BUILTIN = {"id": "built-in", "decision": "allow", "agents": ["*"], "tools": ["gate_*"]}
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading the trust store would be most of a test's time.
 
 
@@ -106,6 +107,13 @@ class Running:
     def audit(self, **where):
         with AuditReader(self.folder / STATE_FOLDER) as reader:
             return [record.to_json() for record in reader.calls(Filter(**where))]
+
+    def events(self):
+        with AuditReader(self.folder / STATE_FOLDER) as reader:
+            return [event.to_json() for event in reader.events()]
+
+    async def admin(self, method, path, body=None, *, who="admin", **options):
+        return await self.http.request(method, f"/admin{path}", json=body, headers=bearer(who), **options)
 
     def stored_bytes(self):
         return b"".join(path.read_bytes() for path in (self.folder / STATE_FOLDER).glob("audit.db*"))

@@ -6,7 +6,7 @@ TOOLS = [tool("read", input_schema=schema(limit={"type": "integer", "default": 5
 
 
 def allow(**keys):
-    return {"id": "grant", "decision": "allow", "agents": ["*"], "tools": ["*"], **keys}
+    return {"id": "grant", "decision": "allow", "agents": ["*"], "upstreams": ["*"], **keys}
 
 
 def deny(**keys):

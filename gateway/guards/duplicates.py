@@ -1,0 +1,29 @@
+"""Keeping a side effect from happening twice."""
+
+from gateway.call import Call
+from gateway.errors import Code, Error, Executed, Refused
+from gateway.resilience.failures import CHECK_FIRST
+from gateway.store.protocol import Transaction
+from tool_registry.tool import Tool
+
+BLIND_RETRY_SECONDS = 60
+
+
+def claim(txn: Transaction, call: Call, tool: Tool, now: float) -> list[str]:
+    """Code behind the drop-in door uses SDKs that resend on their own, and never read `executed`."""
+    if call.door != "proxy" or tool.effect.repeatable:
+        return []
+    key = f"unanswered:{call.fingerprint}"
+    if txn.get(key):
+        message = f"{tool.name} was not called: an identical call was just made, and its outcome is not known."
+        raise Refused(Error(Code.DUPLICATE_CALL, message, CHECK_FIRST))
+    txn.put(key, call.id.encode(), tool.settings.timeout + BLIND_RETRY_SECONDS)
+    return [key]
+
+
+def settle(txn: Transaction, call: Call) -> None:
+    for key in call.marks:
+        if call.executed is Executed.UNKNOWN or (call.abandoned and call.executed is Executed.YES):
+            txn.put(key, call.id.encode(), BLIND_RETRY_SECONDS)
+        else:
+            txn.delete(key)

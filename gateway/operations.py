@@ -1,0 +1,78 @@
+"""What operators can do. Each action checks the operator's role, and is recorded with their name."""
+
+from difflib import unified_diff
+from typing import Any
+
+import msgspec
+
+from gateway.config.settings import Role
+from gateway.errors import Code, Error, Refused, Unavailable
+from gateway.identity import Operator
+from gateway.pins import Change
+from gateway.service import Gateway
+from tool_registry.nearest import did_you_mean
+
+_ROLES: tuple[Role, ...] = ("auditor", "approver", "admin")
+
+
+def may(operator: Operator, needed: Role) -> bool:
+    return _ROLES.index(operator.role) >= _ROLES.index(needed)
+
+
+def not_found(message: str) -> Refused:
+    return Refused(Error(Code.NOT_FOUND, message, "List what there is, and name one of those."))
+
+
+class Operations:
+    def __init__(self, gateway: Gateway, operator: Operator) -> None:
+        self._gateway = gateway
+        self._operator = operator
+
+    def held_back(self) -> list[dict[str, Any]]:
+        return [self._describe_change(change) for change in self._gateway.live.snapshot.held_back]
+
+    async def accept_tools(self, names: list[str] | None) -> list[dict[str, Any]]:
+        """A name is a tool's, an upstream's, or the digest of one reviewed change. None accepts them all."""
+        await self._require("admin", "accept_tool")
+        live = self._gateway.live
+        known = [(change, self._describe_change(change)) for change in live.snapshot.held_back]
+        handles = [(entry["tool"], change.name, change.upstream, change.digest) for change, entry in known]
+        for name in names or ():
+            if not any(name in each for each in handles):
+                hint = did_you_mean(name, [each[0] for each in handles])
+                raise not_found(f'No change that is held back matches "{name}".{hint}')
+        chosen = [pair for pair, each in zip(known, handles, strict=True) if names is None or set(names) & set(each)]
+        assert live.pins
+        try:
+            for change, entry in chosen:
+                await live.pins.accept(change)
+                await self._record("accept_tool", **entry)
+        finally:
+            live.rebuild()
+        return [entry for _, entry in chosen]
+
+    def _describe_change(self, change: Change) -> dict[str, Any]:
+        prefix = self._gateway.live.snapshot.upstreams[change.upstream].settings.prefix
+        old, new = (
+            msgspec.json.format(msgspec.json.encode(entry, order="sorted")).decode().split("\n") if entry else []
+            for entry in (change.pinned, change.offered)
+        )
+        return {
+            "tool": (f"{change.upstream}_" if prefix is None else prefix) + change.name,
+            "upstream": change.upstream,
+            "change": "changed" if change.pinned else "new",
+            "digest": change.digest,
+            "diff": list(unified_diff(old, new, "pinned", "offered", lineterm="")),
+        }
+
+    async def _require(self, role: Role, action: str) -> None:
+        if not may(self._operator, role):
+            await self._record("refused", attempted=action)
+            message = f"{self._operator.name} has the role {self._operator.role}, and this needs {role}."
+            raise Refused(Error(Code.DENIED, message, "Ask an operator who has that role."))
+        # A halt is let through: it only takes permission away, and its record is kept until it can be written.
+        if self._gateway.audit.problem and action != "halt":
+            raise Unavailable(self._gateway.audit.problem)
+
+    async def _record(self, action: str, **detail: Any) -> None:
+        await self._gateway.record_event(action, self._operator.name, detail)
