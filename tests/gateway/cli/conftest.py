@@ -16,6 +16,7 @@ def callgate(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(logging.root, "handlers", [])
 
     def run(arguments):
+        capsys.readouterr()  # Drops what the test's own gateway has logged.
         with pytest.raises(SystemExit) as ended:
             main(list(map(str, arguments)))
         return Ran(ended.value.code, *capsys.readouterr())

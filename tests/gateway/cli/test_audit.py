@@ -7,7 +7,7 @@ from gateway.clock import Clock
 from tests.support.commands import process
 from tests.support.gateway import tool, write_deployment
 
-ODD_NAME = "[red]x\x9b2J\u202e"
+ODD_TEXT = "\x1b[2J\x9b2J\u202e\n"
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ async def config(start):
     gate = await start(tool("search"), clock=Clock())
     await gate.call("search", {"n": 1}, run="first")
     await gate.call("search", {"n": 2}, agent="bob")
-    await gate.call(ODD_NAME, {"n": 3})
+    await gate.call("[red]x", {"n": 3, "text": ODD_TEXT})
     await gate.stop()
     gate.config.write_text('agents: {alice: {key: "${UNSET_KEY}"}}')
     return gate.config
@@ -41,9 +41,9 @@ async def test_list_filters_the_log(callgate, config, options, numbers):
 
 
 async def test_what_an_agent_wrote_stays_text_and_exports_whole(callgate, config):
-    assert "[red]x\\u009b2J\\u202e" in (await callgate("audit", "list", "-c", config)).out
+    assert "[red]x" in (await callgate("audit", "list", "-c", config)).out
     lines = (await callgate("audit", "export", "-c", config)).out.splitlines()
-    assert [json.loads(line)["tool"] for line in lines] == ["search", "search", ODD_NAME]
+    assert [json.loads(line)["arguments"].get("text") for line in lines] == [None, None, ODD_TEXT]
     assert all(line.isprintable() for line in lines)
 
 
