@@ -72,8 +72,14 @@ class Sender:
                 return delivery, verdict
 
     async def _attempt(self, call: Call, tool: Tool, snapshot: Snapshot, seconds: float) -> tuple[Delivery, Verdict]:
+        if call.abandoned and _stops_when_abandoned(tool):
+            return Delivery(fault=Fault.TIMEOUT), Verdict("cancelled", Executed.NO)
         attempt = Attempt(
-            call.arguments, on_progress=call.on_progress, round_trip=call.round_trip, request=call.request
+            call.arguments,
+            on_progress=call.on_progress,
+            log_listener=call.log_listener,
+            round_trip=call.round_trip,
+            request=call.request,
         )
         try:
             async with asyncio.timeout(seconds) as timeout:

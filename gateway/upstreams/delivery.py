@@ -24,6 +24,14 @@ class RoundTrip:
     request_state: str | None = None  # As the upstream issued it.
 
 
+@dataclass(frozen=True, slots=True)
+class LogListener:
+    """A caller's wish to hear what an MCP tool logs during its call."""
+
+    level: str
+    hear: Callable[[str, str | None, Any], None]  # Takes a message's level, logger and data.
+
+
 @dataclass(slots=True)
 class Attempt:
     """One try at a call. The caller owns the deadline, and ends a late attempt by cancelling it."""
@@ -31,6 +39,7 @@ class Attempt:
     arguments: dict[str, Any]
     headers: Mapping[str, str] = field(default_factory=dict)
     on_progress: OnProgress | None = None
+    log_listener: LogListener | None = None
     round_trip: RoundTrip | None = None
     request: HttpRequest | None = None  # The arguments on the wire, for an HTTP tool.
     # Set by the upstream just before the first byte may leave. While it is false, the tool provably did not run.
