@@ -5,8 +5,8 @@ import logging
 import shlex
 import shutil
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -35,14 +35,14 @@ async def run_demo(address: str, *, once: bool) -> None:
         sales, sales_url = await stack.enter_async_context(_sales_service("127.0.0.1:0"))
         deployment = load_deployment(config, {"SALES_URL": sales_url})
         configure_logging(lambda: deployment.secrets.elsewhere)
-        logging.getLogger("callgate").setLevel(logging.ERROR)  # The script tells of the circuit itself.
         url = await _start_gateway(stack, deployment, address)
 
         say(styled("Callgate", "bold"), f" is on {url}, in front of a sales service on SQLite.")
         say("The agent is a script and the orders are invented. Every answer is live.", style="dim")
         headers = {"Authorization": f"Bearer {key}", "X-Run-Id": "demo"}
         async with httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False) as http:
-            await Script(ScriptedAgent(http), sales, deployment.folder / STATE_FOLDER).play()
+            with _without_warnings():  # The script tells of the circuit itself.
+                await Script(ScriptedAgent(http), sales, deployment.folder / STATE_FOLDER).play()
         if not once and not stop.is_set():
             _invite(url, key, config)
             await stop.wait()
@@ -60,6 +60,15 @@ async def _sales_service(address: str) -> AsyncIterator[tuple[SalesService, str]
     with closing(SalesService()) as sales:
         async with serve_asgi(sales.app, listen(address)) as url:
             yield sales, url
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 async def _start_gateway(stack: AsyncExitStack, deployment: Deployment, address: str) -> str:
