@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
+from tool_registry.definition import Effect
 from tool_registry.tool import Tool
 
 MAX_QUERY_CHARACTERS = 2000
@@ -14,7 +15,9 @@ MAX_QUERY_WORDS = 32
 _WEIGHTS = {"name": 3.0, "when_to_use": 1.5, "description": 1.0}
 _SATURATION = 1.2  # BM25's k1
 _LENGTH_PENALTY = 0.75  # BM25's b
-_STRONG_MATCH = 0.6
+# How alike two descriptions must be. Among 269 real tools, the best wrong pair to pass the other checks scored 0.73.
+_ALIKE_UNDER_ONE_NAME = 0.6
+_ALIKE_UNDER_TWO_NAMES = 0.8
 
 _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese have no spaces, so each character is a word.
@@ -55,28 +58,23 @@ class SearchIndex:
     def similar(self, tool: Tool, among: Callable[[Tool], bool], limit: int) -> list[Tool]:
         """Tools that could stand in for this one, which for most tools is none.
 
-        Shared words are not enough: `merge_pull_request` and `close_pull_request` share nearly all of theirs. So the
-        names must say the same, the descriptions must be alike, and the other tool must need no further argument.
+        Shared words are not enough: `add_sub_issue` and `remove_sub_issue` share nearly all of theirs. So the other
+        tool must also do the same thing to the same subject, and need no further argument.
         """
-        action = _action(tool)
-        rarest = max(action, key=self._rarity, default="")
+        subject = _subject(tool)
         scores = {}
-        for position in self._postings.get(rarest, ()):
+        for position in self._postings.get(max(subject, key=self._rarity, default=""), ()):
             other = self._tools[position]
-            if other.name != tool.name and _action(other) == action and _takes_arguments_of(other, tool):
-                scores[position] = self._likeness(tool, other)
-        return self._best(
-            {position: score for position, score in scores.items() if score >= _STRONG_MATCH}, among, limit
-        )
+            if other.name == tool.name or not _could_replace(other, tool, subject):
+                continue
+            needed = _ALIKE_UNDER_ONE_NAME if _own_name(other) == _own_name(tool) else _ALIKE_UNDER_TWO_NAMES
+            if (likeness := _likeness(tool, other)) >= needed:
+                scores[position] = likeness
+        return self._best(scores, among, limit)
 
     def _rarity(self, word: str) -> float:
         holders = len(self._postings.get(word, ()))
         return math.log(1 + (len(self._tools) - holders + 0.5) / (holders + 0.5))
-
-    def _likeness(self, first: Tool, second: Tool) -> float:
-        one, other = (Counter(_words(f"{tool.description} {tool.when_to_use}")) for tool in (first, second))
-        lengths = math.hypot(*one.values()) * math.hypot(*other.values())
-        return sum(count * other[word] for word, count in one.items()) / lengths if lengths else 0.0
 
     def _best(self, scores: dict[int, float], among: Callable[[Tool], bool], limit: int) -> list[Tool]:
         """Asks `among`, which may be slow, about no more tools than it takes to fill the list."""
@@ -90,14 +88,40 @@ class SearchIndex:
         return found
 
 
+def _split(text: str) -> list[str]:
+    return _WORD.findall(_CASE_CHANGE.sub(" ", text).casefold())
+
+
 def _words(text: str) -> list[str]:
-    words = _WORD.findall(_CASE_CHANGE.sub(" ", text).casefold())
-    return [_ENDING.sub("", word) for word in words if word not in _FILLER]
+    return [_ENDING.sub("", word) for word in _split(text) if word not in _FILLER]
 
 
-def _action(tool: Tool) -> frozenset[str]:
-    return frozenset(_words(tool.name)) - frozenset(_words(tool.upstream))
+def _told(tool: Tool) -> list[str]:
+    return _words(f"{tool.description} {tool.when_to_use}")
 
 
-def _takes_arguments_of(other: Tool, tool: Tool) -> bool:
-    return set(other.published_schema.get("required", ())) <= set(tool.published_schema.get("properties", ()))
+def _own_name(tool: Tool) -> list[str]:
+    upstream = _split(tool.upstream)
+    words = _split(tool.name)
+    return words[len(upstream) :] if words[: len(upstream)] == upstream else words
+
+
+def _subject(tool: Tool) -> list[str]:
+    """The words of a name that its description bears out. The rest, such as `v2` or `primary`, are only labels."""
+    told = set(_told(tool))
+    return [word for word in _words(" ".join(_own_name(tool))) if word in told]
+
+
+def _could_replace(other: Tool, tool: Tool, subject: list[str]) -> bool:
+    if tool.effect is other.effect is Effect.READ:
+        same_job = set(subject) <= set(_words(other.name)) and tool.schema.required <= other.schema.properties.keys()
+    else:  # A wrong guess would change something, so the names must agree to the letter.
+        same_job = _own_name(other) == _own_name(tool)
+    return same_job and other.schema.required <= tool.schema.properties.keys()
+
+
+def _likeness(first: Tool, second: Tool) -> float:
+    """The cosine of the two descriptions."""
+    one, other = Counter(_told(first)), Counter(_told(second))
+    lengths = math.hypot(*one.values()) * math.hypot(*other.values())
+    return sum(count * other[word] for word, count in one.items()) / lengths if lengths else 0.0

@@ -1,5 +1,9 @@
 """The HTTP door: /v1/tools."""
 
+import asyncio
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from starlette.requests import Request
@@ -8,10 +12,11 @@ from starlette.routing import Route
 
 from gateway.call import Call
 from gateway.doors import requests
-from gateway.doors.responses import answer, json_response, turn_away
-from gateway.errors import Refused
+from gateway.doors.responses import answer, error_response, json_response, turn_away
+from gateway.errors import Refused, shorten
 from gateway.identity import Agent
 from gateway.service import Gateway
+from tool_registry.exports import FORMATS, export
 from tool_registry.tool import Tool
 
 
@@ -41,8 +46,38 @@ class HttpDoor:
         agent = await requests.identify(request, self._gateway)
         if not isinstance(agent, Agent):
             return await turn_away(request, self._gateway, "http")
+        try:
+            view, limit = _read_format(request), _read_limit(request)
+        except Refused as refusal:
+            return error_response(refusal.error, call_id=None, run_id=None)
         await self._gateway.live.first_listings()
-        return json_response({"tools": [describe(tool) for tool in self._gateway.live.snapshot.tools_for(agent)]})
+        snapshot = self._gateway.live.snapshot
+        if query := request.query_params.get("q", "").strip():
+            tools = snapshot.search.rank(
+                query, partial(snapshot.policy.could_call, agent), limit or len(snapshot.tools)
+            )
+        else:
+            tools = snapshot.tools_for(agent)[:limit]
+        # The first export of a large catalogue takes a while, and calls should not wait for it.
+        return json_response({"tools": await asyncio.to_thread(lambda: [view(tool) for tool in tools])})
+
+
+def _read_format(request: Request) -> Callable[[Tool], dict[str, Any]]:
+    name = request.query_params.get("format")
+    if name is None:
+        return describe
+    if name not in FORMATS:
+        raise requests.malformed(f'"{shorten(name)}" is not a format.', f"Use one of {', '.join(FORMATS)}, or none.")
+    return partial(export, format=name)
+
+
+def _read_limit(request: Request) -> int | None:
+    text = request.query_params.get("limit")
+    if text is None:
+        return None
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise requests.malformed(f'"{shorten(text)}" is not a limit.', "Give a whole number from 1 to 999999999.")
+    return int(text)
 
 
 def describe(tool: Tool) -> dict[str, Any]:

@@ -1,0 +1,59 @@
+"""Tools in the forms that model providers accept. A view is only published: calls are checked against the original."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tool_registry.exports.inlining import inline
+from tool_registry.exports.portable import ANTHROPIC, GEMINI, OPENAI, Dialect, portable
+from tool_registry.exports.strict import strict
+from tool_registry.tool import Tool
+
+__all__ = ["FORMATS", "export"]
+
+
+def _openai(tool: Tool) -> dict[str, Any]:
+    return _function(tool, _parameters(tool, OPENAI), is_strict=False)
+
+
+def _openai_strict(tool: Tool) -> dict[str, Any]:
+    parameters = strict(inline(tool.schema), drops_nulls=tool.settings.repair)
+    return _function(tool, parameters, is_strict=True) if parameters else _openai(tool)
+
+
+def _anthropic(tool: Tool) -> dict[str, Any]:
+    return {**_heading(tool), "input_schema": _parameters(tool, ANTHROPIC)}
+
+
+def _gemini(tool: Tool) -> dict[str, Any]:
+    # Not `parameters`, whose OpenAPI subset has no maps, no numeric enums and no hyphen in an argument's name.
+    return {**_heading(tool), "parametersJsonSchema": _parameters(tool, GEMINI)}
+
+
+def _function(tool: Tool, parameters: dict[str, Any], *, is_strict: bool) -> dict[str, Any]:
+    return {"type": "function", "function": {**_heading(tool), "parameters": parameters, "strict": is_strict}}
+
+
+def _heading(tool: Tool) -> dict[str, str]:
+    return {"name": tool.name, "description": tool.full_description or tool.name}
+
+
+def _parameters(tool: Tool, dialect: Dialect) -> dict[str, Any]:
+    return portable(inline(tool.schema).schema, dialect)
+
+
+FORMATS: dict[str, Callable[[Tool], dict[str, Any]]] = {
+    "openai": _openai,
+    "openai-strict": _openai_strict,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+}
+_views: WeakKeyDictionary[Tool, dict[str, dict[str, Any]]] = WeakKeyDictionary()
+
+
+def export(tool: Tool, format: str) -> dict[str, Any]:
+    """The tool in one of FORMATS. The view is kept for as long as the tool, and must not be changed."""
+    views = _views.setdefault(tool, {})
+    if format not in views:
+        views[format] = FORMATS[format](tool)
+    return views[format]
