@@ -1,0 +1,162 @@
+"""The two clients. They differ only in how a request is sent."""
+
+import json
+import os
+from typing import Any, Generic, Literal, NotRequired, Self, TypedDict, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from callgate._tool_calls import Arguments, read_tool_call
+
+Format = Literal["openai", "openai-strict", "anthropic", "gemini"]
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
+_CONNECT_SECONDS = 10
+
+
+class Answer(TypedDict):
+    success: bool
+    call_id: str
+    run_id: str | None
+    result: NotRequired[Any]
+    error: NotRequired[dict[str, Any]]
+    notes: NotRequired[list[str]]
+
+
+class _Base(Generic[Http]):
+    _http_class: type[Http]
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, run: str | None = None, timeout: float | None = 600
+    ) -> None:
+        """`run` is the run id of calls that name none. Keep `timeout`, in seconds, above that of the slowest tool."""
+        self._run = run
+        self._http: Http = self._http_class(
+            base_url=_setting(url, "url", "CALLGATE_URL"),
+            headers={"Authorization": f"Bearer {_setting(key, 'key', 'CALLGATE_KEY')}"},
+            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
+        )
+
+    def _listing(self, format: Format | None, query: str | None, limit: int | None) -> httpx.Request:
+        given = {"format": format, "q": query, "limit": limit}
+        params = {name: value for name, value in given.items() if value is not None}
+        return self._http.build_request("GET", "/v1/tools", params=params)
+
+    def _calling(self, name: str, arguments: Arguments, run: str | None, idempotency_key: str | None) -> httpx.Request:
+        given = {"Content-Type": "application/json", "X-Run-Id": run or self._run, "Idempotency-Key": idempotency_key}
+        headers = {header.encode(): value.encode() for header, value in given.items() if value is not None}
+        # Text goes as it is, even if cut off: the gateway records the attempt and tells the model what is wrong.
+        body = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        segment = quote(name, safe="", errors="replace").replace(".", "%2E")  # Or ".." would climb out of the path.
+        content = body.encode(errors="surrogatepass")
+        return self._http.build_request("POST", f"/v1/tools/{segment}", content=content, headers=headers)
+
+
+class Client(_Base[httpx.Client]):
+    """Calls tools through a gateway. A refusal is an answer, not an exception, and nothing is ever sent twice."""
+
+    _http_class = httpx.Client
+
+    def tools(
+        self, format: Format | None = None, *, query: str | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The tools that this agent may call; with `query`, those that match, best first."""
+        return _tools(self._http.send(self._listing(format, query, limit)))
+
+    def call(
+        self, name: str, arguments: Arguments = None, *, run: str | None = None, idempotency_key: str | None = None
+    ) -> Answer:
+        """Calls a tool. `arguments` is a dict or JSON text."""
+        return _answer(self._http.send(self._calling(name, arguments, run, idempotency_key)))
+
+    def respond(
+        self, tool_call: object, *, run: str | None = None, idempotency_key: str | None = None
+    ) -> dict[str, Any]:
+        """Makes a model's tool call, and gives the message to send back, in the same provider's form."""
+        call = read_tool_call(tool_call)
+        response = self._http.send(self._calling(call.name, call.arguments, run, idempotency_key))
+        return call.message(*_outcome(response))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Base[httpx.AsyncClient]):
+    """`Client`, for async code."""
+
+    _http_class = httpx.AsyncClient
+
+    async def tools(
+        self, format: Format | None = None, *, query: str | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The tools that this agent may call; with `query`, those that match, best first."""
+        return _tools(await self._http.send(self._listing(format, query, limit)))
+
+    async def call(
+        self, name: str, arguments: Arguments = None, *, run: str | None = None, idempotency_key: str | None = None
+    ) -> Answer:
+        """Calls a tool. `arguments` is a dict or JSON text."""
+        return _answer(await self._http.send(self._calling(name, arguments, run, idempotency_key)))
+
+    async def respond(
+        self, tool_call: object, *, run: str | None = None, idempotency_key: str | None = None
+    ) -> dict[str, Any]:
+        """Makes a model's tool call, and gives the message to send back, in the same provider's form."""
+        call = read_tool_call(tool_call)
+        response = await self._http.send(self._calling(call.name, call.arguments, run, idempotency_key))
+        return call.message(*_outcome(response))
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def _setting(given: str | None, name: str, variable: str) -> str:
+    # Stripped, because a key read from a file ends in a newline, and httpx would quote the key in its complaint.
+    if value := (os.environ.get(variable, "") if given is None else given).strip():
+        return value
+    raise ValueError(f"Callgate needs a {name}: pass {name}= or set {variable}.")
+
+
+def _tools(response: httpx.Response) -> list[dict[str, Any]]:
+    if response.is_success:
+        tools: list[dict[str, Any]] = _body(response, "tools")["tools"]
+        return tools
+    error = _body(response, "error")["error"]
+    raise _failure(response, f"{error['code']}: {error['message']} {error['next_step']}")
+
+
+def _answer(response: httpx.Response) -> Answer:
+    answer: Answer = _body(response, "success")
+    return answer
+
+
+def _outcome(response: httpx.Response) -> tuple[str, bool]:
+    """The gateway's own text, so that the model gets every part of a refusal and every digit of a result."""
+    return response.text, not _answer(response)["success"]
+
+
+def _body(response: httpx.Response, expected: str) -> Any:
+    try:
+        body = response.json()
+    except ValueError:
+        body = None
+    if isinstance(body, dict) and expected in body and ("success" in body or response.is_success):
+        return body
+    raise _failure(response, f"HTTP {response.status_code} from {response.url.host} is not an answer from Callgate.")
+
+
+def _failure(response: httpx.Response, message: str) -> httpx.HTTPStatusError:
+    return httpx.HTTPStatusError(message, request=response.request, response=response)

@@ -1,0 +1,147 @@
+import asyncio
+import inspect
+import json
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from aiohttp import web
+
+from callgate import AsyncClient, Client
+from tests.support.gateway import KEYS, schema, tool
+from tests.support.http_service import DROP
+from tool_registry.settings import CallSettings
+
+COUNT = tool("count", "POST", description="Counts sheep.", input_schema=schema(["n"], n={"type": "integer"}))
+
+
+class Either:
+    """Lets one test drive both clients. The blocking one gets a thread, as the gateway needs the loop."""
+
+    def __init__(self, client):
+        self.client = client
+
+    def __getattr__(self, name):
+        method = getattr(self.client, name)
+        return method if inspect.iscoroutinefunction(method) else lambda *a, **k: asyncio.to_thread(method, *a, **k)
+
+
+@pytest.fixture(params=[Client, AsyncClient])
+async def connect(request):
+    made = []
+
+    def connect(server, key=KEYS["alice"], **options):
+        made.append(Either(request.param(server.url, key, **options)))
+        return made[-1]
+
+    yield connect
+    for each in made:
+        await (each.close() if request.param is Client else each.aclose())
+
+
+async def test_tools_are_listed_searched_and_called_within_a_run(start, connect):
+    gateway = await start(COUNT, tool("other"))
+    gate = connect(gateway, run="tâche 1")
+
+    assert [each["name"] for each in await gate.tools("anthropic")] == ["count", "other"]
+    assert [each["function"]["name"] for each in await gate.tools("openai", query="sheep & co", limit=1)] == ["count"]
+    assert (await gate.call("count", {"n": 1}))["result"]["body"] == '{"n":1}'
+    assert (await gate.call("count", {}, run="second"))["error"]["code"] == "invalid_arguments"
+    assert {record["run_id"] for record in gateway.audit()} == {"tâche 1", "second"}
+
+
+def chat(arguments):
+    return {"id": "c1", "type": "function", "function": {"name": "count", "arguments": json.dumps(arguments)}}
+
+
+PROVIDERS = [
+    (chat, lambda text, failed: {"role": "tool", "tool_call_id": "c1", "content": text}),
+    (
+        lambda given: {"type": "function_call", "id": "x", "call_id": "c1", **chat(given)["function"]},
+        lambda text, failed: {"type": "function_call_output", "call_id": "c1", "output": text},
+    ),
+    (
+        lambda given: SimpleNamespace(type="tool_use", id="c1", name="count", input=given),
+        lambda text, failed: {"type": "tool_result", "tool_use_id": "c1", "content": text, "is_error": failed},
+    ),
+    (
+        lambda given: {"functionCall": {"id": "c1", "name": "count", "args": given}},
+        lambda text, failed: {
+            "functionResponse": {"id": "c1", "name": "count", "response": {"error" if failed else "output": text}}
+        },
+    ),
+]
+
+
+class Text:
+    """Equal to any text, which it keeps."""
+
+    def __eq__(self, other):
+        self.json = json.loads(other)
+        return True
+
+
+async def test_each_providers_tool_call_gets_its_own_message_with_the_whole_answer(start, connect):
+    gateway = await start({**COUNT, "loop": False})
+    gate, text = connect(gateway), Text()
+
+    for call, message in PROVIDERS:
+        assert await gate.respond(call({"n": "5"})) == message(text, False)
+        assert text.json["result"]["body"] == '{"n":5}'
+        assert '"5"' in text.json["notes"][0]
+        assert await gate.respond(call({"n": "many"})) == message(text, True)
+        assert text.json["error"] == await gateway.error("count", {"n": "many"})
+
+
+async def test_cut_off_arguments_are_refused_by_the_gateway_and_logged(start, connect):
+    gateway = await start(COUNT)
+
+    message = await connect(gateway).respond({"id": "c1", "function": {"name": "count", "arguments": '{"n": '}})
+
+    assert json.loads(message["content"])["error"]["code"] == "malformed_request"
+    assert [record["outcome"] for record in gateway.audit()] == ["malformed_request"]
+
+
+async def test_a_tools_name_stays_text(start, connect, api):
+    gate = connect(await start(COUNT))
+
+    for name in ("..", "../runs", "x/../count", "count?n=1", "count#", "%63ount", "", "数"):
+        assert (await gate.call(name, {"n": 1}))["error"]["code"] == "unknown_tool", name
+    assert not (await gate.call("co\nunt", {"n": 1}))["success"]
+    assert api.received == []
+
+
+async def test_the_run_and_the_idempotency_key_are_sent_and_a_failure_is_not_retried(api, connect):
+    api.next("/v1/tools/pay", DROP, web.Response(status=502, text="<h1>Bad gateway</h1>"))
+    gate = connect(api)
+
+    with pytest.raises(httpx.TransportError):
+        await gate.call("pay", run="r", idempotency_key="k")
+    with pytest.raises(httpx.HTTPStatusError, match=r"502 .* not an answer from Callgate"):
+        await gate.call("pay")
+
+    first, second = (received.headers for received in api.received)
+    assert (first["X-Run-Id"], first["Idempotency-Key"]) == ("r", "k")
+    assert "Idempotency-Key" not in second
+
+
+async def test_a_refused_listing_raises_with_the_cause(start, connect):
+    with pytest.raises(httpx.HTTPStatusError, match="unauthenticated"):
+        await connect(await start(COUNT), key="wrong").tools()
+
+
+async def test_the_address_and_key_come_from_the_environment(start, monkeypatch):
+    monkeypatch.setenv("CALLGATE_URL", (await start(COUNT)).url + "/")
+    monkeypatch.delenv("CALLGATE_KEY", raising=False)
+    with pytest.raises(ValueError, match="CALLGATE_KEY"):
+        AsyncClient()
+
+    monkeypatch.setenv("CALLGATE_KEY", KEYS["alice"] + "\n")
+    async with AsyncClient() as gate:
+        assert (await gate.call("count", {"n": 1}))["success"]
+        with pytest.raises(TypeError, match="not a tool call"):
+            await gate.respond({"type": "text", "text": "Hello"})
+
+
+def test_the_client_waits_longer_than_the_gateway():
+    assert inspect.signature(Client).parameters["timeout"].default > CallSettings().timeout

@@ -1,0 +1,124 @@
+"""The recipes, run from the text of docs/recipes.md against a real gateway."""
+
+import json
+import os
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import anyio
+import pytest
+
+from tests.support.gateway import ALLOW_ALL, KEYS, schema, tool
+from tests.support.needs import ROOT, missing, program
+
+PAGE = (ROOT / "docs" / "recipes.md").read_text()
+HERE = Path(__file__).parent
+NO_TELEMETRY = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+}
+WRONG = {"date": "2024-09-01", "region": "est"}
+DENIED = {"date": "2024-09-01", "region": "west"}
+REPAIRED = {"date": "2024-09-01", "region": "EAST"}
+CALLS = [["query_sales", arguments] for arguments in (WRONG, DENIED, REPAIRED)]
+
+
+def recipe(heading):
+    return re.search(rf"^#+ {re.escape(heading)}\n.*?^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)[1]
+
+
+def texts(value):
+    if isinstance(value, dict):
+        return texts(list(value.values()))
+    return "\n".join(map(texts, value)) if isinstance(value, list) else str(value)
+
+
+@pytest.fixture
+def frameworks():
+    python = ROOT / ".venv-frameworks" / "bin" / "python"
+    if not python.exists():
+        missing(".venv-frameworks is absent: install tests/recipes/requirements.txt into it")
+    return python
+
+
+@pytest.fixture
+async def gateway(start, api):
+    api.always("/query_sales", {"total": 3580000})
+    arguments = schema(["date", "region"], date={"type": "string"}, region={"enum": ["east", "west"]})
+    alternatives = [{"tool": "sales_cache", "when": "Yesterday's figures are good enough."}]
+    deny = {**ALLOW_ALL, "id": "east-only", "decision": "deny", "tools": ["query_sales"]}
+    deny |= {"when": 'args.region == "west"', "message": "Analysts may read the east region only."}
+    return await start(
+        tool("query_sales", input_schema=arguments, alternatives=alternatives),
+        tool("sales_cache"),
+        rules=[ALLOW_ALL, deny],
+    )
+
+
+async def output(gateway, *command, given=None):
+    """The environment is bare, so that no key, proxy or tracing setting of the developer's is in force."""
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT), **NO_TELEMETRY}
+    env |= {"CALLGATE_URL": gateway.url, "CALLGATE_KEY": KEYS["alice"]}
+    done = await anyio.run_process(command, input=json.dumps(given).encode(), env=env, check=False)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()
+
+
+async def scripted(gateway, python, framework, heading):
+    job = {"framework": framework, "recipe": recipe(heading), "calls": CALLS}
+    ran = json.loads((await output(gateway, python, HERE / "scripted.py", given=job)).splitlines()[-1])
+    assert ran["final"] == "done"
+    outcomes = sorted(record["outcome"] for record in gateway.audit() if record["run_id"] == "report-42")
+    assert outcomes == ["denied", "invalid_arguments", "success"]
+    return ran["seen"]
+
+
+@pytest.mark.parametrize(
+    ("framework", "heading"),
+    [("openai_agents", "OpenAI Agents SDK"), ("pydantic_ai", "Pydantic AI"), ("langchain", "LangChain")],
+)
+async def test_a_framework_shows_its_model_whole_refusals_and_names_its_run(gateway, frameworks, framework, heading):
+    *refusals, success = await scripted(gateway, frameworks, framework, heading)
+
+    async with gateway.mcp(headers={"X-Run-Id": "direct"}) as client:
+        for seen, arguments in zip(refusals, (WRONG, DENIED), strict=True):
+            whole = (await client.call_tool("query_sales", arguments)).content[0].text
+            assert "Next step:" in whole
+            assert whole in texts(seen)
+    assert "3580000" in texts(success)
+    assert ("EAST" in texts(success)) == (framework != "pydantic_ai")  # The note, whose loss the page warns of.
+
+
+async def test_a_hand_written_loop_shows_its_model_whole_refusals_and_notes(gateway, frameworks):
+    wrong, denied, success = map(
+        json.loads, await scripted(gateway, frameworks, "openai_chat", "In your own agent loop")
+    )
+
+    assert wrong["error"] == await gateway.error("query_sales", WRONG)
+    assert denied["error"] == await gateway.error("query_sales", DENIED)
+    assert success["result"] == {"total": 3580000}
+    assert "EAST" in success["notes"][0]
+
+
+async def test_the_providers_own_types_accept_the_exports_and_the_replies(gateway, frameworks):
+    replies = json.loads(await output(gateway, frameworks, HERE / "provider_sdks.py"))
+
+    assert [json.loads(reply)["result"] for reply in replies] == [{"total": 3580000}] * 4
+
+
+@pytest.mark.parametrize("heading", ["curl", "Python client"])
+async def test_a_plain_recipe_makes_one_call_in_its_run(gateway, heading):
+    runner = program("curl") and "sh" if heading == "curl" else sys.executable
+
+    assert "3580000" in await output(gateway, runner, "-c", recipe(heading))
+    assert [(record["run_id"], record["outcome"]) for record in gateway.audit()] == [("report-42", "success")]
+
+
+def test_the_editors_settings_parse_and_name_the_mcp_route():
+    assert json.loads(recipe("Claude Code"))["mcpServers"]["callgate"]["url"].endswith("/mcp")
+    assert json.loads(recipe("VS Code"))["servers"]["callgate"]["url"].endswith("/mcp")
+    assert tomllib.loads(recipe("Codex"))["mcp_servers"]["callgate"]["url"].endswith("/mcp")
