@@ -1,6 +1,7 @@
 """The one place that orders a call. Every door hands its calls to `Pipeline.run`."""
 
 import logging
+from dataclasses import dataclass
 
 from gateway import refusals
 from gateway.alternatives import offer_alternatives
@@ -10,8 +11,8 @@ from gateway.builtin.handlers import Builtins
 from gateway.call import Call, new_id
 from gateway.clock import Clock
 from gateway.errors import Code, Error, Executed, Refused, Unavailable, unavailable
-from gateway.guards.ledger import Ledger
-from gateway.policy.decision import decide
+from gateway.guards.halts import Halts
+from gateway.guards.ledger import Ledger, Visit
 from gateway.resilience.breaker import Circuits
 from gateway.resilience.failures import CHECK_FIRST, after_bad_result, circuit_open
 from gateway.resilience.sender import Sender
@@ -22,26 +23,25 @@ from tool_registry.tool import Tool
 log = logging.getLogger("callgate")
 
 
+@dataclass(frozen=True)
 class Pipeline:
-    def __init__(
-        self, ledger: Ledger, audit: AuditLog, sender: Sender, builtins: Builtins, circuits: Circuits, clock: Clock
-    ) -> None:
-        self._ledger = ledger
-        self._audit = audit
-        self._sender = sender
-        self._builtins = builtins
-        self._circuits = circuits
-        self._clock = clock
+    ledger: Ledger
+    audit: AuditLog
+    halts: Halts
+    circuits: Circuits
+    sender: Sender
+    builtins: Builtins
+    clock: Clock
 
     async def run(self, call: Call, snapshot: Snapshot) -> None:
         """Leaves the call with a result or an error. However it ends, it is settled and recorded."""
-        call.started = self._clock.now()
+        call.started = self.clock.now()
         call.id = new_id(call.started)
-        began = self._clock.monotonic()
-        recorder = Recorder(self._audit, call, snapshot)
+        began = self.clock.monotonic()
+        visit, recorder = Visit(self.ledger, call), Recorder(self.audit, call, snapshot)
         try:
             if call.error is None:
-                await self._govern(call, snapshot, recorder)
+                await self._govern(call, snapshot, visit, recorder)
         except Refused as refusal:
             call.error = refusal.error
         except Unavailable:
@@ -50,17 +50,19 @@ class Pipeline:
             log.exception("Call %s crashed", call.id)
             call.error = _crashed(call)
         try:
-            await self._ledger.settle(call)
+            await visit.settle()
             if call.error:
-                offer_alternatives(call, call.error, snapshot, self._circuits)
+                offer_alternatives(call, call.error, snapshot, lambda tool: self._is_up(tool, snapshot))
         except Unavailable:
             pass  # The agent is still owed its answer.
         except Exception:
             log.exception("Call %s could not be settled", call.id)
-        await recorder.outcome(self._clock.monotonic() - began)
+        await recorder.outcome(self.clock.monotonic() - began)
 
-    async def _govern(self, call: Call, snapshot: Snapshot, recorder: Recorder) -> None:
+    async def _govern(self, call: Call, snapshot: Snapshot, visit: Visit, recorder: Recorder) -> None:
         tool = call.tool = snapshot.tools.get(call.tool_name)
+        if halted := self.halts.refusal(call):
+            raise Refused(halted)
         if tool is None:
             unlisted = call.tool_name.startswith(snapshot.unlisted_prefixes)
             raise Refused((refusals.not_listed_yet if unlisted else refusals.unknown_tool)(call.tool_name))
@@ -69,6 +71,8 @@ class Pipeline:
         standing = snapshot.policy.standing(call.agent, tool)
         if standing.barred:
             call.rule = standing.barred.rule_id
+            if standing.shadow_rules:
+                call.shadow = list(standing.shadows(standing.facts_for(tool, call.arguments, call.started)))
             raise Refused(refusals.denied(tool, standing.barred, barred=True))
         if tool.held_back:
             raise Refused(refusals.held_back(tool))
@@ -76,19 +80,21 @@ class Pipeline:
         # From here on, policy, guards and the upstream all see the same repaired arguments.
         _validate(call, tool, snapshot)
 
-        decision = decide(standing.rules, standing.facts_for(tool, call.arguments, call.started))
-        call.rule = decision.rule_id
-        if decision.verdict == "deny":
-            raise Refused(refusals.denied(tool, decision, barred=False))
-
-        if wait_seconds := self._circuits.of(tool).wait_seconds():
-            raise Refused(circuit_open(tool, wait_seconds))
-        await self._ledger.admit(call, tool)
+        # One transaction: the run, policy, duplicates, the circuit, limits, an approval, and loops.
+        wait_seconds = self.circuits.of(tool).wait_seconds()
+        await visit.admit(tool, standing, snapshot, circuit_open(tool, wait_seconds) if wait_seconds else None)
 
         # Record first: a crash after sending must leave evidence.
         await recorder.intent()
-        await (self._sender.send if tool.route else self._builtins.run)(call, tool, snapshot)
+        if halted := self.halts.refusal(call):
+            raise Refused(halted)
+        await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
         _check_output(call, tool)
+
+    def _is_up(self, tool: Tool, snapshot: Snapshot) -> bool:
+        reachable = not tool.route or snapshot.upstreams[tool.upstream].state != "down"
+        halted = any(halt.covers_tool(tool) for halt in self.halts.active)
+        return reachable and not halted and not self.circuits.of(tool).wait_seconds()
 
 
 def _validate(call: Call, tool: Tool, snapshot: Snapshot) -> None:
@@ -111,6 +117,9 @@ def _check_output(call: Call, tool: Tool) -> None:
         message = f"{tool.name} ran, but its result is not in the form that it should have."
         advice = after_bad_result(tool, "Do not rely on it. Try other arguments or another tool.")
         raise Refused(Error(Code.INVALID_OUTPUT, message, advice, Executed.YES, violations=violations))
+    documented = tool.documented_output if call.result.kind == "json" else None
+    if documented and (violations := documented.violations(call.result.value)):
+        call.notes.append(f"The result differs from the service's own documentation at {violations[0].path or '/'}.")
 
 
 def _crashed(call: Call) -> Error:

@@ -31,6 +31,10 @@ class Snapshot:
     held_back: list[Change]
     unlisted_prefixes: tuple[str, ...]  # Of upstreams that have not said what tools they have.
 
+    def may_have(self, kind: str, name: str) -> bool:
+        """Whether an agent or tool that is not listed could still turn up."""
+        return kind == "tool" and name.startswith(self.unlisted_prefixes)
+
     def offers(self, agent: Agent, tool: Tool) -> bool:
         return not tool.held_back and self.policy.could_call(agent, tool)
 
@@ -44,7 +48,12 @@ class Snapshot:
 
 def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pins: Pins | None) -> Snapshot:
     changes: list[Change] = []
-    origins = {name: _origin(deployment, each, _imported(each, pins, changes)) for name, each in upstreams.items()}
+    origins = {
+        name: _origin(
+            deployment, each, _imported(each, pins if deployment.settings.upstreams[name].pin else None, changes)
+        )
+        for name, each in upstreams.items()
+    }
     sound = deployment.settings_sound
     catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
     policy = Policy(deployment.policy)
@@ -52,8 +61,10 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
     if sound:
         problems += lint_policy(deployment, catalog, policy)
     for name, upstream in upstreams.items():
-        for problem in upstream.mcp.listing_problems if upstream.mcp else ():
+        for problem in upstream.listing_problems:
             problems.append(origins[name].source.warning(f"{name}: {problem}"))
+        if upstream.document_error:
+            problems.append(origins[name].source.at("openapi").error(upstream.document_error))
     return Snapshot(
         deployment,
         upstreams,
@@ -67,7 +78,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
 
 
 def _imported(upstream: Upstream, pins: Pins | None, changes: list[Change]) -> Imported | None:
-    if pins is None or upstream.mcp is None or upstream.mcp.tools is None or not upstream.settings.pin:
+    if pins is None or upstream.mcp is None or upstream.mcp.tools is None:
         return upstream.imported()
     if (review := pins.review(upstream.name, upstream.mcp.tools)) is None:
         return None
@@ -83,7 +94,7 @@ def _imported(upstream: Upstream, pins: Pins | None, changes: list[Change]) -> I
 
 
 def _origin(deployment: Deployment, upstream: Upstream, imported: Imported | None) -> Origin:
-    settings = upstream.settings
+    settings = deployment.settings.upstreams[upstream.name]
     return Origin(
         upstream.name,
         deployment.source.at("upstreams", upstream.name),

@@ -7,9 +7,13 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 import msgspec
 
+from tool_registry import incoming
+from tool_registry.incoming import Incoming, Pairs, Unreadable
+from tool_registry.paths import Template
 from tool_registry.schemas import Violation
+from tool_registry.schemas.shapes import Shape
 
-PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+CANNOT_BE_SET = "This argument cannot be set. Leave it out."
 
 
 @dataclass(slots=True)
@@ -33,9 +37,16 @@ class HttpRoute(Protocol):
     def method(self) -> str: ...
     @property
     def path(self) -> str: ...
+    @property
+    def template(self) -> Template: ...
+    @property
+    def fixed_query(self) -> Pairs: ...
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         """Raises Unsendable."""
+
+    def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
+        """The arguments from which `build` makes the same request. Raises Unreadable."""
 
 
 @dataclass(frozen=True)
@@ -50,25 +61,46 @@ class WrittenRoute:
         self.method = method
         path, _, self._query = template.partition("?")
         self.path = path
-        self.path_arguments: list[str] = PLACEHOLDER.findall(path)
-        self._fixed = {name.casefold() for name, _ in parse_qsl(self._query, keep_blank_values=True)}
+        self.template = Template(path)
+        self.path_arguments = self.template.names
+        self.fixed_query = parse_qsl(self._query, keep_blank_values=True)
+        self._fixed = {name.casefold() for name, _ in self.fixed_query}
+        self._has_body = method not in ("GET", "HEAD", "DELETE")
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         texts = {name: path_text(name, arguments.get(name), encoded_slashes) for name in self.path_arguments}
-        path = fill_path(self.path, {name: quote(text, safe="") for name, text in texts.items()})
+        path = fill_path(self.template, {name: quote(text, safe="") for name, text in texts.items()})
         rest = {name: value for name, value in arguments.items() if name not in texts}
-        if self.method not in ("GET", "HEAD", "DELETE"):
+        if self._has_body:
             body = msgspec.json.encode(rest)
             return HttpRequest(self.method, path, self._query, {"Content-Type": "application/json"}, body)
         pairs = []
         for name, value in rest.items():
             if name.casefold() in self._fixed:
-                raise Unsendable(name, "This argument cannot be set. Leave it out.")
+                raise Unsendable(name, CANNOT_BE_SET)
             pairs += [(name, as_text(item)) for item in (value if type(value) is list else [value]) if item is not None]
         query = urlencode(pairs, quote_via=quote)
         return HttpRequest(
             self.method, path, f"{self._query}&{query}" if self._query and query else self._query or query
         )
+
+    def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
+        arguments = {
+            name: incoming.typed(text, shape.member(name)) for name, text in incoming.path_texts(request).items()
+        }
+        for name, texts in incoming.grouped(request.query).items():
+            incoming.put(arguments, name, incoming.typed_repeats(name, texts, shape.member(name)))
+        if request.body:
+            fields = incoming.read_json(request.body) if incoming.is_json(request.content_type or "/json") else None
+            if not isinstance(fields, dict):
+                raise Unreadable("The body is not a JSON object with the content type application/json.")
+            for name, value in fields.items():
+                incoming.put(arguments, name, value)
+            if fields and not self._has_body:
+                raise Unreadable("This route takes its arguments in the query, and has no body.")
+        if request.query and self._has_body:
+            raise Unreadable("This route takes its arguments in a JSON body, and has no query.")
+        return arguments
 
 
 def as_text(value: Any) -> str:
@@ -91,6 +123,7 @@ def path_text(name: str, value: Any, encoded_slashes: bool) -> str:
     return text
 
 
-def fill_path(template: str, encoded: dict[str, str]) -> str:
-    parts = PLACEHOLDER.split(template)
-    return "".join(encoded[part] if at % 2 else quote(part, safe="/%:@!$&'()*+,;=") for at, part in enumerate(parts))
+def fill_path(template: Template, encoded: dict[str, str]) -> str:
+    if name := template.ambiguous(encoded):
+        raise Unsendable(name, "Cannot contain the text that divides it from the argument beside it in the path.")
+    return template.fill(encoded)

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
+
+import msgspec
 
 from tool_registry.definition import Alternative, Effect
 from tool_registry.routes import HttpRoute, McpRoute
@@ -25,6 +28,7 @@ class Tool:
     when_not_to_use: str = ""
     labels: frozenset[str] = frozenset()
     output_schema: Schema | None = None  # Only one written by hand is enforced.
+    documented_output: Schema | None = None  # From an OpenAPI document. A mismatch is only a note.
     examples: tuple[dict[str, Any], ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     settings: CallSettings = field(default_factory=CallSettings)
@@ -43,6 +47,17 @@ class Tool:
         """Arguments are always an object, and clients insist on being told so."""
         document = self.schema.document
         return {**(document if isinstance(document, dict) else {}), "type": "object"}
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything that an approver relied on."""
+        route = (
+            self.route
+            if self.route is None or isinstance(self.route, McpRoute)
+            else (self.route.method, self.route.path)
+        )
+        meaning = (self.name, self.upstream, route, self.effect, self.description, self.schema.document)
+        return sha256(msgspec.json.encode(meaning, order="sorted")).hexdigest()
 
     def example(self) -> dict[str, Any] | None:
         return self.examples[0] if self.examples else self.schema.example()

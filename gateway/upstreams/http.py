@@ -4,6 +4,7 @@ import time
 from base64 import b64encode
 from collections.abc import Mapping
 from contextvars import ContextVar
+from math import ceil
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -13,12 +14,18 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Delivery, Fault, HttpReply, parse_retry_after
-from tool_registry.routes import HttpRequest, Unsendable
+from tool_registry.routes import CANNOT_BE_SET, HttpRequest, Unsendable
 
 # Under the five seconds after which uvicorn and Node close an idle connection. A write sent just as they do is lost.
 _IDLE_SECONDS = 4
 
 _attempt: ContextVar[Attempt] = ContextVar("attempt")
+
+
+class ReplyWithWait(HttpReply, frozen=True):
+    """One that came with Retry-After."""
+
+    wait_seconds: int
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -33,11 +40,12 @@ class HttpUpstream:
         base = URL(url)
         self._base = str(base.origin()) + base.raw_path.rstrip("/")
         self._query = base.raw_query_string
+        self.fixed_query = list(base.query.items())
         self._fixed = {name.casefold() for name in base.query}
-        self._headers = CIMultiDict(headers)
+        self.headers = CIMultiDict(headers)
         if base.user or base.password:
             login = b64encode(f"{base.user or ''}:{base.password or ''}".encode()).decode()
-            self._headers.setdefault("Authorization", f"Basic {login}")
+            self.headers.setdefault("Authorization", f"Basic {login}")
         self._session = aiohttp.ClientSession(
             connector=_Connector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),  # A jar would share one agent's cookies with the next.
@@ -51,14 +59,14 @@ class HttpUpstream:
         """Raises Unsendable if an argument would compete with a parameter that the operator fixed."""
         for name, _ in parse_qsl(request.query, keep_blank_values=True) if self._fixed else ():
             if name.casefold() in self._fixed:
-                raise Unsendable(name, "This argument cannot be set. Leave it out.")
+                raise Unsendable(name, CANNOT_BE_SET)
 
     async def send(self, request: HttpRequest, attempt: Attempt) -> Delivery:
         query = f"{self._query}&{request.query}" if self._query and request.query else self._query or request.query
         url = URL(f"{self._base}{request.path}?{query}" if query else self._base + request.path, encoded=True)
         headers = CIMultiDict(request.headers)
         headers.update(attempt.headers)
-        headers.update(self._headers)
+        headers.update(self.headers)
         _attempt.set(attempt)
         try:
             sending = self._session.request(
@@ -69,8 +77,10 @@ class HttpUpstream:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Delivery(fault=Fault.DROPPED if attempt.sent else Fault.UNREACHABLE)
         reply = HttpReply(response.status, response.headers.get("Content-Type", ""), body or b"")
+        if (wait := parse_retry_after(response.headers.get("Retry-After"), time.time())) is not None:
+            reply = ReplyWithWait(reply.status, reply.content_type, reply.body, ceil(wait))
         if not 200 <= response.status < 300:
-            return Delivery(reply, Fault.STATUS, parse_retry_after(response.headers.get("Retry-After"), time.time()))
+            return Delivery(reply, Fault.STATUS, wait)
         return Delivery(fault=Fault.TOO_LARGE) if body is None else Delivery(reply)
 
     async def close(self) -> None:

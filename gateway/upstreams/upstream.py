@@ -6,6 +6,7 @@ from typing import Any
 
 from gateway.config.settings import UpstreamSettings
 from gateway.upstreams.delivery import Attempt, Delivery
+from gateway.upstreams.documents import DocumentLoader
 from gateway.upstreams.http import HttpUpstream
 from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
 from tool_registry.mcp_import import Imported, import_mcp
@@ -23,23 +24,46 @@ class Upstream:
             target = HttpTarget(mcp.url, settings.headers) if mcp.url else StdioTarget(mcp.command, mcp.env, folder)
             self.mcp = McpUpstream(name, target, on_listing=on_listing)
             self.mcp.start()
+        self._document: DocumentLoader | None = None
+        if self._http and settings.openapi:
+            self._document = DocumentLoader(name, settings, self._http.headers, folder, on_listing)
+        self._lister = self.mcp or self._document
+        self.fixed_query = self._http.fixed_query if self._http else []
 
     @property
     def state(self) -> str:
         """Nothing is known of an HTTP service between calls; its tools' circuits tell its health."""
-        return self.mcp.state if self.mcp else "up"
+        return self._lister.state if self._lister else "up"
 
     @property
     def problem(self) -> str | None:
         """Why its tools cannot be imported now."""
-        return self.mcp.problem if self.mcp else None
+        return self._lister.problem if self._lister else None
+
+    @property
+    def document_error(self) -> str | None:
+        """Why its OpenAPI file cannot be used."""
+        return self._document.error if self._document else None
+
+    @property
+    def listing_problems(self) -> list[str]:
+        if self._document and self._document.imported:
+            return self._document.imported.warnings
+        return self.mcp.listing_problems if self.mcp else []
+
+    async def file_read(self) -> None:
+        """Returns when its OpenAPI file, if it has one, is imported or found faulty."""
+        if self._document and self._document.is_file:
+            await self._document.first_contact()
 
     async def first_contact(self) -> None:
         """Returns when the first attempt to import its tools has ended."""
-        if self.mcp:
-            await self.mcp.first_contact()
+        if self._lister:
+            await self._lister.first_contact()
 
     def imported(self) -> Imported | None:
+        if self._document:
+            return self._document.imported
         return import_mcp(self.name, self.mcp.tools) if self.mcp and self.mcp.tools is not None else None
 
     def prepare(self, tool: Tool, arguments: dict[str, Any]) -> HttpRequest | None:
@@ -58,6 +82,6 @@ class Upstream:
         return await self._http.send(attempt.request, attempt)
 
     async def close(self) -> None:
-        for connection in (self._http, self.mcp):
+        for connection in (self._lister, self._http):
             if connection:
                 await connection.close()

@@ -1,0 +1,129 @@
+"""The drop-in door: /proxy/{upstream}/{path}. A request is read into arguments, and never forwarded as it came."""
+
+import json
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from gateway import refusals
+from gateway.call import Call
+from gateway.doors import requests
+from gateway.doors.proxy_routes import RouteTable, Target
+from gateway.doors.responses import answer, turn_away
+from gateway.errors import Code, Error, Refused, shorten
+from gateway.identity import Agent
+from gateway.service import Gateway
+from gateway.snapshot import Snapshot
+from gateway.upstreams.delivery import HttpReply
+from gateway.upstreams.http import ReplyWithWait
+from tool_registry import incoming
+from tool_registry.incoming import Incoming, Pairs, Unreadable
+from tool_registry.tool import Tool
+
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_MEND = "Send each value once, in the place and form that the route takes."
+_MAX_NOTES, _MAX_NOTE_CHARS = 3, 200
+
+
+class ProxyDoor:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._table: RouteTable | None = None
+        self.routes = [Route("/proxy/{rest:path}", self._call, methods=_METHODS)]
+
+    async def _call(self, request: Request) -> Response:
+        path = request.scope["raw_path"].decode("latin-1")
+        line = f"{request.method} {path}"
+        agent = await requests.identify(request, self._gateway)
+        if not isinstance(agent, Agent):
+            return await turn_away(request, self._gateway, "proxy", line)
+        call = Call(agent, "proxy", line)
+        try:
+            call.run_id = requests.read_run_id(requests.header_text(request, "x-run-id"))
+            await self._read(call, request, path)
+        except Refused as refusal:
+            call.error = refusal.error
+        except Unreadable as fault:
+            call.error = requests.malformed(str(fault), _MEND).error
+        except RecursionError:
+            call.error = requests.too_large(f"{requests.MAX_DEPTH} levels deep").error
+        await requests.while_connected(request.receive, call, self._gateway.call(call))
+        return _respond(call)
+
+    async def _read(self, call: Call, request: Request, path: str) -> None:
+        body = await requests.read_body(request)
+        upstream, segments = _split_path(path)
+        query = incoming.read_pairs(request.scope["query_string"])
+        if (known := self._gateway.live.snapshot.upstreams.get(upstream)) and known.state == "connecting":
+            await self._gateway.live.first_listings()
+        snapshot = self._gateway.live.snapshot
+        if self._table is None or self._table.snapshot is not snapshot:
+            self._table = RouteTable(snapshot)
+        target = self._table.find(upstream, request.method, segments, query, partial(snapshot.offers, call.agent))
+        if target is None:
+            advice = "Only the routes of registered tools can be called. GET /v1/tools lists yours."
+            raise Refused(Error(Code.UNKNOWN_TOOL, f"No tool has the route {shorten(call.tool_name, 200)}.", advice))
+        call.tool_name, call.tool = target.tool.name, target.tool
+        # Before the request is read, since what is wrong with it would teach the schema of a forbidden tool.
+        if barred := snapshot.policy.standing(call.agent, target.tool).barred:
+            call.rule = barred.rule_id
+            raise Refused(refusals.denied(target.tool, barred, barred=True))
+        headers = incoming.grouped(request.headers.items())
+        if body and headers.get("content-encoding", ["identity"]) != ["identity"]:
+            raise requests.malformed("The body is compressed.", "Send it with no Content-Encoding.")
+        given = Incoming(target.route.template.values(segments), _unfixed(query, target, snapshot), headers, body)
+        call.arguments = requests.read_arguments(target.route.read(given, target.shape))
+        _keep_nulls(target.tool, call.arguments)
+
+
+def _split_path(path: str) -> tuple[str, list[str]]:
+    """Divided before it is decoded, so that %2F stays inside its segment."""
+    try:
+        _, _, upstream, *rest = [unquote(segment, errors="strict") for segment in path.split("/")]
+    except ValueError:
+        raise Unreadable("The path is not /proxy/{upstream}/{path} in UTF-8.") from None
+    return upstream, ["", *(rest or [""])]
+
+
+def _unfixed(query: Pairs, target: Target, snapshot: Snapshot) -> Pairs:
+    """Without what the route and the upstream's URL put back anyway."""
+    fixed = {*target.route.fixed_query, *snapshot.upstreams[target.tool.upstream].fixed_query}
+    return [pair for pair in query if pair not in fixed]
+
+
+def _keep_nulls(tool: Tool, arguments: dict[str, Any]) -> None:
+    """Repair drops a null that the schema does not allow. A model means nothing by one; a program means "clear it"."""
+    if tool.settings.repair and (nulls := _count_nulls(arguments)):
+        checked = tool.schema.check(arguments)
+        if _count_nulls(checked.arguments) < nulls:
+            raise Refused(refusals.invalid_arguments(tool, tool.schema.violations(arguments)))
+
+
+def _count_nulls(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_count_nulls, value.values() if isinstance(value, dict) else value))
+    return int(value is None)
+
+
+def _respond(call: Call) -> Response:
+    reply = call.result.reply if call.result else None
+    if isinstance(reply, HttpReply) and (not call.error or call.error.code in (Code.TOOL_ERROR, Code.UPSTREAM_FAILED)):
+        response = Response(reply.body, reply.status)
+        if reply.content_type and reply.content_type.isascii():
+            response.headers["Content-Type"] = reply.content_type
+        if isinstance(reply, ReplyWithWait):
+            response.headers["Retry-After"] = str(reply.wait_seconds)
+    else:
+        response = answer(call)
+    response.headers["Callgate-Call-Id"] = call.id
+    response.headers["Callgate-Executed"] = call.executed.value
+    if call.error:
+        response.headers["Callgate-Error"] = call.error.code.value
+    if call.notes:
+        notes = [shorten(note, _MAX_NOTE_CHARS) for note in call.notes[:_MAX_NOTES]]
+        response.headers["Callgate-Notes"] = json.dumps(notes)
+    return response
