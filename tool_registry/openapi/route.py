@@ -172,7 +172,7 @@ def _flat_content(payload: FlatBody, rest: dict[str, Any]) -> tuple[str, bytes] 
     if not rest and not payload.sent_when_empty:
         return None
     for argument in rest:
-        if argument not in payload.names and (not payload.is_open or argument.casefold() in payload.taken):
+        if argument not in payload.names and (not payload.is_open or styles.is_taken(argument, payload.taken)):
             raise Unsendable(argument, CANNOT_BE_SET)
     for argument in payload.required:
         if argument not in rest:

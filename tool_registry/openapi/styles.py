@@ -16,6 +16,8 @@ JSON = "json"  # The whole value as JSON text.
 FIELD = "field"  # A form field with no style: repeated for each item, and an object is JSON text.
 DELIMITERS = {"spaceDelimited": " ", "tabDelimited": "\t", "pipeDelimited": "|"}
 
+_METHOD_OVERRIDE = "_method"  # Rails, Laravel and Spring route by a field of this name.
+
 _BRACKETS = re.compile(r"(\[[^\[\]]*\])+")
 
 
@@ -112,7 +114,8 @@ def to_pairs(slot: Slot, value: Any, taken: Collection[str], encode: Callable[[s
 
 def is_taken(name: str, taken: Collection[str]) -> bool:
     """Many frameworks read `a[]` and `a[b]` as `a`."""
-    return name.casefold() in taken or name.casefold().partition("[")[0] in taken
+    folded = name.casefold()
+    return folded == _METHOD_OVERRIDE or folded in taken or folded.partition("[")[0] in taken
 
 
 def encode_pairs(pairs: Pairs) -> str:
