@@ -1,11 +1,10 @@
 """Other tools to offer with an error: only those that this agent may call, and that are up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gateway.call import Call
 from gateway.errors import Code, Error, Executed, Offer, shorten
 from gateway.identity import Agent
-from gateway.resilience.breaker import Circuits
 from gateway.snapshot import Snapshot
 from tool_registry.definition import Effect
 from tool_registry.nearest import nearest
@@ -13,11 +12,18 @@ from tool_registry.tool import DESTRUCTIVE, Tool
 
 _MAX_GUESSES = 3
 # After these the right move is to mend the request or to wait, and no other tool would fare better.
-_NO_OFFERS = {Code.MALFORMED_REQUEST, Code.TOO_LARGE, Code.GATEWAY_UNAVAILABLE, Code.DUPLICATE_CALL, Code.IN_PROGRESS}
+_NO_OFFERS = {
+    Code.MALFORMED_REQUEST,
+    Code.TOO_LARGE,
+    Code.GATEWAY_UNAVAILABLE,
+    Code.DUPLICATE_CALL,
+    Code.IN_PROGRESS,
+    Code.HALTED,
+}
 _TOOL_IS_OUT = {Code.DENIED, Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT, Code.LOOP_DETECTED}
 
 
-def offer_alternatives(call: Call, error: Error, snapshot: Snapshot, circuits: Circuits) -> None:
+def offer_alternatives(call: Call, error: Error, snapshot: Snapshot, is_up: Callable[[Tool], bool]) -> None:
     # After a write that may have happened, another tool that does the same would do it twice.
     in_doubt = error.executed is not Executed.NO and call.tool is not None and not call.tool.effect.repeatable
     if error.code in _NO_OFFERS:
@@ -27,7 +33,7 @@ def offer_alternatives(call: Call, error: Error, snapshot: Snapshot, circuits: C
         tool = snapshot.tools.get(name)
         if in_doubt and error.code is not Code.TOOL_ERROR and tool and tool.effect is not Effect.READ:
             continue
-        if tool and tool is not call.tool and snapshot.offers(call.agent, tool) and _is_up(tool, snapshot, circuits):
+        if tool and tool is not call.tool and snapshot.offers(call.agent, tool) and is_up(tool):
             offers.setdefault(name, Offer(name, reason or _purpose(tool)))
     error.alternatives = list(offers.values())
 
@@ -53,11 +59,6 @@ def _stand_ins(agent: Agent, failed: Tool, snapshot: Snapshot) -> list[Tool]:
         return no_worse and snapshot.offers(agent, tool)
 
     return snapshot.search.similar(failed, fits, _MAX_GUESSES)
-
-
-def _is_up(tool: Tool, snapshot: Snapshot, circuits: Circuits) -> bool:
-    upstream = snapshot.upstreams.get(tool.upstream)
-    return not (upstream and upstream.state == "down") and not circuits.of(tool).wait_seconds()
 
 
 def _purpose(tool: Tool) -> str:

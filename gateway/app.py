@@ -19,6 +19,7 @@ from gateway.doors.admin import AdminDoor
 from gateway.doors.http import HttpDoor
 from gateway.doors.mcp.door import McpDoor
 from gateway.doors.probes import probe_routes
+from gateway.doors.proxy import ProxyDoor
 from gateway.doors.responses import error_response
 from gateway.errors import Code, Error
 from gateway.service import Gateway, open_gateway
@@ -65,10 +66,14 @@ async def serve(
     async with open_gateway(deployment, clock) as gateway:
         mcp = McpDoor(gateway)
         routes = [*HttpDoor(gateway).routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
+        routes += ProxyDoor(gateway).routes
         app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
         listener = listen(address or deployment.settings.listen)
         async with mcp.sdk.manager.run(), serve_asgi(app, listener) as url:
-            yield Serving(gateway, url)
+            try:
+                yield Serving(gateway, url)
+            finally:
+                mcp.close()
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -39,6 +39,14 @@ class Try(msgspec.Struct, omit_defaults=True):
     waited_ms: float = 0
 
 
+class Shadow(msgspec.Struct):
+    """A shadow rule that matched, and what would have been decided had it been live."""
+
+    rule: str
+    decision: str
+    verdict: str
+
+
 @dataclass(slots=True)
 class Call:
     # From the door.
@@ -58,7 +66,10 @@ class Call:
     tool: Tool | None = None
     request: HttpRequest | None = None
     fingerprint: str = ""
-    marks: list[str] = field(default_factory=list)  # Keys in the store that say this call is in flight.
+    lineage: tuple[str, ...] = ()  # The run, then its parent, and so on.
+    shadow: list[Shadow] = field(default_factory=list)
+    approval_id: str | None = None
+    approved_by: str | None = None
     repaired: bool = False
     rule: str | None = None
     tries: list[Try] = field(default_factory=list)

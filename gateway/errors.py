@@ -18,33 +18,44 @@ class Code(StrEnum):
     MALFORMED_REQUEST = "malformed_request"
     UNAUTHENTICATED = "unauthenticated"
     DENIED = "denied"
+    APPROVAL_REQUIRED = "approval_required"
+    HALTED = "halted"
+    BUDGET_EXCEEDED = "budget_exceeded"
     UNKNOWN_TOOL = "unknown_tool"
-    NOT_FOUND = "not_found"  # Of a run, an approval or the like; never the answer to a tool call.
     LOOP_DETECTED = "loop_detected"
     DUPLICATE_CALL = "duplicate_call"
     IN_PROGRESS = "in_progress"
     TOO_LARGE = "too_large"
     INVALID_ARGUMENTS = "invalid_arguments"
     TOOL_ERROR = "tool_error"
+    RATE_LIMITED = "rate_limited"
     UPSTREAM_FAILED = "upstream_failed"
     INVALID_OUTPUT = "invalid_output"
     CIRCUIT_OPEN = "circuit_open"
     GATEWAY_UNAVAILABLE = "gateway_unavailable"
     UPSTREAM_TIMEOUT = "upstream_timeout"
+    # About a run, an approval or the like; never the answer to a tool call.
+    NOT_FOUND = "not_found"
+    CONFLICT = "conflict"
 
 
 HTTP_STATUS = {
     Code.MALFORMED_REQUEST: 400,
     Code.UNAUTHENTICATED: 401,
     Code.DENIED: 403,
+    Code.APPROVAL_REQUIRED: 403,
+    Code.HALTED: 403,
+    Code.BUDGET_EXCEEDED: 403,
     Code.UNKNOWN_TOOL: 404,
     Code.NOT_FOUND: 404,
+    Code.CONFLICT: 409,
     Code.LOOP_DETECTED: 409,
     Code.DUPLICATE_CALL: 409,
     Code.IN_PROGRESS: 409,
     Code.TOO_LARGE: 413,
     Code.INVALID_ARGUMENTS: 422,
     Code.TOOL_ERROR: 424,
+    Code.RATE_LIMITED: 429,
     Code.UPSTREAM_FAILED: 502,
     Code.INVALID_OUTPUT: 502,
     Code.CIRCUIT_OPEN: 503,
@@ -69,6 +80,7 @@ class Error(msgspec.Struct):
     example: dict[str, Any] | None = None
     suggested_arguments: dict[str, Any] | None = None
     rule: str | None = None
+    approval_id: str | None = None
     detail: Any = None
     alternatives: list[Offer] = msgspec.field(default_factory=list)
 
@@ -112,6 +124,14 @@ def unavailable(cause: str) -> Error:
         retryable=True,
         retry_after=1,
     )
+
+
+def not_found(message: str) -> Refused:
+    return Refused(Error(Code.NOT_FOUND, message, "List what there is, and name one of those."))
+
+
+def conflict(message: str) -> Refused:
+    return Refused(Error(Code.CONFLICT, message, "Read its state before you change it."))
 
 
 def shorten(text: str, limit: int = 80) -> str:

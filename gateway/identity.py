@@ -11,6 +11,7 @@ from gateway.config.settings import AgentSettings, OperatorSettings, Role
 class Agent:
     name: str
     roles: tuple[str, ...] = ()
+    claims_json: bytes = b"{}"  # Of its token. Kept encoded, so that an agent can be a key of a cache.
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from gateway.pins import Pins
 from gateway.snapshot import Snapshot, build_snapshot
 from gateway.upstreams.upstream import Upstream
 from tool_registry.files import Problem, has_errors
+from tool_registry.settings import CallSettings
 
 log = logging.getLogger("callgate")
 
@@ -28,6 +29,8 @@ class Live:
         self._patience_ends = asyncio.get_running_loop().time() + FIRST_LISTING_SECONDS
         self._relisted: set[str] = set()
         self._relisting: asyncio.Task[None] | None = None
+        self._unused: set[Upstream] = set()  # Open, but not in the snapshot.
+        self._retiring: set[asyncio.Task[None]] = set()
         upstreams = {name: self._connect(name, deployment) for name in deployment.settings.upstreams}
         self.snapshot = build_snapshot(deployment, upstreams, None)
 
@@ -51,25 +54,72 @@ class Live:
     def rebuild(self) -> None:
         self._swap(build_snapshot(self.snapshot.deployment, self.snapshot.upstreams, self.pins))
 
+    async def apply(self, deployment: Deployment) -> None:
+        """Swaps in edited files whole, or raises InvalidDeployment and changes nothing."""
+        if has_errors(deployment.problems):
+            raise InvalidDeployment(deployment.problems)
+        old = self.snapshot
+        names = deployment.settings.upstreams
+        fresh = {
+            name: self._connect(name, deployment)
+            for name in names
+            if _link(deployment, name) != _link(old.deployment, name)
+        }
+        self._unused.update(fresh.values())
+        try:
+            # A replacement takes over once it is ready, so that its tools never vanish in between.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_INSPECT_SECONDS):
+                    for name, upstream in fresh.items():
+                        await (upstream.first_contact() if name in old.upstreams else upstream.file_read())
+            snapshot = build_snapshot(
+                deployment, {name: fresh.get(name) or old.upstreams[name] for name in names}, self.pins
+            )
+            # An error that an upstream's own listing has caused must not stop every later edit, such as revoking a key.
+            known = {(problem.file, problem.message) for problem in self.snapshot.problems}
+            if has_errors([problem for problem in snapshot.problems if (problem.file, problem.message) not in known]):
+                raise InvalidDeployment(snapshot.problems)
+        except InvalidDeployment:
+            await self._close(fresh.values())
+            raise
+        self._swap(snapshot)
+        self._unused.difference_update(fresh.values())
+        for name in names:
+            self._want_pins(name)
+        if retired := set(old.upstreams.values()) - set(snapshot.upstreams.values()):
+            self._unused |= retired
+            longest_call = max((tool.settings.timeout for tool in old.tools.values()), default=0)
+            self._retiring.add(task := asyncio.create_task(self._close(retired, longest_call + _RETRY_SECONDS)))
+            task.add_done_callback(self._retiring.discard)
+
     async def close(self) -> None:
-        if self._relisting:
-            self._relisting.cancel()
-        await asyncio.gather(*(upstream.close() for upstream in self.snapshot.upstreams.values()))
+        for task in filter(None, (self._relisting, *self._retiring)):
+            task.cancel()
+        await self._close([*self.snapshot.upstreams.values(), *self._unused])
+
+    async def _close(self, upstreams: Iterable[Upstream], after_seconds: float = 0) -> None:
+        await asyncio.sleep(after_seconds)
+        await asyncio.gather(*(upstream.close() for upstream in upstreams))
+        self._unused.difference_update(upstreams)
 
     def _connect(self, name: str, deployment: Deployment) -> Upstream:
         def on_listing() -> None:
             # At once, so that no call reaches a changed tool while the store is being asked.
             self.rebuild()
-            self._relisted.add(name)
-            self._relisting = self._relisting or asyncio.create_task(self._load_pins())
+            self._want_pins(name)
 
         return Upstream(name, deployment.settings.upstreams[name], deployment.folder, on_listing)
+
+    def _want_pins(self, name: str) -> None:
+        self._relisted.add(name)
+        self._relisting = self._relisting or asyncio.create_task(self._load_pins())
 
     async def _load_pins(self) -> None:
         while self._relisted:
             name = self._relisted.pop()
             upstream = self.snapshot.upstreams.get(name)
-            if self.pins and upstream and upstream.mcp and upstream.mcp.tools is not None and upstream.settings.pin:
+            pinning = upstream and self.snapshot.deployment.settings.upstreams[name].pin
+            if self.pins and pinning and upstream and upstream.mcp and upstream.mcp.tools is not None:
                 try:
                     await self.pins.load(name, upstream.mcp.tools)
                     self.rebuild()
@@ -90,6 +140,13 @@ class Live:
                 if problem not in self._reported:
                     log.log(logging.WARNING if problem.warning else logging.ERROR, "%s", problem)
             self._reported = set(self.snapshot.problems)
+
+
+def _link(deployment: Deployment, name: str) -> object:
+    """What an upstream's connection is made from. Its other settings can change while it stays open."""
+    settings = deployment.settings.upstreams.get(name)
+    apart = {*CallSettings.model_fields, "prefix", "pin"}
+    return settings and (settings.model_dump(exclude=apart), deployment.documents.get(name))
 
 
 async def inspect(deployment: Deployment) -> Snapshot:

@@ -1,12 +1,17 @@
 """What operators can do. Each action checks the operator's role, and is recorded with their name."""
 
+import os
+from collections.abc import Collection, Mapping
 from difflib import unified_diff
 from typing import Any
 
 import msgspec
 
+from gateway.clock import timestamp
 from gateway.config.settings import Role
-from gateway.errors import Code, Error, Refused, Unavailable
+from gateway.errors import Code, Error, Refused, Unavailable, not_found
+from gateway.guards.approvals import Approval, Status
+from gateway.guards.halts import Halt, Scope
 from gateway.identity import Operator
 from gateway.pins import Change
 from gateway.service import Gateway
@@ -19,14 +24,49 @@ def may(operator: Operator, needed: Role) -> bool:
     return _ROLES.index(operator.role) >= _ROLES.index(needed)
 
 
-def not_found(message: str) -> Refused:
-    return Refused(Error(Code.NOT_FOUND, message, "List what there is, and name one of those."))
-
-
 class Operations:
     def __init__(self, gateway: Gateway, operator: Operator) -> None:
         self._gateway = gateway
         self._operator = operator
+
+    async def decide(self, approval_id: str, status: Status, reason: str | None) -> Approval:
+        action = "approve" if status == "approved" else "reject"
+        await self._require("approver", action)
+        valid_for = self._gateway.live.snapshot.deployment.settings.approvals.valid_for
+        approval = await self._gateway.inbox.decide(approval_id, status, self._operator.name, reason, valid_for)
+        await self._record(action, **approval.to_json())
+        return approval
+
+    async def halt(self, scope: Scope, name: str | None, agent: str | None, reason: str | None) -> Halt:
+        await self._require("admin", "halt")
+        self._check_target(scope, name, agent)
+        time, name = timestamp(self._gateway.clock.now()), None if scope == "all" else name
+        halt = await self._gateway.halts.add(
+            Halt(f"h_{os.urandom(4).hex()}", scope, name, agent, reason, self._operator.name, time)
+        )
+        await self._record("halt", **msgspec.to_builtins(halt))
+        return halt
+
+    async def lift(self, halt_id: str) -> Halt:
+        await self._require("admin", "resume")
+        halt = await self._gateway.halts.lift(halt_id)
+        await self._record("resume", **msgspec.to_builtins(halt))
+        return halt
+
+    def _check_target(self, scope: Scope, name: str | None, agent: str | None) -> None:
+        """A misspelt halt would stop nothing, just when someone is relying on it."""
+        if (scope == "all") != (name in (None, "", "*")) or (scope == "run") != bool(agent):
+            message = "The scope all takes no name, every other needs one, and run alone needs an agent."
+            raise Refused(Error(Code.MALFORMED_REQUEST, message, "Correct the request and send it again."))
+        snapshot = self._gateway.live.snapshot
+        kind, wanted = ("agent", agent) if scope == "run" else (scope, name)
+        known: Mapping[str, Collection[str]] = {
+            "agent": snapshot.deployment.keyring.agents,
+            "tool": snapshot.tools,
+            "upstream": snapshot.upstreams,
+        }
+        if wanted and kind in known and wanted not in known[kind] and not snapshot.may_have(kind, wanted):
+            raise not_found(f'No {kind} is named "{wanted}".{did_you_mean(wanted, known[kind])}')
 
     def held_back(self) -> list[dict[str, Any]]:
         return [self._describe_change(change) for change in self._gateway.live.snapshot.held_back]
@@ -52,7 +92,7 @@ class Operations:
         return [entry for _, entry in chosen]
 
     def _describe_change(self, change: Change) -> dict[str, Any]:
-        prefix = self._gateway.live.snapshot.upstreams[change.upstream].settings.prefix
+        prefix = self._gateway.live.snapshot.deployment.settings.upstreams[change.upstream].prefix
         old, new = (
             msgspec.json.format(msgspec.json.encode(entry, order="sorted")).decode().split("\n") if entry else []
             for entry in (change.pinned, change.offered)
@@ -75,4 +115,4 @@ class Operations:
             raise Unavailable(self._gateway.audit.problem)
 
     async def _record(self, action: str, **detail: Any) -> None:
-        await self._gateway.record_event(action, self._operator.name, detail)
+        await self._gateway.events.record(action, self._operator.name, detail)

@@ -5,21 +5,22 @@ import logging
 import random
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
 
 from gateway.audit.log import AuditLog
-from gateway.audit.records import EventRecord
-from gateway.audit.redaction import Redaction
 from gateway.audit.strangers import Strangers
 from gateway.builtin.handlers import Builtins
-from gateway.call import Call, new_id
-from gateway.clock import Clock, timestamp
+from gateway.call import Call
+from gateway.clock import Clock
 from gateway.config.deployment import STATE_FOLDER, Deployment
+from gateway.events import Events
+from gateway.guards.approvals import Inbox
 from gateway.guards.fingerprints import Fingerprints
+from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger
 from gateway.live import Live
 from gateway.pins import Pins
 from gateway.pipeline import Pipeline
+from gateway.reloading import Reloader
 from gateway.resilience.breaker import Circuits
 from gateway.resilience.sender import Sender
 from gateway.store.embedded import EmbeddedStore
@@ -37,8 +38,13 @@ class Gateway:
         self.fingerprints = fingerprints
         self.circuits = Circuits(clock)
         self.strangers = Strangers(audit, clock)
-        sender = Sender(self.circuits, clock, random.random)
-        self._pipeline = Pipeline(Ledger(store, fingerprints, clock), audit, sender, Builtins(), self.circuits, clock)
+        self.events = Events(audit, lambda: live.snapshot.redactor, clock)
+        self.reloader = Reloader(live, self.events)
+        self.halts = Halts(store)
+        self.inbox = Inbox(store, clock)
+        ledger = Ledger(store, fingerprints, self.inbox, self.events, clock)
+        sender = Sender(self.circuits, self.halts.refusal, clock, random.random)
+        self._pipeline = Pipeline(ledger, audit, self.halts, self.circuits, sender, Builtins(), clock)
         self._in_flight = 0
         self._idle = asyncio.Event()
 
@@ -53,13 +59,6 @@ class Gateway:
             self._in_flight -= 1
             if not self._in_flight:
                 self._idle.set()
-
-    async def record_event(self, action: str, operator: str | None, detail: dict[str, Any]) -> None:
-        now = self.clock.now()
-        detail = Redaction(self.live.snapshot.redactor).value(detail)
-        await self.audit.end(
-            EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
-        )
 
     async def drain(self) -> None:
         while self._in_flight:
@@ -87,5 +86,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         stack.push_async_callback(audit.close)
         await audit.start()
         gateway = Gateway(live, store, audit, await Fingerprints.shared_through(store), clock)
+        await gateway.halts.refresh()
         stack.push_async_callback(gateway.drain)
+        stack.callback(asyncio.create_task(gateway.reloader.watch()).cancel)
         yield gateway

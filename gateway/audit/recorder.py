@@ -62,6 +62,10 @@ class Recorder:
             upstream=tool.upstream if tool else None,
             effect=tool.effect.value if tool else None,
             rule=call.rule,
+            roles=call.agent.roles,
+            shadow=call.shadow,
+            approval_id=call.approval_id,
+            approved_by=call.approved_by,
             repaired=call.repaired,
         )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.call import Try
+from gateway.call import Shadow, Try
 
 FORMAT = 1
 
@@ -46,6 +46,10 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     upstream: str | None = None
     effect: str | None = None
     rule: str | None = None
+    roles: tuple[str, ...] = ()
+    shadow: list[Shadow] = []
+    approval_id: str | None = None
+    approved_by: str | None = None
     repaired: bool = False
     attempts: int = 0
     tries: list[Try] = []

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from tool_registry.files import Problem, Source, find_files, has_errors, parse_d
 from tool_registry.models import parse_model
 
 STATE_FOLDER = ".callgate"
+
+Documents = list[tuple[Any, Source]]
 
 
 class InvalidDeployment(Exception):
@@ -41,15 +44,22 @@ class Deployment:
     policy: PolicyFiles = field(default_factory=PolicyFiles)
     problems: list[Problem] = field(default_factory=list)
     version: str = ""  # A hash of every file's name and content.
+    watched: list[Path] = field(default_factory=list)  # The files and folders that it was read from.
+    documents: dict[str, bytes] = field(default_factory=dict)  # A hash of each upstream's OpenAPI file.
+    parsed: dict[tuple[str, bytes], Documents] = field(
+        default_factory=dict
+    )  # So that a reload parses only what changed.
 
     @property
     def folder(self) -> Path:
         return self.path.parent
 
 
-def load_deployment(path: Path, environ: Mapping[str, str] = os.environ) -> Deployment:
-    deployment = Deployment(path.absolute(), Source(path.name))
-    reader = _Reader(deployment.folder, deployment.problems)
+def load_deployment(
+    path: Path, environ: Mapping[str, str] = os.environ, earlier: Deployment | None = None
+) -> Deployment:
+    deployment = Deployment(path.absolute(), Source(path.name), watched=[path.absolute()])
+    reader = _Reader(deployment, earlier.parsed if earlier else {})
     written = _load_settings(deployment, reader, environ)
     for document, source in reader.folder(written, "tools", deployment.source):
         definitions, faulty = parse_definitions(document, source, deployment.problems)
@@ -57,6 +67,9 @@ def load_deployment(path: Path, environ: Mapping[str, str] = os.environ) -> Depl
         deployment.faulty_tools |= faulty
     for document, source in reader.folder(written, "policies", deployment.source):
         deployment.policy.add(document, source, deployment.problems)
+    for name, upstream in deployment.settings.upstreams.items():
+        if upstream.openapi and "://" not in upstream.openapi:
+            deployment.documents[name] = reader.note(deployment.folder / upstream.openapi)
     deployment.version = reader.digest.hexdigest()[:12]
     return deployment
 
@@ -90,23 +103,39 @@ def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[s
 
 
 class _Reader:
-    def __init__(self, root: Path, problems: list[Problem]) -> None:
-        self._root = root
-        self._problems = problems
+    def __init__(self, deployment: Deployment, parsed_earlier: Mapping[tuple[str, bytes], Documents]) -> None:
+        self._deployment = deployment
+        self._root = deployment.folder
+        self._problems = deployment.problems
+        self._parsed_earlier = parsed_earlier
         self.digest = hashlib.sha256()
 
-    def file(self, path: Path) -> list[tuple[Any, Source]]:
+    def file(self, path: Path) -> Documents:
         name = os.path.relpath(path, self._root)
         try:
             content = path.read_bytes()
         except OSError as error:
             self._problems.append(Problem(name, 0, f"cannot be read: {error.strerror}"))
             return []
-        self.digest.update(b"%b\0%d\0%b" % (os.fsencode(name), len(content), content))
-        return parse_documents(content, name, self._problems)
+        key, problems_before = (name, hashlib.sha256(content).digest()), len(self._problems)
+        self.digest.update(os.fsencode(name) + key[1])
+        documents = self._parsed_earlier.get(key) or parse_documents(content, name, self._problems)
+        if len(self._problems) == problems_before:
+            self._deployment.parsed[key] = documents
+        return documents
+
+    def note(self, path: Path) -> bytes:
+        """For a file that is read elsewhere, where its faults are reported too."""
+        self._deployment.watched.append(path)
+        digest = b""
+        with suppress(OSError), path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+        self.digest.update(digest)
+        return digest
 
     def folder(self, settings: Mapping[str, Any], key: str, source: Source) -> Iterator[tuple[Any, Source]]:
         folder = self._root / str(settings.get(key) or key)
+        self._deployment.watched.append(folder)
         if not folder.exists() and folder == self._root / key:
             return
         try:

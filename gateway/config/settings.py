@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from yarl import URL
 
-from tool_registry.models import AnyCase, FileModel, Section
+from tool_registry.models import AnyCase, FileModel, Seconds, Section
 from tool_registry.routes import as_text
 from tool_registry.settings import CallSettings
 
@@ -149,6 +149,13 @@ class AuditSettings(FileModel):
     """More names of arguments and result fields whose values are never stored."""
 
 
+class ApprovalSettings(FileModel):
+    pending_for: Seconds = 86_400
+    """How long a request waits for a person."""
+    valid_for: Seconds = 3_600
+    """How long an approval can be used, or a rejection stands."""
+
+
 class Settings(Section):
     listen: Annotated[str, AfterValidator(_address)] = "127.0.0.1:8080"
     """The address to serve on."""
@@ -160,6 +167,8 @@ class Settings(Section):
     """Web origins, beside loopback ones, whose pages may use the MCP door."""
     audit: AuditSettings = AuditSettings()
     """What the audit log keeps, and where."""
+    approvals: ApprovalSettings = ApprovalSettings()
+    """How long approvals last."""
     agents: dict[Name, AgentSettings] = Field(default={})
     """Who may call tools."""
     operators: dict[Name, OperatorSettings] = Field(default={})

@@ -1,7 +1,8 @@
 """The operators' door: /admin."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 from starlette.requests import Request
@@ -11,21 +12,43 @@ from starlette.routing import Route
 from gateway.doors import requests
 from gateway.doors.responses import error_response, json_response, turn_away
 from gateway.errors import Refused, Unavailable, unavailable
+from gateway.guards.approvals import Status
+from gateway.guards.halts import Scope
 from gateway.identity import Operator
 from gateway.operations import Operations
 from gateway.service import Gateway
+from gateway.status import status
 
 Handler = Callable[[Request, Operations], Awaitable[Any]]
+_Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
 
 class _Acceptance(msgspec.Struct, forbid_unknown_fields=True):
     tools: list[str] | None = None
 
 
+class _Verdict(msgspec.Struct, forbid_unknown_fields=True):
+    reason: _Text | None = None
+
+
+class _Halt(msgspec.Struct, forbid_unknown_fields=True):
+    scope: Scope
+    name: _Text | None = None
+    agent: _Text | None = None
+    reason: _Text | None = None
+
+
 class AdminDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self.routes = [
+            self._route("GET", "/admin/status", self._status),
+            self._route("GET", "/admin/approvals", self._approvals),
+            self._route("POST", "/admin/approvals/{id}/approve", partial(self._decide, "approved")),
+            self._route("POST", "/admin/approvals/{id}/reject", partial(self._decide, "rejected")),
+            self._route("GET", "/admin/halts", self._halts),
+            self._route("POST", "/admin/halts", self._halt),
+            self._route("DELETE", "/admin/halts/{id}", self._lift),
             self._route("GET", "/admin/tools/changes", self._changes),
             self._route("POST", "/admin/tools/accept", self._accept),
         ]
@@ -43,6 +66,29 @@ class AdminDoor:
                 return error_response(unavailable(str(cause)))
 
         return Route(path, endpoint, methods=[method])
+
+    async def _status(self, _: Request, __: Operations) -> Any:
+        return await status(self._gateway)
+
+    async def _approvals(self, request: Request, _: Operations) -> Any:
+        everything = request.query_params.get("status") == "all"
+        approvals = await self._gateway.inbox.open()
+        return {"approvals": [each.to_json() for each in approvals if everything or each.status == "pending"]}
+
+    async def _decide(self, verdict: Status, request: Request, operations: Operations) -> Any:
+        reason = (await requests.read_form(request, _Verdict)).reason
+        return (await operations.decide(request.path_params["id"], verdict, reason)).to_json()
+
+    async def _halts(self, _: Request, __: Operations) -> Any:
+        await self._gateway.halts.refresh()
+        return {"halts": self._gateway.halts.active}
+
+    async def _halt(self, request: Request, operations: Operations) -> Any:
+        form = await requests.read_form(request, _Halt)
+        return await operations.halt(form.scope, form.name, form.agent, form.reason)
+
+    async def _lift(self, request: Request, operations: Operations) -> Any:
+        return await operations.lift(request.path_params["id"])
 
     async def _changes(self, _: Request, operations: Operations) -> Any:
         await self._gateway.live.first_listings()

@@ -21,6 +21,7 @@ def probe_routes(gateway: Gateway) -> list[Route]:
             if upstream.settings.imports
         }
         report = {"status": "unavailable" if problems else "ready", "problems": problems, "upstreams": upstreams}
+        report["files"] = "rejected; an earlier version is serving" if gateway.reloader.rejected else "in force"
         return json_response(report, 503 if problems else 200)
 
     return [Route("/healthz", healthz), Route("/readyz", readyz)]

@@ -9,7 +9,7 @@ from tool_registry.tool import Tool
 BLIND_RETRY_SECONDS = 60
 
 
-def claim(txn: Transaction, call: Call, tool: Tool, now: float) -> list[str]:
+def check(txn: Transaction, call: Call, tool: Tool) -> list[str]:
     """Code behind the drop-in door uses SDKs that resend on their own, and never read `executed`."""
     if call.door != "proxy" or tool.effect.repeatable:
         return []
@@ -17,12 +17,16 @@ def claim(txn: Transaction, call: Call, tool: Tool, now: float) -> list[str]:
     if txn.get(key):
         message = f"{tool.name} was not called: an identical call was just made, and its outcome is not known."
         raise Refused(Error(Code.DUPLICATE_CALL, message, CHECK_FIRST))
-    txn.put(key, call.id.encode(), tool.settings.timeout + BLIND_RETRY_SECONDS)
     return [key]
 
 
-def settle(txn: Transaction, call: Call) -> None:
-    for key in call.marks:
+def mark(txn: Transaction, keys: list[str], call: Call, tool: Tool) -> None:
+    for key in keys:
+        txn.put(key, call.id.encode(), tool.settings.timeout + BLIND_RETRY_SECONDS)
+
+
+def settle(txn: Transaction, keys: list[str], call: Call) -> None:
+    for key in keys:
         if call.executed is Executed.UNKNOWN or (call.abandoned and call.executed is Executed.YES):
             txn.put(key, call.id.encode(), BLIND_RETRY_SECONDS)
         else:

@@ -12,11 +12,16 @@ from cel_expr_python.ext import ext_strings
 NUL_SYMBOL = "\N{SYMBOL FOR NULL}"
 
 _MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
-_CALL_VARIABLES = {"args": _MAP, "agent": _MAP, "tool": _MAP, "now": cel.Type.TIMESTAMP}
-_FIELDS = {"agent": ("name", "roles", "claims"), "tool": ("name", "effect", "upstream", "labels")}
+_CALL_VARIABLES = {"args": _MAP, "agent": _MAP, "tool": _MAP, "run": _MAP, "now": cel.Type.TIMESTAMP}
+_FIELDS = {
+    "agent": ("name", "roles", "claims"),
+    "tool": ("name", "effect", "upstream", "labels"),
+    "run": ("id", "succeeded", "labels"),
+}
 _STRING = re.compile(
     r"""(?s)[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")|('''|\"\"\"|'|")(?:\\.|.)*?\1|//[^\n]*"""
 )
+_NO_RUN = "it depends on earlier steps of the task, and this call names no run. Send a run id, such as X-Run-Id."
 _UNFIT_FOR_CEL = re.compile(rb"\\u0000|[0-9]{19}")
 
 
@@ -51,6 +56,9 @@ class Expression:
             for name in self.fields_of(variable) - set(fields):
                 raise InvalidExpression(f'{variable} has no field "{name}"; it has {", ".join(fields)}')
 
+    def reads(self, variable: str) -> bool:
+        return re.search(rf"(?<![\w.]){variable}\b", self._code) is not None
+
     def fields_of(self, variable: str) -> set[str]:
         return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", self._code))
 
@@ -60,7 +68,8 @@ class Expression:
         except RuntimeError as error:
             return Failure(str(error))
         if value.type() == cel.Type.ERROR:
-            return Failure(str(value.value()).partition(": ")[2])
+            reason = str(value.value()).partition(": ")[2]
+            return Failure(_NO_RUN if reason.endswith(': "succeeded"') and self.reads("run") else reason)
         return value.plain_value()
 
     def test(self, facts: dict[str, Any]) -> bool | Failure:

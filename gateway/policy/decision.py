@@ -1,22 +1,27 @@
-"""The one decision function, which serves calling, listing and suggesting."""
+"""The one decision function, which serves calling, listing, suggesting and testing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
+import msgspec
+
+from gateway.call import IMPLICIT_RUN, Shadow
 from gateway.identity import Agent
 from gateway.policy.conditions import Failure, cel_view
-from gateway.policy.files import PolicyFiles, Rule
+from gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from gateway.policy.matching import Index
 from tool_registry.tool import Tool
 
-_MAX_STANDINGS = 50_000
+Facts = dict[str, Any]
+
+_MAX_STANDINGS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    verdict: Literal["allow", "deny"]
+    verdict: Verdict
     rule: Rule | None = None  # The rule that decided; for a default deny, an allow whose condition was not met.
     failure: Failure | None = None
 
@@ -25,44 +30,69 @@ class Decision:
         return self.rule.id if self.rule else None
 
 
+_DEFAULT_DENY = Decision("deny")
+
+
 @dataclass(frozen=True, slots=True)
 class Standing:
     """What policy says of an agent and a tool before any call is made."""
 
     rules: list[Rule]
-    facts: dict[str, Any]
-    barred: Decision | None  # Set when no arguments, at no time, could be allowed.
+    shadow_rules: list[Rule]
+    limits: list[Limit]
+    facts: Facts
+    reads_run: bool
+    barred: Decision | None  # Set when no arguments, at no time and in no run, could be allowed.
 
-    def facts_for(self, tool: Tool, arguments: dict[str, Any], now: float) -> dict[str, Any]:
+    def facts_for(self, tool: Tool, arguments: dict[str, Any], now: float) -> Facts:
+        """All but `run`, which needs the store."""
         args = cel_view(tool.schema.with_defaults(arguments))
         return {**self.facts, "args": args, "now": datetime.fromtimestamp(now, UTC)}
 
+    def shadows(self, facts: Facts) -> Iterator[Shadow]:
+        for rule in self.shadow_rules:
+            if applies(rule, facts)[0]:
+                yield Shadow(rule.id, rule.decision, decide([*self.rules, rule], facts).verdict)
 
-def decide(rules: Iterable[Rule], facts: dict[str, Any], *, hopeful: bool = False) -> Decision:
-    """A condition that fails to evaluate counts against the call.
 
-    With `hopeful` it counts for it, which asks whether any call could be allowed, given only some of the facts.
-    """
-    allowed: Rule | None = None
-    nearest = Decision("deny")
+def run_facts(run_id: str, succeeded: Iterable[str], labels: Iterable[str]) -> Facts:
+    """The implicit run may be many tasks, so what succeeded in it proves nothing about this one."""
+    facts = {"id": run_id, "labels": sorted(labels)}
+    return facts if run_id == IMPLICIT_RUN else {**facts, "succeeded": sorted(succeeded)}
+
+
+def applies(rule: Rule, facts: Facts, *, hopeful: bool = False) -> tuple[bool, Failure | None]:
+    """A condition that cannot be evaluated counts against the call, or with `hopeful` for it."""
+    outcome = True if rule.when is None else rule.when.test(facts)
+    if isinstance(outcome, Failure):
+        return (rule.decision == "allow") == hopeful, outcome
+    return outcome, None
+
+
+def decide(rules: Iterable[Rule], facts: Facts, *, hopeful: bool = False) -> Decision:
+    """With `hopeful` and only some of the facts, this asks whether any call could be allowed."""
+    allowed = held = None
+    nearest = _DEFAULT_DENY
     for rule in rules:
-        granting = rule.decision == "allow"
-        if granting and allowed:
+        if (rule.decision == "allow" and allowed) or (rule.decision == "require_approval" and held):
             continue
-        outcome = True if rule.when is None else rule.when.test(facts)
-        failure = outcome if isinstance(outcome, Failure) else None
-        if outcome is True or (failure and granting == hopeful):
-            if not granting:
-                return Decision("deny", rule, failure)
-            allowed = rule
-        elif granting and (nearest.rule is None or (rule.message and not nearest.rule.message)):
-            nearest = Decision("deny", rule, failure)
-    return Decision("allow", allowed) if allowed else nearest
+        matched, failure = applies(rule, facts, hopeful=hopeful)
+        if not matched:
+            if rule.decision == "allow" and (nearest.rule is None or (rule.message and not nearest.rule.message)):
+                nearest = Decision("deny", rule, failure)
+        elif rule.decision == "deny":
+            return Decision("deny", rule, failure)
+        elif rule.decision == "allow":
+            allowed = Decision("allow", rule)
+        else:
+            held = Decision("require_approval", rule, failure)
+    return (held or allowed) if allowed else nearest
 
 
 class Policy:
     def __init__(self, files: PolicyFiles) -> None:
         self.rules = Index(files.rules)
+        self.limits = Index(files.limits)
         self._standings: dict[tuple[Agent, Tool], Standing] = {}
 
     def standing(self, agent: Agent, tool: Tool) -> Standing:
@@ -70,19 +100,32 @@ class Policy:
         if standing is None:
             if len(self._standings) >= _MAX_STANDINGS:
                 self._standings.clear()
-            rules = self.rules.select(agent, tool)
-            facts = {
-                "agent": {"name": agent.name, "roles": list(agent.roles), "claims": {}},
-                "tool": {
-                    "name": tool.name,
-                    "effect": tool.effect.value,
-                    "upstream": tool.upstream,
-                    "labels": sorted(tool.labels),
-                },
-            }
-            best = decide(rules, facts, hopeful=True)
-            standing = self._standings[agent, tool] = Standing(rules, facts, best if best.verdict == "deny" else None)
+            standing = self._standings[agent, tool] = self._work_out(agent, tool)
         return standing
 
     def could_call(self, agent: Agent, tool: Tool) -> bool:
         return self.standing(agent, tool).barred is None
+
+    def _work_out(self, agent: Agent, tool: Tool) -> Standing:
+        rules, limits = self.rules.select(agent, tool), self.limits.select(agent, tool)
+        live = [rule for rule in rules if not rule.shadow]
+        claims = cel_view(msgspec.json.decode(agent.claims_json))
+        facts = {
+            "agent": {"name": agent.name, "roles": list(agent.roles), "claims": claims},
+            "tool": {
+                "name": tool.name,
+                "effect": tool.effect.value,
+                "upstream": tool.upstream,
+                "labels": sorted(tool.labels),
+            },
+        }
+        expressions = [rule.when for rule in rules if rule.when] + [limit.sum.of for limit in limits if limit.sum]
+        best = decide(live, facts, hopeful=True)
+        return Standing(
+            live,
+            [rule for rule in rules if rule.shadow],
+            limits,
+            facts,
+            reads_run=any(expression.reads("run") for expression in expressions),
+            barred=best if best.verdict == "deny" else None,
+        )

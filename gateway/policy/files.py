@@ -3,21 +3,33 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, PlainValidator, WithJsonSchema, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from gateway.policy.conditions import Expression, InvalidExpression
 from tool_registry.definition import Alternative, Effect
 from tool_registry.files import Problem, Source
-from tool_registry.models import AnyCase, FileModel, Section, parse_model
+from tool_registry.models import AnyCase, FileModel, Seconds, Section, parse_model
+from tool_registry.routes import as_text
+
+MEASURES = ("calls", "duration", "sum")
+MAX_AMOUNT = 9_000_000_000_000  # Counted in millionths, a total still fits 64 bits.
 
 
-def _condition(text: Any) -> Expression:
-    if not isinstance(text, str | bool):
+def _expression(text: Any, *, boolean: bool) -> Expression:
+    if not isinstance(text, str | int | float):
         raise ValueError("should be a CEL expression")
     try:
-        return Expression(str(text).lower() if isinstance(text, bool) else text)
+        return Expression(as_text(text), boolean=boolean)
     except InvalidExpression as error:
-        raise ValueError(f"bad condition: {error}") from None
+        raise ValueError(f"bad {'condition' if boolean else 'expression'}: {error}") from None
 
 
 def _one_line(text: str) -> str:
@@ -26,7 +38,10 @@ def _one_line(text: str) -> str:
     return text
 
 
-Condition = Annotated[Expression, PlainValidator(_condition), WithJsonSchema({"type": "string"})]
+Verdict = Literal["allow", "deny", "require_approval"]
+_AS_TEXT = WithJsonSchema({"type": "string"})
+Condition = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=True)), _AS_TEXT]
+Amount = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=False)), _AS_TEXT]
 Id = Annotated[str, AfterValidator(_one_line)]
 
 
@@ -56,7 +71,7 @@ class Selector(FileModel):
 
 
 class Rule(Selector):
-    decision: Annotated[Literal["allow", "deny"], AnyCase]
+    decision: Annotated[Verdict, AnyCase]
     """What a match means."""
     when: Condition | None = None
     """A CEL condition that must also hold."""
@@ -64,6 +79,8 @@ class Rule(Selector):
     """What the agent is told when this rule stops it, or is the one it came nearest to meeting."""
     alternatives: tuple[Alternative, ...] = ()
     """Tools to offer then."""
+    shadow: bool = False
+    """Decide nothing, and only record what the rule would have done."""
 
     @model_validator(mode="after")
     def _allow_names_both(self) -> Self:
@@ -74,15 +91,81 @@ class Rule(Selector):
         return self
 
 
+class Sum(FileModel):
+    of: Amount
+    """A CEL expression that gives each call's amount."""
+    max: float = Field(ge=0, le=MAX_AMOUNT)
+    """The most that the amounts may add up to."""
+
+
+class Limit(Selector):
+    per: Annotated[Literal["run", "agent"], AnyCase]
+    """What is counted together. The harness picks run ids, so only a limit by agent binds the harness."""
+    calls: int | None = Field(default=None, ge=0, le=MAX_AMOUNT)
+    """The most calls."""
+    duration: Seconds | None = None
+    """By run, the longest time since its first call. By agent or with a window, the most time spent in calls."""
+    sum: Sum | None = None
+    """The most that something in the arguments may add up to."""
+    window: Seconds | None = None
+    """Count only this far back. With none, nothing is ever forgotten."""
+    message: str | None = None
+    """Added to what the agent is told at the limit."""
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if all(getattr(self, measure) is None for measure in MEASURES):
+            raise ValueError(f"a limit needs one of {', '.join(MEASURES)}")
+        return self
+
+
+class RunSoFar(FileModel):
+    id: str = "test"
+    """The run's id; `implicit` for a call that names none."""
+    succeeded: tuple[str, ...] = ()
+    """Tools that have worked in it."""
+    labels: tuple[str, ...] = ()
+    """Labels of the tools that it has been let call."""
+
+
+class PolicyTest(Section):
+    name: str | None = None
+    """What the test shows."""
+    agent: str
+    """An agent in callgate.yaml, or any name if `roles` or `claims` is given."""
+    roles: tuple[str, ...] | None = None
+    """The roles of an agent that signs in with a token."""
+    claims: dict[str, Any] | None = None
+    """Its token's claims."""
+    tool: str
+    """The tool that it calls."""
+    args: dict[str, Any] = Field(default={})
+    """The arguments."""
+    run: RunSoFar = RunSoFar()
+    """What has happened in the run."""
+    now: AwareDatetime | None = None
+    """The time of the call, with its zone."""
+    expect: Annotated[Verdict, AnyCase]
+    """The right decision."""
+    rule: str | None = None
+    """The rule that should decide it."""
+
+
 class PolicyFile(Section):
     rules: tuple[Rule, ...] = ()
-    """What is allowed and denied."""
+    """What is allowed, denied, or held for a person."""
+    limits: tuple[Limit, ...] = ()
+    """How much of it."""
+    tests: tuple[PolicyTest, ...] = ()
+    """Calls and their right decisions, which `callgate policy test` checks."""
 
 
 class _Outline(Section):
     """A file's sections with their entries unread, so that one faulty entry does not hide the others' faults."""
 
     rules: tuple[Any, ...] = ()
+    limits: tuple[Any, ...] = ()
+    tests: tuple[Any, ...] = ()
 
 
 @dataclass
@@ -90,13 +173,21 @@ class PolicyFiles:
     """Every policy file of a deployment, together."""
 
     rules: list[Rule] = field(default_factory=list)
-    sources: dict[str, Source] = field(default_factory=dict)
+    limits: list[Limit] = field(default_factory=list)
+    tests: list[tuple[PolicyTest, Source]] = field(default_factory=list)
+    sources: dict[str, Source] = field(default_factory=dict)  # By id.
 
     def add(self, document: Any, source: Source, problems: list[Problem]) -> None:
         parse_model(_Outline, document, source, problems)
         for place, entry in _entries(document, source, "rules"):
             if (rule := parse_model(Rule, entry, place, problems)) and self._claim_id(rule.id, place, problems):
                 self.rules.append(rule)
+        for place, entry in _entries(document, source, "limits"):
+            if (limit := parse_model(Limit, entry, place, problems)) and self._claim_id(limit.id, place, problems):
+                self.limits.append(limit)
+        for place, entry in _entries(document, source, "tests"):
+            if test := parse_model(PolicyTest, entry, place, problems):
+                self.tests.append((test, place))
 
     def _claim_id(self, name: str, place: Source, problems: list[Problem]) -> bool:
         first = self.sources.setdefault(name, place)

@@ -23,6 +23,8 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Ite
         yield from strays
         if rule.id not in in_use and not strays and not catalog.unlisted_prefixes and not catalog.faulty_names:
             yield source.warning(f"{rule.id} matches no tool")
+    for limit in files.limits:
+        yield from _stray_names(limit, files.sources[limit.id], deployment, catalog)
 
 
 def _stray_names(selector: Selector, source: Source, deployment: Deployment, catalog: Catalog) -> Iterator[Problem]:

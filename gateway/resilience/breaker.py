@@ -95,3 +95,6 @@ class Circuits:
         if circuit is None or (circuit.settings is not settings and circuit.settings != settings):
             circuit = self._circuits[tool.name] = Circuit(tool.name, settings, self._clock)
         return circuit
+
+    def not_closed(self) -> dict[str, str]:
+        return {name: each.state for name, each in self._circuits.items() if each.state != pybreaker.STATE_CLOSED}

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from gateway.call import Call, Try
 from gateway.clock import Clock
-from gateway.errors import Executed, Refused
+from gateway.errors import Error, Executed, Refused
 from gateway.resilience.breaker import Circuit, Circuits, Permit
 from gateway.resilience.budget import RetryBudget
-from gateway.resilience.failures import circuit_open, describe_failure
+from gateway.resilience.failures import CHECK_FIRST, circuit_open, describe_failure
 from gateway.resilience.retry import SUCCESS, Verdict, backoff_seconds, judge, may_resend
 from gateway.results import Result
 from gateway.snapshot import Snapshot
@@ -20,7 +20,10 @@ from tool_registry.tool import Tool
 
 
 class Sender:
-    def __init__(self, circuits: Circuits, clock: Clock, jitter: Callable[[], float]) -> None:
+    def __init__(
+        self, circuits: Circuits, halted: Callable[[Call], Error | None], clock: Clock, jitter: Callable[[], float]
+    ) -> None:
+        self._halted = halted
         self._circuits = circuits
         self._clock = clock
         self._jitter = jitter
@@ -67,6 +70,10 @@ class Sender:
             if ended + wait >= deadline or not budget.take_retry(ended):
                 return delivery, verdict
             await clock.sleep(wait)
+            if halted := self._halted(call):
+                if call.executed is Executed.UNKNOWN and not tool.effect.repeatable:
+                    halted.next_step += f" {CHECK_FIRST}"
+                raise Refused(halted)
             began = clock.monotonic()
             if call.abandoned or not circuit.is_current(permit) or began >= deadline:
                 return delivery, verdict

@@ -11,12 +11,14 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from gateway.clock import Clock
 from gateway.errors import Unavailable
 from gateway.locks import FolderInUse, try_lock
 from gateway.sqlite import GroupCommit, open_database
 from gateway.store.cache import Cache
-from gateway.store.protocol import Append, T, Transaction
+from gateway.store.protocol import Append, Bucket, Spend, T, Transaction
 
 FORMAT = 1
 
@@ -30,6 +32,8 @@ CREATE TABLE IF NOT EXISTS lines (
 _CACHE_BYTES = 8 << 20
 _SWEEP_SECONDS = 1
 _SWEEP_ROWS = 500
+
+_decode_buckets = msgspec.json.Decoder(list[Bucket]).decode
 
 
 class _Entry(NamedTuple):
@@ -70,13 +74,22 @@ class EmbeddedStore:
             for key in txn.logs:
                 txn.logs[key] = self._log(prefix + key, now).text
             logs = [self._log(prefix + append.key, now) for append in txn.appends]
+            for spend in txn.spends.values():
+                buckets = txn.counters[spend.key] = self._buckets(prefix + spend.key, now)
+                if spend.most is not None and sum(bucket.amount for bucket in buckets) + spend.amount > spend.most:
+                    txn.overspent = True
         except sqlite3.Error as error:
             raise Unavailable(f"state.db cannot be read: {error}") from error
+        if txn.overspent:
+            return outcome, txn
+        for spend in txn.spends.values():
+            if spend.amount or (spend.expires and txn.counters[spend.key]):
+                self._new_entries[prefix + spend.key] = _after_spending(txn.counters[spend.key], spend)
         for key, (value, ttl_seconds) in txn.puts.items():
             self._new_entries[prefix + key] = _Entry(value, now + ttl_seconds if ttl_seconds else inf)
         for log, append in zip(logs, txn.appends, strict=True):
             self._append(prefix + append.key, log, append, now)
-        if txn.puts or txn.appends:
+        if txn.puts or txn.appends or txn.spends:
             await self._commits.commit(synced=durable)
         return outcome, txn
 
@@ -99,6 +112,10 @@ class EmbeddedStore:
             entry = _Entry(*row) if row else _Entry(None, inf)
             self._entries.set(key, entry, len(entry.value or b""))
         return entry if entry.expires > now else _Entry(None, inf)
+
+    def _buckets(self, key: str, now: float) -> list[Bucket]:
+        stored = self._entry(key, now).value
+        return [bucket for bucket in _decode_buckets(stored) if bucket.expires > now] if stored else []
 
     def _log(self, key: str, now: float) -> _Log:
         log = self._new_logs.get(key) or self._logs.get(key)
@@ -147,3 +164,10 @@ class EmbeddedStore:
             query = f"DELETE FROM {table} WHERE key > ? AND key <= ? AND expires <= ?"
             self._db.execute(query, (start, end[0] if end else "\U0010ffff", now))
             self._swept_to[table] = end[0] if end else ""
+
+
+def _after_spending(buckets: list[Bucket], spend: Spend) -> _Entry:
+    by_number = {bucket.number: bucket for bucket in buckets}
+    _, amount, expires = by_number.get(spend.bucket, (0, 0, 0.0))
+    by_number[spend.bucket] = Bucket(spend.bucket, max(0, amount + spend.amount), max(expires, spend.expires))
+    return _Entry(msgspec.json.encode(list(by_number.values())), max(bucket.expires for bucket in by_number.values()))

@@ -3,7 +3,7 @@
 A plan is a plain function with no I/O. It reads and writes through a `Transaction`, and either all that it wrote
 happens, against exactly the values that it read, or none of it does. A store may run a plan more than once.
 
-Entries are for what changes rarely. What every call changes goes in a log, whose appends never conflict.
+Entries are for what changes rarely. What every call changes goes in a counter or a log, whose updates never conflict.
 """
 
 from collections.abc import Callable
@@ -27,14 +27,34 @@ class Append(NamedTuple):
     ttl_seconds: float
 
 
+class Spend(NamedTuple):
+    """Adds to one bucket of a counter. A counter's total is that of its buckets that have not expired."""
+
+    key: str
+    bucket: int
+    amount: int  # A negative one gives back.
+    expires: float  # Moves the bucket's expiry, but never to an earlier time.
+    most: int | None = None  # If the total would pass this, the whole transaction does nothing.
+
+
+class Bucket(NamedTuple):
+    number: int
+    amount: int
+    expires: float
+
+
 class Transaction:
-    __slots__ = ("_read", "appends", "logs", "puts")
+    __slots__ = ("_read", "appends", "counters", "logs", "overspent", "puts", "spends")
 
     def __init__(self, read: Callable[[str], bytes | None]) -> None:
         self._read = read
         self.puts: dict[str, Put] = {}
         self.appends: list[Append] = []
+        self.spends: dict[str, Spend] = {}  # By key.
+        # Filled in by the store, with things as they were before this transaction.
         self.logs: dict[str, bytes] = {}
+        self.counters: dict[str, list[Bucket]] = {}
+        self.overspent = False
 
     def get(self, key: str) -> bytes | None:
         return self.puts[key].value if key in self.puts else self._read(key)
@@ -49,7 +69,6 @@ class Transaction:
         self.appends.append(Append(key, line, keep_lines, ttl_seconds))
 
     def fetch_log(self, key: str) -> None:
-        """Once committed, `logs[key]` has the log's lines as they were before this transaction."""
         self.logs[key] = b""
 
 

@@ -1,0 +1,149 @@
+"""Limits on calls, time and sums. The store checks and spends in one step, so racing calls cannot overspend.
+
+Amounts are counted in millionths, so that 0.1 and 0.2 make 0.3. A window is sixty buckets, each of which counts until
+a whole window after its last addition: a limit can be a sixtieth too strict, and is never too lax.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from math import ceil, isfinite
+
+from gateway.call import IMPLICIT_RUN
+from gateway.errors import Code, Error, Refused, shorten
+from gateway.guards.runs import IMPLICIT_SECONDS, KEEP_SECONDS, Run
+from gateway.policy.conditions import Failure
+from gateway.policy.decision import Facts
+from gateway.policy.files import MAX_AMOUNT, MEASURES, Limit
+from gateway.store.protocol import Bucket, Spend
+from tool_registry.models import format_duration
+
+UNIT = 1_000_000
+WARN_SHARE = 0.8
+_BUCKETS = 60
+_NEVER = 1e11
+_STOP = "Do not retry. Finish with what you have, and tell the user what is left undone."
+
+
+@dataclass(slots=True)
+class Meter:
+    """One measure of one limit, for one agent or run."""
+
+    limit: Limit
+    measure: str
+    run_id: str | None
+    most: int
+    window: float | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.measure}{'/window' if self.window else ''}:{self.limit.id}\t{self.run_id or ''}"
+
+    def add(self, amount: int, now: float, most: int | None = None) -> Spend:
+        if self.window:
+            return Spend(self.key, int(now * _BUCKETS / self.window), amount, now + self.window, most)
+        return Spend(self.key, 0, amount, now + KEEP_SECONDS if self.run_id else _NEVER, most)
+
+    def words(self, amount: int) -> str:
+        if self.measure == "duration":
+            return format_duration(round(amount / UNIT, 1))
+        return f"{Decimal(amount).scaleb(-6).normalize():f}"
+
+    def describe(self) -> str:
+        what = {"sum": " in all", "duration": " in calls"}.get(self.measure, f" {self.measure}")
+        span = f"every {format_duration(self.window)}" if self.window else "for this run" if self.run_id else "for you"
+        return f"the limit {self.limit.id} is {self.words(self.most)}{what} {span}"
+
+
+def to_units(amount: float) -> int:
+    return amount * UNIT if isinstance(amount, int) else ceil(Decimal(repr(amount)) * UNIT)
+
+
+def meters(limits: Iterable[Limit], run_ids: list[str]) -> Iterator[Meter]:
+    """A limit by run counts a call against the run and each of its ancestors."""
+    for limit in limits:
+        for measure in MEASURES:
+            setting = getattr(limit, measure)
+            if setting is None or (measure == "duration" and _limits_age(limit)):
+                continue
+            most = to_units(setting.max if measure == "sum" else setting)
+            if limit.per == "agent":
+                yield Meter(limit, measure, None, most, limit.window)
+            elif run_ids[0] != IMPLICIT_RUN:
+                yield from (Meter(limit, measure, run_id, most, limit.window) for run_id in run_ids)
+            elif measure != "duration":
+                yield Meter(limit, measure, IMPLICIT_RUN, most, min(limit.window or IMPLICIT_SECONDS, IMPLICIT_SECONDS))
+
+
+def reserve(meter: Meter, facts: Facts, now: float) -> Spend:
+    if meter.measure == "calls":
+        return meter.add(UNIT, now, meter.most)
+    if meter.measure == "sum":
+        return meter.add(to_units(_amount(meter.limit, facts)), now, meter.most)
+    # What this call will use is known only afterwards, so it goes ahead while anything is left.
+    return meter.add(0, now, meter.most - 1)
+
+
+def check_age(limits: Iterable[Limit], lineage: list[Run], now: float) -> Iterator[str]:
+    """Yields notes, or raises Refused."""
+    age = now - (lineage[-1].started or now)
+    for limit in limits:
+        if limit.duration and _limits_age(limit):
+            allowed = f"the limit {limit.id} is {format_duration(limit.duration)} for this run"
+            if age > limit.duration:
+                message = f"The run is out of time: {allowed}. {limit.message or ''}".strip()
+                raise Refused(Error(Code.BUDGET_EXCEEDED, message, _STOP, rule=limit.id))
+            if age >= WARN_SHARE * limit.duration:
+                yield f"{ceil(limit.duration - age)} s are left: {allowed}. Plan to finish."
+
+
+def total(buckets: list[Bucket]) -> int:
+    return sum(bucket.amount for bucket in buckets)
+
+
+def near_limit_note(meter: Meter, spend: Spend, buckets: list[Bucket]) -> str | None:
+    used = total(buckets) + spend.amount
+    if used < WARN_SHARE * meter.most:
+        return None
+    advice = "Slow down." if meter.window else "Plan to finish."
+    return f"You have used {meter.words(used)}, and {meter.describe()}. {advice}"
+
+
+def refusal(
+    tool_name: str, reserved: list[tuple[Meter, Spend]], counters: dict[str, list[Bucket]], now: float
+) -> Error:
+    """For the limit that will hold the call up longest."""
+    waits = [(_wait(spend, counters[spend.key], now), meter, spend) for meter, spend in reserved]
+    wait, meter, spend = max(waits, key=lambda each: each[0])
+    used = total(counters[spend.key])
+    asked = f", and this call needs {meter.words(spend.amount)}" if meter.measure == "sum" else ""
+    message = f"{tool_name} was not called: {meter.describe()}. You have used {meter.words(used)}{asked}."
+    code = Code.RATE_LIMITED if meter.limit.window else Code.BUDGET_EXCEEDED
+    error = Error(code, f"{message} {meter.limit.message or ''}".strip(), _STOP, rule=meter.limit.id)
+    if meter.window and isfinite(wait):
+        error.retryable, error.retry_after = True, ceil(wait)
+        error.next_step = f"Wait {ceil(wait)} s, then send the same call again."
+    return error
+
+
+def _wait(spend: Spend, buckets: list[Bucket], now: float) -> float:
+    assert spend.most is not None
+    excess, wait = total(buckets) + spend.amount - spend.most, 0.0
+    for bucket in sorted(buckets, key=lambda bucket: bucket.expires):
+        if excess > 0:
+            excess, wait = excess - bucket.amount, bucket.expires - now
+    return wait if excess <= 0 else float("inf")
+
+
+def _limits_age(limit: Limit) -> bool:
+    return limit.per == "run" and limit.window is None
+
+
+def _amount(limit: Limit, facts: Facts) -> float:
+    assert limit.sum
+    amount = limit.sum.of.evaluate(facts)
+    if isinstance(amount, int | float) and not isinstance(amount, bool) and 0 <= amount <= MAX_AMOUNT:
+        return amount
+    cause = f" ({shorten(amount.reason, 160)})" if isinstance(amount, Failure) else ""
+    message = f"The call was not made: for the limit {limit.id}, {limit.sum.of.text} must be a number from 0 up{cause}."
+    raise Refused(Error(Code.DENIED, message, "Correct the amount and call again.", rule=limit.id))
