@@ -72,6 +72,7 @@ class Call:
     approved_by: str | None = None
     repaired: bool = False
     rule: str | None = None
+    verdict: str | None = None
     tries: list[Try] = field(default_factory=list)
     executed: Executed = Executed.NO
     result: Result | None = None  # With an error, this is the tool's own answer, if it gave one.

@@ -70,7 +70,7 @@ class Pipeline:
         # Before validation, whose messages would teach the schema of a forbidden tool.
         standing = snapshot.policy.standing(call.agent, tool)
         if standing.barred:
-            call.rule = standing.barred.rule_id
+            call.rule, call.verdict = standing.barred.rule_id, standing.barred.verdict
             if standing.shadow_rules:
                 call.shadow = list(standing.shadows(standing.facts_for(tool, call.arguments, call.started)))
             raise Refused(refusals.denied(tool, standing.barred, barred=True))

@@ -38,6 +38,7 @@ class Recorder:
         if call.result and (call.error is None or call.error.code is Code.INVALID_OUTPUT):
             record.result = redaction.value(call.result.value, call.tool.output_schema if call.tool else None)
         if call.error:
+            record.rule = call.error.rule or record.rule
             told = call.error.to_json()
             told.pop("example", None)
             told.pop("suggested_arguments", None)  # A guess at the arguments holds their secrets in a new shape.
@@ -62,6 +63,7 @@ class Recorder:
             upstream=tool.upstream if tool else None,
             effect=tool.effect.value if tool else None,
             rule=call.rule,
+            verdict=call.verdict,
             roles=call.agent.roles,
             shadow=call.shadow,
             approval_id=call.approval_id,

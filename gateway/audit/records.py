@@ -13,6 +13,8 @@ INTERRUPTED = "interrupted"
 RUNNING = "running"
 INPUT_REQUIRED = "input_required"
 
+CUT = "[cut"  # Starts the mark that is left inside a value too long to be stored whole.
+
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS chains (chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL);
 CREATE TABLE IF NOT EXISTS records (
@@ -46,6 +48,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     upstream: str | None = None
     effect: str | None = None
     rule: str | None = None
+    verdict: str | None = None  # Policy's: allow, deny or require_approval. None if the call never got that far.
     roles: tuple[str, ...] = ()
     shadow: list[Shadow] = []
     approval_id: str | None = None

@@ -82,7 +82,7 @@ class Applicant:
 
     def _decide(self, facts: Facts) -> Decision:
         decision = decide(self.standing.rules, facts)
-        self.call.rule = decision.rule_id
+        self.call.rule, self.call.verdict = decision.rule_id, decision.verdict
         if self.standing.shadow_rules:
             self.call.shadow = list(self.standing.shadows(facts))
         if decision.verdict == "deny":
