@@ -10,6 +10,7 @@
 import argparse
 import asyncio
 import json
+import math
 import os
 import socket
 import subprocess
@@ -29,7 +30,6 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import Response
 
-PAGE_SIZE = 5
 MIXED_RESULT = {
     "content": [{"type": "text", "text": "A dot."}, {"type": "image", "data": "R0lGODlh", "mimeType": "image/gif"}],
     "structuredContent": {"width": 1, "caption": None, "serial": 123456789012345678901234567890},
@@ -63,8 +63,11 @@ TOOLS = [
     tool("regional", "Echo an argument that is mirrored in a header.", region={**TEXT, "x-mcp-header": "Region"}),
     tool("environment", "Return the process's environment."),
     tool("log", "Write to standard error.", text=TEXT),
+    tool("ask", "Ask `rounds` times for a name, then return the answers and the state.", rounds=INTEGER, mode=TEXT),
+    tool("narrate", "Report `text` as progress, and log it at the levels debug and error.", text=TEXT),
     tool("spawn_stubborn", "Start a process that ignores SIGTERM, and return its id."),
 ]
+PAGE_SIZE = math.ceil(len(TOOLS) / 3)  # Tests count on three pages.
 
 
 def text_result(text, **fields):
@@ -75,9 +78,26 @@ def json_result(value):
     return text_result(json.dumps(value), structured_content=value)
 
 
+async def log_message(ctx, level, data):
+    params = types.LoggingMessageNotificationParams(level=level, data=data)
+    await ctx.session.send_notification(types.LoggingMessageNotification(params=params), ctx.request_id)
+
+
+def ask(params):
+    asked = int(params.get("requestState", "round.0").removeprefix("round."))
+    if asked >= params["arguments"].get("rounds", 1):
+        return json_result({"answers": params.get("inputResponses"), "state": params.get("requestState")})
+    question = {"message": "Your name?", "requestedSchema": {"type": "object", "properties": {"name": TEXT}}}
+    if params["arguments"].get("mode") == "url":
+        question = {"message": "Sign in.", "mode": "url", "url": "https://example.com/sign-in"}
+    requests = {"name": {"method": "elicitation/create", "params": question}}
+    return {"resultType": "input_required", "inputRequests": requests, "requestState": f"round.{asked + 1}"}
+
+
 class Fixture:
     def __init__(self, legacy=False):
         self.legacy = legacy
+        self.page_size = PAGE_SIZE
         self.url = None
         self.tools = list(TOOLS)
         self.calls = []  # {"name", "arguments"} of each call but `record`
@@ -102,7 +122,7 @@ class Fixture:
 
     async def list_tools(self, ctx, params):
         start = int(params.cursor) if params and params.cursor else 0
-        end = start + PAGE_SIZE
+        end = start + self.page_size
         cursor = str(end) if end < len(self.tools) else None
         return types.ListToolsResult(tools=self.tools[start:end], next_cursor=cursor)
 
@@ -112,6 +132,8 @@ class Fixture:
         if params.name != "record":
             self.calls.append({"name": params.name, "arguments": params.arguments})
         try:
+            if params.name == "ask":
+                return ask(ctx.params)
             return await self.run_tool(ctx, params.name, params.arguments or {})
         except asyncio.CancelledError:
             self.cancelled.append(params.name)
@@ -137,6 +159,10 @@ class Fixture:
                 steps = arguments.get("steps", 3)
                 for step in range(1, steps + 1):
                     await ctx.session.report_progress(step, steps, f"step {step}")
+            case "narrate":
+                await ctx.session.report_progress(1, None, arguments["text"])
+                for level in ("debug", "error"):
+                    await log_message(ctx, level, {"said": arguments["text"]})
             case "record":
                 seen = {"calls": self.calls, "cancelled": self.cancelled}
                 return json_result({**seen, "pid": os.getpid(), "version": ctx.protocol_version})
@@ -182,9 +208,9 @@ class Fixture:
 
 
 @asynccontextmanager
-async def http_server(legacy=False, port=0):
+async def http_server(legacy=False, port=0, kind=Fixture):
     """Yield a `Fixture` that serves at its `url`. Do not call its `exit` tool: the process is the test's own."""
-    fixture = Fixture(legacy)
+    fixture = kind(legacy)
     manager = StreamableHTTPSessionManager(fixture.server)
     ready, done = asyncio.Event(), asyncio.Event()
 

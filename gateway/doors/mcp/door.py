@@ -1,6 +1,10 @@
 """What is checked before the SDK sees a request: its origin, its key, and the size and syntax of its body."""
 
+from functools import partial
+from typing import Any
+
 import msgspec
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -9,7 +13,10 @@ from yarl import URL
 
 from gateway.call import Call
 from gateway.doors import requests
+from gateway.doors.mcp.changes import ListChanges
+from gateway.doors.mcp.legacy_call import LegacyCall, ResponseStream
 from gateway.doors.mcp.server import SdkServer, current_agent
+from gateway.doors.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
 from gateway.doors.mcp.translate import read_call
 from gateway.doors.responses import json_response, turn_away
 from gateway.errors import HTTP_STATUS, Code, Refused
@@ -18,13 +25,21 @@ from gateway.service import Gateway
 
 _PARSE_ERROR = -32700
 _INVALID_REQUEST = -32600
+_UNAWAITED = "No call is waiting for this answer. It has ended, or is held by another replica of the gateway."
 
 
 class McpDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self.sdk = SdkServer(gateway)
+        self._sessions = Sessions()
+        self._changes = ListChanges(gateway)
+        self.sdk = SdkServer(gateway, self._sessions, self._changes)
         self.routes = [Route("/mcp", self), Route("/runs/{run_id:path}/mcp", self), Route("/mcp/", self)]
+
+    def close(self) -> None:
+        """Ends the requests that only wait, for a list to change or a person to answer, so that the rest can drain."""
+        self._changes.close()
+        self._sessions.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -43,14 +58,39 @@ class McpDoor:
             return await _protocol_error(HTTP_STATUS[error.code], code, error.message)(scope, receive, send)
         request.state.agent = agent
         current_agent.set(agent)
-        if isinstance(message, dict) and message.get("method") == "tools/call":
-            params = message.get("params")
-            if isinstance(params, dict) and isinstance(params.get("name"), str):
+        match message:
+            case {"method": "tools/call", "params": {"name": str()} as params}:
                 call = request.state.call = read_call(request, agent, params)
                 if call.arguments is not params.get("arguments"):
                     # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
                     body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
-        return await self.sdk.manager.handle_request(scope, _replay(body, receive), send)
+        receive = _replay(body, receive)
+        version = request.headers.get("mcp-protocol-version")
+        if request.method == "POST" and (version is None or version in HANDSHAKE_PROTOCOL_VERSIONS):
+            return await self._serve_legacy(request, message, receive, send)
+        return await self.sdk.manager.handle_request(scope, receive, send)
+
+    async def _serve_legacy(self, request: Request, message: Any, receive: Receive, send: Send) -> None:
+        """Does what the SDK would need a session for."""
+        scope, session = request.scope, Session.of(request)
+        match message:
+            case {"method": "initialize", "params": {"capabilities": capabilities}}:
+                send = _with_header(send, SESSION_HEADER, mint_session_id(capabilities))
+            case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
+                self._sessions.cancel(session, request_id)
+            case {"method": "tools/call", "id": request_id, "params": {"name": str()} as params}:
+                stream, read_again = ResponseStream(send), partial(read_call, request, request.state.agent, params)
+                legacy = request.state.legacy = LegacyCall(request_id, request.state.call, read_again, stream)
+                try:
+                    with self._sessions.holding(session, legacy):
+                        return await self.sdk.manager.handle_request(scope, receive, stream.send)
+                finally:
+                    legacy.stop_asking()
+            case {"id": _} if "method" not in message and ("result" in message or "error" in message):
+                taken = self._sessions.answer(session, message)
+                response = Response(status_code=202) if taken else _protocol_error(400, _INVALID_REQUEST, _UNAWAITED)
+                return await response(scope, receive, send)
+        return await self.sdk.manager.handle_request(scope, receive, send)
 
     def _origin_allowed(self, origin: str | None) -> bool:
         if origin is None:
@@ -65,6 +105,15 @@ class McpDoor:
 
 def _protocol_error(status: int, code: int, message: str) -> Response:
     return json_response({"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": message}}, status)
+
+
+def _with_header(send: Send, name: str, value: str) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message["headers"], (name.encode(), value.encode())]}
+        await send(message)
+
+    return sending
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

@@ -61,11 +61,8 @@ def write_answer(call: Call) -> dict[str, Any]:
     if call.error is None:
         assert call.result
         result = call.result.for_mcp()
-        return {
-            **result,
-            "content": [*result.get("content", ()), *notes],
-            "_meta": {**(result.get("_meta") or {}), **meta},
-        }
+        result = {**result, "_meta": {**(result.get("_meta") or {}), **meta}}
+        return result if call.result.needs_input else {**result, "content": [*result.get("content", ()), *notes]}
     content = [_text(call.error.to_text())]
     if call.error.code is Code.TOOL_ERROR and call.result and isinstance(call.result.reply, McpReply):
         # Its text is in ours. A screenshot of what went wrong is not.

@@ -141,3 +141,19 @@ async def report_progress(notification: Message, attempt: Attempt) -> None:
         await attempt.on_progress(report.progress, report.total, report.message)
     except Exception:  # Progress is a courtesy, and must not cost the call its result.
         log.debug("A progress report was dropped.", exc_info=True)
+
+
+class _Log(msgspec.Struct):
+    level: str
+    data: Any
+    logger: str | None = None
+
+
+def report_log(notification: Message, attempt: Attempt) -> None:
+    if attempt.log_listener is None:
+        return
+    try:
+        entry = msgspec.convert(notification["params"], _Log)
+        attempt.log_listener.hear(entry.level, entry.logger, entry.data)
+    except Exception:  # As much a courtesy as progress.
+        log.debug("A log message was dropped.", exc_info=True)

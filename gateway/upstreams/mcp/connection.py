@@ -26,6 +26,7 @@ from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
     CLIENT_INFO_META_KEY,
     HEADER_MISMATCH,
+    LOG_LEVEL_META_KEY,
     PROTOCOL_VERSION_META_KEY,
     UNSUPPORTED_PROTOCOL_VERSION,
     Implementation,
@@ -74,13 +75,16 @@ class Connection:
 
     async def call(self, tool_name: str, attempt: Attempt) -> Delivery:
         headers = {}
+        params: Message = {"name": tool_name, "arguments": attempt.arguments}
+        # Only a modern server can be asked again with answers.
+        round_trip = attempt.round_trip if self._modern_version else None
         if self._modern_version:
+            params |= _callers_part(attempt)
             headers = mcp_param_headers(self._mirrored_arguments.get(tool_name, {}), attempt.arguments)
             headers[MCP_NAME_HEADER] = encode_header_value(tool_name)
-        params = {"name": tool_name, "arguments": attempt.arguments}
         self.calls_in_flight += 1
         try:
-            return results.from_result(await self._request("tools/call", params, headers, attempt))
+            return results.from_result(await self._request("tools/call", params, headers, attempt), round_trip)
         except MCPError as error:
             if error.code == HEADER_MISMATCH:  # Our copy of the tool's schema is out of date.
                 self.channel.tools_changed.set()
@@ -115,9 +119,20 @@ class Connection:
             PROTOCOL_VERSION_META_KEY: self._modern_version,
             CLIENT_INFO_META_KEY: _CLIENT_INFO,
             CLIENT_CAPABILITIES_META_KEY: {},
+            **params.get("_meta", {}),
         }
         headers = {**(headers or {}), MCP_PROTOCOL_VERSION_HEADER: self._modern_version, MCP_METHOD_HEADER: method}
         return await self.channel.request(method, {**params, "_meta": meta}, headers, attempt)
+
+
+def _callers_part(attempt: Attempt) -> Message:
+    """A modern request speaks for its own caller, though the connection is shared."""
+    meta: Message = {LOG_LEVEL_META_KEY: attempt.log_listener.level} if attempt.log_listener else {}
+    if attempt.round_trip is None:
+        return {"_meta": meta}
+    meta[CLIENT_CAPABILITIES_META_KEY] = attempt.round_trip.capabilities
+    part = {"inputResponses": attempt.round_trip.input_responses, "requestState": attempt.round_trip.request_state}
+    return {"_meta": meta} | {key: value for key, value in part.items() if value is not None}
 
 
 async def _negotiate(session: ClientSession) -> None:

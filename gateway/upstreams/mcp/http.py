@@ -25,6 +25,7 @@ from gateway.upstreams.mcp.channel import (
     addressee,
     decode,
     garbled,
+    report_log,
     report_progress,
     too_large,
 )
@@ -153,7 +154,10 @@ class HttpChannel(Channel):
             return answer
         async with aclosing(_messages(response)) as messages:
             async for message in messages:
-                if addressee(message) != request_id:
+                # A log message names no request. Only its stream says whose it is, so stdio's are never passed on.
+                if message.get("method") == "notifications/message":
+                    report_log(message, attempt)
+                elif addressee(message) != request_id:
                     self._handle_unprompted(message)
                 elif "method" in message:
                     await report_progress(message, attempt)

@@ -1,0 +1,130 @@
+"""One `tools/call` from a client of a revision before 2026-07-28.
+
+Such a client knows nothing of `input_required`. It expects a tool's questions as requests on the call's own response
+stream, and posts each answer separately. So the gateway makes the round trips for it, each one a governed call.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from starlette.types import Message, Send
+
+from gateway.call import Call
+from gateway.doors import requests
+from gateway.doors.mcp.reports import Reports
+from gateway.doors.mcp.round_trips import ANSWER_SECONDS
+from gateway.errors import Code, Error, Refused
+from gateway.service import Gateway
+from gateway.upstreams.delivery import RoundTrip
+
+MAX_ROUNDS = 10
+POLL_SECONDS = 0.25
+
+
+class _Unanswered(Exception):
+    """Its text ends the sentence "The tool asked for input, but"."""
+
+
+class ResponseStream:
+    """The SDK's event stream for one request. Without sessions the SDK sends no requests on it, so we add our own."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._started = asyncio.Event()
+        self.muted = False
+
+    async def send(self, message: Message) -> None:
+        await self._send({**message, "body": b""} if self.muted and "body" in message else message)
+        self._started.set()
+
+    async def add(self, message: dict[str, Any]) -> None:
+        await self._started.wait()
+        event = b"event: message\r\ndata: " + msgspec.json.encode(message) + b"\r\n\r\n"
+        await self.send({"type": "http.response.body", "body": event, "more_body": True})
+
+
+class LegacyCall:
+    def __init__(self, request_id: object, call: Call, read_again: Callable[[], Call], stream: ResponseStream) -> None:
+        self.request_id = request_id
+        self._call = call
+        self._read_again = read_again
+        self._stream = stream
+        self._can_ask = True
+        self._waiting: asyncio.Timeout | None = None
+        self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
+
+    async def run(self, gateway: Gateway, capabilities: dict[str, Any], reports: Reports) -> Call:
+        """Returns the last round's call, which has a whole result or an error."""
+        round_trip, rounds = RoundTrip(capabilities) if capabilities else None, 1
+        while True:
+            call = self._call
+            call.round_trip = round_trip
+            reports.follow(call)
+            await gateway.call(call)
+            if call.error or not (call.result and call.result.needs_input):
+                return call
+            asked = call.result.for_mcp()
+            try:
+                if rounds == MAX_ROUNDS:
+                    raise _Unanswered(f"was still asking after {MAX_ROUNDS} rounds")
+                responses = await self._ask_all(asked.get("inputRequests") or {}, gateway)
+            except _Unanswered as reason:
+                message = f"{call.tool_name} did not finish: it asked for input, but {reason}."
+                call.error = Error(Code.TOOL_ERROR, message, "Tell the user, or continue without it.", call.executed)
+                return call
+            round_trip, rounds = RoundTrip(capabilities, responses or None, asked.get("requestState")), rounds + 1
+            self._call = self._read_again()
+
+    def cancel(self) -> None:
+        self._stream.muted = True  # A cancelled request gets no response.
+        self._call.abandon()
+        self.stop_asking()
+
+    def stop_asking(self) -> None:
+        """The client has gone, or the gateway is stopping. A tool that is running is left to finish."""
+        self._can_ask = False
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(0)
+
+    def take_answer(self, response: dict[str, Any]) -> bool:
+        waiting = self._answers.pop(str(response.get("id")), None)
+        if waiting is None or waiting.done():
+            return False
+        waiting.set_result(response)
+        return True
+
+    async def _ask_all(self, questions: dict[str, Any], gateway: Gateway) -> dict[str, Any]:
+        responses = {}
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS) as self._waiting:
+                if not questions:
+                    await gateway.clock.sleep(POLL_SECONDS)
+                for key, question in questions.items():
+                    if self._can_ask:
+                        responses[key] = await self._ask(question)
+        except TimeoutError:
+            if self._can_ask:
+                raise _Unanswered(f"had no answer within {ANSWER_SECONDS // 60} minutes") from None
+        finally:
+            self._waiting = None
+        if not self._can_ask:
+            raise _Unanswered("the gateway stopped waiting for the answer")
+        return responses
+
+    async def _ask(self, question: dict[str, Any]) -> dict[str, Any]:
+        question_id = secrets.token_hex(16)
+        params = question.get("params") or {}
+        if params.get("mode") == "url":
+            params = {"elicitationId": question_id, **params}  # Required in 2025-11-25, and gone since.
+        answer = self._answers[question_id] = asyncio.get_running_loop().create_future()
+        await self._stream.add({"jsonrpc": "2.0", "id": question_id, "method": question["method"], "params": params})
+        result = (await answer).get("result")
+        if not isinstance(result, dict):
+            raise _Unanswered(f"your MCP client refused its {question['method']} request")
+        try:
+            return requests.read_arguments(result)
+        except Refused:
+            raise _Unanswered(f"the answer was over {requests.MAX_DEPTH} levels deep") from None
