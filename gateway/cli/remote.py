@@ -32,6 +32,17 @@ class Remote:
         if not re.fullmatch(r"[!-~]+", self._key):
             raise Failure("set CALLGATE_KEY to your key, which is ASCII with no spaces")
 
+    def async_client(self, headers: Mapping[str, str]) -> httpx.AsyncClient:
+        """For any number of requests at once."""
+        return httpx.AsyncClient(
+            base_url=self._url,
+            headers=httpx.Headers({"Authorization": f"Bearer {self._key}", **headers}, encoding="utf-8"),
+            timeout=_TIMEOUT,
+            # Under the 5 s after which the gateway closes an idle connection, and would lose a request sent just then.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
+            trust_env=self._url.host not in _LOOPBACK,
+        )
+
     def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         """As `send`, but a refusal ends the command."""
         answer = self.send(method, path, **options)
