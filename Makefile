@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+NODE_INSTALLED := tests/conformance/node_modules/.installed
+FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
 
-.PHONY: run test check install
+.PHONY: run test check conformance install install-peers
 
 run: install
 	$(BIN)/callgate demo
@@ -14,12 +16,27 @@ check: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+
+conformance: install $(NODE_INSTALLED)
+	CI=true $(BIN)/pytest tests/conformance
 
 install: $(INSTALLED)
+
+# Other people's programs that some tests talk to. Without them those tests skip.
+install-peers: $(NODE_INSTALLED) $(FRAMEWORKS_INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Callgate needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(NODE_INSTALLED): tests/conformance/package.json
+	npm install --prefix tests/conformance --no-audit --no-fund
+	touch $@
+
+$(FRAMEWORKS_INSTALLED): tests/recipes/requirements.txt
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --requirement $<
 	touch $@

@@ -23,6 +23,8 @@ upstreams:
     retry: {attempts: 3, backoff: 50ms}
     breaker: {failures: 3, cooldown: 2s}   # short, so that you can watch it recover; the default is 30s
 
-  # An MCP server's tools are imported, here as git_log, git_status and so on. A rule must still allow them.
+  # An MCP server's tools are imported, and a rule must still allow them. They get the prefix "<upstream>_",
+  # which this server's names (git_log, git_status) have already.
   # git:
+  #   prefix: ""
   #   mcp: {command: [mcp-server-git, --repository, /srv/repo]}

@@ -13,6 +13,7 @@ from gateway.clock import Clock
 from gateway.errors import Code, Error, Executed, Refused, Unavailable, unavailable
 from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger, Visit
+from gateway.policy.decision import Standing
 from gateway.resilience.breaker import Circuits
 from gateway.resilience.failures import CHECK_FIRST, after_bad_result, circuit_open
 from gateway.resilience.sender import Sender
@@ -78,7 +79,7 @@ class Pipeline:
             raise Refused(refusals.held_back(tool))
 
         # From here on, policy, guards and the upstream all see the same repaired arguments.
-        _validate(call, tool, snapshot)
+        _validate(call, tool, standing, snapshot)
 
         # One transaction: the run, policy, duplicates, the circuit, limits, an approval, and loops.
         wait_seconds = self.circuits.of(tool).wait_seconds()
@@ -97,7 +98,7 @@ class Pipeline:
         return reachable and not halted and not self.circuits.of(tool).wait_seconds()
 
 
-def _validate(call: Call, tool: Tool, snapshot: Snapshot) -> None:
+def _validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> None:
     checked = tool.schema.check(call.arguments, repair=tool.settings.repair)
     if checked.violations:
         raise Refused(refusals.invalid_arguments(tool, checked.violations, checked.suggestion))
@@ -107,6 +108,10 @@ def _validate(call: Call, tool: Tool, snapshot: Snapshot) -> None:
         call.request = snapshot.upstreams[tool.upstream].prepare(tool, call.arguments) if tool.route else None
     except Unsendable as unsendable:
         raise Refused(refusals.invalid_arguments(tool, [unsendable.violation])) from None
+    if standing.undeclared:
+        in_query = call.request is not None and call.request.body is None
+        if violations := list(standing.disguised(call.arguments, in_query=in_query)):
+            raise Refused(refusals.invalid_arguments(tool, violations))
 
 
 def _check_output(call: Call, tool: Tool) -> None:

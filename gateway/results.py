@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,13 +17,15 @@ _STACK_TRACE = re.compile(
     r"Traceback \(most recent call last\)|\n\s+at [\w$<.]+.*[(:]|"
     r"\ngoroutine \d+ \[|\n\s*File \".*\", line \d|Stack trace:"
 )
+_MEDIA_TYPE = re.compile(r"[a-z0-9.+-]+/[a-z0-9.+_-]+")
 _MAX_DETAIL_CHARS = 2000
+_MAX_STRUCTURED_DEPTH = 64
 
 
 class Result:
     """A reply with the gateway's own credentials taken out."""
 
-    __slots__ = ("data", "kind", "reply", "value")
+    __slots__ = ("data", "kind", "reply", "text", "value")
 
     def __init__(self, reply: Reply, scrubber: Scrubber) -> None:
         original = reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result)
@@ -30,10 +33,15 @@ class Result:
         self.reply: Reply
         self.value: Any  # The `result` of the HTTP door, which is also what checks and the audit log see.
         if isinstance(reply, HttpReply):
-            self.reply = reply if self.data is original else msgspec.structs.replace(reply, body=self.data)
-            self.kind, self.value = _read_body(self.data, reply.content_type)
+            self.kind, self.value, self.text = _read_body(self.data, reply.content_type)
+            content_type = reply.content_type
+            if self.kind != "binary" and (cleaned := _without_disguised_secrets(self.text, self.value, scrubber)):
+                self.data, content_type = cleaned, _CHARSET.sub("charset=utf-8", content_type)
+                self.kind, self.value, self.text = _read_body(self.data, content_type)
+            self.reply = msgspec.structs.replace(reply, body=self.data, content_type=content_type)
         else:
             self.reply = reply if self.data is original else McpReply(scrubber.value(reply.result))
+            self.text = ""
             structured = self.reply.result.get("structuredContent")
             self.kind, self.value = "mcp", self.reply.result.get("content", []) if structured is None else structured
 
@@ -44,16 +52,17 @@ class Result:
 
     def for_http(self) -> Any:
         # The tool's own bytes keep every digit of its numbers.
-        return msgspec.Raw(self.data) if self.kind == "json" else self.value
+        return msgspec.Raw(self.text) if self.kind == "json" else self.value
 
     def for_mcp(self) -> dict[str, Any]:
         if isinstance(self.reply, McpReply):
             return self.reply.result
         if self.kind == "binary":
             return {"content": [_binary_block(**self.value)]}
-        text = self.data.decode() if self.kind == "json" else self.value or ""
-        content = {"content": [{"type": "text", "text": text}]}
-        return {**content, "structuredContent": self.value} if isinstance(self.value, dict) else content
+        content = {"content": [{"type": "text", "text": self.text}]}
+        # MCP libraries give up on much deeper values, and the text has it all.
+        structured = isinstance(self.value, dict) and not deeper_than(self.value, _MAX_STRUCTURED_DEPTH)
+        return {**content, "structuredContent": self.value} if structured else content
 
     def words(self) -> Any:
         """What a failing tool said, short enough for a model and without its stack trace."""
@@ -72,22 +81,44 @@ class Result:
         return said if len(text) <= _MAX_DETAIL_CHARS else shorten(text, _MAX_DETAIL_CHARS)
 
 
-def _read_body(body: bytes, content_type: str) -> tuple[str, Any]:
+def deeper_than(value: Any, levels: int) -> bool:
+    level = [value]
+    for _ in range(levels):
+        inner = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
+        level = [item for item in inner if type(item) is dict or type(item) is list]
+        if not level:
+            return False
+    return True
+
+
+def _read_body(body: bytes, content_type: str) -> tuple[str, Any, str]:
+    """Its kind, its value and its text."""
     media_type = content_type.partition(";")[0].strip().lower()
     if not body:
-        return "empty", None
-    if media_type.endswith(("/json", "+json")):
-        try:
-            return "json", msgspec.json.decode(body)
-        except (ValueError, RecursionError):
-            pass  # Then it is text, whatever it calls itself.
-    if _TEXTUAL.match(media_type):
+        return "empty", None, ""
+    try:
+        if not _TEXTUAL.match(media_type):
+            raise ValueError
         charset = _CHARSET.search(content_type)
-        try:
-            return "text", body.decode(charset[1] if charset else "utf-8")
-        except (ValueError, LookupError):
-            pass
-    return "binary", {"content_type": media_type or "application/octet-stream", "base64": b64encode(body).decode()}
+        text = body.decode(charset[1] if charset else "utf-8").removeprefix("\N{BYTE ORDER MARK}")
+        if charset:
+            text.encode()  # Some charsets can decode to half of a surrogate pair.
+    except (ValueError, LookupError):
+        named = media_type if _MEDIA_TYPE.fullmatch(media_type) else "application/octet-stream"
+        return "binary", {"content_type": named, "base64": b64encode(body).decode()}, ""
+    if media_type.endswith(("/json", "+json")):
+        with suppress(ValueError, RecursionError):  # Else it is text, whatever it calls itself.
+            return "json", msgspec.json.decode(text), text
+    return "text", text, text
+
+
+def _without_disguised_secrets(text: str, value: Any, scrubber: Scrubber) -> bytes | None:
+    """JSON can spell any character as an escape, and a charset can spell it in other bytes."""
+    if not scrubber or (text.isascii() and "\\" not in text and scrubber.text(text) is text):
+        return None
+    plain = text.encode() if value is text else msgspec.json.encode(value)
+    cleaned = scrubber.data(plain)
+    return None if cleaned is plain else cleaned
 
 
 def _binary_block(content_type: str, base64: str) -> dict[str, Any]:

@@ -21,8 +21,12 @@ _SECRET_NAME = re.compile(
 _NOT_SECRET = re.compile(r"(page|next|continuation|sync|progress)token$|tokens$")
 
 
-@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
+    return _ends_like_a_secret(name[-64:])
+
+
+@lru_cache(maxsize=4096)
+def _ends_like_a_secret(name: str) -> bool:
     plain = plain_name(name)
     return bool(_SECRET_NAME.search(plain)) and not _NOT_SECRET.search(plain)
 
@@ -42,7 +46,9 @@ class Scrubber:
             spellings |= {quote(value), quote(value, safe=""), quote_plus(value), escape(value)}
         self._spellings = sorted(spellings, key=len, reverse=True)
         self._encoded = [spelling.encode() for spelling in self._spellings]
-        self.longest = len(self._spellings[0]) if spellings else 0
+
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
 
     def text(self, text: str) -> str:
         for spelling in self._spellings:

@@ -1,12 +1,13 @@
 """A running gateway: its parts, put together, started and stopped."""
 
 import asyncio
-import logging
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TypeVar
 
 from gateway.audit.log import AuditLog
+from gateway.audit.reader import AuditReader
 from gateway.audit.strangers import Strangers
 from gateway.builtin.handlers import Builtins
 from gateway.call import Call
@@ -26,7 +27,7 @@ from gateway.resilience.sender import Sender
 from gateway.store.embedded import EmbeddedStore
 from gateway.store.protocol import Store
 
-log = logging.getLogger("callgate")
+T = TypeVar("T")
 
 
 class Gateway:
@@ -60,6 +61,15 @@ class Gateway:
             if not self._in_flight:
                 self._idle.set()
 
+    async def read_audit(self, query: Callable[[AuditReader], T]) -> T:
+        """Off the event loop, so that review never delays a call."""
+
+        def run() -> T:
+            with AuditReader(self.live.snapshot.deployment.folder / STATE_FOLDER) as reader:
+                return query(reader)
+
+        return await asyncio.to_thread(run)
+
     async def drain(self) -> None:
         while self._in_flight:
             self._idle.clear()
@@ -78,6 +88,8 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
     async with AsyncExitStack() as stack:
         live = Live(deployment)
         stack.push_async_callback(live.close)
+        for upstream in live.snapshot.upstreams.values():
+            await upstream.file_read()
         live.require_sound()
         store = EmbeddedStore(folder, clock)
         stack.push_async_callback(store.close)

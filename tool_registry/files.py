@@ -44,9 +44,11 @@ class Source:
     file: str
     lines: dict[Location, int] = field(default_factory=dict, compare=False, repr=False)
     location: Location = ()
+    # Numbers that are not written the way they print, such as 3.10 and 022.
+    spellings: dict[Location, str] = field(default_factory=dict, compare=False, repr=False)
 
     def at(self, *steps: str | int) -> "Source":
-        return Source(self.file, self.lines, (*self.location, *steps))
+        return Source(self.file, self.lines, (*self.location, *steps), self.spellings)
 
     @property
     def line(self) -> int:
@@ -91,7 +93,8 @@ def parse_documents(content: bytes, name: str, problems: list[Problem]) -> list[
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or f"{getattr(error, 'reason', 'unreadable text')}; save it as UTF-8"
-        problems.append(Problem(name, mark.line + 1 if mark else 0, f"not valid YAML: {cause}"))
+        hint = " (the file has no-break spaces, which YAML does not count as spaces)" * (b"\xc2\xa0" in content)
+        problems.append(Problem(name, mark.line + 1 if mark else 0, f"not valid YAML: {cause}{hint}"))
     except RecursionError:
         problems.append(Problem(name, 0, "is nested too deeply, or has an alias that contains itself"))
     except ValueError as error:
@@ -120,9 +123,12 @@ class _Builder:
                 self.source.lines[*location, index] = item.start_mark.line + 1
             return [self.build(item, (*location, index)) for index, item in enumerate(node.value)]
         assert isinstance(node, ScalarNode)
-        return (
-            node.value if node.style or (str(node.tag).endswith(":str") and node.value) else _plain_scalar(node.value)
-        )
+        if node.style or (str(node.tag).endswith(":str") and node.value):
+            return node.value
+        value = plain_scalar(node.value)
+        if type(value) in (int, float) and str(value) != node.value:
+            self.source.spellings[location] = node.value
+        return value
 
     def _mapping(self, node: MappingNode, location: Location) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -149,7 +155,7 @@ class _Builder:
         self._problems.append(Problem(self.source.file, node.start_mark.line + 1, message))
 
 
-def _plain_scalar(text: str) -> Any:
+def plain_scalar(text: str) -> Any:
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     if _INTEGER.fullmatch(text):

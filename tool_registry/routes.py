@@ -78,6 +78,8 @@ class WrittenRoute:
         for name, value in rest.items():
             if name.casefold() in self._fixed:
                 raise Unsendable(name, CANNOT_BE_SET)
+            if self.method == "DELETE" and value in ([], [None]):
+                raise Unsendable(name, "Cannot be empty: the tool would see no such argument at all.")
             pairs += [(name, as_text(item)) for item in (value if type(value) is list else [value]) if item is not None]
         query = urlencode(pairs, quote_via=quote)
         return HttpRequest(

@@ -88,7 +88,7 @@ class AuditLog:
         seq, digest = self._head
         rows = []
         for record in self._pending:
-            body = msgspec.json.encode(record)
+            body = _encode(record)
             seq, digest = seq + 1, link(digest, body)
             rows.append((self.chain, seq, *record.columns(), body.decode(), digest))
         self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -124,3 +124,15 @@ class AuditLog:
                 await self._commits.commit()
         log.warning("The audit log can be written again")
         self._retry = None
+
+
+def _encode(record: CallRecord | EventRecord) -> bytes:
+    """One record that cannot be encoded must not stop the log, and with it every call."""
+    try:
+        return msgspec.json.encode(record)
+    except (ValueError, TypeError, RecursionError):
+        log.exception("Part of an audit record could not be stored")
+        lost = {"unstorable": True}
+        if isinstance(record, EventRecord):
+            return msgspec.json.encode(msgspec.structs.replace(record, detail=lost))
+        return msgspec.json.encode(msgspec.structs.replace(record, arguments=lost, result=lost, error=None, notes=[]))

@@ -67,6 +67,12 @@ class AuditReader:
     def events(self, since: float | None = None, *, newest_first: bool = False) -> Iterator[EventRecord]:
         return map(decode_event, self._bodies("event", Filter(since=since), newest_first))
 
+    def owners(self, run_id: str) -> list[str]:
+        """The agents that have a run with this id."""
+        rows = self._db.execute("SELECT DISTINCT agent FROM records WHERE kind = 'call' AND run_id = ?", (run_id,))
+        in_flight = {record.agent for record in self._unsettled() if record.run_id == run_id and record.agent}
+        return sorted({agent for (agent,) in rows} | in_flight)
+
     def _bodies(self, kind: str, where: Filter, newest_first: bool) -> Iterator[str]:
         columns = where.columns()
         low, high = id_prefix(where.since or 0), where.before or "g"

@@ -55,7 +55,7 @@ class Recorder:
             agent=call.agent.name,
             run_id=self._snapshot.redactor.scrubber.text(call.run_id),
             tool=tool.name if tool else printable(redaction.text(call.tool_name)),
-            arguments=redaction.arguments(call.arguments, tool.schema if tool else None),
+            arguments=redaction.value(call.arguments, tool.schema if tool else None),
             outcome=RUNNING,
             executed=Executed.UNKNOWN.value,
             door=call.door,

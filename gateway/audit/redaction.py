@@ -1,19 +1,29 @@
 """Taking secrets out of a value before any of it is stored."""
 
+import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import msgspec
 
 from gateway.config.settings import AuditSettings
-from gateway.secrets import REDACTED, Scrubber, Secrets, is_secret_name, plain_name
+from gateway.secrets import REDACTED, Secrets, is_secret_name, plain_name
 from tool_registry.files import Location
 from tool_registry.schemas import Schema
 
 _MAX_DEPTH = 70
 _MIN_ECHO_CHARS = 4
+_ECHO_HEAD_CHARS = 32  # Messages quote the start of a long value, so that much identifies it.
 _MAX_ECHOES = 100
+
+# A name and its value inside text: a query string, a header, YAML, or JSON that is cut or comes line by line.
+_NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]{2,60})\\?["']? ?[:=] ?""")
+_VALUE_IN_TEXT = re.compile(r"""\\?"(?:[^"\\]|\\[^"])*\\?"?|'[^']*'?|(?:(?i:bearer|basic) )?[^\s&,;"'}]+""")
+
+Marks = dict[str | int, "Marks | None"]  # A tree of the places that a schema calls secret; None is such a place.
 
 
 class Redactor:
@@ -24,72 +34,97 @@ class Redactor:
     def is_secret(self, name: str) -> bool:
         return is_secret_name(name) or (bool(self._names) and plain_name(name) in self._names)
 
+    def text(self, text: str) -> str:
+        text = self.scrubber.text(text)
+        return self._without_named_values(text) if ":" in text or "=" in text else text
+
+    def _without_named_values(self, text: str) -> str:
+        parts, done = [], 0
+        for name in _NAME_IN_TEXT.finditer(text):
+            if name.start() >= done and self.is_secret(name[1]) and (value := _VALUE_IN_TEXT.match(text, name.end())):
+                mark = value[0][0] if value[0][0] in "\"'" else ""
+                parts += [text[done : name.end()], mark, REDACTED, mark]
+                done = value.end()
+        return "".join([*parts, text[done:]]) if parts else text
+
 
 class Redaction:
-    """The redaction of one call. What it hid in the arguments, it also hides wherever that is echoed."""
+    """The redaction of one call. What it hides in one place, it also hides wherever that is echoed."""
+
+    __slots__ = ("_echoes", "_hidden", "_redactor")
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
-        self._hidden: list[str] = []
-        self._echoes: Scrubber | None = None
-
-    def arguments(self, arguments: dict[str, Any], schema: Schema | None) -> Any:
-        cleaned = self.value(arguments, schema)
-        if not self._hidden:
-            return cleaned
-        self._echoes = Scrubber(self._hidden[:_MAX_ECHOES])
-        return self._clean(cleaned, 0)
+        self._hidden: set[str] = set()
+        self._echoes: re.Pattern[str] | None = None
 
     def value(self, value: Any, schema: Schema | None = None) -> Any:
-        for location in schema.secret_locations(value) if schema else ():
-            value = self._hide_at(value, location)
-        return self._clean(value, 0)
+        known = len(self._hidden)
+        locations = schema.secret_locations(value) if schema else ()
+        cleaned = self._hide(value) if () in locations else self._clean(value, _marks(locations), 0)
+        if len(self._hidden) == known:
+            return cleaned
+        self._echoes = re.compile("|".join(_echo_patterns(self._hidden)))
+        return self._clean(cleaned, {}, 0)
 
     def text(self, text: str) -> str:
-        text = self._redactor.scrubber.text(text)
-        return self._echoes.text(text) if self._echoes else text
+        text = self._redactor.text(text)
+        return self._echoes.sub(REDACTED, text) if self._echoes else text
 
-    def _clean(self, value: Any, depth: int) -> Any:
+    def _clean(self, value: Any, marks: Marks, depth: int) -> Any:
         if isinstance(value, str):
-            return self._clean_text(value, depth)
-        if depth > _MAX_DEPTH and isinstance(value, dict | list):
+            return self._hide(value) if marks else self._clean_text(value, depth)
+        if not isinstance(value, dict | list):
+            return REDACTED if self._echoes and type(value) is not bool and str(value) in self._hidden else value
+        if depth > _MAX_DEPTH:
             return "…"
-        if isinstance(value, dict):
-            secret = self._redactor.is_secret
-            return {
-                self.text(key): self._hide(item) if secret(key) else self._clean(item, depth + 1)
-                for key, item in value.items()
-            }
-        return [self._clean(item, depth + 1) for item in value] if isinstance(value, list) else value
+        if isinstance(value, list):
+            return [self._member(item, marks.get(index, {}), depth) for index, item in enumerate(value)]
+        secret = self._redactor.is_secret
+        return {
+            self.text(key): self._member(item, None if secret(key) else marks.get(key, {}), depth)
+            for key, item in value.items()
+        }
+
+    def _member(self, value: Any, marks: Marks | None, depth: int) -> Any:
+        return self._hide(value) if marks is None else self._clean(value, marks, depth + 1)
 
     def _clean_text(self, text: str, depth: int) -> str:
         # MCP results, and arguments that a model encoded twice, hold JSON inside a string.
         if text.lstrip()[:1] in ("{", "["):
             with suppress(ValueError, RecursionError):
                 inner = msgspec.json.decode(text)
-                cleaned = self._clean(inner, depth + 1)
+                cleaned = self._clean(inner, {}, depth + 1)
                 return text if cleaned == inner else msgspec.json.encode(cleaned).decode()
         return self.text(text)
 
     def _hide(self, value: Any) -> Any:
         if value is None or isinstance(value, bool):
             return value
-        self._hidden += [text for text in _scalars(value) if len(text) >= _MIN_ECHO_CHARS and text != REDACTED]
+        pending = [value]
+        while pending and len(self._hidden) < _MAX_ECHOES:
+            item = pending.pop()
+            if isinstance(item, dict | list):
+                pending += item.values() if isinstance(item, dict) else item
+            elif item not in (None, True, False, REDACTED) and len(str(item)) >= _MIN_ECHO_CHARS:
+                self._hidden.add(str(item))
         return REDACTED
 
-    def _hide_at(self, value: Any, location: Location) -> Any:
-        if not location or not isinstance(value, dict | list):
-            return self._hide(value)
-        copy: Any = value.copy()
-        copy[location[0]] = self._hide_at(copy[location[0]], location[1:])
-        return copy
+
+def _marks(locations: Iterable[Location]) -> Marks:
+    root: Marks = {}
+    for *steps, last in locations:
+        node: Marks | None = root
+        for step in steps:
+            node = None if node is None else node.setdefault(step, {})
+        if node is not None:
+            node[last] = None
+    return root
 
 
-def _scalars(value: Any) -> Iterable[str]:
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, dict | list):
-            pending += item.values() if isinstance(item, dict) else item
-        elif item is not None and not isinstance(item, bool):
-            yield str(item)
+def _echo_patterns(secrets: Iterable[str]) -> Iterable[str]:
+    for secret in sorted(secrets, key=len, reverse=True):
+        head = secret[:_ECHO_HEAD_CHARS]
+        rest = "" if head == secret else f'[^"]{{0,{2 * len(secret)}}}'
+        for spelling in {head, json.dumps(head)[1:-1], quote(head, safe=""), quote_plus(head)}:
+            yield re.escape(spelling) + rest

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gateway.cli import audit, check, demo, serve, starter, tools
+from gateway.cli import audit, check, demo, operate, serve, starter, stdio, tools
 from gateway.cli.output import Failure
 from gateway.terminal import say, styled
 
@@ -16,9 +16,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, starter.init, starter.key, serve.serve, check.check):
+for command in (
+    demo.demo,
+    starter.init,
+    starter.key,
+    serve.serve,
+    check.check,
+    operate.halt,
+    operate.resume,
+    stdio.stdio,
+):
     app.command()(command)
 app.add_typer(tools.app, name="tools")
+app.add_typer(operate.approvals, name="approvals")
 app.add_typer(audit.app, name="audit")
 
 

@@ -24,7 +24,8 @@ class Expander:
             return [self.expand(item, source.at(index)) for index, item in enumerate(value)]
         if isinstance(value, str):
             return _REFERENCE.sub(lambda reference: self._read(reference, source), value)
-        return value
+        # A version or an id that looks like a number stays as typed; a setting that wants a number reads it from that.
+        return source.spellings.get(source.location, value)
 
     def _read(self, reference: re.Match[str], source: Source) -> str:
         name, default = reference.groups()

@@ -49,6 +49,7 @@ class AdminDoor:
             self._route("GET", "/admin/halts", self._halts),
             self._route("POST", "/admin/halts", self._halt),
             self._route("DELETE", "/admin/halts/{id}", self._lift),
+            self._route("GET", "/admin/runs/owners", self._owners),
             self._route("GET", "/admin/tools/changes", self._changes),
             self._route("POST", "/admin/tools/accept", self._accept),
         ]
@@ -89,6 +90,9 @@ class AdminDoor:
 
     async def _lift(self, request: Request, operations: Operations) -> Any:
         return await operations.lift(request.path_params["id"])
+
+    async def _owners(self, request: Request, _: Operations) -> Any:
+        return {"agents": await self._gateway.read_audit(lambda log: log.owners(request.query_params.get("run", "")))}
 
     async def _changes(self, _: Request, operations: Operations) -> Any:
         await self._gateway.live.first_listings()

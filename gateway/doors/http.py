@@ -24,7 +24,7 @@ class HttpDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self.routes = [
-            Route("/v1/tools/{name:path}", self._call, methods=["POST"]),
+            Route("/v1/tools/{name:anything}", self._call, methods=["POST"]),
             Route("/v1/tools", self._list, methods=["GET"]),
         ]
 

@@ -19,7 +19,6 @@ from gateway.identity import Agent
 from gateway.service import Gateway
 from gateway.snapshot import Snapshot
 from gateway.upstreams.delivery import HttpReply
-from gateway.upstreams.http import ReplyWithWait
 from tool_registry import incoming
 from tool_registry.incoming import Incoming, Pairs, Unreadable
 from tool_registry.tool import Tool
@@ -33,7 +32,7 @@ class ProxyDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._table: RouteTable | None = None
-        self.routes = [Route("/proxy/{rest:path}", self._call, methods=_METHODS)]
+        self.routes = [Route("/proxy/{rest:anything}", self._call, methods=_METHODS)]
 
     async def _call(self, request: Request) -> Response:
         path = request.scope["raw_path"].decode("latin-1")
@@ -113,10 +112,10 @@ def _respond(call: Call) -> Response:
     reply = call.result.reply if call.result else None
     if isinstance(reply, HttpReply) and (not call.error or call.error.code in (Code.TOOL_ERROR, Code.UPSTREAM_FAILED)):
         response = Response(reply.body, reply.status)
-        if reply.content_type and reply.content_type.isascii():
+        if reply.content_type:
             response.headers["Content-Type"] = reply.content_type
-        if isinstance(reply, ReplyWithWait):
-            response.headers["Retry-After"] = str(reply.wait_seconds)
+        if reply.retry_after is not None:
+            response.headers["Retry-After"] = str(reply.retry_after)
     else:
         response = answer(call)
     response.headers["Callgate-Call-Id"] = call.id

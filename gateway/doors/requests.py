@@ -2,23 +2,33 @@
 
 import asyncio
 from collections.abc import Awaitable
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.types import Receive
 
 from gateway.call import IMPLICIT_RUN, Call
-from gateway.errors import Code, Error, Refused
+from gateway.errors import Code, Error, Refused, shorten
 from gateway.identity import Agent, Operator
 from gateway.service import Gateway
 
 Form = TypeVar("Form")
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
+BODY_SECONDS = 10
 MAX_DEPTH = 64
 MAX_ID_CHARS = 200
 _WATCH_AFTER_SECONDS = 0.05
+
+
+class _Anything(PathConvertor):
+    regex = "(?s:.*)"  # A name with a line break in it must still reach the pipeline, and the audit log.
+
+
+register_url_convertor("anything", _Anything())
 
 
 def malformed(message: str, next_step: str = "Send the arguments as one JSON object.") -> Refused:
@@ -59,25 +69,50 @@ async def read_body(request: Request) -> bytes:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
     chunks, size = [], 0
-    while True:
-        message = await request.receive()
-        if message["type"] == "http.disconnect":
-            raise malformed("The connection closed before the whole request arrived.")
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if size > MAX_BODY_BYTES:
-            raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
-        if not message.get("more_body"):
-            return b"".join(chunks)
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while True:
+                message = await request.receive()
+                if message["type"] == "http.disconnect":
+                    raise malformed("The connection closed before the whole request arrived.")
+                chunks.append(message.get("body", b""))
+                size += len(chunks[-1])
+                if size > MAX_BODY_BYTES:
+                    raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
+                if not message.get("more_body"):
+                    return b"".join(chunks)
+    except TimeoutError:
+        raise malformed(f"The whole request did not arrive within {BODY_SECONDS} s.", "Send it again.") from None
+
+
+class _Inexact(msgspec.Struct):
+    text: str
+
+
+def _read_fraction(text: str) -> float | int | _Inexact:
+    number = float(text)
+    if len(text) <= 15 and 1e-300 < abs(number) < 1e300:
+        return number
+    exact = Decimal(text)
+    if exact == Decimal(repr(number)):
+        return number
+    if abs(exact.adjusted()) < 100 and exact == int(exact):
+        return int(exact)
+    # Seventeen digits is how some languages write a double.
+    return number if 1e-300 < abs(number) < 1e300 and len(exact.as_tuple().digits) <= 17 else _Inexact(text)
+
+
+_decode = msgspec.json.Decoder(float_hook=_read_fraction).decode
+_NOT_PLAIN = (dict, list, _Inexact)
 
 
 def parse_json(body: bytes) -> Any:
     body = body.removeprefix(b"\xef\xbb\xbf")
     try:
-        return msgspec.json.decode(body) if body and not body.isspace() else None
+        return _decode(body) if body and not body.isspace() else None
     except RecursionError:
         raise too_large(f"{MAX_DEPTH} levels deep") from None
-    except ValueError as error:
+    except (ValueError, ArithmeticError) as error:
         raise malformed(f"The body is not valid JSON ({str(error).removeprefix('JSON is malformed: ')}).") from None
 
 
@@ -90,9 +125,12 @@ def read_arguments(value: Any) -> dict[str, Any]:
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         inner = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
-        level = [item for item in inner if type(item) is dict or type(item) is list]
+        level = [item for item in inner if type(item) in _NOT_PLAIN]
         if not level:
             return value
+        if rounded := next((item for item in level if type(item) is _Inexact), None):
+            advice = "Send it with at most 17 significant digits, or as a string if the tool takes one."
+            raise malformed(f"The number {shorten(rounded.text)} cannot be sent on without changing it.", advice)
     raise too_large(f"{MAX_DEPTH} levels deep")
 
 

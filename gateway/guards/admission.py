@@ -94,7 +94,7 @@ class Applicant:
         binding = self.fingerprints.of(call.run_id, self.tool.digest, call.fingerprint)
         approval = approvals.load(txn, binding, now)
         if approval is None:
-            shown = Redaction(self.snapshot.redactor).arguments(call.arguments, self.tool.schema)
+            shown = Redaction(self.snapshot.redactor).value(call.arguments, self.tool.schema)
             expires = now + self.snapshot.deployment.settings.approvals.pending_for
             about = call.agent.name, call.run_id, self.tool.name, shown, decision.rule_id, call.id
             approval = Approval(f"ap_{os.urandom(6).hex()}", binding, *about, now, expires)

@@ -12,6 +12,7 @@ from gateway.identity import Agent
 from gateway.policy.conditions import Failure, cel_view
 from gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from gateway.policy.matching import Index
+from tool_registry.schemas import Violation
 from tool_registry.tool import Tool
 
 Facts = dict[str, Any]
@@ -42,12 +43,23 @@ class Standing:
     limits: list[Limit]
     facts: Facts
     reads_run: bool
+    undeclared: frozenset[str]  # Arguments that policy reads, and the schema says nothing of.
     barred: Decision | None  # Set when no arguments, at no time and in no run, could be allowed.
 
     def facts_for(self, tool: Tool, arguments: dict[str, Any], now: float) -> Facts:
         """All but `run`, which needs the store."""
         args = cel_view(tool.schema.with_defaults(arguments))
         return {**self.facts, "args": args, "now": datetime.fromtimestamp(now, UTC)}
+
+    def disguised(self, arguments: dict[str, Any], *, in_query: bool) -> Iterator[Violation]:
+        """Ways to make policy see one value and the tool another, where no schema rules them out."""
+        watched = {name.casefold(): name for name in self.undeclared}
+        for given, value in arguments.items():
+            name = watched.get(given.casefold())
+            if name and given not in self.undeclared:
+                yield Violation(f"/{given}", f'Write it as "{name}".')
+            elif name and in_query and isinstance(value, list):
+                yield Violation(f"/{given}", "Must be a single value, not a list.")
 
     def shadows(self, facts: Facts) -> Iterator[Shadow]:
         for rule in self.shadow_rules:
@@ -127,5 +139,8 @@ class Policy:
             limits,
             facts,
             reads_run=any(expression.reads("run") for expression in expressions),
+            undeclared=frozenset(
+                name for each in expressions for name in each.fields_of("args") if name not in tool.schema.properties
+            ),
             barred=best if best.verdict == "deny" else None,
         )

@@ -50,6 +50,7 @@ class HttpReply(msgspec.Struct, frozen=True, tag="http"):
     status: int
     content_type: str
     body: bytes
+    retry_after: int | None = None
 
 
 class McpReply(msgspec.Struct, frozen=True, tag="mcp"):
@@ -84,6 +85,6 @@ def parse_retry_after(header: str | None, now: float) -> float | None:
         return None
     try:
         seconds = float(header) if header.strip()[:1].isdigit() else parsedate_to_datetime(header).timestamp() - now
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return min(max(seconds, 0.0), 86_400.0)

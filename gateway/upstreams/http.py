@@ -22,12 +22,6 @@ _IDLE_SECONDS = 4
 _attempt: ContextVar[Attempt] = ContextVar("attempt")
 
 
-class ReplyWithWait(HttpReply, frozen=True):
-    """One that came with Retry-After."""
-
-    wait_seconds: int
-
-
 class _Connector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(*args, **kwargs)
@@ -76,9 +70,11 @@ class HttpUpstream:
                 body = await _read_body(response)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Delivery(fault=Fault.DROPPED if attempt.sent else Fault.UNREACHABLE)
-        reply = HttpReply(response.status, response.headers.get("Content-Type", ""), body or b"")
+        reply = HttpReply(
+            response.status, response.headers.get("Content-Type", "").encode("ascii", "replace").decode(), body or b""
+        )
         if (wait := parse_retry_after(response.headers.get("Retry-After"), time.time())) is not None:
-            reply = ReplyWithWait(reply.status, reply.content_type, reply.body, ceil(wait))
+            reply = HttpReply(reply.status, reply.content_type, reply.body, ceil(wait))
         if not 200 <= response.status < 300:
             return Delivery(reply, Fault.STATUS, wait)
         return Delivery(fault=Fault.TOO_LARGE) if body is None else Delivery(reply)

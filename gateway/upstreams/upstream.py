@@ -10,7 +10,7 @@ from gateway.upstreams.documents import DocumentLoader
 from gateway.upstreams.http import HttpUpstream
 from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
 from tool_registry.mcp_import import Imported, import_mcp
-from tool_registry.routes import HttpRequest, McpRoute
+from tool_registry.routes import CANNOT_BE_SET, HttpRequest, McpRoute, Unsendable
 from tool_registry.tool import Tool
 
 
@@ -72,6 +72,12 @@ class Upstream:
             return None
         request = tool.route.build(arguments, encoded_slashes=tool.settings.encoded_slashes)
         self._http.check(request)
+        if request.body and (self.fixed_query or tool.route.fixed_query):
+            # Many frameworks merge the body into the query. A field that the schema declares is meant to be there.
+            fixed = {name.casefold() for name, _ in (*self.fixed_query, *tool.route.fixed_query)}
+            for name in arguments:
+                if name.casefold() in fixed and name not in tool.schema.properties:
+                    raise Unsendable(name, CANNOT_BE_SET)
         return request
 
     async def send(self, tool: Tool, attempt: Attempt) -> Delivery:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from tool_registry.files import MAX_VALUES, _plain_scalar
+from tool_registry.files import MAX_VALUES, plain_scalar
 
 MAX_DOCUMENT_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 200
@@ -61,7 +61,7 @@ class _Builder:
             raise _fault(f"is over {MAX_DEPTH} levels deep, or holds more than {MAX_VALUES:,} values", event)
         if kind is yaml.ScalarEvent:
             is_text = event.style or event.tag in ("!", "tag:yaml.org,2002:str")
-            value = event.value if is_text else _plain_scalar(event.value)
+            value = event.value if is_text else plain_scalar(event.value)
         elif kind is yaml.MappingStartEvent:
             value = self._mapping(depth + 1)
         elif kind is yaml.SequenceStartEvent:

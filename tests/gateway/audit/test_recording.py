@@ -145,3 +145,33 @@ async def test_a_later_format_is_left_alone(start, name):
     sqlite3.connect(gateway.folder / ".callgate" / name).execute("PRAGMA user_version = 99")
     with pytest.raises(NewerFormat, match="format 99"):
         await gateway.start()
+
+
+@pytest.mark.parametrize("status", [200, 401])
+async def test_a_credential_that_json_escapes_is_still_taken_out(start, api, status):
+    gateway = await start(tool("get"), upstreams={"api": {"url": api.url, "headers": {"X-Api-Key": "Ab3+x9/canary"}}})
+    api.next(
+        "/get", web.Response(status=status, text='{"saw": "Ab3\\u002Bx9/canary"}', content_type="application/json")
+    )
+    assert '"saw":"[redacted]"' in (await gateway.post("get")).text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [
+        ({"api_key": "canary" + "x" * 160}, None),
+        ({}, web.json_response({"password": "canary-1", "padding": "x" * 3000}, status=400)),
+        ({}, {"url": "https://example.com/?t=canary-1", "token": "canary-1"}),
+        ({"pin": 48291377}, {"echo": 48291377}),
+        ({}, web.Response(text='{"password": "canary-1"}\n{"password": "canary 2"}\n')),
+        ({"url": "https://example.com/?access_token=canary-1&page=2", "env": "DB_PASSWORD=canary-2"}, {}),
+    ],
+    ids=["quoted-in-a-violation", "cut-detail", "echo-in-result", "number", "json-lines", "inside-text"],
+)
+async def test_a_secret_is_found_in_whatever_shape_it_comes_back(start, api, arguments, answer):
+    gateway = await start(tool("login", "POST", input_schema=schema(api_key={"maxLength": 5, "pattern": "^k"})))
+    api.next("/login", answer)
+    await gateway.call("login", arguments)
+    assert "[redacted]" in str(gateway.audit())
+    assert b"canary" not in gateway.stored_bytes()
+    assert b"48291377" not in gateway.stored_bytes()

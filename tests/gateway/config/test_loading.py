@@ -130,3 +130,9 @@ async def test_a_file_in_another_encoding_is_named(load):
     assert "t.yaml: error: not valid YAML: invalid continuation byte; save it as UTF-8" in str(
         (await load(encoding="latin-1")).problems[-1]
     )
+
+
+async def test_text_that_looks_like_a_number_stays_as_typed(load):
+    headers = "headers: {X-Version: 2.10, X-Account: 00123, X-Id: 12e3}, retry: {attempts: 02}"
+    sales = (await load(CONFIG.replace("retry: {attempts: 2}", headers))).deployment.settings.upstreams["sales"]
+    assert (list(sales.headers.values()), sales.retry.attempts) == (["2.10", "00123", "12e3"], 2)

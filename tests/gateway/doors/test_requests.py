@@ -99,3 +99,32 @@ async def test_the_run_id_is_the_first_that_is_given(gateway, headers, path, met
     async with gateway.mcp(path=path, headers=headers) as client:
         await client.call_tool("save", meta=meta)
     assert gateway.audit()[0]["run_id"] == run_id
+
+
+@pytest.mark.parametrize(
+    ("number", "sent"),
+    [
+        ("0.10000000000000001", "0.1"),
+        ("9007199254740993.0", "9007199254740993"),
+        ("0.0", "0.0"),
+        ("12345678901234567.89", None),
+        ("1e-400", None),
+    ],
+)
+async def test_a_number_is_never_silently_changed(gateway, api, number, sent):
+    await gateway.post("save", content=f'{{"n": [{number}]}}')
+    assert [received.body.decode() for received in api.received] == ([f'{{"n":[{sent}]}}'] if sent else [])
+
+
+async def test_a_body_that_stalls_times_out(gateway, monkeypatch):
+    monkeypatch.setattr("gateway.doors.requests.BODY_SECONDS", 0.05)
+    reader, writer = await asyncio.open_connection(*gateway.url.removeprefix("http://").split(":"))
+    head = f"POST /v1/tools/save HTTP/1.1\r\nAuthorization: Bearer {KEYS['alice']}\r\nContent-Length: 9\r\n\r\n{{"
+    writer.write(head.encode())
+    assert b" 400 " in await reader.readline()
+    writer.close()
+
+
+async def test_a_name_with_a_line_break_is_an_unknown_tool_in_the_log(gateway):
+    assert await gateway.outcome("a%0Ab") == "unknown_tool"
+    assert gateway.audit()[0]["tool"] == "a\N{REPLACEMENT CHARACTER}b"

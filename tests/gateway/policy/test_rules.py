@@ -64,3 +64,9 @@ async def test_a_denial_carries_the_nearest_rules_words_and_alternatives(start):
     error = await (await start(*TOOLS, rules=[rule])).error("read")
     assert (error["rule"], error["message"]) == ("grant", "read was not called. Up to 4 rows.")
     assert error["alternatives"] == [{"tool": "drop", "reason": "Always."}]
+
+
+@pytest.mark.parametrize("arguments", [{"env": ["prod"]}, {"env": "test", "Env": "prod"}])
+async def test_an_undeclared_argument_cannot_be_disguised_from_policy(start, api, arguments):
+    gateway = await start(*TOOLS, rules=[ALLOW_ALL, deny(when="args.env == 'prod'")])
+    assert (await gateway.outcome("drop", arguments), api.received) == ("invalid_arguments", [])

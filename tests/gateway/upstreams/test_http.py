@@ -92,3 +92,32 @@ async def test_a_tools_stack_trace_is_left_out(start, api, body, detail):
     gateway = await start(tool("pay", "POST"))
     api.next("/pay", web.Response(status=500, text=body))
     assert (await gateway.error("pay"))["detail"] == detail
+
+
+async def test_a_filter_cannot_vanish_from_a_delete_nor_a_fixed_parameter_be_contradicted_in_a_body(start, api):
+    gateway = await start(tool("drop", "DELETE"), tool("save", "POST", "/save?tenant=a"))
+    assert await gateway.outcome("drop", {"ids": []}) == "invalid_arguments"
+    assert await gateway.outcome("save", {"Tenant": "b"}) == "invalid_arguments"
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "result"),
+    [
+        (b'\xef\xbb\xbf{"a": 1}', "application/json", {"a": 1}),
+        ('{"a": "é"}'.encode("latin-1"), "application/json; charset=iso-8859-1", {"a": "é"}),
+        (b"+2AA-", "text/plain; charset=utf-7", {"content_type": "text/plain", "base64": "KzJBQS0="}),
+        (b"x", "application/café", {"content_type": "application/octet-stream", "base64": "eA=="}),
+    ],
+)
+async def test_odd_encodings_are_read_or_passed_on_as_bytes(start, api, body, content_type, result):
+    gateway = await start(tool("get"))
+    api.next("/get", web.Response(body=body, headers={"Content-Type": content_type}))
+    assert (await gateway.call("get"))["result"] == result == gateway.audit()[0]["result"]
+
+
+async def test_a_very_deep_result_still_reaches_an_mcp_client(start, api):
+    gateway = await start(tool("get"))
+    text = '{"a":' * 300 + "1" + "}" * 300
+    api.next("/get", web.Response(text=text, content_type="application/json"))
+    async with gateway.mcp() as client:
+        assert (await client.call_tool("get")).content[0].text == text

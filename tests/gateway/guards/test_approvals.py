@@ -1,0 +1,107 @@
+import asyncio
+
+import pytest
+
+from tests.support.gateway import ALLOW_ALL, tool, write_deployment
+
+HOLD = {"id": "ask-first", "decision": "require_approval", "tools": ["refund"], "message": "Refunds need a person."}
+REFUND = tool("refund", "POST", retry={"attempts": 1})
+FIVE = {"amount": 5}
+
+
+@pytest.fixture
+async def gateway(start):
+    return await start(REFUND, rules=[ALLOW_ALL, HOLD])
+
+
+async def approved(gateway, arguments=FIVE):
+    approval_id = (await gateway.error("refund", arguments, run="r"))["approval_id"]
+    assert (await gateway.admin("POST", f"/approvals/{approval_id}/approve", who="approver")).status_code == 200
+    return approval_id
+
+
+async def edit(gateway, api, *, tools=(REFUND,), rules=(ALLOW_ALL, HOLD)):
+    write_deployment(gateway.folder, tools=tools, rules=rules, upstreams={"api": {"url": api.url}})
+    await gateway.gateway.reloader.reload()
+
+
+async def test_asking_again_gives_the_same_id_and_is_no_loop(gateway, api):
+    errors = [await gateway.error("refund", {**FIVE, "password": "hunter22"}, run="r") for _ in range(8)]
+    assert {(error["code"], error["approval_id"]) for error in errors} == {
+        ("approval_required", errors[0]["approval_id"])
+    }
+    assert "Refunds need a person." in errors[0]["message"]
+    [waiting] = (await gateway.admin("GET", "/approvals", who="auditor")).json()["approvals"]
+    assert (waiting["id"], waiting["agent"], waiting["tool"]) == (errors[0]["approval_id"], "alice", "refund")
+    assert waiting["arguments"] == {"amount": 5, "password": "[redacted]"}
+    assert api.received == []
+
+
+async def test_approve_restart_and_send_twice_at_once_is_one_execution(gateway, api):
+    approval_id = await approved(gateway)
+    await gateway.restart()
+    outcomes = await asyncio.gather(*(gateway.outcome("refund", FIVE, run="r") for _ in range(10)))
+    assert sorted(outcomes) == ["approval_required"] * 9 + ["success"]
+    assert len(api.received) == 1
+    [record] = gateway.audit(outcome="success")
+    assert (record["approval_id"], record["approved_by"]) == (approval_id, "approver")
+    assert ("approver", "approve") in [(event["operator"], event["action"]) for event in gateway.events()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"), [({"amount": 500}, {}), (FIVE, {"run": "x"}), (FIVE, {"agent": "bob"})]
+)
+async def test_another_call_needs_its_own_approval(gateway, arguments, options):
+    approval_id = await approved(gateway)
+    assert (await gateway.error("refund", arguments, **{"run": "r", **options}))["approval_id"] != approval_id
+
+
+async def test_an_approval_does_not_outlive_the_tools_definition(gateway, api):
+    await approved(gateway)
+    await edit(gateway, api, tools=[tool("refund", "POST", "/refund-everything")])
+    assert await gateway.outcome("refund", FIVE, run="r") == "approval_required"
+
+
+async def test_policy_is_checked_again_on_use(gateway, api):
+    await approved(gateway)
+    await edit(gateway, api, rules=[{**ALLOW_ALL, "when": "args.amount < 5"}, HOLD])
+    assert await gateway.outcome("refund", FIVE, run="r") == "denied"
+
+
+async def test_an_approval_expires(gateway, clock):
+    approval_id = await approved(gateway)
+    clock.advance(3601)
+    assert (await gateway.error("refund", FIVE, run="r"))["approval_id"] != approval_id
+    assert (await gateway.admin("POST", f"/approvals/{approval_id}/approve")).status_code == 404
+
+
+async def test_a_call_that_did_not_run_keeps_its_approval(gateway, api):
+    await approved(gateway)
+    api.next("/refund", 429)
+    outcomes = [await gateway.outcome("refund", FIVE, run="r") for _ in range(3)]
+    assert outcomes == ["upstream_failed", "success", "approval_required"]
+
+
+async def test_a_rejection_reaches_the_agent_with_its_reason_and_is_final(gateway):
+    approval_id = await approved(gateway)
+    await gateway.admin("POST", f"/approvals/{approval_id}/reject", {"reason": "Wrong order."})
+    error = await gateway.error("refund", FIVE, run="r")
+    assert (error["code"], error["message"][-12:]) == ("denied", "Wrong order.")
+    assert (await gateway.admin("POST", f"/approvals/{approval_id}/approve")).status_code == 409
+
+
+@pytest.mark.parametrize(("who", "status"), [("alice", 401), ("auditor", 403)])
+async def test_neither_the_agent_nor_an_auditor_can_approve(gateway, who, status):
+    approval_id = (await gateway.error("refund", FIVE))["approval_id"]
+    assert (await gateway.admin("POST", f"/approvals/{approval_id}/approve", who=who)).status_code == status
+    assert await gateway.outcome("refund", FIVE) == "approval_required"
+
+
+async def test_an_approval_rule_grants_nothing(start):
+    assert await (await start(REFUND, rules=[HOLD])).outcome("refund", FIVE) == "denied"
+
+
+async def test_one_agent_cannot_flood_the_inbox(gateway):
+    outcomes = [await gateway.outcome("refund", {"amount": n}) for n in range(101)]
+    assert outcomes == ["approval_required"] * 100 + ["rate_limited"]
+    assert await gateway.outcome("refund", FIVE, agent="bob") == "approval_required"
