@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import msgspec
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
 
-NUL_SYMBOL = "\N{SYMBOL FOR NULL}"
+from gateway.policy.functions import NUL_SYMBOL, path_within, sql_read_only, sql_tables, url_host
 
 _MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
 _CALL_VARIABLES = {"args": _MAP, "agent": _MAP, "tool": _MAP, "run": _MAP, "now": cel.Type.TIMESTAMP}
@@ -18,9 +19,17 @@ _FIELDS = {
     "tool": ("name", "effect", "upstream", "labels"),
     "run": ("id", "succeeded", "labels"),
 }
+_FUNCTIONS = {  # Each with its result and the number of strings that it takes.
+    "pathWithin": (path_within, cel.Type.BOOL, 2),
+    "urlHost": (url_host, cel.Type.STRING, 1),
+    "sqlTables": (sql_tables, cel.Type.List(cel.Type.STRING), 1),
+    "sqlReadOnly": (sql_read_only, cel.Type.BOOL, 1),
+}
 _STRING = re.compile(
     r"""(?s)[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")|('''|\"\"\"|'|")(?:\\.|.)*?\1|//[^\n]*"""
 )
+_ARGUMENT = re.compile(r"""(?<![\w.'"])args\s*(?:\.\s*(\w+)\b(?!\s*\()|\[\s*['"]([\w.-]+)['"]\s*\])""")
+_ARGUMENT_TEST = re.compile(r"""\bhas\s*\(\s*args\s*\.\s*(\w+)\s*\)|['"]([\w.-]+)['"]\s*in\s+args\b(?!\s*[.\[])""")
 _NO_RUN = "it depends on earlier steps of the task, and this call names no run. Send a run id, such as X-Run-Id."
 _UNFIT_FOR_CEL = re.compile(rb"\\u0000|[0-9]{19}")
 
@@ -38,7 +47,11 @@ class Failure:
 
 @cache
 def _environment() -> cel.Env:
-    return cel.NewEnv(variables=_CALL_VARIABLES, extensions=[ext_strings.ExtStrings()])
+    functions = [
+        cel.FunctionDecl(name, [cel.Overload(name, result, [cel.Type.STRING] * count, impl=function)])
+        for name, (function, result, count) in _FUNCTIONS.items()
+    ]
+    return cel.NewEnv(variables=_CALL_VARIABLES, extensions=[ext_strings.ExtStrings()], functions=functions)
 
 
 class Expression:
@@ -55,12 +68,20 @@ class Expression:
         for variable, fields in _FIELDS.items():
             for name in self.fields_of(variable) - set(fields):
                 raise InvalidExpression(f'{variable} has no field "{name}"; it has {", ".join(fields)}')
+        if re.search(r"\bsql(Tables|ReadOnly)\b", self._code):
+            import_module("gateway.policy.sql")  # Slow to import, so neither for everyone nor during a call.
 
     def reads(self, variable: str) -> bool:
         return re.search(rf"(?<![\w.]){variable}\b", self._code) is not None
 
     def fields_of(self, variable: str) -> set[str]:
         return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", self._code))
+
+    def arguments(self) -> tuple[set[str], set[str]]:
+        """The arguments that it names, and those of them whose presence it tests."""
+        code = _STRING.sub(lambda text: text[0] if re.fullmatch(r"""['"][\w.-]+['"]""", text[0]) else '""', self.text)
+        tested = {"".join(found) for found in _ARGUMENT_TEST.findall(code)}
+        return {"".join(found) for found in _ARGUMENT.findall(code)} | tested, tested
 
     def evaluate(self, facts: dict[str, Any]) -> Any:
         try:

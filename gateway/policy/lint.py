@@ -1,19 +1,28 @@
 """Faults in policy that show only beside the tools and agents that it is about."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from gateway.config.deployment import Deployment
+from gateway.policy.conditions import Expression
 from gateway.policy.decision import Policy
 from gateway.policy.files import Selector
 from gateway.policy.matching import is_glob, matches
 from tool_registry.catalog import Catalog
 from tool_registry.files import Problem, Source
 from tool_registry.nearest import did_you_mean
+from tool_registry.tool import Tool
+
+_MAY_ADD_ARGUMENTS = ("$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties")
 
 
 def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Iterator[Problem]:
     files = deployment.policy
-    in_use = {rule.id for tool in catalog.tools.values() for rule in policy.rules.for_tool(tool)}
+    tools_of: dict[str, list[Tool]] = defaultdict(list)
+    for tool in catalog.tools.values():
+        for selector in (*policy.rules.for_tool(tool), *policy.limits.for_tool(tool)):
+            tools_of[selector.id].append(tool)
+    all_listed = not catalog.unlisted_prefixes and not catalog.faulty_names
     for rule in files.rules:
         source = files.sources[rule.id]
         for index, alternative in enumerate(rule.alternatives):
@@ -21,10 +30,52 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Ite
                 yield source.at("alternatives", index).error(f"alternatives: {catalog.unknown(alternative.tool)}")
         strays = list(_stray_names(rule, source, deployment, catalog))
         yield from strays
-        if rule.id not in in_use and not strays and not catalog.unlisted_prefixes and not catalog.faulty_names:
+        if not tools_of[rule.id] and not strays and all_listed:
             yield source.warning(f"{rule.id} matches no tool")
+        for fault in _argument_faults(rule.when, tools_of[rule.id], all_listed) if rule.when else ():
+            yield source.at("when").warning(f"{rule.id}: {fault}")
     for limit in files.limits:
         yield from _stray_names(limit, files.sources[limit.id], deployment, catalog)
+        for fault in _argument_faults(limit.sum.of, tools_of[limit.id], all_listed) if limit.sum else ():
+            yield files.sources[limit.id].at("sum", "of").warning(f"{limit.id}: {fault}")
+
+
+def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool) -> Iterator[str]:
+    """Reading an absent argument is an error, which refuses the call."""
+    named, tested = expression.arguments()
+    for name in sorted(named):
+        lacking = [tool for tool in tools if _lacks(tool, name)]
+        having = [tool for tool in tools if name in _declared(tool)]
+        optional = [tool for tool in having if _may_be_absent(tool, name)]
+        advice = f"Test it first with has(args.{name})." if name.isidentifier() else f'Test "{name}" in args first.'
+        # A condition that reads `tool` may be telling its tools apart.
+        unguarded = name not in tested and not (expression.reads("tool") and len(optional) < len(having))
+        if lacking and len(lacking) == len(tools) and all_listed:
+            known = {argument for tool in tools for argument in _declared(tool)}
+            yield f'"{name}" is not an argument of {_some(lacking)}.{did_you_mean(name, known)}'
+        elif lacking and unguarded:
+            yield f'"{name}" is not an argument of {_some(lacking)}. {advice}'
+        elif optional and unguarded:
+            yield f'"{name}" is optional in {_some(optional)}, and has no default. {advice}'
+
+
+def _declared(tool: Tool) -> Collection[str]:
+    return {*tool.published_schema.get("properties", ()), *tool.published_schema.get("required", ())}
+
+
+def _lacks(tool: Tool, name: str) -> bool:
+    schema = tool.published_schema
+    is_open = "properties" not in schema or schema.get("additionalProperties", False) is not False
+    return name not in _declared(tool) and not is_open and not any(key in schema for key in _MAY_ADD_ARGUMENTS)
+
+
+def _may_be_absent(tool: Tool, name: str) -> bool:
+    return name not in tool.published_schema.get("required", ()) and name not in tool.schema.with_defaults({})
+
+
+def _some(tools: list[Tool]) -> str:
+    names = sorted(tool.name for tool in tools)
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _stray_names(selector: Selector, source: Source, deployment: Deployment, catalog: Catalog) -> Iterator[Problem]:
