@@ -18,6 +18,7 @@ from gateway.config.settings import split_address
 from gateway.doors.admin import AdminDoor
 from gateway.doors.http import HttpDoor
 from gateway.doors.mcp.door import McpDoor
+from gateway.doors.oauth import metadata_routes
 from gateway.doors.probes import probe_routes
 from gateway.doors.proxy import ProxyDoor
 from gateway.doors.responses import error_response
@@ -67,6 +68,7 @@ async def serve(
         mcp = McpDoor(gateway)
         routes = [*HttpDoor(gateway).routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
         routes += ProxyDoor(gateway).routes
+        routes += metadata_routes(gateway)
         app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
         listener = listen(address or deployment.settings.listen)
         async with mcp.sdk.manager.run(), serve_asgi(app, listener) as url:

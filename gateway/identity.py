@@ -4,7 +4,8 @@ import hashlib
 import secrets
 from dataclasses import dataclass
 
-from gateway.config.settings import AgentSettings, OperatorSettings, Role
+from gateway.config.jwt import Role
+from gateway.config.settings import AgentSettings, OperatorSettings
 
 
 @dataclass(frozen=True)

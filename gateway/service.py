@@ -26,6 +26,7 @@ from gateway.resilience.breaker import Circuits
 from gateway.resilience.sender import Sender
 from gateway.store.embedded import EmbeddedStore
 from gateway.store.protocol import Store
+from gateway.tokens import Tokens
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Gateway:
         self.clock = clock
         self.fingerprints = fingerprints
         self.circuits = Circuits(clock)
+        self.tokens = Tokens(clock)
         self.strangers = Strangers(audit, clock)
         self.events = Events(audit, lambda: live.snapshot.redactor, clock)
         self.reloader = Reloader(live, self.events)
@@ -99,6 +101,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         await audit.start()
         gateway = Gateway(live, store, audit, await Fingerprints.shared_through(store), clock)
         await gateway.halts.refresh()
+        stack.callback(gateway.tokens.close)
         stack.push_async_callback(gateway.drain)
         stack.callback(asyncio.create_task(gateway.reloader.watch()).cancel)
         yield gateway

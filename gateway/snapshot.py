@@ -33,6 +33,8 @@ class Snapshot:
 
     def may_have(self, kind: str, name: str) -> bool:
         """Whether an agent or tool that is not listed could still turn up."""
+        if kind == "agent":
+            return self.deployment.settings.jwt is not None
         return kind == "tool" and name.startswith(self.unlisted_prefixes)
 
     def offers(self, agent: Agent, tool: Tool) -> bool:

@@ -1,16 +1,15 @@
 """The keys of callgate.yaml."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from yarl import URL
 
+from gateway.config.jwt import JwtSettings, Role
 from tool_registry.models import AnyCase, FileModel, Seconds, Section
 from tool_registry.routes import as_text
 from tool_registry.settings import CallSettings
-
-Role = Literal["admin", "approver", "auditor"]
 
 
 def _matching(pattern: str, advice: str) -> AfterValidator:
@@ -173,6 +172,8 @@ class Settings(Section):
     """Who may call tools."""
     operators: dict[Name, OperatorSettings] = Field(default={})
     """Who may review and operate the gateway."""
+    jwt: JwtSettings | None = None
+    """An identity provider whose tokens are accepted beside keys."""
     upstreams: dict[Name, UpstreamSettings] = Field(default={})
     """Where tools are served."""
     defaults: CallSettings = CallSettings()

@@ -14,6 +14,7 @@ from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error, Refused, shorten
 from gateway.identity import Agent, Operator
 from gateway.service import Gateway
+from gateway.tokens import BadToken
 
 Form = TypeVar("Form")
 
@@ -41,7 +42,14 @@ def too_large(limit: str) -> Refused:
 
 async def identify(request: Request, gateway: Gateway) -> Agent | Operator | None:
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    return gateway.live.snapshot.deployment.keyring.holder(key.strip()) if scheme.lower() == "bearer" else None
+    if scheme.lower() != "bearer":
+        return None
+    deployment, key = gateway.live.snapshot.deployment, key.strip()
+    try:
+        return deployment.keyring.holder(key) or await gateway.tokens.holder(key, deployment.settings)
+    except BadToken as fault:
+        request.state.token_fault = str(fault)
+        return None
 
 
 def read_run_id(*candidates: object) -> str:

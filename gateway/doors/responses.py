@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gateway.call import Call
+from gateway.doors.oauth import challenge
 from gateway.errors import HTTP_STATUS, Code, Error
 from gateway.service import Gateway
 
@@ -31,11 +32,12 @@ def answer(call: Call) -> Response:
 async def turn_away(request: Request, gateway: Gateway, door: str, tool: str | None = None) -> Response:
     address = request.client.host if request.client else "an unknown address"
     call_id = await gateway.strangers.record(gateway.live.snapshot, door, tool, address)
+    token_fault = getattr(request.state, "token_fault", None)
     error = Error(
         Code.UNAUTHENTICATED,
-        "The request has no valid key for this route.",
+        f"The token {token_fault}." if token_fault else "The request has no valid key for this route.",
         "Send the header Authorization: Bearer <key>. If you have no key, report it to the user.",
     )
     response = error_response(error, call_id=call_id, run_id=None)
-    response.headers["WWW-Authenticate"] = "Bearer"
+    response.headers["WWW-Authenticate"] = challenge(request, gateway)
     return response

@@ -87,6 +87,8 @@ def _stray_names(selector: Selector, source: Source, deployment: Deployment, cat
         "agents": agents,
         "roles": {role for agent in agents.values() for role in agent.roles},
     }
+    if deployment.settings.jwt:  # A token can bring any name or role.
+        del known["agents"], known["roles"]
     for key, names in known.items():
         for index, pattern in enumerate(getattr(selector, key) or ()):
             if pattern in names or pattern == "*" or (key == "tools" and catalog.may_have(pattern)):
