@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from yarl import URL
 
-from gateway.config.jwt import JwtSettings, Role
+from gateway.config.jwt import JwtSettings
+from gateway.config.jwt import Role as Role
 from tool_registry.models import AnyCase, FileModel, Seconds, Section
 from tool_registry.routes import as_text
 from tool_registry.settings import CallSettings

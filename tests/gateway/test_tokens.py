@@ -13,7 +13,7 @@ from tests.support.http_service import HANG, http_service
 from tests.support.identity_provider import DISCOVERY, IdentityProvider, private_key, public_jwk
 from tests.support.waiting import until
 
-READ = tool("read")
+READ = tool("read", loop=False)
 METADATA = "/.well-known/oauth-protected-resource"
 
 
@@ -114,7 +114,7 @@ async def test_a_token_is_an_agents_or_an_operators_and_never_both(start, provid
     for roles, is_agent, reads, halts in [(["admin"], True, 401, 401), (["risk"], False, 200, 403)]:
         token = provider.token(roles=roles)
         assert await works(gateway, token) == is_agent
-        assert (await gateway.admin("GET", "/calls", who=token)).status_code == reads
+        assert (await gateway.admin("GET", "/status", who=token)).status_code == reads
         assert (await gateway.admin("POST", "/halts", halt, who=token)).status_code == halts
     assert (await gateway.admin("POST", "/halts", halt, who=provider.token(sub="kim", roles="risk sre"))).is_success
     assert "kim" in gateway.events()[-1].values()
