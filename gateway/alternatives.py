@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from gateway.call import Call
 from gateway.errors import Code, Error, Executed, Offer, shorten
 from gateway.identity import Agent
+from gateway.runs.access import in_scope
 from gateway.snapshot import Snapshot
 from tool_registry.definition import Effect
 from tool_registry.nearest import nearest
@@ -33,7 +34,13 @@ def offer_alternatives(call: Call, error: Error, snapshot: Snapshot, is_up: Call
         tool = snapshot.tools.get(name)
         if in_doubt and error.code is not Code.TOOL_ERROR and tool and tool.effect is not Effect.READ:
             continue
-        if tool and tool is not call.tool and snapshot.offers(call.agent, tool) and is_up(tool):
+        if (
+            tool
+            and tool is not call.tool
+            and snapshot.offers(call.agent, tool)
+            and in_scope(call.scope, tool)
+            and is_up(tool)
+        ):
             offers.setdefault(name, Offer(name, reason or _purpose(tool)))
     error.alternatives = list(offers.values())
 

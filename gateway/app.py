@@ -22,6 +22,7 @@ from gateway.doors.oauth import metadata_routes
 from gateway.doors.probes import probe_routes
 from gateway.doors.proxy import ProxyDoor
 from gateway.doors.responses import error_response
+from gateway.doors.runs import RunsDoor
 from gateway.errors import Code, Error
 from gateway.service import Gateway, open_gateway
 
@@ -67,7 +68,7 @@ async def serve(
     async with open_gateway(deployment, clock) as gateway:
         mcp = McpDoor(gateway)
         routes = [*HttpDoor(gateway).routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
-        routes += ProxyDoor(gateway).routes
+        routes += [*ProxyDoor(gateway).routes, *RunsDoor(gateway).routes]
         routes += metadata_routes(gateway)
         app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
         listener = listen(address or deployment.settings.listen)

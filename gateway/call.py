@@ -27,6 +27,10 @@ def new_id(now: float) -> str:
     return f"{id_prefix(now)}{next(_SERIAL) & 0xFFFFFF:06x}{_PROCESS}"
 
 
+def is_ours(call_id: str) -> bool:
+    return call_id.endswith(_PROCESS)
+
+
 def id_prefix(now: float) -> str:
     return f"{max(0, int(now * 1000)):012x}"
 
@@ -55,6 +59,8 @@ class Call:
     tool_name: str
     arguments: dict[str, Any] = field(default_factory=dict)  # Replaced by the repaired ones.
     run_id: str = IMPLICIT_RUN
+    idempotency_key: str | None = None
+    stands_in_for: str | None = None  # The id of the call whose fallback this is.
     on_progress: OnProgress | None = None
     log_listener: LogListener | None = None
     round_trip: RoundTrip | None = None
@@ -67,6 +73,11 @@ class Call:
     request: HttpRequest | None = None
     fingerprint: str = ""
     lineage: tuple[str, ...] = ()  # The run, then its parent, and so on.
+    scope: list[tuple[str, ...]] = field(default_factory=list)  # How those runs narrow the tools.
+    key_digest: str | None = None
+    replay_of: str | None = None
+    answered_by: str | None = None
+    preview: Result | None = None  # Given to the agent in place of a long result.
     shadow: list[Shadow] = field(default_factory=list)
     approval_id: str | None = None
     approved_by: str | None = None
@@ -80,6 +91,14 @@ class Call:
 
     abandoned: bool = False
     on_abandon: Callable[[], None] | None = None
+
+    @property
+    def outcome(self) -> str:
+        if self.abandoned:
+            return "interrupted"
+        if self.error:
+            return self.error.code.value
+        return "input_required" if self.result and self.result.needs_input else "success"
 
     def abandon(self) -> None:
         """The caller has gone or cancelled. The pipeline still runs to its end, so the call is always recorded."""

@@ -27,6 +27,7 @@ class Code(StrEnum):
     IN_PROGRESS = "in_progress"
     TOO_LARGE = "too_large"
     INVALID_ARGUMENTS = "invalid_arguments"
+    IDEMPOTENCY_CONFLICT = "idempotency_conflict"
     TOOL_ERROR = "tool_error"
     RATE_LIMITED = "rate_limited"
     UPSTREAM_FAILED = "upstream_failed"
@@ -54,6 +55,7 @@ HTTP_STATUS = {
     Code.IN_PROGRESS: 409,
     Code.TOO_LARGE: 413,
     Code.INVALID_ARGUMENTS: 422,
+    Code.IDEMPOTENCY_CONFLICT: 422,
     Code.TOOL_ERROR: 424,
     Code.RATE_LIMITED: 429,
     Code.UPSTREAM_FAILED: 502,
@@ -92,7 +94,7 @@ class Error(msgspec.Struct):
         lines = [f"{self.code}: {self.message}"]
         lines += [f"- {violation.path or '/'}: {violation.message}" for violation in self.violations or ()]
         for label, value in (
-            ("The tool said", self.detail),
+            ("Earlier call" if self.code is Code.DUPLICATE_CALL else "The tool said", self.detail),
             ("You may have meant", self.suggested_arguments),
             ("Example of valid arguments", self.example),
         ):

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gateway.clock import timestamp
-from gateway.config.settings import Role
+from gateway.config.jwt import Role
 from gateway.errors import Code, Error, Refused, Unavailable, not_found
 from gateway.guards.approvals import Approval, Status
 from gateway.guards.halts import Halt, Scope
@@ -52,6 +52,13 @@ class Operations:
         halt = await self._gateway.halts.lift(halt_id)
         await self._record("resume", **msgspec.to_builtins(halt))
         return halt
+
+    async def resume_run(self, agent: str, run_id: str, *, renew: bool) -> dict[str, Any]:
+        await self._require("admin", "resume_run")
+        await self._gateway.runs.resume(agent, run_id, renew=renew)
+        detail = {"agent": agent, "run_id": run_id, "renewed": renew}
+        await self._record("resume_run", **detail)
+        return detail
 
     def _check_target(self, scope: Scope, name: str | None, agent: str | None) -> None:
         """A misspelt halt would stop nothing, just when someone is relying on it."""

@@ -7,21 +7,28 @@ from gateway import refusals
 from gateway.alternatives import offer_alternatives
 from gateway.audit.log import AuditLog
 from gateway.audit.recorder import Recorder
-from gateway.builtin.handlers import Builtins
+from gateway.builtin_tools import Builtins
 from gateway.call import Call, new_id
 from gateway.clock import Clock
 from gateway.errors import Code, Error, Executed, Refused, Unavailable, unavailable
+from gateway.guards.duplicates import FirstAnswer, Replay
 from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger, Visit
+from gateway.outputs import check_output
 from gateway.policy.decision import Standing
 from gateway.resilience.breaker import Circuits
-from gateway.resilience.failures import CHECK_FIRST, after_bad_result, circuit_open
+from gateway.resilience.failures import CHECK_FIRST, circuit_open
 from gateway.resilience.sender import Sender
+from gateway.results import Result, json_result
+from gateway.runs.shelf import Shelf, text_of
+from gateway.secrets import Scrubber
 from gateway.snapshot import Snapshot
 from tool_registry.routes import Unsendable
 from tool_registry.tool import Tool
 
 log = logging.getLogger("callgate")
+
+_TOOL_IS_OUT = (Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,7 @@ class Pipeline:
     circuits: Circuits
     sender: Sender
     builtins: Builtins
+    shelf: Shelf
     clock: Clock
 
     async def run(self, call: Call, snapshot: Snapshot) -> None:
@@ -39,12 +47,15 @@ class Pipeline:
         call.started = self.clock.now()
         call.id = new_id(call.started)
         began = self.clock.monotonic()
-        visit, recorder = Visit(self.ledger, call), Recorder(self.audit, call, snapshot)
+        recorder = Recorder(self.audit, call, snapshot)
+        visit = Visit(self.ledger, call, snapshot, recorder.arguments)
         try:
             if call.error is None:
                 await self._govern(call, snapshot, visit, recorder)
         except Refused as refusal:
             call.error = refusal.error
+        except Replay as replay:
+            _answer_again(call, replay.first)
         except Unavailable:
             call.error = unavailable("the gateway cannot reach its store or its audit log")
         except Exception:
@@ -52,8 +63,7 @@ class Pipeline:
             call.error = _crashed(call)
         try:
             await visit.settle()
-            if call.error:
-                offer_alternatives(call, call.error, snapshot, lambda tool: self._is_up(tool, snapshot))
+            await self._improve_answer(call, snapshot)
         except Unavailable:
             pass  # The agent is still owed its answer.
         except Exception:
@@ -79,18 +89,56 @@ class Pipeline:
             raise Refused(refusals.held_back(tool))
 
         # From here on, policy, guards and the upstream all see the same repaired arguments.
-        _validate(call, tool, standing, snapshot)
+        validate(call, tool, standing, snapshot)
 
-        # One transaction: the run, policy, duplicates, the circuit, limits, an approval, and loops.
-        wait_seconds = self.circuits.of(tool).wait_seconds()
-        await visit.admit(tool, standing, snapshot, circuit_open(tool, wait_seconds) if wait_seconds else None)
+        # One transaction: the run, policy, duplicates, limits and an approval; then loops.
+        await visit.admit(tool, standing)
+        if wait_seconds := self.circuits.of(tool).wait_seconds():
+            raise Refused(circuit_open(tool, wait_seconds))
 
         # Record first: a crash after sending must leave evidence.
         await recorder.intent()
         if halted := self.halts.refusal(call):
             raise Refused(halted)
         await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
-        _check_output(call, tool)
+        check_output(call, tool, snapshot)
+
+    async def _improve_answer(self, call: Call, snapshot: Snapshot) -> None:
+        tool = call.tool
+        if (
+            call.error
+            and tool
+            and tool.fallback
+            and call.error.code in _TOOL_IS_OUT
+            and not (call.stands_in_for or call.abandoned)
+        ):
+            await self._fall_back(call, tool.fallback, snapshot)
+        if call.error:
+            offer_alternatives(call, call.error, snapshot, lambda tool: self._is_up(tool, snapshot))
+        elif tool and tool.settings.inline_limit and call.door != "proxy" and not call.stands_in_for:
+            await self._shelve_if_long(call, tool.settings.inline_limit, snapshot)
+
+    async def _fall_back(self, call: Call, name: str, snapshot: Snapshot) -> None:
+        """One hop, through the whole pipeline. If that fails too, the first error stands."""
+        second = Call(call.agent, call.door, name, call.arguments, call.run_id, stands_in_for=call.id)
+        await self.run(second, snapshot)
+        if second.error is None:
+            call.result, call.error, call.answered_by = second.result, None, name
+            call.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *second.notes]
+
+    async def _shelve_if_long(self, call: Call, limit: int, snapshot: Snapshot) -> None:
+        assert call.result
+        reader = snapshot.tools.get("gate_read_result")
+        # An agent that could not read the rest gets all of it now.
+        if (
+            len(call.result.data) <= limit
+            or call.result.needs_input
+            or not (reader and snapshot.offers(call.agent, reader))
+        ):
+            return
+        if len(text := text_of(call.result)) > limit and call.tool and call.tool.route:
+            call.preview = json_result(await self.shelf.put(call, text, limit))
+            call.notes.append("This is only the start. Call gate_read_result with result_id and offset for more.")
 
     def _is_up(self, tool: Tool, snapshot: Snapshot) -> bool:
         reachable = not tool.route or snapshot.upstreams[tool.upstream].state != "down"
@@ -98,7 +146,7 @@ class Pipeline:
         return reachable and not halted and not self.circuits.of(tool).wait_seconds()
 
 
-def _validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> None:
+def validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> None:
     checked = tool.schema.check(call.arguments, repair=tool.settings.repair)
     if checked.violations:
         raise Refused(refusals.invalid_arguments(tool, checked.violations, checked.suggestion))
@@ -114,17 +162,10 @@ def _validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) ->
             raise Refused(refusals.invalid_arguments(tool, violations))
 
 
-def _check_output(call: Call, tool: Tool) -> None:
-    assert call.result
-    if call.result.needs_input:
-        return
-    if tool.output_schema and (violations := tool.output_schema.violations(call.result.value)):
-        message = f"{tool.name} ran, but its result is not in the form that it should have."
-        advice = after_bad_result(tool, "Do not rely on it. Try other arguments or another tool.")
-        raise Refused(Error(Code.INVALID_OUTPUT, message, advice, Executed.YES, violations=violations))
-    documented = tool.documented_output if call.result.kind == "json" else None
-    if documented and (violations := documented.violations(call.result.value)):
-        call.notes.append(f"The result differs from the service's own documentation at {violations[0].path or '/'}.")
+def _answer_again(call: Call, first: FirstAnswer) -> None:
+    call.replay_of, call.error = first.call_id, first.error
+    call.result = Result(first.reply, Scrubber(())) if first.reply else None
+    call.notes = [*first.notes, "This is the first answer for this idempotency key. The tool was not called again."]
 
 
 def _crashed(call: Call) -> Error:

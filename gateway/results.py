@@ -81,6 +81,11 @@ class Result:
         return said if len(text) <= _MAX_DETAIL_CHARS else shorten(text, _MAX_DETAIL_CHARS)
 
 
+def json_result(value: Any) -> Result:
+    """One that the gateway made itself."""
+    return Result(HttpReply(200, "application/json", msgspec.json.encode(value)), Scrubber(()))
+
+
 def deeper_than(value: Any, levels: int) -> bool:
     level = [value]
     for _ in range(levels):

@@ -9,7 +9,7 @@ from typing import TypeVar
 from gateway.audit.log import AuditLog
 from gateway.audit.reader import AuditReader
 from gateway.audit.strangers import Strangers
-from gateway.builtin.handlers import Builtins
+from gateway.builtin_tools import Builtins
 from gateway.call import Call
 from gateway.clock import Clock
 from gateway.config.deployment import STATE_FOLDER, Deployment
@@ -18,15 +18,20 @@ from gateway.guards.approvals import Inbox
 from gateway.guards.fingerprints import Fingerprints
 from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger
+from gateway.identity import Agent
 from gateway.live import Live
 from gateway.pins import Pins
 from gateway.pipeline import Pipeline
 from gateway.reloading import Reloader
 from gateway.resilience.breaker import Circuits
 from gateway.resilience.sender import Sender
+from gateway.runs.access import in_scope
+from gateway.runs.book import RunBook
+from gateway.runs.shelf import Shelf
 from gateway.store.embedded import EmbeddedStore
 from gateway.store.protocol import Store
 from gateway.tokens import Tokens
+from tool_registry.tool import Tool
 
 T = TypeVar("T")
 
@@ -45,9 +50,12 @@ class Gateway:
         self.reloader = Reloader(live, self.events)
         self.halts = Halts(store)
         self.inbox = Inbox(store, clock)
-        ledger = Ledger(store, fingerprints, self.inbox, self.events, clock)
+        self.runs, shelf = RunBook(store, clock), Shelf(store)
+        ledger = Ledger(store, fingerprints, self.inbox, self.runs, self.events, clock)
         sender = Sender(self.circuits, self.halts.refusal, clock, random.random)
-        self._pipeline = Pipeline(ledger, audit, self.halts, self.circuits, sender, Builtins(), clock)
+        self._pipeline = Pipeline(
+            ledger, audit, self.halts, self.circuits, sender, Builtins(self.runs, shelf), shelf, clock
+        )
         self._in_flight = 0
         self._idle = asyncio.Event()
 
@@ -62,6 +70,11 @@ class Gateway:
             self._in_flight -= 1
             if not self._in_flight:
                 self._idle.set()
+
+    async def tools_for(self, agent: Agent, run_id: str) -> list[Tool]:
+        await self.live.first_listings()
+        scope = await self.runs.scope(agent.name, run_id)
+        return [tool for tool in self.live.snapshot.tools_for(agent) if in_scope(scope, tool)]
 
     async def read_audit(self, query: Callable[[AuditReader], T]) -> T:
         """Off the event loop, so that review never delays a call."""

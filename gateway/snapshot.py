@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gateway.audit.redaction import Redactor
-from gateway.builtin.definitions import BUILTIN_TOOLS
 from gateway.config.deployment import Deployment
 from gateway.identity import Agent
 from gateway.pins import Change, Pins
+from gateway.policy.conditions import Expression, InvalidExpression
 from gateway.policy.decision import Policy
+from gateway.policy.files import Limit
 from gateway.policy.lint import lint_policy
+from gateway.policy.matching import selects_agent
 from gateway.upstreams.upstream import Upstream
+from tool_registry.builtin import BUILTIN_TOOLS
 from tool_registry.catalog import Origin, build_catalog
 from tool_registry.files import Problem
 from tool_registry.mcp_import import Imported, import_mcp
@@ -28,6 +31,7 @@ class Snapshot:
     policy: Policy
     redactor: Redactor
     problems: list[Problem]
+    expectations: Mapping[str, Expression]  # By tool.
     held_back: list[Change]
     unlisted_prefixes: tuple[str, ...]  # Of upstreams that have not said what tools they have.
 
@@ -42,6 +46,9 @@ class Snapshot:
 
     def tools_for(self, agent: Agent) -> list[Tool]:
         return [tool for tool in self.tools.values() if self.offers(agent, tool)]
+
+    def limits_on(self, agent: Agent) -> list[Limit]:
+        return [limit for limit in self.deployment.policy.limits if selects_agent(limit, agent)]
 
     @cached_property
     def search(self) -> SearchIndex:
@@ -67,6 +74,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
             problems.append(origins[name].source.warning(f"{name}: {problem}"))
         if upstream.document_error:
             problems.append(origins[name].source.at("openapi").error(upstream.document_error))
+    expectations = _compile_expectations(deployment, problems)
     return Snapshot(
         deployment,
         upstreams,
@@ -74,9 +82,21 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
         policy,
         Redactor(deployment.secrets, deployment.settings.audit),
         sorted(set(problems)),
+        expectations,
         changes,
         catalog.unlisted_prefixes,
     )
+
+
+def _compile_expectations(deployment: Deployment, problems: list[Problem]) -> dict[str, Expression]:
+    compiled = {}
+    for entry in deployment.definitions:
+        try:
+            if entry.definition.expect is not None:
+                compiled[entry.definition.name] = Expression(entry.definition.expect, on_result=True)
+        except InvalidExpression as error:
+            problems.append(entry.source.at("expect").error(f"expect: bad condition: {error}"))
+    return compiled
 
 
 def _imported(upstream: Upstream, pins: Pins | None, changes: list[Change]) -> Imported | None:

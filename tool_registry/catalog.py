@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tool_registry.definition import Written
+from tool_registry.definition import Effect, Written
 from tool_registry.files import Problem, Source
 from tool_registry.mcp_import import Imported
 from tool_registry.names import public_name
 from tool_registry.nearest import did_you_mean
-from tool_registry.routes import WrittenRoute
+from tool_registry.routes import McpRoute, WrittenRoute
 from tool_registry.schemas import Schema, SchemaError
 from tool_registry.settings import CallSettings, combine
 from tool_registry.tool import Tool, effect_of_method
@@ -73,8 +73,24 @@ def build_catalog(
             if not catalog.may_have(alternative.tool):
                 place = entry.source.at("alternatives", index)
                 catalog.problems.append(place.error(f"alternatives: {catalog.unknown(alternative.tool)}"))
+        if (tool := catalog.tools.get(entry.definition.name)) and (fault := _fallback_fault(catalog, tool)):
+            catalog.problems.append(entry.source.at("fallback").error(f"fallback: {fault}"))
+            catalog.tools[tool.name] = replace(tool, fallback=None)
     catalog.tools = dict(sorted(catalog.tools.items()))
     return catalog
+
+
+def _fallback_fault(catalog: Catalog, tool: Tool) -> str | None:
+    if tool.fallback is None:
+        return None
+    if not catalog.may_have(tool.fallback):
+        return catalog.unknown(tool.fallback)
+    if tool.fallback == tool.name:
+        return "a tool cannot stand in for itself"
+    for each in filter(None, (tool, catalog.tools.get(tool.fallback))):
+        if each.effect is not Effect.READ:
+            return f"only a read can stand in for a read, and the effect of {each.name} is {each.effect}"
+    return None
 
 
 def _add_imported(catalog: Catalog, origin: Origin, origins: Mapping[str, Origin], own_names: set[str]) -> None:
@@ -117,6 +133,8 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
             if name not in schema.properties:
                 message = f"{{{name}}} is not in the schema.{did_you_mean(name, schema.properties)}"
                 problems.append(source.at("http", "path").error(message))
+    if base and definition.idempotency_header and isinstance(base.route, McpRoute):
+        problems.append(source.at("idempotency_header").error("idempotency_header is only for an HTTP tool"))
     catalog.problems += problems
     if base is None or problems:
         # An imported tool is never served without what was written about it, such as its effect.
@@ -134,6 +152,8 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
         labels=base.labels | definition.labels,
         schema=schema or base.schema,
         output_schema=output_schema,
+        fallback=definition.fallback,
+        polling=definition.polling,
         examples=definition.examples,
         alternatives=definition.alternatives,
         settings=combine(base.settings, definition),

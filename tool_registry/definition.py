@@ -82,6 +82,12 @@ class Definition(CallSettings):
     """Correct arguments. The first is shown with each `invalid_arguments`."""
     alternatives: tuple[Alternative, ...] = ()
     """Tools to offer when this one fails or is refused."""
+    expect: str | None = None
+    """A CEL condition on `result` and `args` that a useful result meets."""
+    fallback: str | None = None
+    """Another read tool, which answers when this one is unavailable."""
+    polling: bool = False
+    """It is meant to be called again and again until its answer changes, so that is no loop."""
     labels: frozenset[str] = frozenset()
     """Your own words for the tool, which policy can read."""
 

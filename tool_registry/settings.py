@@ -42,6 +42,11 @@ class CallSettings(Section):
     encoded_slashes: bool = False
     """Let a path argument hold `/`, sent as %2F. Only for a server that never decodes it before routing."""
 
+    idempotency_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    """A header in which an HTTP tool takes an idempotency key. Its writes can then be retried."""
+    inline_limit: int | None = Field(default=None, ge=1)
+    """A result of more characters is stored whole, and the agent gets a preview and pages through the rest."""
+
     @field_validator("loop", mode="wrap")
     @classmethod
     def _loop(cls, value: Any, _: ValidatorFunctionWrapHandler) -> Loop | bool:

@@ -32,6 +32,8 @@ class Tool:
     examples: tuple[dict[str, Any], ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     settings: CallSettings = field(default_factory=CallSettings)
+    fallback: str | None = None
+    polling: bool = False
     held_back: bool = False  # Its upstream changed the definition, and no operator has accepted that.
     mcp_fields: Mapping[str, Any] = field(default_factory=dict)  # What else an MCP upstream published, passed on.
 
@@ -58,6 +60,10 @@ class Tool:
         )
         meaning = (self.name, self.upstream, route, self.effect, self.description, self.schema.document)
         return sha256(msgspec.json.encode(meaning, order="sorted")).hexdigest()
+
+    @property
+    def idempotency_header(self) -> str | None:
+        return None if self.route is None or isinstance(self.route, McpRoute) else self.settings.idempotency_header
 
     def example(self) -> dict[str, Any] | None:
         return self.examples[0] if self.examples else self.schema.example()

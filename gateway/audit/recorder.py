@@ -1,9 +1,11 @@
 """Turning a call into its audit records."""
 
+from typing import Any
+
 import msgspec
 
 from gateway.audit.log import AuditLog
-from gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
+from gateway.audit.records import RUNNING, CallRecord
 from gateway.audit.redaction import Redaction
 from gateway.call import Call
 from gateway.clock import timestamp
@@ -18,7 +20,16 @@ class Recorder:
         self._call = call
         self._snapshot = snapshot
         self._redaction = Redaction(snapshot.redactor)
+        self._arguments: Any = None
         self._intent: CallRecord | None = None
+
+    def arguments(self) -> Any:
+        """Redacted once, however many ask. Not to be called before they are repaired."""
+        if self._arguments is None:
+            self._arguments = self._redaction.value(
+                self._call.arguments, self._call.tool.schema if self._call.tool else None
+            )
+        return self._arguments
 
     async def intent(self) -> None:
         """Raises Unavailable: no record, no call."""
@@ -29,10 +40,11 @@ class Recorder:
         call, redaction = self._call, self._redaction
         record = msgspec.structs.replace(self._intent) if self._intent else self._describe()
         record.kind = "call"
-        record.outcome = outcome_of(call)
+        record.outcome = call.outcome
         record.executed = call.executed.value
         record.attempts = len(call.tries)
         record.tries = call.tries
+        record.replay_of, record.answered_by = call.replay_of, call.answered_by
         record.duration_ms = round(duration_seconds * 1000, 2)
         record.notes = [redaction.text(note) for note in call.notes]
         if call.result and (call.error is None or call.error.code is Code.INVALID_OUTPUT):
@@ -55,7 +67,7 @@ class Recorder:
             agent=call.agent.name,
             run_id=self._snapshot.redactor.scrubber.text(call.run_id),
             tool=tool.name if tool else printable(redaction.text(call.tool_name)),
-            arguments=redaction.value(call.arguments, tool.schema if tool else None),
+            arguments=self.arguments(),
             outcome=RUNNING,
             executed=Executed.UNKNOWN.value,
             door=call.door,
@@ -68,16 +80,10 @@ class Recorder:
             shadow=call.shadow,
             approval_id=call.approval_id,
             approved_by=call.approved_by,
+            parent=call.lineage[1] if len(call.lineage) > 1 else None,
+            stands_in_for=call.stands_in_for,
             repaired=call.repaired,
         )
-
-
-def outcome_of(call: Call) -> str:
-    if call.abandoned:
-        return INTERRUPTED
-    if call.error:
-        return call.error.code.value
-    return INPUT_REQUIRED if call.result and call.result.needs_input else SUCCESS
 
 
 def printable(name: str) -> str:

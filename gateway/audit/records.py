@@ -53,6 +53,10 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     shadow: list[Shadow] = []
     approval_id: str | None = None
     approved_by: str | None = None
+    parent: str | None = None
+    replay_of: str | None = None
+    answered_by: str | None = None
+    stands_in_for: str | None = None
     repaired: bool = False
     attempts: int = 0
     tries: list[Try] = []

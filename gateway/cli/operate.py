@@ -78,14 +78,22 @@ def resume(
     tool: Tool = None,
     upstream: Upstream = None,
     run: Run = None,
+    renew: Annotated[bool, typer.Option("--renew", help="With --run: start its budget and limits afresh.")] = False,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Lift a halt, named by its id or by the options that made it."""
+    """Lift a halt, named by its id or by the options that made it; or, with --run, a run's pause."""
+    if renew and run is None:
+        raise Failure("--renew needs --run")
     if halt_id is None:
         target = _target(config, everything, agent, tool, upstream, run)
         halts = _ask(config, "GET", "/admin/halts")["halts"]
         halt_id = next((each["id"] for each in halts if each.items() >= target.items()), None)
+        if run is not None and (halt_id is None or renew):
+            body = {"agent": target["agent"], "run": run, "renew": renew}
+            resumed = _ask(config, "POST", "/admin/runs/resume", json=body)
+            if halt_id is None:
+                return print_json(resumed) if json else say(f"Resumed {_subject(target)}.")
         if halt_id is None:
             raise Failure(f"there is no halt of {_subject(target)}; see `callgate halt --list`")
     lifted = _ask(config, "DELETE", f"/admin/halts/{quote(halt_id, safe='')}")

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from yarl import URL
 
-from gateway.config.jwt import JwtSettings
-from gateway.config.jwt import Role as Role
+from gateway.config.jwt import JwtSettings, Role
 from tool_registry.models import AnyCase, FileModel, Seconds, Section
 from tool_registry.routes import as_text
 from tool_registry.settings import CallSettings
@@ -133,6 +132,8 @@ class UpstreamSettings(CallSettings):
             raise ValueError("needs either url or mcp")
         if self.mcp and self.mcp.command and self.headers:
             raise ValueError("headers cannot reach a command; use mcp.env")
+        if self.mcp and self.idempotency_header:
+            raise ValueError("idempotency_header is only for an HTTP upstream")
         if "pin" in self.model_fields_set and not self.mcp:
             raise ValueError("pin is only for an MCP upstream")
         if self.prefix is not None and not self.imports:

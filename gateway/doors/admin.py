@@ -38,6 +38,12 @@ class _Halt(msgspec.Struct, forbid_unknown_fields=True):
     reason: _Text | None = None
 
 
+class _Resumption(msgspec.Struct, forbid_unknown_fields=True):
+    agent: _Text
+    run: _Text
+    renew: bool = False
+
+
 class AdminDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -49,6 +55,7 @@ class AdminDoor:
             self._route("GET", "/admin/halts", self._halts),
             self._route("POST", "/admin/halts", self._halt),
             self._route("DELETE", "/admin/halts/{id}", self._lift),
+            self._route("POST", "/admin/runs/resume", self._resume_run),
             self._route("GET", "/admin/runs/owners", self._owners),
             self._route("GET", "/admin/tools/changes", self._changes),
             self._route("POST", "/admin/tools/accept", self._accept),
@@ -90,6 +97,10 @@ class AdminDoor:
 
     async def _lift(self, request: Request, operations: Operations) -> Any:
         return await operations.lift(request.path_params["id"])
+
+    async def _resume_run(self, request: Request, operations: Operations) -> Any:
+        form = await requests.read_form(request, _Resumption)
+        return await operations.resume_run(form.agent, form.run, renew=form.renew)
 
     async def _owners(self, request: Request, _: Operations) -> Any:
         return {"agents": await self._gateway.read_audit(lambda log: log.owners(request.query_params.get("run", "")))}

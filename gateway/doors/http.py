@@ -13,7 +13,7 @@ from starlette.routing import Route
 from gateway.call import Call
 from gateway.doors import requests
 from gateway.doors.responses import answer, error_response, json_response, turn_away
-from gateway.errors import Refused, shorten
+from gateway.errors import Refused, Unavailable, shorten, unavailable
 from gateway.identity import Agent
 from gateway.service import Gateway
 from tool_registry.exports import FORMATS, export
@@ -35,7 +35,7 @@ class HttpDoor:
             return await turn_away(request, self._gateway, "http", name)
         call = Call(agent, "http", name)
         try:
-            call.run_id = requests.read_run_id(requests.header_text(request, "x-run-id"))
+            requests.read_labels(call, request)
             call.arguments = requests.read_arguments(requests.parse_json(await requests.read_body(request)))
         except Refused as refusal:
             call.error = refusal.error
@@ -48,16 +48,16 @@ class HttpDoor:
             return await turn_away(request, self._gateway, "http")
         try:
             view, limit = _read_format(request), _read_limit(request)
+            tools = await self._gateway.tools_for(
+                agent, requests.read_run_id(requests.header_text(request, "x-run-id"))
+            )
         except Refused as refusal:
             return error_response(refusal.error, call_id=None, run_id=None)
-        await self._gateway.live.first_listings()
-        snapshot = self._gateway.live.snapshot
+        except Unavailable:
+            return error_response(unavailable("the gateway cannot reach its store"), call_id=None, run_id=None)
         if query := request.query_params.get("q", "").strip():
-            tools = snapshot.search.rank(
-                query, partial(snapshot.policy.could_call, agent), limit or len(snapshot.tools)
-            )
-        else:
-            tools = snapshot.tools_for(agent)[:limit]
+            tools = self._gateway.live.snapshot.search.rank(query, set(tools).__contains__, len(tools))
+        tools = tools[:limit]
         # The first export of a large catalogue takes a while, and calls should not wait for it.
         return json_response({"tools": await asyncio.to_thread(lambda: [view(tool) for tool in tools])})
 

@@ -14,7 +14,7 @@ from gateway.call import Call
 from gateway.doors import requests
 from gateway.doors.proxy_routes import RouteTable, Target
 from gateway.doors.responses import answer, turn_away
-from gateway.errors import Code, Error, Refused, shorten
+from gateway.errors import Code, Error, Executed, Refused, shorten
 from gateway.identity import Agent
 from gateway.service import Gateway
 from gateway.snapshot import Snapshot
@@ -42,7 +42,7 @@ class ProxyDoor:
             return await turn_away(request, self._gateway, "proxy", line)
         call = Call(agent, "proxy", line)
         try:
-            call.run_id = requests.read_run_id(requests.header_text(request, "x-run-id"))
+            requests.read_labels(call, request)
             await self._read(call, request, path)
         except Refused as refusal:
             call.error = refusal.error
@@ -119,7 +119,9 @@ def _respond(call: Call) -> Response:
     else:
         response = answer(call)
     response.headers["Callgate-Call-Id"] = call.id
-    response.headers["Callgate-Executed"] = call.executed.value
+    response.headers["Callgate-Executed"] = (call.error.executed if call.error else Executed.YES).value
+    if call.answered_by:
+        response.headers["Callgate-Answered-By"] = call.answered_by
     if call.error:
         response.headers["Callgate-Error"] = call.error.code.value
     if call.notes:

@@ -58,6 +58,13 @@ def read_run_id(*candidates: object) -> str:
     return read_id("run id", given)
 
 
+def read_labels(call: Call, request: Request, *run_ids: object, key: object = None) -> None:
+    """The run and the idempotency key: from the headers, or else from what else the door was given."""
+    call.run_id = read_run_id(header_text(request, "x-run-id"), *run_ids)
+    if (key := header_text(request, "idempotency-key") or key) is not None:
+        call.idempotency_key = read_id("idempotency key", key)
+
+
 def read_id(what: str, given: object) -> str:
     text = str(given) if isinstance(given, str) or type(given) is int else ""
     advice = "This is set by the program that runs you. Report it to the user."

@@ -21,12 +21,19 @@ def error_response(error: Error, **fields: Any) -> Response:
     return json_response({"success": False, **fields, "error": error.to_json()}, HTTP_STATUS[error.code], headers)
 
 
+def identify_answer(call: Call) -> dict[str, str]:
+    ids = {"call_id": call.id, "run_id": call.run_id, "replay_of": call.replay_of, "answered_by": call.answered_by}
+    return {key: value for key, value in ids.items() if value}
+
+
 def answer(call: Call) -> Response:
-    ids = {"call_id": call.id, "run_id": call.run_id}
+    ids = identify_answer(call)
     if call.error:
         return error_response(call.error, **ids, **({"notes": call.notes} if call.notes else {}))
     assert call.result
-    return json_response({"success": True, "result": call.result.for_http(), "notes": call.notes, **ids})
+    return json_response(
+        {"success": True, "result": (call.preview or call.result).for_http(), "notes": call.notes, **ids}
+    )
 
 
 async def turn_away(request: Request, gateway: Gateway, door: str, tool: str | None = None) -> Response:

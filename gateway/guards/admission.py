@@ -2,32 +2,41 @@
 
 import os
 from dataclasses import dataclass, field
+from typing import Any
 
 from gateway import refusals
-from gateway.audit.redaction import Redaction
-from gateway.call import Call
-from gateway.errors import Error, Refused
-from gateway.guards import approvals, duplicates, limits, runs
+from gateway.call import IMPLICIT_RUN, Call
+from gateway.errors import Refused
+from gateway.guards import approvals, duplicates, limits
 from gateway.guards.approvals import Approval
+from gateway.guards.duplicates import Claim, Replay
 from gateway.guards.fingerprints import Fingerprints
 from gateway.guards.limits import Meter
 from gateway.policy.decision import Decision, Facts, Standing, decide
+from gateway.runs import access, journal, record
+from gateway.runs.record import Run
 from gateway.snapshot import Snapshot
 from gateway.store.protocol import Spend, Transaction
+from tool_registry.builtin import ABOUT_THE_RUN
+from tool_registry.definition import Effect
 from tool_registry.tool import Tool
+
+_SETTLING_SECONDS = 5  # Allowed on top of a tool's deadline before its call is taken to have died with its process.
 
 
 @dataclass(slots=True)
 class Admission:
     """What one run of the plan came to. A call that ends with `executed: no` gives back all that it holds."""
 
-    refusal: Error | None = None
+    lineage: list[Run]
+    ending: Refused | Replay | None = None
     awaited: Approval | None = None
     notes: list[str] = field(default_factory=list)
     # What the call holds.
     approval: Approval | None = None
-    marks: list[str] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
     reserved: list[tuple[Meter, Spend]] = field(default_factory=list)
+    in_doubt: bool = False
 
 
 @dataclass(slots=True)
@@ -37,46 +46,52 @@ class Applicant:
     standing: Standing
     snapshot: Snapshot
     fingerprints: Fingerprints
-    obstacle: Error | None  # Why it cannot be sent now, even if it is allowed.
+    shown_arguments: Any  # Redacted.
+    shared_store: bool
     now: float
 
     def plan(self, txn: Transaction) -> Admission:
-        admission = Admission()
+        admission = Admission(self._enter_run(txn))
         try:
             self._admit(txn, admission)
-        except Refused as refused:
-            admission.refusal = refused.error
+        except (Refused, Replay) as ending:
+            admission.ending = ending
         return admission
 
     def _admit(self, txn: Transaction, admission: Admission) -> None:
-        call, tool, standing, now = self.call, self.tool, self.standing, self.now
-        lineage = self._enter_run(txn)
-        facts = standing.facts_for(tool, call.arguments, now)
-        if standing.reads_run:
-            facts["run"] = runs.facts(txn, lineage, now)
+        call, tool, lineage, now = self.call, self.tool, admission.lineage, self.now
+        access.check(lineage, tool)
+        facts = self.standing.facts_for(tool, call.arguments, now)
+        if self.standing.reads_run:
+            facts["run"] = record.facts(txn, lineage, now)
         decision = self._decide(facts)
-        marks = duplicates.check(txn, call, tool)
-        if self.obstacle:
-            raise Refused(self.obstacle)
-        admission.notes += limits.check_age(standing.limits, lineage, now)
-        meters = limits.meters(standing.limits, list(call.lineage))
-        reserved = [(meter, limits.reserve(meter, facts, now)) for meter in meters]
+        claims = duplicates.check(txn, call, tool, lineage[-1], now, shared=self.shared_store)
+        reserved = self._reserve(facts, admission)
         if decision.verdict == "require_approval":
             self._use_approval(txn, decision, admission)
 
         # Nothing below refuses, so a refusal never leaves anything held.
-        admission.marks, admission.reserved = marks, reserved
-        duplicates.mark(txn, marks, call, tool)
-        txn.spends.update((spend.key, spend) for _, spend in reserved)
+        admission.claims, admission.reserved = claims, reserved
+        running_until = now + tool.settings.timeout + _SETTLING_SECONDS
+        duplicates.mark(txn, claims, call, running_until, now)
+        for _, spend in reserved:
+            txn.spends[spend.key] = spend
         if tool.labels:
-            runs.add_labels(txn, lineage[-1].id, tool.labels, now)
+            record.add_labels(txn, lineage[-1].id, tool.labels, now)
+        if tool.effect is not Effect.READ and tool.route and call.run_id != IMPLICIT_RUN:
+            admission.in_doubt = True
+            journal.open_doubt(txn, call, self.shown_arguments, running_until)
 
-    def _enter_run(self, txn: Transaction) -> list[runs.Run]:
-        lineage, renewed = runs.enter(txn, self.call.run_id, self.now)
-        self.call.lineage = tuple(run.id for run in lineage)
-        if renewed:
-            for meter in limits.meters(self.snapshot.deployment.policy.limits, renewed):
-                if meter.run_id and not meter.window:
+    def _enter_run(self, txn: Transaction) -> list[Run]:
+        lineage = record.lineage_of(txn, self.call.run_id, self.now)
+        if renewed := record.keep_alive(txn, lineage, self.now):
+            everything = self.snapshot.deployment.policy.limits
+            for meter in (
+                *limits.meters(everything, renewed),
+                *limits.budget_meters(renewed),
+                *limits.usage_meters(renewed),
+            ):
+                if meter.account and not meter.window:
                     txn.spends[meter.key] = meter.add(0, self.now)
         return lineage
 
@@ -89,14 +104,23 @@ class Applicant:
             raise Refused(refusals.denied(self.tool, decision, barred=False))
         return decision
 
+    def _reserve(self, facts: Facts, admission: Admission) -> list[tuple[Meter, Spend]]:
+        applying, lineage = self.standing.limits, admission.lineage
+        # A run that has used everything up must still be able to save its progress.
+        budgets = self.tool.name not in ABOUT_THE_RUN
+        if not budgets:
+            applying = [limit for limit in applying if limit.per == "agent" or self.tool.name in (limit.tools or ())]
+        admission.notes += limits.check_deadlines(limits.deadlines(applying, lineage, budgets=budgets), self.now)
+        meters = [*limits.meters(applying, lineage), *(limits.budget_meters(lineage) if budgets else ())]
+        return [(meter, limits.reserve(meter, facts, self.now)) for meter in meters]
+
     def _use_approval(self, txn: Transaction, decision: Decision, admission: Admission) -> None:
         call, now = self.call, self.now
         binding = self.fingerprints.of(call.run_id, self.tool.digest, call.fingerprint)
         approval = approvals.load(txn, binding, now)
         if approval is None:
-            shown = Redaction(self.snapshot.redactor).value(call.arguments, self.tool.schema)
             expires = now + self.snapshot.deployment.settings.approvals.pending_for
-            about = call.agent.name, call.run_id, self.tool.name, shown, decision.rule_id, call.id
+            about = call.agent.name, call.run_id, self.tool.name, self.shown_arguments, decision.rule_id, call.id
             approval = Approval(f"ap_{os.urandom(6).hex()}", binding, *about, now, expires)
             approvals.save(txn, approval, now)
         call.approval_id = approval.id

@@ -1,33 +1,164 @@
-"""Keeping a side effect from happening twice."""
+"""Keeping a side effect from happening twice.
 
-from gateway.call import Call
+A call leaves a mark before it is sent, and completes or removes it when it ends. A mark that is never completed, as
+after a crash, stands for an unknown outcome.
+
+    Mark         Left by                                  A repeat gets
+    key          a call with an idempotency key           the first answer
+    done         an irreversible call, within its run     duplicate_call, unless it has a new key
+    unanswered   a write through the drop-in door         duplicate_call, for a minute after an unknown outcome
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error, Executed, Refused
 from gateway.resilience.failures import CHECK_FIRST
+from gateway.runs.journal import still_running
+from gateway.runs.record import IMPLICIT_SECONDS, Run
 from gateway.store.protocol import Transaction
+from gateway.upstreams.delivery import Reply
+from tool_registry.definition import Effect
 from tool_registry.tool import Tool
 
+KEY_SECONDS = 86_400
+DONE_SECONDS = 90 * 86_400
 BLIND_RETRY_SECONDS = 60
 
 
-def check(txn: Transaction, call: Call, tool: Tool) -> list[str]:
-    """Code behind the drop-in door uses SDKs that resend on their own, and never read `executed`."""
-    if call.door != "proxy" or tool.effect.repeatable:
-        return []
-    key = f"unanswered:{call.fingerprint}"
-    if txn.get(key):
-        message = f"{tool.name} was not called: an identical call was just made, and its outcome is not known."
-        raise Refused(Error(Code.DUPLICATE_CALL, message, CHECK_FIRST))
-    return [key]
+class Mark(msgspec.Struct):
+    call_id: str
+    fingerprint: str
+    running_until: float  # Zero once it has ended.
+    outcome: str = "interrupted"
+    executed: Executed = Executed.UNKNOWN
+    said: Any = None
 
 
-def mark(txn: Transaction, keys: list[str], call: Call, tool: Tool) -> None:
-    for key in keys:
-        txn.put(key, call.id.encode(), tool.settings.timeout + BLIND_RETRY_SECONDS)
+class FirstAnswer(msgspec.Struct):
+    call_id: str
+    reply: Reply | None
+    error: Error | None
+    notes: list[str]
 
 
-def settle(txn: Transaction, keys: list[str], call: Call) -> None:
-    for key in keys:
-        if call.executed is Executed.UNKNOWN or (call.abandoned and call.executed is Executed.YES):
-            txn.put(key, call.id.encode(), BLIND_RETRY_SECONDS)
-        else:
-            txn.delete(key)
+class Replay(Exception):
+    """Ends a call with the answer that its idempotency key got the first time."""
+
+    def __init__(self, first: FirstAnswer) -> None:
+        self.first = first
+
+
+@dataclass(slots=True)
+class Claim:
+    kind: Literal["key", "done", "unanswered"]
+    key: str
+    keep_seconds: float
+    replaces: bytes | None = None
+
+
+def check(txn: Transaction, call: Call, tool: Tool, root: Run, now: float, *, shared: bool) -> list[Claim]:
+    """The marks that this call must leave. Raises Refused or Replay if it is a repeat."""
+    claims = []
+    if call.key_digest:
+        claims.append(Claim("key", f"key:{call.key_digest}", KEY_SECONDS))
+    if tool.effect is Effect.IRREVERSIBLE:
+        run = root.id if root.id == IMPLICIT_RUN else f"{root.id}\t{root.created}"
+        claims.append(
+            Claim("done", f"done:{run}\t{call.fingerprint}", IMPLICIT_SECONDS if run == IMPLICIT_RUN else DONE_SECONDS)
+        )
+    # Code behind the drop-in door uses SDKs that resend on their own, and never read `executed`.
+    if call.door == "proxy" and not tool.effect.repeatable and not call.key_digest:
+        claims.append(Claim("unanswered", f"unanswered:{call.fingerprint}", BLIND_RETRY_SECONDS))
+    for claim in claims:
+        claim.replaces = txn.get(claim.key)
+        if claim.replaces is None or (claim.kind == "done" and call.key_digest):
+            continue
+        earlier = msgspec.json.decode(claim.replaces, type=Mark)
+        if earlier.fingerprint != call.fingerprint:
+            message = f"{tool.name} was not called: its idempotency key was already used for a different call."
+            raise Refused(Error(Code.IDEMPOTENCY_CONFLICT, message, "Use a new key for each new call."))
+        if claim.kind != "unanswered" and still_running(earlier.call_id, earlier.running_until, now, shared=shared):
+            message = f"{tool.name} was not called again: the same call is still running."
+            raise Refused(
+                Error(
+                    Code.IN_PROGRESS,
+                    message,
+                    "Wait, then send it again to learn how it ended.",
+                    retryable=True,
+                    retry_after=1,
+                )
+            )
+        if claim.kind != "key":
+            raise Refused(_duplicate(tool, earlier))
+        if first := _first_answer(txn, claim, earlier, tool):
+            raise Replay(first)
+    return claims
+
+
+def mark(txn: Transaction, claims: list[Claim], call: Call, running_until: float, now: float) -> None:
+    for claim in claims:
+        running = Mark(call.id, call.fingerprint, running_until)
+        txn.put(claim.key, msgspec.json.encode(running), claim.keep_seconds + running_until - now)
+
+
+def settle(txn: Transaction, claims: list[Claim], call: Call, tool: Tool, *, unused: bool) -> None:
+    for claim in claims:
+        if unused or not _stands(claim, call, tool):
+            current = txn.get(claim.key)
+            if current and msgspec.json.decode(current, type=Mark).call_id != call.id:
+                continue
+            if claim.replaces and claim.kind == "done":
+                txn.put(claim.key, claim.replaces, claim.keep_seconds)
+            else:
+                txn.delete(claim.key)
+            continue
+        said = call.result.words() if call.result and claim.kind != "key" else None
+        ended = Mark(call.id, call.fingerprint, 0, call.error.code if call.error else "success", call.executed, said)
+        txn.put(claim.key, msgspec.json.encode(ended), claim.keep_seconds)
+        if claim.kind == "key":
+            first = FirstAnswer(call.id, call.result.reply if call.result else None, call.error, call.notes)
+            txn.put(f"answer:{claim.key}", msgspec.json.encode(first), claim.keep_seconds)
+
+
+def _stands(claim: Claim, call: Call, tool: Tool) -> bool:
+    """Whether a call that was sent should keep a repeat from being sent."""
+    if claim.kind == "unanswered":
+        return call.executed is Executed.UNKNOWN or call.abandoned
+    if claim.kind == "done":
+        return not (call.error and call.error.code is Code.TOOL_ERROR and call.executed is Executed.YES)
+    return tool.effect is not Effect.READ or call.executed is Executed.YES
+
+
+def _first_answer(txn: Transaction, claim: Claim, earlier: Mark, tool: Tool) -> FirstAnswer | None:
+    if stored := None if earlier.running_until else txn.get(f"answer:{claim.key}"):
+        first = msgspec.json.decode(stored, type=FirstAnswer)
+        if first.error and first.error.retryable:
+            first.error.retryable, first.error.retry_after = False, None
+            first.error.next_step = "This key will always get this answer. To try again, use a new one."
+        return first
+    if tool.effect is Effect.READ:
+        return None
+    message = f"{tool.name} was sent earlier with this idempotency key, and the gateway stopped before it answered."
+    return FirstAnswer(earlier.call_id, None, Error(Code.UPSTREAM_FAILED, message, CHECK_FIRST, Executed.UNKNOWN), [])
+
+
+def _duplicate(tool: Tool, earlier: Mark) -> Error:
+    if earlier.executed is Executed.YES:
+        what, advice = "was already made", "Treat it as done, and use its result."
+    else:
+        what, advice = "was already sent, and its outcome is not known", CHECK_FIRST
+    return Error(
+        Code.DUPLICATE_CALL,
+        f"{tool.name} was not called: an identical call {what}.",
+        f"{advice} To do it again on purpose takes a new idempotency key.",
+        detail={
+            "call_id": earlier.call_id,
+            "outcome": earlier.outcome,
+            "executed": earlier.executed,
+            "result": earlier.said,
+        },
+    )

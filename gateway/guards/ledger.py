@@ -1,34 +1,29 @@
 """A call's two visits to the store: one before it is sent, and one after it ends."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-
-import msgspec
+from typing import Any
 
 from gateway.call import IMPLICIT_RUN, Call
 from gateway.clock import Clock
-from gateway.errors import Code, Error, Executed, Refused
+from gateway.errors import Code, Executed, Refused, shorten
 from gateway.events import Events
-from gateway.guards import approvals, duplicates, limits, loops, runs
+from gateway.guards import approvals, duplicates, limits, loops
 from gateway.guards.admission import Admission, Applicant
 from gateway.guards.approvals import Inbox
 from gateway.guards.fingerprints import Fingerprints
 from gateway.policy.decision import Standing
+from gateway.policy.matching import selects_agent
+from gateway.runs import access, journal, record
+from gateway.runs.book import RunBook
+from gateway.runs.pauses import reason_to_pause
+from gateway.runs.record import Run
 from gateway.snapshot import Snapshot
 from gateway.store.protocol import Store, Transaction
 from tool_registry.definition import Effect
-from tool_registry.settings import Loop
 from tool_registry.tool import Tool
 
-# These say nothing of progress: the agent was told to stop, or never got as far as a call.
-_NOT_STEPS = {
-    Code.MALFORMED_REQUEST,
-    Code.TOO_LARGE,
-    Code.LOOP_DETECTED,
-    Code.DUPLICATE_CALL,
-    Code.BUDGET_EXCEEDED,
-    Code.RATE_LIMITED,
-}
-_DEFAULT_LOOP = Loop()
+_LOSES_THE_THREAD = (Code.LOOP_DETECTED, Code.BUDGET_EXCEEDED)
 
 
 @dataclass(frozen=True)
@@ -36,6 +31,7 @@ class Ledger:
     store: Store
     fingerprints: Fingerprints
     inbox: Inbox
+    runs: RunBook
     events: Events
     clock: Clock
 
@@ -43,72 +39,99 @@ class Ledger:
 class Visit:
     """One call's dealings with the ledger."""
 
-    __slots__ = ("_call", "_held", "_ledger")
+    __slots__ = ("_call", "_held", "_history", "_ledger", "_lineage", "_shown_arguments", "_snapshot")
 
-    def __init__(self, ledger: Ledger, call: Call) -> None:
+    def __init__(self, ledger: Ledger, call: Call, snapshot: Snapshot, shown_arguments: Callable[[], Any]) -> None:
         self._ledger = ledger
         self._call = call
+        self._snapshot = snapshot
+        self._shown_arguments = shown_arguments
         self._held: Admission | None = None
+        self._history: bytes | None = None
+        self._lineage: list[Run] = []
 
-    async def admit(self, tool: Tool, standing: Standing, snapshot: Snapshot, obstacle: Error | None) -> None:
+    async def admit(self, tool: Tool, standing: Standing) -> None:
+        """Raises Refused or Replay."""
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
-        call.fingerprint = ledger.fingerprints.of(call.tool_name, call.arguments)
-        applicant = Applicant(call, tool, standing, snapshot, ledger.fingerprints, obstacle, now)
+        fingerprints, history_key = ledger.fingerprints, f"loops:{call.run_id}"
+        call.fingerprint = fingerprints.of(call.tool_name, call.arguments)
+        call.key_digest = call.idempotency_key and fingerprints.of("key", call.agent.name, call.idempotency_key)
+        shown = self._shown_arguments()
+        applicant = Applicant(call, tool, standing, self._snapshot, fingerprints, shown, ledger.store.shared, now)
 
         def plan(txn: Transaction) -> Admission:
-            txn.fetch_log(self._steps)
+            txn.fetch_log(history_key)
             return applicant.plan(txn)
 
         admission, txn = await ledger.store.transact(call.agent.name, plan, durable=tool.effect is not Effect.READ)
+        self._history = txn.logs[history_key]
+        self._enter(admission.lineage)
         if admission.awaited and await ledger.inbox.post(admission.awaited):
             await ledger.events.record("approval_requested", None, admission.awaited.to_json())
-        if admission.refusal:
-            raise Refused(admission.refusal)
+        if admission.ending:
+            raise admission.ending
         if txn.overspent:
             raise Refused(limits.refusal(tool.name, admission.reserved, txn.counters, now))
         self._held = admission
         call.approved_by = admission.approval.decided_by if admission.approval else None
         # History changes with every call, so a plan that read it would always conflict. It comes back with the
         # commit, and a call that turns out to be a loop gives back what it took.
-        if count := self._repeats(txn.logs[self._steps]):
-            raise Refused(loops.loop_refusal(call.tool_name, count, None))
-        notes = (limits.near_limit_note(meter, spend, txn.counters[spend.key]) for meter, spend in admission.reserved)
-        call.notes += [*admission.notes, *filter(None, notes)]
+        if refusal := loops.refusal(call, self._history, fingerprints, now):
+            raise Refused(refusal)
+        call.notes += admission.notes
+        for meter, spend in admission.reserved:
+            if note := limits.near_limit_note(meter, spend, txn.counters[spend.key]):
+                call.notes.append(note)
 
     async def settle(self) -> None:
-        call, ledger, error = self._call, self._ledger, self._call.error
-        unfinished = call.abandoned or (call.result and call.result.needs_input)
-        is_step = not (unfinished or (error and (error.code in _NOT_STEPS or error.retryable)))
-        if not is_step and not self._held:
-            return
-        now = ledger.clock.now()
+        call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
+        named, history_key = call.run_id != IMPLICIT_RUN, f"loops:{call.run_id}"
         call.fingerprint = call.fingerprint or ledger.fingerprints.of(call.tool_name, call.arguments)
-        result = ledger.fingerprints.of_bytes(
-            call.result.data if call.result else error.message.encode() if error else b""
-        )
-        line = msgspec.json.encode(loops.Step(now, call.fingerprint, result))
+        line = loops.step(call, ledger.fingerprints, now)
+        pausing = named and call.error is not None and bool(self._snapshot.deployment.policy.pauses)
+        if line and self._history is None:
+            # Refused before admission, so it is not yet known whether it is a loop, nor what its run is for.
+            await self._look_up(history_key, now)
+        if line and self._history is not None:
+            line = loops.review(call, self._history, line, ledger.fingerprints, now)
 
-        def plan(txn: Transaction) -> None:
+        def plan(txn: Transaction) -> journal.Step | None:
             if self._held:
                 self._release(txn, self._held, now)
-            if is_step:
-                txn.fetch_log(self._steps)
-                txn.append(self._steps, line, loops.HISTORY_STEPS, loops.IDLE_SECONDS)
+            if line:
+                txn.append(history_key, line, loops.HISTORY_STEPS, loops.IDLE_SECONDS)
+            if pausing:
+                txn.fetch_log(journal.steps_key(call.run_id))
+            return journal.add_step(txn, call, self._shown_arguments(), now) if named and self._lineage else None
 
-        _, txn = await ledger.store.transact(call.agent.name, plan)
-        if not is_step:
-            return
-        if error and not call.tries and (count := self._repeats(txn.logs[self._steps])):
-            call.error = loops.loop_refusal(call.tool_name, count, error)
-        elif count := self._repeats(txn.logs[self._steps] + line):
-            call.notes.append(loops.loop_note(call.tool_name, count))
+        if self._held or line or (named and self._lineage):
+            step, txn = await ledger.store.transact(call.agent.name, plan)
+            if pausing and step:
+                await self._pause_if_due([*journal.read_steps(txn.logs[journal.steps_key(call.run_id)]), step])
+        if call.error and call.error.code in _LOSES_THE_THREAD and (goal := access.goal_of(self._lineage)):
+            call.error.next_step += f" Your goal: {shorten(goal, 500)}"
+
+    async def _look_up(self, history_key: str, now: float) -> None:
+        def plan(txn: Transaction) -> list[Run]:
+            txn.fetch_log(history_key)
+            return record.lineage_of(txn, self._call.run_id, now)
+
+        lineage, txn = await self._ledger.store.transact(self._call.agent.name, plan)
+        self._history = txn.logs[history_key]
+        self._enter(lineage)
+
+    def _enter(self, lineage: list[Run]) -> None:
+        self._lineage = lineage
+        self._call.lineage = tuple([run.id for run in lineage])
+        self._call.scope = access.scope_of(lineage)
 
     def _release(self, txn: Transaction, held: Admission, now: float) -> None:
         call = self._call
+        assert call.tool
         # A tool that asks for input will be called again for the same piece of work.
         asking = call.result is not None and call.result.needs_input
         unused = call.executed is Executed.NO or asking
-        duplicates.settle(txn, held.marks, call)
+        duplicates.settle(txn, held.claims, call, call.tool, unused=unused)
         if unused and held.approval:
             approvals.save(txn, held.approval, now)
         for meter, spend in held.reserved:
@@ -116,19 +139,17 @@ class Visit:
                 txn.spends[spend.key] = meter.add(limits.to_units(max(0.0, now - call.started)), now)
             elif unused and spend.amount and not (asking and meter.measure == "calls"):
                 txn.spends[spend.key] = spend._replace(amount=-spend.amount, expires=0, most=None)
+        if held.in_doubt:
+            journal.close_doubt(txn, call, resolved=call.executed is not Executed.UNKNOWN)
         if call.error is None and not asking and call.run_id != IMPLICIT_RUN:
-            runs.add_success(txn, call.run_id, call.tool_name)
+            record.add_success(txn, call.run_id, call.tool_name)
 
-    @property
-    def _steps(self) -> str:
-        return f"steps:{self._call.run_id}"
-
-    def _repeats(self, log: bytes) -> int:
-        call = self._call
-        loop = call.tool.settings.loop if call.tool else _DEFAULT_LOOP
-        if not isinstance(loop, Loop):
-            return 0
-        implicit = call.run_id == IMPLICIT_RUN
-        return loops.count_repeats(
-            log, call.fingerprint, self._ledger.clock.now(), repeats=loop.repeats, implicit=implicit
-        )
+    async def _pause_if_due(self, steps: list[journal.Step]) -> None:
+        call, ledger = self._call, self._ledger
+        pauses = [pause for pause in self._snapshot.deployment.policy.pauses if selects_agent(pause, call.agent)]
+        reason = reason_to_pause(pauses, self._lineage[0], steps)
+        if reason and await ledger.runs.pause(call.agent.name, call.run_id, reason):
+            call.notes.append(f"This run is now paused for a person, after {reason}. Stop and tell the user.")
+            await ledger.events.record(
+                "run_paused", None, {"agent": call.agent.name, "run_id": call.run_id, "reason": reason}
+            )

@@ -7,14 +7,17 @@ a whole window after its last addition: a limit can be a sixtieth too strict, an
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from math import ceil, isfinite
+
+import msgspec
 
 from gateway.call import IMPLICIT_RUN
 from gateway.errors import Code, Error, Refused, shorten
-from gateway.guards.runs import IMPLICIT_SECONDS, KEEP_SECONDS, Run
 from gateway.policy.conditions import Failure
 from gateway.policy.decision import Facts
-from gateway.policy.files import MAX_AMOUNT, MEASURES, Limit
+from gateway.policy.files import MAX_AMOUNT, MEASURES, RUN_BUDGET, Limit
+from gateway.runs.record import IMPLICIT_SECONDS, KEEP_SECONDS, Budget, Run
 from gateway.store.protocol import Bucket, Spend
 from tool_registry.models import format_duration
 
@@ -31,18 +34,18 @@ class Meter:
 
     limit: Limit
     measure: str
-    run_id: str | None
+    account: str | None  # A run's; None counts for the agent.
     most: int
     window: float | None
 
     @property
     def key(self) -> str:
-        return f"{self.measure}{'/window' if self.window else ''}:{self.limit.id}\t{self.run_id or ''}"
+        return f"{self.measure}{'/window' if self.window else ''}:{self.limit.id}\t{self.account or ''}"
 
     def add(self, amount: int, now: float, most: int | None = None) -> Spend:
         if self.window:
             return Spend(self.key, int(now * _BUCKETS / self.window), amount, now + self.window, most)
-        return Spend(self.key, 0, amount, now + KEEP_SECONDS if self.run_id else _NEVER, most)
+        return Spend(self.key, 0, amount, now + KEEP_SECONDS if self.account else _NEVER, most)
 
     def words(self, amount: int) -> str:
         if self.measure == "duration":
@@ -50,8 +53,8 @@ class Meter:
         return f"{Decimal(amount).scaleb(-6).normalize():f}"
 
     def describe(self) -> str:
-        what = {"sum": " in all", "duration": " in calls"}.get(self.measure, f" {self.measure}")
-        span = f"every {format_duration(self.window)}" if self.window else "for this run" if self.run_id else "for you"
+        what = {"sum": " in all", "duration": " in calls", "cost": " in cost"}.get(self.measure, f" {self.measure}")
+        span = f"every {format_duration(self.window)}" if self.window else "for this run" if self.account else "for you"
         return f"the limit {self.limit.id} is {self.words(self.most)}{what} {span}"
 
 
@@ -59,7 +62,7 @@ def to_units(amount: float) -> int:
     return amount * UNIT if isinstance(amount, int) else ceil(Decimal(repr(amount)) * UNIT)
 
 
-def meters(limits: Iterable[Limit], run_ids: list[str]) -> Iterator[Meter]:
+def meters(limits: Iterable[Limit], lineage: list[Run]) -> Iterator[Meter]:
     """A limit by run counts a call against the run and each of its ancestors."""
     for limit in limits:
         for measure in MEASURES:
@@ -69,10 +72,26 @@ def meters(limits: Iterable[Limit], run_ids: list[str]) -> Iterator[Meter]:
             most = to_units(setting.max if measure == "sum" else setting)
             if limit.per == "agent":
                 yield Meter(limit, measure, None, most, limit.window)
-            elif run_ids[0] != IMPLICIT_RUN:
-                yield from (Meter(limit, measure, run_id, most, limit.window) for run_id in run_ids)
+            elif lineage[0].id != IMPLICIT_RUN:
+                yield from (Meter(limit, measure, run.account, most, limit.window) for run in lineage)
             elif measure != "duration":
                 yield Meter(limit, measure, IMPLICIT_RUN, most, min(limit.window or IMPLICIT_SECONDS, IMPLICIT_SECONDS))
+
+
+def budget_meters(lineage: list[Run]) -> Iterator[Meter]:
+    for run in lineage:
+        if run.budget:
+            yield from meters([_as_limit(run.budget)], [run])
+
+
+def usage_meters(lineage: list[Run]) -> Iterator[Meter]:
+    """Where a budget counts tokens and cost. They are counted there even for a run that has none."""
+    return meters([_as_limit(Budget(tokens=0, cost=0))], lineage)
+
+
+@lru_cache(maxsize=1024)
+def _as_limit(budget: Budget) -> Limit:
+    return Limit.model_construct(id=RUN_BUDGET, per="run", **msgspec.structs.asdict(budget))
 
 
 def reserve(meter: Meter, facts: Facts, now: float) -> Spend:
@@ -84,17 +103,28 @@ def reserve(meter: Meter, facts: Facts, now: float) -> Spend:
     return meter.add(0, now, meter.most - 1)
 
 
-def check_age(limits: Iterable[Limit], lineage: list[Run], now: float) -> Iterator[str]:
-    """Yields notes, or raises Refused."""
-    age = now - (lineage[-1].started or now)
+def deadlines(limits: Iterable[Limit], lineage: list[Run], *, budgets: bool) -> Iterator[tuple[Limit, float | None]]:
+    """Each limit on a run's age, and when that run started."""
+    if lineage[0].id == IMPLICIT_RUN:
+        return
     for limit in limits:
-        if limit.duration and _limits_age(limit):
-            allowed = f"the limit {limit.id} is {format_duration(limit.duration)} for this run"
-            if age > limit.duration:
-                message = f"The run is out of time: {allowed}. {limit.message or ''}".strip()
-                raise Refused(Error(Code.BUDGET_EXCEEDED, message, _STOP, rule=limit.id))
-            if age >= WARN_SHARE * limit.duration:
-                yield f"{ceil(limit.duration - age)} s are left: {allowed}. Plan to finish."
+        if limit.duration is not None and _limits_age(limit):
+            yield limit, lineage[-1].started
+    for run in lineage if budgets else ():
+        if run.budget and run.budget.duration is not None:
+            yield _as_limit(run.budget), run.started
+
+
+def check_deadlines(applying: Iterable[tuple[Limit, float | None]], now: float) -> Iterator[str]:
+    """Yields notes, or raises Refused."""
+    for limit, started in applying:
+        age, most = now - (started or now), limit.duration or 0
+        allowed = f"the limit {limit.id} is {format_duration(most)} for this run"
+        if age >= most:
+            message = f"The run is out of time: {allowed}. {limit.message or ''}".strip()
+            raise Refused(Error(Code.BUDGET_EXCEEDED, message, _STOP, rule=limit.id))
+        if age >= WARN_SHARE * most:
+            yield f"{ceil(most - age)} s are left: {allowed}. Plan to finish."
 
 
 def total(buckets: list[Bucket]) -> int:

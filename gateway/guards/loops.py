@@ -8,13 +8,27 @@ from collections.abc import Sequence
 
 import msgspec
 
+from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error
+from gateway.guards.fingerprints import Fingerprints
+from tool_registry.settings import Loop
 
 HISTORY_STEPS = 100
 IDLE_SECONDS = 1800
 IMPLICIT_MEMORY_SECONDS = 60
 _SPREAD_ALLOWANCE = 2  # Repeats that are let pass on top of the setting when new things happen between them.
 _MAX_CYCLE = 5
+_NOT_STEPS = {
+    "interrupted",
+    "input_required",
+    Code.MALFORMED_REQUEST,
+    Code.TOO_LARGE,
+    Code.LOOP_DETECTED,
+    Code.DUPLICATE_CALL,
+    Code.BUDGET_EXCEEDED,
+    Code.RATE_LIMITED,
+    Code.HALTED,
+}
 
 
 class Step(msgspec.Struct, array_like=True):
@@ -61,19 +75,38 @@ def _unbroken_repeats(pairs: list[tuple[str, str]], latest: tuple[str, str], rep
     return 0
 
 
-def loop_note(tool: str, count: int) -> str:
-    return (
-        f"{tool} has now given this same result {count} times for these arguments. The next such call will be refused."
-    )
+def refusal(call: Call, history: bytes, fingerprints: Fingerprints, now: float) -> Error | None:
+    """Before a call is sent."""
+    if count := _repeats(call, history, now):
+        return Error(
+            Code.LOOP_DETECTED,
+            f"{call.tool_name} was not called: it has given the same result {count} times for these arguments.",
+            "Use the result you already have, change the arguments, or try another approach.",
+        )
+    return None
 
 
-def loop_refusal(tool: str, count: int, cause: Error | None) -> Error:
-    """`cause` is why the call would have been refused anyway. The agent still needs to hear it."""
-    if cause:
-        message = f"You have made this same refused call {count} times. {cause.message}"
-        return msgspec.structs.replace(cause, code=Code.LOOP_DETECTED, message=message)
-    return Error(
-        Code.LOOP_DETECTED,
-        f"{tool} was not called: it has given the same result {count} times for these arguments.",
-        "Use the result you already have, change the arguments, or try another approach.",
-    )
+def step(call: Call, fingerprints: Fingerprints, now: float) -> bytes | None:
+    """The line that a finished call adds to its run's history, if it says anything of progress."""
+    error = call.error
+    if call.outcome in _NOT_STEPS or call.replay_of or (error and error.retryable):
+        return None
+    result = call.result.data if call.result else error.message.encode() if error else b""
+    return msgspec.json.encode(Step(now, call.fingerprint, fingerprints.of_bytes(result)))
+
+
+def review(call: Call, history: bytes, line: bytes, fingerprints: Fingerprints, now: float) -> bytes | None:
+    """Adds a warning to a finished call, or makes a repeated refusal a loop. Returns the line to store."""
+    if call.error and not call.tries and (count := _repeats(call, history, now)):
+        message = f"You have made this same refused call {count} times. {call.error.message}"
+        call.error = msgspec.structs.replace(call.error, code=Code.LOOP_DETECTED, message=message)
+    elif count := _repeats(call, history + line, now):
+        call.notes.append(f"{call.tool_name} has given this result {count} times. The next such call will be refused.")
+    return line
+
+
+def _repeats(call: Call, log: bytes, now: float) -> int:
+    loop = call.tool.settings.loop if call.tool else Loop()
+    if not isinstance(loop, Loop):
+        return 0
+    return count_repeats(log, call.fingerprint, now, repeats=loop.repeats, implicit=call.run_id == IMPLICIT_RUN)

@@ -25,7 +25,7 @@ _FUNCTIONS = {  # Each with its result and the number of strings that it takes.
     "sqlTables": (sql_tables, cel.Type.List(cel.Type.STRING), 1),
     "sqlReadOnly": (sql_read_only, cel.Type.BOOL, 1),
 }
-_STRING = re.compile(
+STRING_OR_COMMENT = re.compile(
     r"""(?s)[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")|('''|\"\"\"|'|")(?:\\.|.)*?\1|//[^\n]*"""
 )
 _ARGUMENT = re.compile(r"""(?<![\w.'"])args\s*(?:\.\s*(\w+)\b(?!\s*\()|\[\s*['"]([\w.-]+)['"]\s*\])""")
@@ -46,25 +46,26 @@ class Failure:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment(on_result: bool) -> cel.Env:
     functions = [
         cel.FunctionDecl(name, [cel.Overload(name, result, [cel.Type.STRING] * count, impl=function)])
         for name, (function, result, count) in _FUNCTIONS.items()
     ]
-    return cel.NewEnv(variables=_CALL_VARIABLES, extensions=[ext_strings.ExtStrings()], functions=functions)
+    variables = {"result": cel.Type.DYN, "args": _MAP} if on_result else _CALL_VARIABLES
+    return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()], functions=functions)
 
 
 class Expression:
-    def __init__(self, text: str, *, boolean: bool = True) -> None:
+    def __init__(self, text: str, *, boolean: bool = True, on_result: bool = False) -> None:
         self.text = text
         try:
-            self._program = _environment().compile(text)
+            self._program = _environment(on_result).compile(text)
         except RuntimeError as error:
             cause = re.sub(r"^.*?<input>:\d+:\d+: | \(in container ''\)", "", str(error).partition("\n")[0])
             raise InvalidExpression(cause) from None
         if boolean and self._program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise InvalidExpression("it should be true or false, such as args.region == 'east'")
-        self._code = _STRING.sub('""', text)
+        self._code = STRING_OR_COMMENT.sub('""', text)
         for variable, fields in _FIELDS.items():
             for name in self.fields_of(variable) - set(fields):
                 raise InvalidExpression(f'{variable} has no field "{name}"; it has {", ".join(fields)}')
@@ -79,7 +80,9 @@ class Expression:
 
     def arguments(self) -> tuple[set[str], set[str]]:
         """The arguments that it names, and those of them whose presence it tests."""
-        code = _STRING.sub(lambda text: text[0] if re.fullmatch(r"""['"][\w.-]+['"]""", text[0]) else '""', self.text)
+        code = STRING_OR_COMMENT.sub(
+            lambda text: text[0] if re.fullmatch(r"""['"][\w.-]+['"]""", text[0]) else '""', self.text
+        )
         tested = {"".join(found) for found in _ARGUMENT_TEST.findall(code)}
         return {"".join(found) for found in _ARGUMENT.findall(code)} | tested, tested
 

@@ -19,7 +19,8 @@ from tool_registry.files import Problem, Source
 from tool_registry.models import AnyCase, FileModel, Seconds, Section, parse_model
 from tool_registry.routes import as_text
 
-MEASURES = ("calls", "duration", "sum")
+MEASURES = ("calls", "duration", "sum", "tokens", "cost")
+RUN_BUDGET = "run_budget"  # The id under which the budget that a run was opened with is reported.
 MAX_AMOUNT = 9_000_000_000_000  # Counted in millionths, a total still fits 64 bits.
 
 
@@ -35,18 +36,20 @@ def _expression(text: Any, *, boolean: bool) -> Expression:
 def _one_line(text: str) -> str:
     if not text.strip() or not text.isprintable() or len(text) > 100:
         raise ValueError("should be a short name on one line")
+    if text == RUN_BUDGET:
+        raise ValueError("is taken, by the budget that a run is opened with")
     return text
 
 
 Verdict = Literal["allow", "deny", "require_approval"]
-_AS_TEXT = WithJsonSchema({"type": "string"})
+_AS_TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Condition = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=True)), _AS_TEXT]
 Amount = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=False)), _AS_TEXT]
 Id = Annotated[str, AfterValidator(_one_line)]
 
 
-class Selector(FileModel):
-    """Who and what. Every key that is given must match."""
+class Audience(FileModel):
+    """Who. Every key that is given must match."""
 
     id: Id
     """Its name in answers and in the audit log."""
@@ -54,12 +57,6 @@ class Selector(FileModel):
     """Agents' names, as globs."""
     roles: tuple[str, ...] | None = None
     """Roles, as globs. One of the agent's roles must match."""
-    tools: tuple[str, ...] | None = None
-    """Tools' names, as globs."""
-    effects: tuple[Annotated[Effect, AnyCase], ...] | None = None
-    """Tools' effects."""
-    upstreams: tuple[str, ...] | None = None
-    """Upstreams' names, as globs."""
 
     @field_validator("agents", "roles", "tools", "effects", "upstreams", "when", mode="before", check_fields=False)
     @classmethod
@@ -68,6 +65,17 @@ class Selector(FileModel):
         if value is None:
             raise ValueError("is blank; give it a value, or remove the key")
         return value
+
+
+class Selector(Audience):
+    """Who and what."""
+
+    tools: tuple[str, ...] | None = None
+    """Tools' names, as globs."""
+    effects: tuple[Annotated[Effect, AnyCase], ...] | None = None
+    """Tools' effects."""
+    upstreams: tuple[str, ...] | None = None
+    """Upstreams' names, as globs."""
 
 
 class Rule(Selector):
@@ -107,6 +115,10 @@ class Limit(Selector):
     """By run, the longest time since its first call. By agent or with a window, the most time spent in calls."""
     sum: Sum | None = None
     """The most that something in the arguments may add up to."""
+    tokens: int | None = Field(default=None, ge=0, le=MAX_AMOUNT)
+    """The most tokens that the harness may report."""
+    cost: float | None = Field(default=None, ge=0, le=MAX_AMOUNT)
+    """The most cost that the harness may report."""
     window: Seconds | None = None
     """Count only this far back. With none, nothing is ever forgotten."""
     message: str | None = None
@@ -116,6 +128,21 @@ class Limit(Selector):
     def _limits_something(self) -> Self:
         if all(getattr(self, measure) is None for measure in MEASURES):
             raise ValueError(f"a limit needs one of {', '.join(MEASURES)}")
+        return self
+
+
+class Pause(Audience):
+    failures: int | None = Field(default=None, ge=1, le=40)
+    """Pause after this many failures in a row."""
+    loops: int | None = Field(default=None, ge=1, le=20)
+    """Pause after this many of the last fifty calls were refused as loops."""
+    overrun: bool = False
+    """Pause when the run is out of time or budget."""
+
+    @model_validator(mode="after")
+    def _has_a_cause(self) -> Self:
+        if not (self.failures or self.loops or self.overrun):
+            raise ValueError("a pause needs failures, loops or overrun")
         return self
 
 
@@ -156,6 +183,8 @@ class PolicyFile(Section):
     """What is allowed, denied, or held for a person."""
     limits: tuple[Limit, ...] = ()
     """How much of it."""
+    pauses: tuple[Pause, ...] = ()
+    """When a run stops for a person."""
     tests: tuple[PolicyTest, ...] = ()
     """Calls and their right decisions, which `callgate policy test` checks."""
 
@@ -165,6 +194,7 @@ class _Outline(Section):
 
     rules: tuple[Any, ...] = ()
     limits: tuple[Any, ...] = ()
+    pauses: tuple[Any, ...] = ()
     tests: tuple[Any, ...] = ()
 
 
@@ -174,6 +204,7 @@ class PolicyFiles:
 
     rules: list[Rule] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
     tests: list[tuple[PolicyTest, Source]] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)  # By id.
 
@@ -185,6 +216,9 @@ class PolicyFiles:
         for place, entry in _entries(document, source, "limits"):
             if (limit := parse_model(Limit, entry, place, problems)) and self._claim_id(limit.id, place, problems):
                 self.limits.append(limit)
+        for place, entry in _entries(document, source, "pauses"):
+            if (pause := parse_model(Pause, entry, place, problems)) and self._claim_id(pause.id, place, problems):
+                self.pauses.append(pause)
         for place, entry in _entries(document, source, "tests"):
             if test := parse_model(PolicyTest, entry, place, problems):
                 self.tests.append((test, place))

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 from gateway.identity import Agent
-from gateway.policy.files import Selector
+from gateway.policy.files import Audience, Selector
 from tool_registry.tool import Tool
 
 S = TypeVar("S", bound=Selector)
@@ -41,7 +41,7 @@ def selects_tool(selector: Selector, tool: Tool) -> bool:
     )
 
 
-def selects_agent(selector: Selector, agent: Agent) -> bool:
+def selects_agent(selector: Audience, agent: Agent) -> bool:
     return matches(selector.agents, agent.name) and matches(selector.roles, *agent.roles)
 
 

@@ -46,7 +46,9 @@ def judge(delivery: Delivery, sent: bool, retry: Retry) -> Verdict:
 
 
 def may_resend(tool: Tool, verdict: Verdict) -> bool:
-    return verdict.passing and (tool.effect.repeatable or verdict.executed is Executed.NO)
+    return verdict.passing and (
+        tool.effect.repeatable or verdict.executed is Executed.NO or bool(tool.idempotency_header)
+    )
 
 
 def backoff_seconds(retry: Retry, failures: int, jitter: float) -> float:

@@ -79,7 +79,7 @@ class Sender:
                 return delivery, verdict
 
     async def _attempt(self, call: Call, tool: Tool, snapshot: Snapshot, seconds: float) -> tuple[Delivery, Verdict]:
-        if call.abandoned and _stops_when_abandoned(tool):
+        if call.abandoned and _stops_when_abandoned(call, tool):
             return Delivery(fault=Fault.TIMEOUT), Verdict("cancelled", Executed.NO)
         attempt = Attempt(
             call.arguments,
@@ -88,9 +88,11 @@ class Sender:
             round_trip=call.round_trip,
             request=call.request,
         )
+        if tool.idempotency_header:
+            attempt.headers = {tool.idempotency_header: call.key_digest or call.id}
         try:
             async with asyncio.timeout(seconds) as timeout:
-                if _stops_when_abandoned(tool):
+                if _stops_when_abandoned(call, tool):
                     call.on_abandon = lambda: None if timeout.expired() else timeout.reschedule(0)
                 delivery = await snapshot.upstreams[tool.upstream].send(tool, attempt)
         except TimeoutError:
@@ -102,6 +104,8 @@ class Sender:
         return delivery, judge(delivery, attempt.sent, tool.settings.retry)
 
 
-def _stops_when_abandoned(tool: Tool) -> bool:
-    """Hanging up on an HTTP write would not undo it, only lose its outcome. MCP can really cancel."""
-    return tool.effect is Effect.READ or isinstance(tool.route, McpRoute)
+def _stops_when_abandoned(call: Call, tool: Tool) -> bool:
+    """Hanging up on an HTTP write would not undo it, only lose its outcome. MCP can really cancel,
+    but a caller that sent an idempotency key means to come back for the answer.
+    """
+    return tool.effect is Effect.READ or (isinstance(tool.route, McpRoute) and not call.idempotency_key)

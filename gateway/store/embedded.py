@@ -48,6 +48,8 @@ class _Log(NamedTuple):
 
 
 class EmbeddedStore:
+    shared = False
+
     def __init__(self, folder: Path, clock: Clock) -> None:
         lock = try_lock(folder / "state.lock")
         if lock is None:
@@ -82,14 +84,14 @@ class EmbeddedStore:
             raise Unavailable(f"state.db cannot be read: {error}") from error
         if txn.overspent:
             return outcome, txn
-        for spend in txn.spends.values():
-            if spend.amount or (spend.expires and txn.counters[spend.key]):
-                self._new_entries[prefix + spend.key] = _after_spending(txn.counters[spend.key], spend)
+        spends = [spend for key, spend in txn.spends.items() if spend.amount or (spend.expires and txn.counters[key])]
+        for spend in spends:
+            self._new_entries[prefix + spend.key] = _after_spending(txn.counters[spend.key], spend)
         for key, (value, ttl_seconds) in txn.puts.items():
             self._new_entries[prefix + key] = _Entry(value, now + ttl_seconds if ttl_seconds else inf)
         for log, append in zip(logs, txn.appends, strict=True):
             self._append(prefix + append.key, log, append, now)
-        if txn.puts or txn.appends or txn.spends:
+        if txn.puts or txn.appends or spends:
             await self._commits.commit(synced=durable)
         return outcome, txn
 

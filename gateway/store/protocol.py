@@ -2,6 +2,7 @@
 
 A plan is a plain function with no I/O. It reads and writes through a `Transaction`, and either all that it wrote
 happens, against exactly the values that it read, or none of it does. A store may run a plan more than once.
+A plan that raises `Refused` writes nothing, and that too is decided on values that were current.
 
 Entries are for what changes rarely. What every call changes goes in a counter or a log, whose updates never conflict.
 """
@@ -73,6 +74,8 @@ class Transaction:
 
 
 class Store(Protocol):
+    shared: bool  # Whether other processes may be using it.
+
     async def transact(
         self, scope: str, plan: Callable[[Transaction], T], *, durable: bool = False
     ) -> tuple[T, Transaction]:

@@ -22,7 +22,7 @@ class ListChanges:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._streams: Counter[str] = Counter()
-        self._digests: dict[tuple[str, tuple[str, ...]], str] = {}  # Of the snapshot in force.
+        self._digests: dict[Agent, str] = {}  # Of the snapshot in force.
         self._changed = asyncio.Event()
         self._closed = False
         gateway.live.listeners.append(self._wake)
@@ -61,7 +61,7 @@ class ListChanges:
         self._changed = asyncio.Event()
 
     def _digest(self, agent: Agent) -> str:
-        key = agent.name, agent.roles
+        key = agent
         if key not in self._digests:
             tools = self._gateway.live.snapshot.tools_for(agent)
             self._digests[key] = self._gateway.fingerprints.of([describe(tool) for tool in tools])

@@ -18,8 +18,9 @@ from gateway.doors.mcp.changes import MAX_STREAMS_PER_AGENT, ListChanges, TooMan
 from gateway.doors.mcp.reports import Reports
 from gateway.doors.mcp.round_trips import StateSeal, read_round_trip
 from gateway.doors.mcp.sessions import Session, Sessions
-from gateway.doors.mcp.translate import describe, write_answer
-from gateway.errors import Refused
+from gateway.doors.mcp.translate import describe, run_ids, write_answer
+from gateway.doors.requests import header_text, read_run_id
+from gateway.errors import Refused, Unavailable
 from gateway.identity import Agent
 from gateway.service import Gateway
 from gateway.upstreams.mcp.results import REQUIRED_CAPABILITIES_KEY
@@ -52,8 +53,14 @@ class SdkServer:
 
     async def _list(self, context: Context, _: object) -> dict[str, Any]:
         assert context.request
-        await self._gateway.live.first_listings()
-        tools = [describe(tool) for tool in self._gateway.live.snapshot.tools_for(context.request.state.agent)]
+        request = context.request
+        try:
+            run_id = read_run_id(header_text(request, "x-run-id"), *run_ids(request, context.meta or {}))
+            tools = [describe(tool) for tool in await self._gateway.tools_for(request.state.agent, run_id)]
+        except Refused as refusal:
+            raise MCPError(types.INVALID_PARAMS, refusal.error.message) from None
+        except Unavailable:
+            raise MCPError(types.INTERNAL_ERROR, "The gateway cannot reach its store. Try again.") from None
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             tools = [
                 _for_old_revisions(tool, "outputSchema", tool.get("outputSchema", {}).get("type") == "object")

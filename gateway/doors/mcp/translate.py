@@ -7,6 +7,7 @@ from starlette.requests import Request
 
 from gateway.call import Call
 from gateway.doors import requests
+from gateway.doors.responses import identify_answer
 from gateway.errors import Code, Refused
 from gateway.identity import Agent
 from gateway.upstreams.delivery import McpReply
@@ -14,6 +15,7 @@ from tool_registry.definition import Effect
 from tool_registry.tool import DESTRUCTIVE, Tool
 
 RUN_KEY = "dev.callgate/run"
+IDEMPOTENCY_KEY = "dev.callgate/idempotency-key"
 CALL_KEY = "dev.callgate/call"
 ERROR_KEY = "dev.callgate/error"
 
@@ -29,6 +31,8 @@ def describe(tool: Tool) -> dict[str, Any]:
     document = tool.output_schema and tool.output_schema.document
     if isinstance(document, dict) and document.get("type") == "object":
         entry["outputSchema"] = document
+    if tool.fallback or tool.settings.inline_limit:
+        entry.pop("outputSchema", None)  # Clients would reject a preview, or another tool's answer.
     return entry
 
 
@@ -37,30 +41,29 @@ def read_call(request: Request, agent: Agent, params: Mapping[str, Any]) -> Call
     meta = params.get("_meta")
     meta = meta if isinstance(meta, dict) else {}
     try:
-        call.run_id = requests.read_run_id(
-            requests.header_text(request, "x-run-id"),
-            request.path_params.get("run_id"),
-            meta.get(RUN_KEY),
-            _conversation_id(meta),
-        )
+        requests.read_labels(call, request, *run_ids(request, meta), key=meta.get(IDEMPOTENCY_KEY))
         call.arguments = requests.read_arguments(params.get("arguments"))
     except Refused as refusal:
         call.error = refusal.error
     return call
 
 
-def _conversation_id(meta: dict[str, Any]) -> Any:
+def run_ids(request: Request, meta: Mapping[str, Any]) -> tuple[object, ...]:
+    return request.path_params.get("run_id"), meta.get(RUN_KEY), _conversation_id(meta)
+
+
+def _conversation_id(meta: Mapping[str, Any]) -> Any:
     codex = meta.get("x-codex-turn-metadata")
     thread = codex.get("thread_id") or meta.get("threadId") if isinstance(codex, dict) else None
     return thread or meta.get("vscode.conversationId")
 
 
 def write_answer(call: Call) -> dict[str, Any]:
-    meta: dict[str, Any] = {CALL_KEY: {"call_id": call.id, "run_id": call.run_id}}
+    meta: dict[str, Any] = {CALL_KEY: identify_answer(call)}
     notes = [_text("\n".join(f"Note: {note}" for note in call.notes))] if call.notes else []
     if call.error is None:
         assert call.result
-        result = call.result.for_mcp()
+        result = (call.preview or call.result).for_mcp()
         result = {**result, "_meta": {**(result.get("_meta") or {}), **meta}}
         return result if call.result.needs_input else {**result, "content": [*result.get("content", ()), *notes]}
     content = [_text(call.error.to_text())]

@@ -1,1 +1,0 @@
-"""Tools that the gateway itself serves. Policy grants them like any other."""

@@ -1,0 +1,103 @@
+"""The harness's door: /v1/runs."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from gateway.doors import requests
+from gateway.doors.responses import error_response, json_response, turn_away
+from gateway.errors import Refused, Unavailable, unavailable
+from gateway.identity import Agent
+from gateway.runs.record import ENDED, Budget, Count, Quantity, Status
+from gateway.service import Gateway
+from tool_registry.models import parse_duration
+
+Handler = Callable[[Request, Agent], Awaitable[str]]  # Returns the id of the run to describe.
+_Glob = Annotated[str, msgspec.Meta(max_length=100)]
+
+
+class _Budget(msgspec.Struct, forbid_unknown_fields=True):
+    calls: Count | None = None
+    duration: Quantity | str | None = None
+    tokens: Count | None = None
+    cost: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.duration, str):
+            self.duration = parse_duration(self.duration)
+
+
+class _Opening(msgspec.Struct, forbid_unknown_fields=True):
+    id: str | None = None
+    goal: Annotated[str, msgspec.Meta(max_length=10_000)] | None = None
+    tools: Annotated[list[_Glob], msgspec.Meta(max_length=500)] | None = None
+    parent: str | None = None
+    budget: _Budget | None = None
+
+
+class _Change(msgspec.Struct, forbid_unknown_fields=True):
+    status: Status
+
+
+class _Usage(msgspec.Struct, forbid_unknown_fields=True):
+    tokens: Count = 0
+    cost: Quantity = 0
+
+
+class RunsDoor:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self.routes = [
+            self._route("POST", "/v1/runs", self._open),
+            self._route("POST", "/v1/runs/{id:anything}/usage", self._usage),
+            self._route("GET", "/v1/runs/{id:anything}", self._read),
+            self._route("PATCH", "/v1/runs/{id:anything}", self._change),
+        ]
+
+    def _route(self, method: str, path: str, handler: Handler) -> Route:
+        async def endpoint(request: Request) -> Response:
+            gateway = self._gateway
+            agent = await requests.identify(request, gateway)
+            if not isinstance(agent, Agent):
+                return await turn_away(request, gateway, "runs")
+            try:
+                run_id = await handler(request, agent)
+                return json_response(
+                    await gateway.runs.status(agent.name, run_id, gateway.live.snapshot.limits_on(agent))
+                )
+            except Refused as refusal:
+                return error_response(refusal.error)
+            except Unavailable:
+                return error_response(unavailable("the gateway cannot reach its store"))
+
+        return Route(path, endpoint, methods=[method])
+
+    async def _open(self, request: Request, agent: Agent) -> str:
+        form = await requests.read_form(request, _Opening)
+        run_id = f"run_{os.urandom(8).hex()}" if form.id is None else requests.read_id("run id", form.id)
+        parent = None if form.parent is None else requests.read_id("parent's id", form.parent)
+        budget = Budget(**msgspec.structs.asdict(form.budget)) if form.budget else None
+        await self._gateway.runs.open(agent.name, run_id, form.goal, form.tools, parent, budget)
+        return run_id
+
+    async def _read(self, request: Request, _: Agent) -> str:
+        return requests.read_id("run id", request.path_params["id"])
+
+    async def _change(self, request: Request, agent: Agent) -> str:
+        run_id, status = await self._read(request, agent), (await requests.read_form(request, _Change)).status
+        if await self._gateway.runs.set_status(agent.name, run_id, status) and status in ENDED:
+            await self._gateway.events.record(
+                "run_ended", None, {"agent": agent.name, "run_id": run_id, "status": status}
+            )
+        return run_id
+
+    async def _usage(self, request: Request, agent: Agent) -> str:
+        run_id, usage = await self._read(request, agent), await requests.read_form(request, _Usage)
+        applying = self._gateway.live.snapshot.limits_on(agent)
+        await self._gateway.runs.report_usage(agent.name, run_id, applying, msgspec.structs.asdict(usage))
+        return run_id

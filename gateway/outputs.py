@@ -1,0 +1,37 @@
+"""Checking a result before the agent relies on it."""
+
+from gateway.call import Call
+from gateway.errors import Code, Error, Executed, Refused, shorten
+from gateway.policy.conditions import Failure, cel_view
+from gateway.resilience.failures import after_bad_result
+from gateway.snapshot import Snapshot
+from tool_registry.tool import Tool
+
+
+def check_output(call: Call, tool: Tool, snapshot: Snapshot) -> None:
+    assert call.result
+    if call.result.needs_input:
+        return
+    advice = "Do not rely on it. Try other arguments or another tool."
+    if tool.output_schema and (violations := tool.output_schema.violations(call.result.value)):
+        message = f"{tool.name} ran, but its result is not in the form that it should have."
+        raise Refused(
+            Error(Code.INVALID_OUTPUT, message, after_bad_result(tool, advice), Executed.YES, violations=violations)
+        )
+    if expectation := snapshot.expectations.get(tool.name):
+        facts = {"result": cel_view(call.result.value), "args": cel_view(tool.schema.with_defaults(call.arguments))}
+        if (outcome := expectation.test(facts)) is not True:
+            verb = "could not be checked for" if isinstance(outcome, Failure) else "does not meet"
+            message = f"{tool.name} ran, but its result {verb} what is expected of it: {shorten(expectation.text, 200)}"
+            raise Refused(
+                Error(
+                    Code.INVALID_OUTPUT,
+                    message,
+                    after_bad_result(tool, advice),
+                    Executed.YES,
+                    detail=call.result.words(),
+                )
+            )
+    documented = tool.documented_output if call.result.kind == "json" else None
+    if documented and (violations := documented.violations(call.result.value)):
+        call.notes.append(f"The result differs from the service's own documentation at {violations[0].path or '/'}.")

@@ -1,0 +1,60 @@
+"""Results too long for a model's context: stored whole, shown as a preview, and read in pages."""
+
+from typing import Any
+
+import msgspec
+
+from gateway.call import Call
+from gateway.errors import Code, Error, Refused
+from gateway.results import Result
+from gateway.store.protocol import Store, Transaction
+from gateway.upstreams.delivery import McpReply
+
+KEEP_SECONDS = 86_400
+_CHUNK_CHARS = 65_536  # So that a page costs the same wherever it is in the result.
+
+
+class _Label(msgspec.Struct):
+    root: str  # Read from another run, a result would escape the labels that its tool put on this one.
+    chars: int
+    page_chars: int
+
+
+def text_of(result: Result) -> str:
+    if isinstance(result.reply, McpReply) and "structuredContent" not in result.reply.result:
+        blocks = result.value
+        if all(block.get("type") == "text" for block in blocks):
+            return "\n".join(block["text"] for block in blocks)
+    return result.text or msgspec.json.encode(result.value).decode()
+
+
+class Shelf:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def put(self, call: Call, text: str, page_chars: int) -> dict[str, Any]:
+        def plan(txn: Transaction) -> None:
+            txn.put(
+                f"result:{call.id}", msgspec.json.encode(_Label(call.lineage[-1], len(text), page_chars)), KEEP_SECONDS
+            )
+            for start in range(0, len(text), _CHUNK_CHARS):
+                txn.put(f"result:{call.id}:{start}", text[start : start + _CHUNK_CHARS].encode(), KEEP_SECONDS + 60)
+
+        await self._store.transact(call.agent.name, plan)
+        preview = text[:page_chars]
+        return {"result_id": call.id, "total_chars": len(text), "preview": preview, "next_offset": len(preview)}
+
+    async def page(self, call: Call, result_id: str, offset: int, length: int | None) -> dict[str, Any]:
+        def plan(txn: Transaction) -> dict[str, Any]:
+            stored = txn.get(f"result:{result_id}")
+            label = msgspec.json.decode(stored, type=_Label) if stored else None
+            if label is None or label.root != call.lineage[-1]:
+                message = "This run has no stored result with that id. Results are kept for a day."
+                raise Refused(Error(Code.TOOL_ERROR, message, "Check the result_id, or call the tool again."))
+            end = min(label.chars, offset + (length or label.page_chars))
+            first = offset - offset % _CHUNK_CHARS
+            chunks = [txn.get(f"result:{result_id}:{start}") or b"" for start in range(first, end, _CHUNK_CHARS)]
+            text = b"".join(chunks).decode()[offset - first : end - first]
+            return {"text": text, "total_chars": label.chars, "next_offset": end if end < label.chars else None}
+
+        return (await self._store.transact(call.agent.name, plan))[0]
