@@ -18,3 +18,37 @@ rules:
     decision: deny
     when: '"personal_data" in tool.labels'
     message: Agents may not read personal data in bulk.
+
+  # On trial: it stops nothing yet. `callgate policy replay` says what it would have stopped.
+  - id: look-before-refunding
+    decision: deny
+    shadow: true
+    tools: [refund]
+    when: '!("get_order" in run.succeeded)'
+    message: Look at the order with get_order first.
+
+limits:
+  - id: daily-refunds
+    per: agent
+    tools: [refund]
+    sum: {of: args.amount, max: 500}
+    window: 1d
+
+# `callgate policy test` runs these.
+tests:
+  - {agent: analyst, tool: query_sales, args: {date: 2024-09-01, region: east}, expect: allow}
+  - {agent: analyst, tool: export_customers, expect: deny, rule: no-personal-data}
+  - {agent: analyst, tool: refund, args: {order_id: 1042, amount: 101}, expect: deny}
+  - name: a small refund waits for a person
+    agent: analyst
+    tool: refund
+    args: {order_id: 1042, amount: 100}
+    expect: require_approval
+    rule: approve-irreversible
+  - name: reading does not bring refunding with it
+    agent: visitor
+    roles: [reader]
+    tool: refund
+    args: {order_id: 1042, amount: 1}
+    run: {succeeded: [get_order]}
+    expect: deny

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gateway.cli import audit, check, demo, operate, serve, starter, stdio, tools
+from gateway.cli import audit, check, demo, operate, policy, schema, serve, starter, stdio, tools
 from gateway.cli.output import Failure
 from gateway.terminal import say, styled
 
@@ -22,12 +22,14 @@ for command in (
     starter.key,
     serve.serve,
     check.check,
+    schema.schema,
     operate.halt,
     operate.resume,
     stdio.stdio,
 ):
     app.command()(command)
 app.add_typer(tools.app, name="tools")
+app.add_typer(policy.app, name="policy")
 app.add_typer(operate.approvals, name="approvals")
 app.add_typer(audit.app, name="audit")
 

@@ -17,18 +17,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def print_json(value: Any) -> None:
-    _write([json_text(value, indent=2)])
+    print_lines([json_text(value, indent=2)])
 
 
 def print_json_lines(values: Iterable[Any]) -> None:
-    _write(json_text(value, indent=-1) for value in values)
+    print_lines(json_text(value, indent=-1) for value in values)
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _write(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
+    """As they come, and as they are: the caller has made them safe for a terminal."""
     try:
         for line in lines:
             sys.stdout.buffer.write(line.encode() + b"\n")  # JSON is UTF-8 whatever the locale.

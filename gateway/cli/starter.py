@@ -30,7 +30,7 @@ def init(
         print_json({"config": str(path), "agents": {AGENT: keys.agent}, "operators": {OPERATOR: keys.operator}})
         return
     option = "" if path == DEFAULT_CONFIG else f" -c {shlex.quote(str(path))}"
-    say(f"Wrote {path}, with tools/ and policies/ beside it.")
+    say(f"Wrote {path}, with tools/, policies/ and schemas/ (for your editor) beside it.")
     say()
     say("Keep these keys now. Only their hashes are stored, so they cannot be shown again.", style="bold")
     say(f"  agent {AGENT}:   ", styled(keys.agent, "cyan"))

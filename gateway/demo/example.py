@@ -1,10 +1,12 @@
 """Copying the example deployment, with keys of its own."""
 
 import errno
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.config.file_schemas import MODELS, file_schema
 from gateway.identity import hash_key, new_key
 from tool_registry.files import find_files
 
@@ -24,10 +26,11 @@ class Keys:
 
 
 def write_example(config: Path) -> Keys:
-    """Writes `config`, with tools/ and policies/ beside it. Raises FileExistsError first if any is in use."""
+    """Writes `config`, with tools/, policies/ and schemas/. Raises FileExistsError first if any is in use."""
     top = _PACKED if _PACKED.is_dir() else _INSTALLED
     folders = {config.parent / "tools": _INSTALLED / _DEFINITIONS, config.parent / "policies": top / "policies"}
-    for path in (config, *folders):
+    schemas = {kind: config.parent / "schemas" / f"callgate-{kind}.json" for kind in MODELS}
+    for path in (config, *folders, *schemas.values()):
         empty_folder = path in folders and path.is_dir() and not any(path.iterdir())
         if os.path.lexists(path) and not empty_folder:
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
@@ -36,11 +39,18 @@ def write_example(config: Path) -> Keys:
     settings = (top / "callgate.yaml").read_text("utf-8").replace(f"tools: {_DEFINITIONS}", "tools: tools")
     for variable, key in (("ANALYST_KEY", keys.agent), ("ADMIN_KEY", keys.operator)):
         settings = settings.replace(f'key: "${{{variable}}}"', f'key_sha256: "{hash_key(key)}"')
-    _create(config, settings.encode())
-    for target, source in folders.items():
+    for kind, path in schemas.items():
+        _create(path, json.dumps(file_schema(kind), indent=2).encode() + b"\n")
+    _create_yaml(config, settings.encode(), schemas["settings"])
+    for (target, source), kind in zip(folders.items(), ("tools", "policy"), strict=True):
         for path in find_files(source):
-            _create(target / path.relative_to(source), path.read_bytes())
+            _create_yaml(target / path.relative_to(source), path.read_bytes(), schemas[kind])
     return keys
+
+
+def _create_yaml(path: Path, content: bytes, schema: Path) -> None:
+    """The first line tells an editor where the file's schema is."""
+    _create(path, f"# yaml-language-server: $schema={os.path.relpath(schema, path.parent)}\n".encode() + content)
 
 
 def _create(path: Path, content: bytes) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 from pathlib import Path
 
+import httpx
+
 from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord
 from gateway.demo.agent import ScriptedAgent, expect, narrate, show_table
@@ -15,8 +17,11 @@ def _day(number: int, region: str = "east") -> dict[str, str]:
 
 
 class Script:
-    def __init__(self, agent: ScriptedAgent, sales: SalesService, state_folder: Path) -> None:
+    def __init__(
+        self, agent: ScriptedAgent, operator: httpx.AsyncClient, sales: SalesService, state_folder: Path
+    ) -> None:
         self._agent = agent
+        self._operator = operator
         self._sales = sales
         self._state_folder = state_folder
 
@@ -26,6 +31,7 @@ class Script:
             "A repair": self._repair,
             "A refusal, with an example": self._refusal,
             "A denial": self._denial,
+            "A person in the loop": self._approval,
             "A retry that saves a call": self._retry,
             "An open circuit, with an alternative": self._open_circuit,
             "A stopped loop": self._loop,
@@ -59,6 +65,18 @@ class Script:
         narrate("This refund is valid, but policy reads the arguments too.")
         await self._agent.call("refund", {"order_id": 1042, "amount": 900}, "denied")
         expect(not self._sales.requests["refund"], "no refund would reach the service")
+
+    async def _approval(self) -> None:
+        narrate("A small refund is allowed, but it cannot be undone, so it waits for a person.")
+        refund = {"order_id": 1042, "amount": 40}
+        error = (await self._agent.call("refund", refund, "approval_required"))["error"]
+        expect(not self._sales.requests["refund"], "the refund would wait")
+        narrate(f"The script plays the operator too: callgate approvals approve {error['approval_id']}")
+        approved = await self._operator.post(f"/admin/approvals/{error['approval_id']}/approve")
+        expect(approved.is_success, "the operator could approve it")
+        narrate("The agent repeats the call. The approval is good for these arguments, once.")
+        await self._agent.call("refund", refund)
+        expect(self._sales.requests["refund"] == 1 and self._records()[-1].approved_by, "one approved refund would go")
 
     async def _retry(self) -> None:
         narrate("The service is made to fail twice. This tool only reads, so it is safe to send again.")

@@ -15,7 +15,7 @@ import httpx
 from gateway.app import listen, serve, serve_asgi
 from gateway.config.deployment import STATE_FOLDER, Deployment, load_deployment
 from gateway.demo.agent import ScriptedAgent
-from gateway.demo.example import write_example
+from gateway.demo.example import Keys, write_example
 from gateway.demo.sales import SalesService
 from gateway.demo.script import Script
 from gateway.logs import configure_logging
@@ -31,7 +31,7 @@ async def run_demo(address: str, *, once: bool) -> None:
     stop = stop_event()
     async with AsyncExitStack() as stack:
         config = Path(stack.enter_context(TemporaryDirectory(prefix="callgate-demo-"))) / "callgate.yaml"
-        key = write_example(config).agent
+        keys = write_example(config)
         sales, sales_url = await stack.enter_async_context(_sales_service("127.0.0.1:0"))
         deployment = load_deployment(config, {"SALES_URL": sales_url})
         configure_logging(lambda: deployment.secrets.elsewhere)
@@ -39,12 +39,11 @@ async def run_demo(address: str, *, once: bool) -> None:
 
         say(styled("Callgate", "bold"), f" is on {url}, in front of a sales service on SQLite.")
         say("The agent is a script and the orders are invented. Every answer is live.", style="dim")
-        headers = {"Authorization": f"Bearer {key}", "X-Run-Id": "demo"}
-        async with httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False) as http:
+        async with _client(url, keys.agent) as agent, _client(url, keys.operator) as operator:
             with _without_warnings():  # The script tells of the circuit itself.
-                await Script(ScriptedAgent(http), sales, deployment.folder / STATE_FOLDER).play()
+                await Script(ScriptedAgent(agent), operator, sales, deployment.folder / STATE_FOLDER).play()
         if not once and not stop.is_set():
-            _invite(url, key, config)
+            _invite(url, keys, config)
             await stop.wait()
 
 
@@ -60,6 +59,11 @@ async def _sales_service(address: str) -> AsyncIterator[tuple[SalesService, str]
     with closing(SalesService()) as sales:
         async with serve_asgi(sales.app, listen(address)) as url:
             yield sales, url
+
+
+def _client(url: str, key: str) -> httpx.AsyncClient:
+    headers = {"Authorization": f"Bearer {key}", "X-Run-Id": "demo"}
+    return httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False)
 
 
 @contextmanager
@@ -81,21 +85,26 @@ async def _start_gateway(stack: AsyncExitStack, deployment: Deployment, address:
     return (await stack.enter_async_context(serve(deployment, address=address.rpartition(":")[0] + ":0"))).url
 
 
-def _invite(url: str, key: str, config: Path) -> None:
-    bearer = f"Bearer {key}"
+def _invite(url: str, keys: Keys, config: Path) -> None:
+    bearer = f"Bearer {keys.agent}"
+    as_operator = [f"CALLGATE_URL={url}", f"CALLGATE_KEY={keys.operator}", *_this_program()]
     arguments = json_text({"date": "2024-09-01", "region": "east"})
     curl = ["curl", f"{url}/v1/tools/query_sales", "-H", f"Authorization: {bearer}", "-d", arguments]
     client = {"mcpServers": {"callgate": {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": bearer}}}}
     for heading, text in (
         ("Your turn. Call a tool:", shlex.join(curl)),
         ("Give the tools to an MCP client:", json_text(client, indent=2)),
+        (
+            "See the refunds that wait for you, then approve or reject:",
+            shlex.join(["env", *as_operator, "approvals", "list"]),
+        ),
         ("Read the audit log:", shlex.join([*_this_program(), "audit", "list", "-c", str(config)])),
     ):
         say()
         say(heading, style="bold")
         say_lines(text, "cyan")
     say()
-    say("Serving until Ctrl-C, which also deletes this deployment and its key.", style="dim")
+    say("Serving until Ctrl-C, which also deletes this deployment and its keys.", style="dim")
 
 
 def _this_program() -> list[str]:

@@ -27,7 +27,16 @@ async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pa
         process("demo", "--listen", f"127.0.0.1:{taken.getsockname()[1]}", env={"TMPDIR": str(tmp_path)}) as demo,
     ):
         shown = read_until(demo.stdout, "Serving until")
-        for words in ("is taken", "note", "example", "denied", "http_503", "circuit_open", "loop_detected"):
+        for words in (
+            "is taken",
+            "note",
+            "example",
+            "denied",
+            "approval_required",
+            "http_503",
+            "circuit_open",
+            "loop_detected",
+        ):
             assert words in shown
         assert json.loads(paste(shown, r"^curl .*"))["result"]["total"] > 0
 
@@ -37,7 +46,11 @@ async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pa
             Client(streamable_http_client(server["url"], http_client=http)) as client,
         ):
             assert "export_customers" not in [tool.name for tool in (await client.list_tools()).tools]
-            refunded = await client.call_tool("refund", {"order_id": 1042, "amount": 25})
+            refund = {"order_id": 1043, "amount": 25}
+            waiting = (await client.call_tool("refund", refund)).meta["dev.callgate/error"]["approval_id"]
+            assert waiting in paste(shown, r"^.* approvals list$")
+            paste(shown.replace("approvals list", f"approvals approve {waiting}"), r"^env .*")
+            refunded = await client.call_tool("refund", refund)
             assert refunded.structured_content["refunded"] == 25
 
         last_call = paste(shown, r"^.* audit list .*").splitlines()[-1].split()

@@ -1,0 +1,1 @@
+"""Trying policy without a gateway: on its tests, on one call, and on the audit log. Nothing here sends a call."""

@@ -1,0 +1,10 @@
+# These hold for every agent and tool, including those that you add later. They grant nothing.
+rules:
+  - id: approve-irreversible
+    decision: require_approval
+    when: tool.effect == "irreversible" || "destructive" in tool.labels
+    message: It may not be possible to undo this.
+
+limits:
+  - {id: steps, per: run, calls: 1000}
+  - {id: pace, per: agent, calls: 600, window: 1m}
