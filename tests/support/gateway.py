@@ -78,7 +78,8 @@ class Running:
         await self.stop()
         await self.start()
 
-    async def post(self, name, arguments=None, *, agent="alice", run=None, headers=None, **options):
+    async def post(self, name, arguments=None, *, agent="alice", run=None, key=None, headers=None, **options):
+        headers = {**({"Idempotency-Key": key} if key else {}), **(headers or {})}
         headers = {**bearer(agent), **({"X-Run-Id": run} if run else {}), **(headers or {})}
         return await self.http.post(f"/v1/tools/{name}", json=arguments, headers=headers, **options)
 
@@ -111,6 +112,9 @@ class Running:
     def events(self):
         with AuditReader(self.folder / STATE_FOLDER) as reader:
             return [event.to_json() for event in reader.events()]
+
+    async def runs(self, method, path="", body=None, *, agent="alice"):
+        return await self.http.request(method, f"/v1/runs{path}", json=body, headers=bearer(agent))
 
     async def admin(self, method, path, body=None, *, who="admin", **options):
         return await self.http.request(method, f"/admin{path}", json=body, headers=bearer(who), **options)

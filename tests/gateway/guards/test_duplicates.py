@@ -1,5 +1,124 @@
-from tests.support.gateway import bearer, tool
-from tests.support.http_service import DROP
+import asyncio
+
+import pytest
+
+from tests.support.gateway import ALLOW_ALL, bearer, tool
+from tests.support.http_service import DROP, HANG
+from tests.support.waiting import until
+
+FIVE = {"amount": 5}
+
+
+@pytest.fixture
+async def gateway(start):
+    return await start(
+        tool("save", "POST", retry={"attempts": 1}),
+        tool("pay", "POST", effect="irreversible", retry={"attempts": 1}),
+        tool("charge", "POST", idempotency_header="X-Once"),
+        tool("read", retry={"attempts": 1}),
+    )
+
+
+async def test_a_key_gets_its_first_answer_for_a_day_across_a_restart(gateway, api, clock):
+    api.next("/save", {"id": 1}, {"id": 2})
+    first = await gateway.call("save", FIVE, key="k")
+    await gateway.restart()
+    clock.advance(86_000)
+    for _ in range(5):
+        again = await gateway.call("save", FIVE, key="k", run="another")
+        assert (again["result"], again["replay_of"]) == ({"id": 1}, first["call_id"])
+    assert [record["executed"] for record in gateway.audit()] == ["yes"] + ["no"] * 5
+    clock.advance(500)
+    assert (await gateway.call("save", FIVE, key="k"))["result"] == {"id": 2}
+
+
+async def test_a_key_works_over_mcp(gateway, api):
+    async with gateway.mcp() as client:
+        results = [await client.call_tool("save", FIVE, meta={"dev.callgate/idempotency-key": "k"}) for _ in range(2)]
+    assert results[0].structured_content == results[1].structured_content
+    assert len(api.received) == 1
+
+
+async def test_a_key_belongs_to_one_call_of_one_agent(gateway, api):
+    await gateway.call("save", FIVE, key="k")
+    assert await gateway.outcome("save", {"amount": 6}, key="k") == "idempotency_conflict"
+    assert await gateway.outcome("pay", FIVE, key="k") == "idempotency_conflict"
+    assert "replay_of" not in await gateway.call("save", FIVE, key="k", agent="bob")
+
+
+async def test_racing_calls_with_one_key_are_one_execution_and_a_caller_that_left_can_come_back(gateway, api):
+    api.next("/save", HANG)
+    calls = [asyncio.create_task(gateway.outcome("save", FIVE, key="k")) for _ in range(10)]
+    await until(lambda: sum(call.done() for call in calls) == 9)
+    assert [call.result() for call in calls if not call.cancel()] == ["in_progress"] * 9
+    api.release()
+    await gateway.gateway.drain()
+    assert (await gateway.outcome("save", FIVE, key="k"), len(api.received)) == ("success", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "failure", "sends"), [("save", 429, 2), ("save", DROP, 1), ("save", 404, 1), ("read", 503, 2)]
+)
+async def test_only_a_call_that_cannot_have_had_an_effect_gives_back_its_key(gateway, api, name, failure, sends):
+    api.next(f"/{name}", failure)
+    first, second = await gateway.call(name, key="k"), await gateway.call(name, key="k")
+    assert len(api.received) == sends
+    assert second["success"] or second["error"] == first["error"]
+
+
+async def test_a_replay_needs_no_second_approval_and_spends_nothing(start, api):
+    rules = [ALLOW_ALL, {"id": "ask", "decision": "require_approval", "tools": ["save"]}]
+    gateway = await start(
+        tool("save", "POST"), rules=rules, policy={"limits": [{"id": "one", "per": "agent", "calls": 1}]}
+    )
+    await gateway.admin("POST", f"/approvals/{(await gateway.error('save', key='k'))['approval_id']}/approve")
+    assert [await gateway.outcome("save", key="k") for _ in range(2)] == ["success"] * 2
+
+
+async def test_a_tool_with_an_idempotency_header_is_retried_under_one_key(gateway, api):
+    api.next("/charge", DROP, 503)
+    assert await gateway.outcome("charge", FIVE) == "success"
+    await gateway.call("charge", FIVE)
+    for agent in ("alice", "bob"):
+        await gateway.call("charge", FIVE, key="my-own-key", agent=agent)
+    keys = [received.headers["X-Once"] for received in api.received]
+    assert keys[0] == keys[1] == keys[2]
+    assert len(set(keys)) == 4
+    assert "my-own-key" not in str(keys)
+
+
+async def test_an_irreversible_call_is_not_repeated_in_its_run_without_a_new_key(gateway, api):
+    api.next("/pay", {"receipt": 7})
+    first = await gateway.call("pay", FIVE, run="r")
+    await gateway.restart()
+    error = await gateway.error("pay", FIVE, run="r")
+    assert (error["code"], error["executed"]) == ("duplicate_call", "no")
+    assert error["detail"] == {
+        "call_id": first["call_id"],
+        "outcome": "success",
+        "executed": "yes",
+        "result": {"receipt": 7},
+    }
+    assert await gateway.outcome("pay", FIVE, run="other") == "success"
+    assert await gateway.outcome("pay", FIVE, run="r", key="on-purpose") == "success"
+    api.next("/pay", 429)
+    assert await gateway.outcome("pay", FIVE, run="r", key="not-sent") == "upstream_failed"
+    assert await gateway.outcome("pay", FIVE, run="r") == "duplicate_call"
+
+
+@pytest.mark.parametrize(
+    ("failure", "then"), [(DROP, "duplicate_call"), (500, "duplicate_call"), (429, "success"), (402, "success")]
+)
+async def test_an_irreversible_call_that_may_have_happened_is_not_repeated(gateway, api, failure, then):
+    api.next("/pay", failure)
+    await gateway.call("pay", FIVE, run="r")
+    assert await gateway.outcome("pay", FIVE, run="r") == then
+
+
+async def test_the_implicit_run_remembers_an_irreversible_call_for_an_hour(gateway, clock):
+    assert [await gateway.outcome("pay", FIVE) for _ in range(2)] == ["success", "duplicate_call"]
+    clock.advance(3601)
+    assert await gateway.outcome("pay", FIVE) == "success"
 
 
 async def test_an_sdks_blind_resend_of_a_write_is_refused_for_a_minute(start, api, clock):
