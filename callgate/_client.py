@@ -10,6 +10,7 @@ import httpx
 from callgate._tool_calls import Arguments, read_tool_call
 
 Format = Literal["openai", "openai-strict", "anthropic", "gemini"]
+Status = Literal["running", "needs_input", "completed", "failed", "cancelled"]
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 _CONNECT_SECONDS = 10
@@ -22,6 +23,13 @@ class Answer(TypedDict):
     result: NotRequired[Any]
     error: NotRequired[dict[str, Any]]
     notes: NotRequired[list[str]]
+
+
+class Budget(TypedDict, total=False):
+    calls: int
+    duration: float | str
+    tokens: int
+    cost: float
 
 
 class _Base(Generic[Http]):
@@ -48,9 +56,19 @@ class _Base(Generic[Http]):
         headers = {header.encode(): value.encode() for header, value in given.items() if value is not None}
         # Text goes as it is, even if cut off: the gateway records the attempt and tells the model what is wrong.
         body = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        segment = quote(name, safe="", errors="replace").replace(".", "%2E")  # Or ".." would climb out of the path.
         content = body.encode(errors="surrogatepass")
-        return self._http.build_request("POST", f"/v1/tools/{segment}", content=content, headers=headers)
+        return self._http.build_request("POST", f"/v1/tools/{_segment(name)}", content=content, headers=headers)
+
+    def _opening(
+        self, run: str | None, goal: str | None, tools: list[str] | None, parent: str | None, budget: Budget | None
+    ) -> httpx.Request:
+        form = {"id": run or self._run, "goal": goal, "tools": tools, "parent": parent, "budget": budget}
+        return self._http.build_request("POST", "/v1/runs", json=form)
+
+    def _about_run(self, method: str, run: str | None, suffix: str = "", **form: object) -> httpx.Request:
+        if not (run := run or self._run):
+            raise ValueError("This needs a run id: pass run= here or to the client.")
+        return self._http.build_request(method, f"/v1/runs/{_segment(run)}{suffix}", json=form or None)
 
 
 class Client(_Base[httpx.Client]):
@@ -77,6 +95,30 @@ class Client(_Base[httpx.Client]):
         call = read_tool_call(tool_call)
         response = self._http.send(self._calling(call.name, call.arguments, run, idempotency_key))
         return call.message(*_outcome(response))
+
+    def open_run(
+        self,
+        run: str | None = None,
+        *,
+        goal: str | None = None,
+        tools: list[str] | None = None,
+        parent: str | None = None,
+        budget: Budget | None = None,
+    ) -> dict[str, Any]:
+        """Opens a run, or with `parent` a child run. Opening it again keeps its state, and can only narrow it."""
+        return _run_state(self._http.send(self._opening(run, goal, tools, parent, budget)))
+
+    def get_run(self, run: str | None = None) -> dict[str, Any]:
+        """A run's status, checkpoint, facts, calls of unknown outcome and budget left."""
+        return _run_state(self._http.send(self._about_run("GET", run)))
+
+    def set_status(self, status: Status, *, run: str | None = None) -> dict[str, Any]:
+        """`completed`, `failed` and `cancelled` are final."""
+        return _run_state(self._http.send(self._about_run("PATCH", run, status=status)))
+
+    def report_usage(self, *, tokens: int = 0, cost: float = 0, run: str | None = None) -> dict[str, Any]:
+        """Adds to what the run has spent on its model."""
+        return _run_state(self._http.send(self._about_run("POST", run, "/usage", tokens=tokens, cost=cost)))
 
     def close(self) -> None:
         self._http.close()
@@ -113,6 +155,30 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         response = await self._http.send(self._calling(call.name, call.arguments, run, idempotency_key))
         return call.message(*_outcome(response))
 
+    async def open_run(
+        self,
+        run: str | None = None,
+        *,
+        goal: str | None = None,
+        tools: list[str] | None = None,
+        parent: str | None = None,
+        budget: Budget | None = None,
+    ) -> dict[str, Any]:
+        """Opens a run, or with `parent` a child run. Opening it again keeps its state, and can only narrow it."""
+        return _run_state(await self._http.send(self._opening(run, goal, tools, parent, budget)))
+
+    async def get_run(self, run: str | None = None) -> dict[str, Any]:
+        """A run's status, checkpoint, facts, calls of unknown outcome and budget left."""
+        return _run_state(await self._http.send(self._about_run("GET", run)))
+
+    async def set_status(self, status: Status, *, run: str | None = None) -> dict[str, Any]:
+        """`completed`, `failed` and `cancelled` are final."""
+        return _run_state(await self._http.send(self._about_run("PATCH", run, status=status)))
+
+    async def report_usage(self, *, tokens: int = 0, cost: float = 0, run: str | None = None) -> dict[str, Any]:
+        """Adds to what the run has spent on its model."""
+        return _run_state(await self._http.send(self._about_run("POST", run, "/usage", tokens=tokens, cost=cost)))
+
     async def aclose(self) -> None:
         await self._http.aclose()
 
@@ -130,10 +196,23 @@ def _setting(given: str | None, name: str, variable: str) -> str:
     raise ValueError(f"Callgate needs a {name}: pass {name}= or set {variable}.")
 
 
+def _segment(text: str) -> str:
+    return quote(text, safe="", errors="replace").replace(".", "%2E")  # Or ".." would climb out of the path.
+
+
 def _tools(response: httpx.Response) -> list[dict[str, Any]]:
+    tools: list[dict[str, Any]] = _unless_refused(response, "tools")["tools"]
+    return tools
+
+
+def _run_state(response: httpx.Response) -> dict[str, Any]:
+    state: dict[str, Any] = _unless_refused(response, "budget_left")
+    return state
+
+
+def _unless_refused(response: httpx.Response, expected: str) -> Any:
     if response.is_success:
-        tools: list[dict[str, Any]] = _body(response, "tools")["tools"]
-        return tools
+        return _body(response, expected)
     error = _body(response, "error")["error"]
     raise _failure(response, f"{error['code']}: {error['message']} {error['next_step']}")
 

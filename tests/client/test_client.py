@@ -50,6 +50,32 @@ async def test_tools_are_listed_searched_and_called_within_a_run(start, connect)
     assert {record["run_id"] for record in gateway.audit()} == {"tâche 1", "second"}
 
 
+async def test_a_child_run_is_opened_read_charged_and_ended(start, connect):
+    gate = connect(await start(COUNT, tool("other")), run="job")
+
+    await gate.open_run(goal="Count.", budget={"tokens": 100, "cost": 2})
+    child = await gate.open_run("part", parent="job", tools=["count"])
+    assert (child["parent"], child["goal"], child["status"]) == ("job", "Count.", "pending")
+    assert (await gate.call("other", run="part"))["error"]["code"] == "denied"
+    assert (await gate.report_usage(tokens=30, cost=0.5, run="part"))["usage"]["tokens"] == 30
+    assert (await gate.get_run())["budget_left"] == {"tokens": 70, "cost": 1.5}
+    assert (await gate.set_status("completed", run="part"))["status"] == "completed"
+    with pytest.raises(httpx.HTTPStatusError, match="completed cannot become running"):
+        await gate.set_status("running", run="part")
+
+
+async def test_a_runs_id_stays_text_and_is_never_guessed(start, connect):
+    gate = connect(await start(COUNT))
+
+    for run in ("..", "a/usage", "a/", "a?b#c", "%61", "tâche 1", (await gate.open_run())["id"]):
+        await gate.open_run(run)
+        await gate.report_usage(tokens=1, run=run)
+        state = await gate.get_run(run)
+        assert (state["id"], state["usage"]["tokens"]) == (run, 1)
+    with pytest.raises(ValueError, match="needs a run id"):
+        await gate.get_run()
+
+
 def chat(arguments):
     return {"id": "c1", "type": "function", "function": {"name": "count", "arguments": json.dumps(arguments)}}
 
