@@ -1,0 +1,63 @@
+"""Pays every supplier's invoices, with a child run for each supplier. Kill it at any point, and start it again.
+
+It keeps nothing of its own: what is done is in the gateway's runs and checkpoints.
+"""
+
+import sys
+from typing import Any
+
+from callgate import Client
+
+JOB = "pay-september"
+SUPPLIERS = ["acme", "birch", "cobalt"]
+
+
+def orchestrate(gate: Client) -> None:
+    # Opening a run again resets nothing, so a first start and a restart are the same code.
+    gate.open_run(JOB, goal="Pay September's invoices, each once.", budget={"calls": 50})
+    for supplier in SUPPLIERS:
+        child = gate.open_run(
+            f"{JOB}/{supplier}", parent=JOB, goal=f"Pay {supplier}.", tools=["list_invoices", "pay_invoice"]
+        )
+        if child["status"] != "completed":
+            pay_supplier(gate, child["id"], supplier, child["checkpoint"])
+            gate.set_status("completed", run=child["id"])
+        print(f"{supplier}: done")
+    gate.set_status("completed", run=JOB)
+
+
+def pay_supplier(gate: Client, run: str, supplier: str, checkpoint: dict[str, Any] | None) -> None:
+    """The subtask. A model would do this part, with the same tools."""
+    if checkpoint:
+        print(f"{supplier}: carrying on from {checkpoint['summary']!r}")
+    to_pay = checkpoint["state"] if checkpoint else need(gate, run, "list_invoices", supplier=supplier)
+    while to_pay:
+        invoice, *to_pay = to_pay
+        pay_once(gate, run, supplier, invoice)
+        need(gate, run, "gate_checkpoint", summary=f"Paid up to {invoice['id']}.", state=to_pay)
+
+
+def pay_once(gate: Client, run: str, supplier: str, invoice: dict[str, Any]) -> None:
+    # A crash can fall between a payment and its checkpoint. The key then gets the first outcome, not a second payment.
+    payment = {"invoice": invoice["id"], "amount": invoice["amount"]}
+    answer = gate.call("pay_invoice", payment, run=run, idempotency_key=f"{JOB}/{invoice['id']}")
+    if answer["success"]:
+        return
+    if answer["error"]["executed"] != "unknown":
+        sys.exit(answer["error"]["message"])
+    print(f"{supplier}: the outcome of {invoice['id']} is unknown, so asking the bank")
+    invoices = need(gate, run, "list_invoices", supplier=supplier)
+    if not any(each["id"] == invoice["id"] and each["paid"] for each in invoices):
+        # It may still be on its way, so "not paid yet" does not make it safe to pay again.
+        gate.set_status("needs_input", run=run)
+        sys.exit(f"The bank does not show {invoice['id']} as paid. Settle it with the bank, then start again.")
+
+
+def need(gate: Client, run: str, tool: str, **arguments: Any) -> Any:
+    answer = gate.call(tool, arguments, run=run)
+    return answer["result"] if answer["success"] else sys.exit(answer["error"]["message"])
+
+
+if __name__ == "__main__":
+    with Client() as client:
+        orchestrate(client)
