@@ -44,14 +44,15 @@ class AuditLog:
         self._db = open_database(folder / FILE_NAME, SCHEMA, FORMAT)
         self._commits = GroupCommit(self._db, folder / FILE_NAME, self._write, self._ended)
         slot, self._lock = next((n, lock) for n in count() if (lock := try_lock(lock_path(folder, n))) is not None)
-        row = self._db.execute("SELECT chain, settled_through FROM chains WHERE slot = ?", (slot,)).fetchone()
+        query = "SELECT chain, settled_through, pruned_through, pruned_hash FROM chains WHERE slot = ?"
+        row = self._db.execute(query, (slot,)).fetchone()
         if row is None:
-            row = os.urandom(6).hex(), 0
-            self._db.execute("INSERT INTO chains VALUES (?, ?, 0)", (row[0], slot))
+            row = (name := os.urandom(6).hex()), 0, 0, name
+            self._db.execute("INSERT INTO chains VALUES (?, ?, 0, 0, ?)", (name, slot, name))
         self.chain: str = row[0]
         self._marked: int = row[1]
         query = "SELECT seq, hash FROM records WHERE chain = ? ORDER BY seq DESC LIMIT 1"
-        self._head: tuple[int, str] = self._db.execute(query, (self.chain,)).fetchone() or (0, self.chain)
+        self._head: tuple[int, str] = self._db.execute(query, (self.chain,)).fetchone() or row[2:]
         self._next_head = self._head
         # What the last process left in flight may or may not have run.
         lost = self._db.execute(UNSETTLED_INTENTS, (self.chain, self._marked))
@@ -63,8 +64,9 @@ class AuditLog:
     async def start(self) -> None:
         await self._commits.commit()
 
-    async def begin(self, intent: CallRecord, *, synced: bool) -> None:
-        self._pending.append(intent)
+    async def begin(self, record: CallRecord | EventRecord, *, synced: bool) -> None:
+        """For what must not happen unless it is recorded. Raises Unavailable."""
+        self._pending.append(record)
         await self._commits.commit(synced=synced)
 
     async def end(self, record: CallRecord | EventRecord) -> None:

@@ -1,11 +1,13 @@
 """Turning a call into its audit records."""
 
+from hashlib import sha256
 from typing import Any
 
 import msgspec
 
+from gateway.audit.cutting import cut
 from gateway.audit.log import AuditLog
-from gateway.audit.records import RUNNING, CallRecord
+from gateway.audit.records import RUNNING, CallRecord, Whole
 from gateway.audit.redaction import Redaction
 from gateway.call import Call
 from gateway.clock import timestamp
@@ -48,7 +50,11 @@ class Recorder:
         record.duration_ms = round(duration_seconds * 1000, 2)
         record.notes = [redaction.text(note) for note in call.notes]
         if call.result and (call.error is None or call.error.code is Code.INVALID_OUTPUT):
-            record.result = redaction.value(call.result.value, call.tool.output_schema if call.tool else None)
+            value, data, room = call.result.value, call.result.data, self._snapshot.redactor.max_bytes
+            if len(data) > room:
+                # Cut first, so that redaction need not read what will not be stored.
+                value, record.result_cut = cut(value, room, redaction.text), _whole(data)
+            record.result = redaction.value(value, call.tool.output_schema if call.tool else None)
         if call.error:
             record.rule = call.error.rule or record.rule
             told = call.error.to_json()
@@ -60,6 +66,9 @@ class Recorder:
 
     def _describe(self) -> CallRecord:
         call, tool, redaction = self._call, self._call.tool, self._redaction
+        arguments, whole, room = self.arguments(), None, self._snapshot.redactor.max_bytes
+        if len(encoded := msgspec.json.encode(arguments)) > room:
+            arguments, whole = cut(arguments, room, str), _whole(encoded)
         return CallRecord(
             kind="intent",
             call_id=call.id,
@@ -67,7 +76,8 @@ class Recorder:
             agent=call.agent.name,
             run_id=self._snapshot.redactor.scrubber.text(call.run_id),
             tool=tool.name if tool else printable(redaction.text(call.tool_name)),
-            arguments=self.arguments(),
+            arguments=arguments,
+            arguments_cut=whole,
             outcome=RUNNING,
             executed=Executed.UNKNOWN.value,
             door=call.door,
@@ -84,6 +94,10 @@ class Recorder:
             stands_in_for=call.stands_in_for,
             repaired=call.repaired,
         )
+
+
+def _whole(data: bytes) -> Whole:
+    return Whole(len(data), sha256(data).hexdigest())
 
 
 def printable(name: str) -> str:

@@ -16,7 +16,10 @@ INPUT_REQUIRED = "input_required"
 CUT = "[cut"  # Starts the mark that is left inside a value too long to be stored whole.
 
 SCHEMA = """
-CREATE TABLE IF NOT EXISTS chains (chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL);
+CREATE TABLE IF NOT EXISTS chains (
+    chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL,
+    pruned_through BIGINT NOT NULL, pruned_hash TEXT NOT NULL
+);
 CREATE TABLE IF NOT EXISTS records (
     chain TEXT NOT NULL, seq BIGINT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL,
     agent TEXT, run_id TEXT, tool TEXT, outcome TEXT, body TEXT NOT NULL, hash TEXT NOT NULL,
@@ -27,8 +30,16 @@ CREATE INDEX IF NOT EXISTS calls_by_agent ON records (agent, id) WHERE kind = 'c
 CREATE INDEX IF NOT EXISTS calls_by_run ON records (run_id, id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS calls_by_tool ON records (tool, id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS calls_by_outcome ON records (outcome, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS events_by_run ON records (run_id, id) WHERE kind = 'event';
 CREATE INDEX IF NOT EXISTS events_by_id ON records (id) WHERE kind = 'event'
 """
+
+
+class Whole(msgspec.Struct):
+    """What is kept of a value that is stored cut."""
+
+    bytes: int
+    sha256: str
 
 
 class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -62,6 +73,8 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     tries: list[Try] = []
     duration_ms: float | None = None
     result: Any = None
+    arguments_cut: Whole | None = None
+    result_cut: Whole | None = None
     error: dict[str, Any] | None = None
     notes: list[str] = []
 
@@ -85,7 +98,9 @@ class EventRecord(msgspec.Struct, kw_only=True):
     detail: dict[str, Any]
 
     def columns(self) -> tuple[str | None, ...]:
-        return self.kind, self.event_id, None, None, None, self.action
+        about_a_run = self.detail.get("scope") == "run"
+        run_id = self.detail.get("name" if about_a_run else "run_id")
+        return self.kind, self.event_id, self.detail.get("agent"), run_id, None, self.action
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__struct_fields__ if name != "kind"}

@@ -23,6 +23,20 @@ _MAX_ECHOES = 100
 _NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]{2,60})\\?["']? ?[:=] ?""")
 _VALUE_IN_TEXT = re.compile(r"""\\?"(?:[^"\\]|\\[^"])*\\?"?|'[^']*'?|(?:(?i:bearer|basic) )?[^\s&,;"'}]+""")
 
+_TOKEN_SHAPES = re.compile(
+    "|".join(
+        (
+            r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[^-]|-(?!----))*(?:-----END [A-Z ]{0,20}-----)?",
+            r"(?<=://)[^\s/:@]{0,200}:[^\s/@]{1,500}(?=@)",  # A login in a URL.
+            r"(?<=[Bb]earer )[\w.~+/-]{16,}=*",
+            r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",  # A JWT.
+            r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+            r"\b(?:cg_|gh[pousr]_|github_pat_|glpat-|hf_|npm_|sk-|[sr]k_live_|[sr]k_test_|whsec_|xox[abeprs]-|AIza)[\w-]{20,}",
+        )
+    )
+)
+_MIN_TOKEN_CHARS = 12
+
 Marks = dict[str | int, "Marks | None"]  # A tree of the places that a schema calls secret; None is such a place.
 
 
@@ -30,12 +44,18 @@ class Redactor:
     def __init__(self, secrets: Secrets, settings: AuditSettings) -> None:
         self.scrubber = secrets.elsewhere
         self._names = frozenset(map(plain_name, settings.redact_keys))
+        self._patterns = settings.redact_patterns
+        self.max_bytes = settings.max_bytes
 
     def is_secret(self, name: str) -> bool:
         return is_secret_name(name) or (bool(self._names) and plain_name(name) in self._names)
 
     def text(self, text: str) -> str:
         text = self.scrubber.text(text)
+        if len(text) >= _MIN_TOKEN_CHARS:
+            text = _TOKEN_SHAPES.sub(REDACTED, text)
+        for pattern in self._patterns:
+            text = pattern.sub(lambda found: REDACTED if found[0] else "", text)
         return self._without_named_values(text) if ":" in text or "=" in text else text
 
     def _without_named_values(self, text: str) -> str:

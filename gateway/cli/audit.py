@@ -1,12 +1,15 @@
 """callgate audit"""
 
+import getpass
+import time
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli.options import Config, Json, Since, read_since
-from gateway.cli.output import Failure, print_json, print_json_lines, print_table
+from gateway.cli.options import Config, Json, Since, config_path, read_since
+from gateway.cli.output import Failure, counted, print_json, print_json_lines, print_lines, print_table
 from gateway.terminal import json_text, outcome_text, say
 
 if TYPE_CHECKING:
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
     from gateway.audit.records import EventRecord
 
 app = typer.Typer(help="Read the audit log, whether or not the gateway is running.", no_args_is_help=True)
+
+_TAIL_SECONDS = 0.25
 
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's calls.")]
 Run = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's calls.")]
@@ -57,6 +62,38 @@ def list_calls(
 
 
 @app.command()
+def tail(
+    config: Config = None,
+    agent: Agent = None,
+    run: Run = None,
+    tool: Tool = None,
+    outcome: Outcome = None,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=10_000, help="How many past calls to show.")] = 10,
+    json: Json = False,
+) -> None:
+    """Show the latest calls, then each new one as it ends, until interrupted."""
+    from gateway.cli.files import open_audit_log
+
+    where = _filter(agent, run, tool, outcome, None, events=False)
+    with open_audit_log(config) as log:
+        ends = log.ends()
+        ended = (call for call in log.calls(where, newest_first=True) if call.outcome != "running")
+        calls = past = list(islice(ended, lines))[::-1]
+        shown = {call.call_id for call in past}
+        while True:
+            for call in calls:
+                if json:
+                    print_json_lines([call.to_json()])
+                else:
+                    say(
+                        f"{call.time}  {call.agent or '-'}  {call.run_id or '-'}  {call.tool or '-'}  ",
+                        outcome_text(call.outcome),
+                    )
+            time.sleep(_TAIL_SECONDS)
+            calls = [call for call in log.calls_after(ends) if where.admits(call) and call.call_id not in shown]
+
+
+@app.command()
 def export(
     config: Config = None,
     agent: Agent = None,
@@ -65,14 +102,92 @@ def export(
     outcome: Outcome = None,
     since: Since = None,
     events: Events = False,
-    json: Annotated[bool, typer.Option("--json", help="An export is always JSON Lines.")] = True,
+    format: Annotated[
+        Literal["jsonl", "csv"], typer.Option(help="JSON Lines, or CSV that is safe in a spreadsheet.")
+    ] = "jsonl",
+    json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
 ) -> None:
-    """Print one line of JSON for each call, refusals included, with the oldest first."""
+    """Print one line for each call, refusals included, with the oldest first."""
+    from gateway.audit.records import CallRecord, EventRecord
+    from gateway.audit.spreadsheet import csv_lines
     from gateway.cli.files import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
     with open_audit_log(config) as log:
-        print_json_lines(record.to_json() for record in (log.events(where.since) if events else log.calls(where)))
+        records = (record.to_json() for record in (log.events(where.since) if events else log.calls(where)))
+        if format == "csv" and not json:
+            print_lines(csv_lines((EventRecord if events else CallRecord).__struct_fields__[1:], records))
+        else:
+            print_json_lines(records)
+
+
+@app.command()
+def verify(
+    config: Config = None,
+    head: Annotated[
+        list[str] | None, typer.Option(metavar="HEAD|FILE", help="A head, or a file with the output of an earlier run.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Check that no record was edited, removed or reordered. Save the heads elsewhere, to check the end too."""
+    from gateway.audit import verification
+    from gateway.cli.files import open_audit_log
+
+    saved = []
+    for given in head or ():
+        found = verification.read_heads(given) or verification.read_heads(Path(given).read_text(errors="replace"))
+        if not found:
+            raise Failure(f"{given} holds no head")
+        saved += found
+    with open_audit_log(config) as log:
+        result = verification.verify(log, saved)
+    heads = list(map(str, result.heads))
+    if json:
+        print_json(
+            {"ok": not result.problems, "records": result.records, "head": ",".join(heads), "problems": result.problems}
+        )
+    else:
+        for line in result.problems or [
+            f"{counted(result.records, 'record')} verified.",
+            *(f"head {each}" for each in heads),
+        ]:
+            say(line, style="red" if result.problems else "")
+    if result.problems:
+        raise typer.Exit(1)
+
+
+@app.command()
+def prune(
+    before: Annotated[
+        str, typer.Option(metavar="WHEN", help="A duration ago (90d) or an ISO time; UTC unless it says.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Delete the records from before a time. The rest stay verifiable, and the log records who pruned it."""
+    import asyncio
+
+    from gateway.audit import pruning
+    from gateway.cli.files import open_audit_log
+    from gateway.config.deployment import STATE_FOLDER
+
+    cutoff, now = read_since(before) or 0, time.time()
+    if cutoff > now:
+        raise Failure("--before is in the future")
+    with open_audit_log(config) as log:
+        _, count = pruning.plan_prune(log, cutoff)
+    if not dry_run:
+        try:
+            count = asyncio.run(
+                pruning.prune(config_path(config).parent / STATE_FOLDER, cutoff, now, getpass.getuser())
+            )
+        except pruning.NotPruned as error:
+            raise Failure(f"nothing was deleted: {error}") from None
+    if json:
+        print_json({"records": count, "deleted": not dry_run})
+    else:
+        say(f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'record')}.")
 
 
 def _print_events(events: list["EventRecord"], json: bool) -> None:
@@ -86,15 +201,12 @@ def _print_events(events: list["EventRecord"], json: bool) -> None:
 def _filter(
     agent: str | None, run: str | None, tool: str | None, outcome: str | None, since: str | None, events: bool
 ) -> "Filter":
+    from gateway.audit.filters import check_outcome
     from gateway.audit.reader import Filter
-    from gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS
-    from gateway.errors import Code
-    from tool_registry.nearest import did_you_mean
 
     if events and (agent or run or tool or outcome):
         raise Failure("--events takes only --since")
-    # A misspelt outcome would match nothing, which reads as good news.
-    outcomes = [SUCCESS, INPUT_REQUIRED, INTERRUPTED, RUNNING, *(code.value for code in Code)]
-    if outcome is not None and outcome not in outcomes:
-        raise Failure(f'"{outcome}" is not an outcome.{did_you_mean(outcome, outcomes)}')
-    return Filter(agent, run, tool, outcome, read_since(since))
+    try:
+        return Filter(agent, run, tool, check_outcome(outcome), read_since(since))
+    except ValueError as error:
+        raise Failure(str(error)) from None

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -44,18 +43,9 @@ def read_address(address: str) -> tuple[str, int]:
 
 
 def read_since(text: str | None) -> float | None:
-    from tool_registry.models import parse_duration
+    from gateway.audit.filters import parse_since
 
-    if text is None:
-        return None
     try:
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except ValueError:
-        pass
-    try:
-        return max(0, time.time() - parse_duration(text))
-    except ValueError:
-        raise Failure(
-            f'--since takes a duration such as 30m or a time such as 2024-09-01T12:00, not "{text}"'
-        ) from None
+        return None if text is None else parse_since(text, time.time())
+    except ValueError as error:
+        raise Failure(str(error)) from None

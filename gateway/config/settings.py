@@ -148,6 +148,10 @@ class UpstreamSettings(CallSettings):
 class AuditSettings(FileModel):
     redact_keys: tuple[str, ...] = ()
     """More names of arguments and result fields whose values are never stored."""
+    redact_patterns: tuple[re.Pattern[str], ...] = ()
+    """Regular expressions for more text that is never stored."""
+    max_bytes: int = Field(default=8192, ge=256)
+    """Arguments or a result longer than this are stored cut, with their size and hash."""
 
 
 class ApprovalSettings(FileModel):

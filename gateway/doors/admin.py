@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import islice
 from typing import Annotated, Any
 
 import msgspec
@@ -9,6 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from gateway.audit.filters import check_outcome, parse_since
+from gateway.audit.reader import Filter
 from gateway.doors import requests
 from gateway.doors.responses import error_response, json_response, turn_away
 from gateway.errors import Refused, Unavailable, unavailable
@@ -44,11 +47,22 @@ class _Resumption(msgspec.Struct, forbid_unknown_fields=True):
     renew: bool = False
 
 
+class _CallQuery(msgspec.Struct, forbid_unknown_fields=True):
+    agent: str | None = None
+    run: str | None = None
+    tool: str | None = None
+    outcome: str | None = None
+    since: str | None = None
+    cursor: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")] | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
+
+
 class AdminDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self.routes = [
             self._route("GET", "/admin/status", self._status),
+            self._route("GET", "/admin/calls", self._calls),
             self._route("GET", "/admin/approvals", self._approvals),
             self._route("POST", "/admin/approvals/{id}/approve", partial(self._decide, "approved")),
             self._route("POST", "/admin/approvals/{id}/reject", partial(self._decide, "rejected")),
@@ -77,6 +91,24 @@ class AdminDoor:
 
     async def _status(self, _: Request, __: Operations) -> Any:
         return await status(self._gateway)
+
+    async def _calls(self, request: Request, _: Operations) -> Any:
+        try:
+            query = msgspec.convert(dict(request.query_params), _CallQuery, strict=False)
+            since = parse_since(query.since, self._gateway.clock.now()) if query.since else None
+            where = Filter(query.agent, query.run, query.tool, check_outcome(query.outcome), since, query.cursor)
+        except ValueError as error:
+            raise requests.malformed(
+                f"{error}".removesuffix(".") + ".", "Correct the query and send it again."
+            ) from None
+        calls = await self._gateway.read_audit(
+            lambda log: list(islice(log.calls(where, newest_first=True), query.limit + 1))
+        )
+        page = calls[: query.limit]
+        return {
+            "calls": [call.to_json() for call in page],
+            "next_cursor": page[-1].call_id if calls[query.limit :] else None,
+        }
 
     async def _approvals(self, request: Request, _: Operations) -> Any:
         everything = request.query_params.get("status") == "all"

@@ -58,7 +58,7 @@ async def test_export_ends_quietly_when_its_reader_has_gone(config):
 async def test_a_bad_filter_or_a_missing_or_damaged_log_is_one_line_of_error(callgate, tmp_path):
     write_deployment(tmp_path)
     assert (await callgate("audit", "list", "--outcome", "denyed")).failed_with('Did you mean "denied"')
-    assert (await callgate("audit", "list", "--since", "lately")).failed_with("--since takes")
+    assert (await callgate("audit", "list", "--since", "lately")).failed_with("neither a duration")
     assert (await callgate("audit", "list")).failed_with("there is no audit log")
     (tmp_path / ".callgate").mkdir()
     (tmp_path / ".callgate/audit.db").write_text("not a database, though long enough to be taken for one")

@@ -1,0 +1,51 @@
+"""A gateway in a process of its own, for tests that signal, kill or starve it."""
+
+import asyncio
+import re
+from contextlib import asynccontextmanager
+
+import httpx
+
+from tests.support.commands import CALLGATE, environment
+from tests.support.gateway import NO_TLS, Running
+
+
+class ServerProcess(Running):
+    def __init__(self, config, *options):
+        super().__init__(config, None)
+        self._options = options
+        self.output = ""
+
+    async def start(self):
+        command = [*CALLGATE, "serve", "-c", str(self.config), *self._options]
+        self.process = await asyncio.create_subprocess_exec(*command, env=environment(), stderr=asyncio.subprocess.PIPE)
+        self._stack.push_async_callback(self.kill)
+        while not (
+            found := re.search(r"Serving on (http://[\d.:]+)", line := (await self.process.stderr.readline()).decode())
+        ):
+            self.output += line
+            assert line, self.output
+        self.url = found[1]
+        self._stack.callback(asyncio.create_task(self._read_output()).cancel)
+        limits = httpx.Limits(max_connections=None)
+        client = httpx.AsyncClient(base_url=self.url, timeout=30, verify=NO_TLS, limits=limits, trust_env=False)
+        self.http = await self._stack.enter_async_context(client)
+        return self
+
+    async def kill(self):
+        if self.process.returncode is None:
+            self.process.kill()
+        await self.process.wait()
+
+    async def _read_output(self):
+        async for line in self.process.stderr:
+            self.output += line.decode()
+
+
+@asynccontextmanager
+async def server_process(config, *options):
+    server = ServerProcess(config, *options)
+    try:
+        yield await server.start()
+    finally:
+        await server.stop()
