@@ -47,7 +47,11 @@ class Remote:
         """As `send`, but a refusal ends the command."""
         answer = self.send(method, path, **options)
         if answer.get("success") is False:
-            raise Failure(f"{answer['error']['code']}: {answer['error']['message']}")
+            code, message = answer["error"]["code"], answer["error"]["message"]
+            if code == "unauthenticated":
+                holder = "an operator" if path.startswith("/admin/") else "an agent"
+                message += f" This command needs {holder}'s key in CALLGATE_KEY."
+            raise Failure(f"{code}: {message}")
         return answer
 
     def send(

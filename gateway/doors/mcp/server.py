@@ -49,7 +49,7 @@ class SdkServer:
     def _input_schema(self, name: str) -> dict[str, Any] | None:
         snapshot = self._gateway.live.snapshot
         tool = snapshot.tools.get(name)
-        return tool.published_schema if tool and snapshot.policy.could_call(current_agent.get(), tool) else None
+        return tool.published_schema if tool and snapshot.offers(current_agent.get(), tool) else None
 
     async def _list(self, context: Context, _: object) -> dict[str, Any]:
         assert context.request

@@ -44,3 +44,9 @@ async def test_a_run_that_two_agents_have_needs_its_agent(gateway, callgate):
 
 async def test_with_nothing_held_back_diff_and_accept_say_so(gateway, callgate):
     assert (await callgate("tools", "diff")).out == (await callgate("tools", "accept")).out == "Nothing is held back.\n"
+
+
+@pytest.mark.parametrize("command", [("tools", "diff"), ("tools", "accept"), ("approvals", "list")])
+async def test_with_an_agents_key_a_command_says_whose_key_it_needs(gateway, callgate, monkeypatch, command):
+    monkeypatch.setenv("CALLGATE_KEY", KEYS["alice"])
+    assert (await callgate(*command)).failed_with("needs an operator's key in CALLGATE_KEY")
