@@ -83,6 +83,9 @@ class RunsDoor:
         parent = None if form.parent is None else requests.read_id("parent's id", form.parent)
         budget = Budget(**msgspec.structs.asdict(form.budget)) if form.budget else None
         await self._gateway.runs.open(agent.name, run_id, form.goal, form.tools, parent, budget)
+        if form.goal or parent:
+            opened = {"agent": agent.name, "run_id": run_id, "goal": form.goal, "parent": parent}
+            await self._gateway.events.record("run_opened", None, opened)
         return run_id
 
     async def _read(self, request: Request, _: Agent) -> str:

@@ -1,0 +1,1 @@
+"""Making sense of runs. It only reads the audit log."""

@@ -1,0 +1,31 @@
+"""What a run's events say of it: its goal, its parent and how it ended."""
+
+from dataclasses import dataclass
+
+from gateway.audit.reader import AuditReader
+from gateway.call import IMPLICIT_RUN
+
+
+@dataclass
+class Standing:
+    goal: str | None = None
+    parent: str | None = None
+    status: str | None = None  # completed, failed, cancelled or paused. None if nothing was reported.
+    ended_at: str | None = None  # An event id.
+
+
+def read_standing(log: AuditReader, agent: str, run_id: str) -> Standing:
+    standing = Standing()
+    # The implicit run is never opened, paused or ended, and its events have no end.
+    for event in log.events(agent=agent, run_id=run_id) if run_id != IMPLICIT_RUN else ():
+        match event.action:
+            case "run_opened":
+                standing.goal = standing.goal or event.detail["goal"]
+                standing.parent = standing.parent or event.detail["parent"]
+            case "run_ended":
+                standing.status, standing.ended_at = event.detail["status"], event.event_id
+            case "run_paused":
+                standing.status = "paused"
+            case "resume_run":
+                standing.status = None
+    return standing
