@@ -9,6 +9,7 @@ from tool_registry.files import Problem, Source
 from tool_registry.mcp_import import Imported
 from tool_registry.names import public_name
 from tool_registry.nearest import did_you_mean
+from tool_registry.paths import Siblings
 from tool_registry.routes import McpRoute, WrittenRoute
 from tool_registry.schemas import Schema, SchemaError
 from tool_registry.settings import CallSettings, combine
@@ -76,8 +77,20 @@ def build_catalog(
         if (tool := catalog.tools.get(entry.definition.name)) and (fault := _fallback_fault(catalog, tool)):
             catalog.problems.append(entry.source.at("fallback").error(f"fallback: {fault}"))
             catalog.tools[tool.name] = replace(tool, fallback=None)
-    catalog.tools = dict(sorted(catalog.tools.items()))
+    siblings = {name: _siblings(origin, written) for name, origin in origins.items()}
+    catalog.tools = {
+        name: replace(tool, siblings=routes) if (routes := siblings.get(tool.upstream)) else tool
+        for name, tool in sorted(catalog.tools.items())
+    }
     return catalog
+
+
+def _siblings(origin: Origin, written: Sequence[Written]) -> Siblings | None:
+    if not origin.serves_http or (origin.prefix is not None and origin.imported is None):
+        return None
+    definitions = (entry.definition for entry in written if entry.definition.upstream == origin.name)
+    own = [definition.http.path for definition in definitions if definition.http]
+    return Siblings([*own, *(origin.imported.paths if origin.imported else ())])
 
 
 def _fallback_fault(catalog: Catalog, tool: Tool) -> str | None:

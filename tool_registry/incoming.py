@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl
 
 import msgspec
 
+from tool_registry.numbers import Inexact, read_fraction
 from tool_registry.schemas import Schema
 from tool_registry.schemas.nodes import Document
 from tool_registry.schemas.shapes import Shape
@@ -19,7 +19,6 @@ MAX_FIELDS = 10_000
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?([eE][-+]?[0-9]{1,3})?")
 _BOOLEANS = {"true": True, "false": False}
-_FLOAT_DIGITS = 17  # Enough to print any double, as some encoders always do.
 
 Pairs = list[tuple[str, str]]
 
@@ -115,7 +114,7 @@ def read_json(text: str | bytes) -> Any:
     """Raises RecursionError if it is nested too deeply."""
     try:
         msgspec.json.decode(text)  # Stricter than `json`, but it cannot report a repeated key.
-        return json.loads(text, object_pairs_hook=_unique, parse_float=_whole_float)
+        return json.loads(text, object_pairs_hook=_unique, parse_float=_exact_number)
     except (ValueError, ArithmeticError) as error:
         raise Unreadable(f"The JSON is not valid ({str(error).removeprefix('JSON is malformed: ')}).") from None
 
@@ -127,9 +126,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _whole_float(text: str) -> float:
-    number = float(text)
-    digits = text.lower().partition("e")[0].replace(".", "").strip("-0")
-    if digits and (not number or (len(digits) > _FLOAT_DIGITS and Decimal(text) != Decimal(number))):
-        raise Unreadable("A number has more digits than can be passed on.")
+def _exact_number(text: str) -> float | int:
+    if isinstance(number := read_fraction(text), Inexact):
+        raise Unreadable(f"The number {quote(text)} cannot be sent on without changing it.")
     return number

@@ -18,6 +18,7 @@ class Imported:
 
     tools: list[Tool] = field(default_factory=list)
     set_aside: dict[str, str] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)  # All that an HTTP service has, whether they became tools or not.
 
 
 def import_mcp(upstream: str, listing: Iterable[dict[str, Any]]) -> Imported:

@@ -1,11 +1,11 @@
 """Path templates such as /pets/{id}, and finding those that fit a path."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Generic, TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -14,11 +14,11 @@ T = TypeVar("T")
 
 
 class Template:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, decode: Callable[[str], str] = unquote) -> None:
         self.text = text
         self.names: list[str] = PLACEHOLDER.findall(text)
         split = [PLACEHOLDER.split(segment) for segment in text.split("/")]
-        self.segments = [(tuple(map(unquote, parts[::2])), parts[1::2]) for parts in split]
+        self.segments = [(tuple(map(decode, parts[::2])), parts[1::2]) for parts in split]
         # For each segment, how much of it is fixed. Of two templates that fit a path, the greater is meant.
         self.precision = tuple(sum(map(len, literals)) if names else inf for literals, names in self.segments)
 
@@ -93,22 +93,41 @@ class PathIndex(Generic[T]):
 
 
 class Siblings:
-    """All of a service's paths, compared as loosely as some servers do: in any case, and without `;x` or a last `/`."""
+    """All of a service's routes, compared as loosely as some servers do: in any case, with no `;x` or last `/`."""
 
-    def __init__(self, templates: Sequence[str]) -> None:
-        self._index: PathIndex[Template] = PathIndex()
-        for text in templates:
-            loose = Template(text.rstrip("/").lower())
-            self._index.add(loose, loose)
+    def __init__(self, routes: Iterable[str]) -> None:
+        self._index: PathIndex[tuple[Template, list[tuple[str, str]]]] = PathIndex()
+        for route in routes:
+            path, _, query = route.partition("?")
+            path = path.rstrip("/")
+            self._index.add(Template(path, _loosely), (Template(path), parse_qsl(query, keep_blank_values=True)))
 
     def captor(self, template: Template, path: str) -> str | None:
-        """The placeholder whose value would take this encoded path to another route."""
-        whole = [unquote(segment).lower() for segment in path.rstrip("/").split("/")]
-        for segments in (whole, [segment.partition(";")[0] for segment in whole]):
-            for other in self._index.find(segments):
-                for (_, names), own, theirs in zip(
-                    template.segments, template.precision, other.precision, strict=False
-                ):
-                    if theirs > own:
-                        return names[0]
+        """The placeholder whose value could take this encoded path to another route.
+
+        Any segment counts, not only the first that differs: many routers take the first route that fits.
+        """
+        for other, _ in self._fitting(path):
+            for (_, names), own, theirs in zip(template.segments, template.precision, other.precision, strict=False):
+                if theirs > own:
+                    return names[0]
         return None
+
+    def selectors(self, path: str) -> dict[str, set[str]]:
+        """The folded names and values by which routes on this encoded path are told apart, as in `?action=wipe`."""
+        found: dict[str, set[str]] = {}
+        for _, query in self._fitting(path):
+            for name, value in query:
+                found.setdefault(name.casefold(), set()).add(value.casefold())
+        return found
+
+    def _fitting(self, path: str) -> Iterator[tuple[Template, list[tuple[str, str]]]]:
+        whole = [_loosely(segment) for segment in path.rstrip("/").split("/")]
+        yield from self._index.find(whole)
+        if (bare := [segment.partition(";")[0] for segment in whole]) != whole:
+            yield from self._index.find(bare)
+
+
+def _loosely(encoded: str) -> str:
+    """Some servers compare in upper case, where a dotless i is an I."""
+    return unquote(encoded).upper().casefold()

@@ -8,12 +8,19 @@ from urllib.parse import parse_qsl, quote, urlencode
 import msgspec
 
 from tool_registry import incoming
-from tool_registry.incoming import Incoming, Pairs, Unreadable
+from tool_registry.incoming import MAX_FIELDS, Incoming, Pairs, Unreadable
 from tool_registry.paths import Template
 from tool_registry.schemas import Violation
 from tool_registry.schemas.shapes import Shape
+from tool_registry.schemas.values import cut
 
 CANNOT_BE_SET = "This argument cannot be set. Leave it out."
+WOULD_BE_LOST = "Cannot be empty, or hold a null item or an empty list or object: the tool would not see that at all."
+MAX_FIELD_BYTES = 4 * 1024 * 1024
+
+_LONGEST_NAME = 200
+# Rails, Laravel and Spring route by a field named _method. PHP drops a name's first spaces, and reads "." as "_".
+_METHOD_OVERRIDE = re.compile(r" *[_.]method(\[|$)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -23,13 +30,40 @@ class HttpRequest:
     query: str = ""
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
+    lost: set[str] = field(default_factory=set)  # Arguments that are not on the wire, or not all of which is.
 
 
 class Unsendable(Exception):
     """Arguments that meet the schema, but cannot be put on the wire as they are."""
 
     def __init__(self, argument: str, message: str) -> None:
-        self.violation = Violation("/" + argument.replace("~", "~0").replace("/", "~1"), message)
+        self.violation = Violation("/" + cut(argument, _LONGEST_NAME).replace("~", "~0").replace("/", "~1"), message)
+
+
+class Tally:
+    """Keeps count of one request's query and form while they are written, since a name is repeated for each item."""
+
+    def __init__(self) -> None:
+        self.lost: set[str] = set()
+        self._fields = self._bytes = 0
+
+    def pair(self, argument: str, name: str, text: str) -> tuple[str, str]:
+        self._fields += 1
+        self.spend(argument, name + text)
+        return name, text
+
+    def repeat(self, argument: str, name: str, value: Any) -> Pairs:
+        """The name once for each item. There is no way to write a null, or a list of nothing."""
+        items = value if isinstance(value, list) else [value]
+        if not items or None in items:
+            self.lost.add(argument)
+        return [self.pair(argument, name, as_text(item)) for item in items if item is not None]
+
+    def spend(self, argument: str, text: str) -> None:
+        self._bytes += len(text.encode())
+        if self._fields > MAX_FIELDS or self._bytes > MAX_FIELD_BYTES:
+            limit = f"{MAX_FIELDS:,} fields or {MAX_FIELD_BYTES >> 20} MiB"
+            raise Unsendable(argument, f"With its name repeated for each item, the query or form is over {limit}.")
 
 
 class HttpRoute(Protocol):
@@ -41,6 +75,8 @@ class HttpRoute(Protocol):
     def template(self) -> Template: ...
     @property
     def fixed_query(self) -> Pairs: ...
+
+    def argument_for(self, placeholder: str) -> str: ...
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         """Raises Unsendable."""
@@ -67,6 +103,9 @@ class WrittenRoute:
         self._fixed = {name.casefold() for name, _ in self.fixed_query}
         self._has_body = method not in ("GET", "HEAD", "DELETE")
 
+    def argument_for(self, placeholder: str) -> str:
+        return placeholder
+
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         texts = {name: path_text(name, arguments.get(name), encoded_slashes) for name in self.path_arguments}
         path = fill_path(self.template, {name: quote(text, safe="") for name, text in texts.items()})
@@ -74,17 +113,13 @@ class WrittenRoute:
         if self._has_body:
             body = msgspec.json.encode(rest)
             return HttpRequest(self.method, path, self._query, {"Content-Type": "application/json"}, body)
-        pairs = []
+        pairs, tally = [], Tally()
         for name, value in rest.items():
             if name.casefold() in self._fixed:
                 raise Unsendable(name, CANNOT_BE_SET)
-            if self.method == "DELETE" and value in ([], [None]):
-                raise Unsendable(name, "Cannot be empty: the tool would see no such argument at all.")
-            pairs += [(name, as_text(item)) for item in (value if type(value) is list else [value]) if item is not None]
-        query = urlencode(pairs, quote_via=quote)
-        return HttpRequest(
-            self.method, path, f"{self._query}&{query}" if self._query and query else self._query or query
-        )
+            pairs += tally.repeat(name, name, value)
+        query = "&".join(filter(None, (self._query, urlencode(pairs, quote_via=quote))))
+        return HttpRequest(self.method, path, query, lost=tally.lost)
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
         arguments = {
@@ -107,6 +142,10 @@ class WrittenRoute:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def overrides_method(name: str) -> bool:
+    return _METHOD_OVERRIDE.match(name) is not None
 
 
 def path_text(name: str, value: Any, encoded_slashes: bool) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from tool_registry.definition import Alternative, Effect
+from tool_registry.paths import Siblings
 from tool_registry.routes import HttpRoute, McpRoute
 from tool_registry.schemas import Schema
 from tool_registry.settings import CallSettings
@@ -32,6 +33,7 @@ class Tool:
     examples: tuple[dict[str, Any], ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     settings: CallSettings = field(default_factory=CallSettings)
+    siblings: Siblings | None = None  # The routes of its HTTP upstream, once they are all known.
     fallback: str | None = None
     polling: bool = False
     held_back: bool = False  # Its upstream changed the definition, and no operator has accepted that.

@@ -1,6 +1,7 @@
 """The drop-in door: /proxy/{upstream}/{path}. A request is read into arguments, and never forwarded as it came."""
 
 import json
+import logging
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -14,14 +15,18 @@ from gateway.call import Call
 from gateway.doors import requests
 from gateway.doors.proxy_routes import RouteTable, Target
 from gateway.doors.responses import answer, turn_away
-from gateway.errors import Code, Error, Executed, Refused, shorten
+from gateway.errors import Code, Error, Executed, Refused, shorten, unavailable
 from gateway.identity import Agent
+from gateway.secrets import Secrets
 from gateway.service import Gateway
 from gateway.snapshot import Snapshot
 from gateway.upstreams.delivery import HttpReply
+from gateway.upstreams.upstream import routes_unknown
 from tool_registry import incoming
 from tool_registry.incoming import Incoming, Pairs, Unreadable
 from tool_registry.tool import Tool
+
+log = logging.getLogger("callgate")
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _MEND = "Send each value once, in the place and form that the route takes."
@@ -50,8 +55,12 @@ class ProxyDoor:
             call.error = requests.malformed(str(fault), _MEND).error
         except RecursionError:
             call.error = requests.too_large(f"{requests.MAX_DEPTH} levels deep").error
+        except Exception:
+            log.exception("A request to the drop-in door could not be read")
+            call.error = unavailable("the gateway failed while reading it")
+        secrets = self._gateway.live.snapshot.deployment.secrets
         await requests.while_connected(request.receive, call, self._gateway.call(call))
-        return _respond(call)
+        return _respond(call, secrets)
 
     async def _read(self, call: Call, request: Request, path: str) -> None:
         body = await requests.read_body(request)
@@ -63,6 +72,10 @@ class ProxyDoor:
         if self._table is None or self._table.snapshot is not snapshot:
             self._table = RouteTable(snapshot)
         target = self._table.find(upstream, request.method, segments, query, partial(snapshot.offers, call.agent))
+        # The document may have this route, or a more exact one than a hand-written placeholder.
+        unread = known is not None and known.settings.openapi and known.state != "up"
+        if unread and (target is None or target.route.template.names):
+            raise Refused(routes_unknown(upstream))
         if target is None:
             advice = "Only the routes of registered tools can be called. GET /v1/tools lists yours."
             raise Refused(Error(Code.UNKNOWN_TOOL, f"No tool has the route {shorten(call.tool_name, 200)}.", advice))
@@ -108,12 +121,13 @@ def _count_nulls(value: Any) -> int:
     return int(value is None)
 
 
-def _respond(call: Call) -> Response:
+def _respond(call: Call, secrets: Secrets) -> Response:
     reply = call.result.reply if call.result else None
     if isinstance(reply, HttpReply) and (not call.error or call.error.code in (Code.TOOL_ERROR, Code.UPSTREAM_FAILED)):
         response = Response(reply.body, reply.status)
         if reply.content_type:
-            response.headers["Content-Type"] = reply.content_type
+            scrubber = secrets.elsewhere if call.error else secrets.in_results
+            response.headers["Content-Type"] = scrubber.text(reply.content_type)
         if reply.retry_after is not None:
             response.headers["Retry-After"] = str(reply.retry_after)
     else:

@@ -5,13 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config.settings import UpstreamSettings
+from gateway.errors import Error, Refused, unavailable
 from gateway.upstreams.delivery import Attempt, Delivery
 from gateway.upstreams.documents import DocumentLoader
 from gateway.upstreams.http import HttpUpstream
 from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
 from tool_registry.mcp_import import Imported, import_mcp
 from tool_registry.routes import CANNOT_BE_SET, HttpRequest, McpRoute, Unsendable
+from tool_registry.sending import build_request
 from tool_registry.tool import Tool
+
+
+def routes_unknown(upstream: str) -> Error:
+    return unavailable(f"the OpenAPI document that lists the routes of {upstream} has not been fetched yet")
 
 
 class Upstream:
@@ -70,7 +76,9 @@ class Upstream:
         """The request that would be sent. Raises Unsendable, so that a call is refused before anything is reserved."""
         if tool.route is None or isinstance(tool.route, McpRoute) or self._http is None:
             return None
-        request = tool.route.build(arguments, encoded_slashes=tool.settings.encoded_slashes)
+        if tool.route.template.names and tool.siblings is None:
+            raise Refused(routes_unknown(self.name))
+        request = build_request(tool, tool.route, arguments)
         self._http.check(request)
         if request.body and (self.fixed_query or tool.route.fixed_query):
             # Many frameworks merge the body into the query. A field that the schema declares is meant to be there.

@@ -84,7 +84,9 @@ class Arguments:
         slots = {name: _field_slot(names[name], name, media.encoding.get(name)) for name in names}
         body = Body(kind, kind if "*" in content_type else content_type, frozenset(offers), slots, files)
         if fields is None:
-            self.payload = WholeBody(body, argument)
+            parts = [part for part in self._converter.parts(schema) if isinstance(part, dict)]
+            declared = frozenset(name for part in parts for name in part.get("properties", ()))
+            self.payload = WholeBody(body, argument, declared)
         else:
             always = payload.required or (not fields.required and method in ("POST", "PUT", "PATCH"))
             required = tuple(names[name] for name in fields.required)

@@ -13,7 +13,7 @@ from tool_registry.incoming import Unreadable
 from tool_registry.openapi import multipart, styles
 from tool_registry.openapi.multipart import Part
 from tool_registry.openapi.styles import Slot
-from tool_registry.routes import CANNOT_BE_SET, Unsendable, as_text
+from tool_registry.routes import CANNOT_BE_SET, Tally, Unsendable, as_text
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import quote
 
@@ -42,8 +42,8 @@ class Body:
     slots: Mapping[str, Slot] = field(default_factory=dict)  # A form's fields, by wire name.
     files: Mapping[str, str] = field(default_factory=dict)  # Fields that hold files, with a default content type.
 
-    def encode(self, value: Any, argument: str) -> tuple[str, bytes]:
-        """The content type and the bytes. Raises Unsendable."""
+    def encode(self, value: Any, argument: str, tally: Tally) -> tuple[str, bytes]:
+        """The content type and the bytes. `argument` is empty if each field is one of its own. Raises Unsendable."""
         if self.kind == JSON:
             return self.content_type, msgspec.json.encode(value)
         if self.kind == TEXT:
@@ -52,10 +52,14 @@ class Body:
             return self.content_type, _from_base64(argument, value)
         if not isinstance(value, dict):
             raise Unsendable(argument, "Must be an object.")
-        fields = [(self._slot(name), member) for name, member in value.items()]
+        fields = [
+            (self._slot(name, argument or name), member)
+            for name, member in value.items()
+            if member is not None or not argument
+        ]
         if self.kind == MULTIPART:
-            return multipart.encode([part for slot, member in fields for part in self._parts(slot, member)])
-        pairs = [pair for slot, member in fields for pair in styles.to_pairs(slot, member, self._taken)]
+            return multipart.encode([part for slot, member in fields for part in self._parts(slot, member, tally)])
+        pairs = [pair for slot, member in fields for pair in styles.to_pairs(slot, member, self._taken, tally)]
         return self.content_type, styles.encode_pairs(pairs).encode()
 
     def decode(self, content_type: str, data: bytes, shape_of: Callable[[str], Shape]) -> Any:
@@ -78,17 +82,19 @@ class Body:
     def _taken(self) -> frozenset[str]:
         return frozenset(name.casefold() for name in self.slots)
 
-    def _slot(self, name: str) -> Slot:
+    def _slot(self, name: str, argument: str) -> Slot:
         if name not in self.slots and styles.is_taken(name, self._taken):
-            raise Unsendable(name, CANNOT_BE_SET)
-        return self.slots.get(name) or Slot(name, name)
+            raise Unsendable(argument, cannot_be_set(name, argument))
+        return self.slots.get(name) or Slot(argument, name)
 
-    def _parts(self, slot: Slot, value: Any) -> list[Part]:
-        if slot.name in self.files and value is not None:
-            return [self._file(slot, each) for each in (value if isinstance(value, list) else [value])]
+    def _parts(self, slot: Slot, value: Any, tally: Tally) -> list[Part]:
         items = value if isinstance(value, list) else [value]
+        if slot.name in self.files and value not in (None, []):
+            for _ in items:
+                tally.pair(slot.argument, slot.name, "")
+            return [self._file(slot, each) for each in items]
         as_json = slot.style == styles.JSON or (slot.style == styles.FIELD and any(type(i) is dict for i in items))
-        pairs = styles.to_pairs(slot, value, self._taken, encode=str)
+        pairs = styles.to_pairs(slot, value, self._taken, tally, encode=str)
         return [Part(name, text.encode(), None, JSON if as_json else None) for name, text in pairs]
 
     def _file(self, slot: Slot, file: Any) -> Part:
@@ -121,6 +127,10 @@ class Body:
             for value in [given] if "array" in shape_of(name).types else given:
                 incoming.put(values, name, value)
         return values
+
+
+def cannot_be_set(name: str, argument: str) -> str:
+    return CANNOT_BE_SET if name == argument else f"Its key {quote(name)} cannot be set. Leave it out."
 
 
 def _from_base64(argument: str, text: Any) -> bytes:

@@ -18,7 +18,7 @@ from tool_registry.openapi.document import Document, Heading, Parameter, Unsuppo
 from tool_registry.openapi.operations import Operation, read_operation
 from tool_registry.openapi.parsing import parse
 from tool_registry.openapi.route import PLACES, OperationRoute
-from tool_registry.paths import PLACEHOLDER, Siblings, Template
+from tool_registry.paths import PLACEHOLDER, Template
 from tool_registry.schemas import Schema, SchemaError
 from tool_registry.schemas.values import quote
 from tool_registry.tool import Tool, effect_of_method
@@ -70,7 +70,8 @@ class _Entry:
 
 def import_openapi(upstream: str, content: bytes, options: Options) -> ImportedDocument:
     """Raises BadDocument. A large document takes a second or so, so call this off the event loop."""
-    document, imported = Document(parse(content)), ImportedDocument()
+    document = Document(parse(content))
+    imported = ImportedDocument(paths=list(document.paths))
     entries = list(_entries(document, imported))
     _name(entries)
     compiler = _Compiler(upstream, document, options)
@@ -130,7 +131,6 @@ class _Compiler:
         self._document = document
         self._requests = Converter(document, leave_out="readOnly")
         self._responses = Converter(document, leave_out="writeOnly")
-        self._siblings = Siblings(list(document.paths))
         self._answers: dict[bytes, Schema | None] = {}
         fixed = [("header", name) for name in options.fixed_headers] + [("query", name) for name in options.fixed_query]
         self._withheld = {_key(place, name) for place, name in (*document.credentials, *fixed)}
@@ -145,9 +145,7 @@ class _Compiler:
         in_query = {name for place, name in self._withheld if place == "query"}
         in_query |= {name.casefold() for name in arguments.slots["query"]}
         accept = next(iter(operation.answers), None)
-        route = OperationRoute(
-            entry.method, template, self._siblings, arguments.slots, frozenset(in_query), arguments.payload, accept
-        )
+        route = OperationRoute(entry.method, template, arguments.slots, frozenset(in_query), arguments.payload, accept)
         effect, labels = effect_of_method(entry.method)
         texts = dict.fromkeys(text.strip() for text in (heading.summary, heading.description) if text)
         description = "\n\n".join(texts) or f"{entry.method} {entry.path}"

@@ -36,8 +36,9 @@ def encode(parts: list[Part]) -> tuple[str, bytes]:
 def decode(content_type: str, body: bytes) -> list[Part]:
     header = Message()
     header["Content-Type"] = content_type
-    _, *chunks = (b"\r\n" + body).split(f"\r\n--{header.get_boundary('')}".encode(), MAX_FIELDS + 1)
-    if not header.get_boundary() or not chunks or not chunks.pop().startswith(b"--"):
+    boundary = _parameter(header, "Content-Type", "boundary") or ""
+    _, *chunks = (b"\r\n" + body).split(f"\r\n--{boundary}".encode(), MAX_FIELDS + 1)
+    if not boundary or not chunks or not chunks.pop().startswith(b"--"):
         raise Unreadable(f"The multipart body is cut short, or has more than {MAX_FIELDS:,} parts.")
     return [_part(chunk) for chunk in chunks]
 
@@ -46,10 +47,21 @@ def _part(chunk: bytes) -> Part:
     head, divider, content = chunk.partition(b"\r\n\r\n")
     if divider and len(head) <= _MAX_HEAD_BYTES:
         headers = HeaderParser().parsestr(head.decode().lstrip())
-        name = headers.get_param("name", header="Content-Disposition")
+        name, filename = (_parameter(headers, "Content-Disposition", key) for key in ("name", "filename"))
         if name and headers.get("Content-Transfer-Encoding", "binary").lower() in ("binary", "8bit", "7bit"):
-            return Part(collapse_rfc2231_value(name), content, headers.get_filename(), headers.get("Content-Type"))
+            return Part(name, content, filename, headers.get("Content-Type"))
     raise Unreadable("A part of the multipart body has no name, too long a head, or a transfer encoding.")
+
+
+def _parameter(headers: Message, header: str, name: str) -> str | None:
+    try:
+        value = headers.get_param(name, header=header)
+        if isinstance(value, tuple):
+            value = collapse_rfc2231_value(value, errors="strict")
+            value.encode()  # Some charsets can decode to half of a surrogate pair.
+    except (TypeError, ValueError):  # What `email` raises for RFC 2231 sections or charsets that make no sense.
+        raise Unreadable(f"A {header} header of the multipart body has a malformed parameter.") from None
+    return value
 
 
 def _quoted(text: str) -> str:

@@ -9,10 +9,19 @@ from typing import Any
 from tool_registry import incoming
 from tool_registry.incoming import Incoming, Pairs, Unreadable
 from tool_registry.openapi import styles
-from tool_registry.openapi.bodies import Body
+from tool_registry.openapi.bodies import Body, cannot_be_set
 from tool_registry.openapi.styles import Slot
-from tool_registry.paths import Siblings, Template
-from tool_registry.routes import CANNOT_BE_SET, HttpRequest, Unsendable, fill_path, path_text
+from tool_registry.paths import Template
+from tool_registry.routes import (
+    CANNOT_BE_SET,
+    WOULD_BE_LOST,
+    HttpRequest,
+    Tally,
+    Unsendable,
+    fill_path,
+    overrides_method,
+    path_text,
+)
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import quote
 
@@ -28,6 +37,7 @@ class WholeBody:
 
     body: Body
     argument: str
+    declared: frozenset[str] = frozenset()  # The fields that its schema names.
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,6 @@ class FlatBody:
 class OperationRoute:
     method: str
     template: Template
-    siblings: Siblings
     slots: Mapping[str, Mapping[str, Slot]]  # By place, then by wire name.
     taken_in_query: frozenset[str]  # Folded. Credentials are here too, though they have no slot.
     payload: WholeBody | FlatBody | None
@@ -64,17 +73,22 @@ class OperationRoute:
     def path(self) -> str:
         return self.template.text
 
+    def argument_for(self, placeholder: str) -> str:
+        return self.slots["path"][placeholder].argument
+
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
+        tally = Tally()
         pairs = [
             pair
             for slot, value in self._given("query", arguments)
-            for pair in styles.to_pairs(slot, value, self.taken_in_query)
+            for pair in styles.to_pairs(slot, value, self.taken_in_query, tally)
         ]
         request = HttpRequest(self.method, self._path(arguments, encoded_slashes), styles.encode_pairs(pairs))
         rest = {name: value for name, value in arguments.items() if name not in self._parameters}
-        if content := self._content(rest):
+        if content := self._content(rest, tally):
             request.headers["Content-Type"], request.body = content
         request.headers |= self._headers(arguments)
+        request.lost = tally.lost | {name for name, value in arguments.items() if value is None and name not in rest}
         return request
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
@@ -102,10 +116,7 @@ class OperationRoute:
     def _path(self, arguments: dict[str, Any], encoded_slashes: bool) -> str:
         slots = self.slots["path"]
         texts = {name: _in_path(slot, arguments.get(slot.argument), encoded_slashes) for name, slot in slots.items()}
-        path = fill_path(self.template, texts)
-        if texts and (name := self.siblings.captor(self.template, path)):
-            raise Unsendable(slots[name].argument, "This value would lead to another operation of the service.")
-        return path
+        return fill_path(self.template, texts)
 
     def _headers(self, arguments: dict[str, Any]) -> dict[str, str]:
         headers = {"Accept": self.accept} if self.accept else {}
@@ -122,14 +133,14 @@ class OperationRoute:
             cookies.append(f"{slot.name}={text}")
         return headers | ({"Cookie": "; ".join(cookies)} if cookies else {})
 
-    def _content(self, rest: dict[str, Any]) -> tuple[str, bytes] | None:
+    def _content(self, rest: dict[str, Any], tally: Tally) -> tuple[str, bytes] | None:
         payload = self.payload
         if isinstance(payload, FlatBody):
-            return _flat_content(payload, rest)
+            return _flat_content(payload, rest, tally)
         for name in rest:
             if payload is None or name != payload.argument:
                 raise Unsendable(name, CANNOT_BE_SET)
-        return payload.body.encode(rest[payload.argument], payload.argument) if payload and rest else None
+        return _whole_content(payload, rest[payload.argument], tally) if payload and rest else None
 
     def _texts(self, request: Incoming) -> list[tuple[Slot, str]]:
         texts = [(self.slots["path"][name], text) for name, text in incoming.path_texts(request).items()]
@@ -168,13 +179,23 @@ def _in_path(slot: Slot, value: Any, encoded_slashes: bool) -> str:
     return styles.join(slot, value, lambda text: styles.escape(path_text(slot.argument, text, encoded_slashes)))
 
 
-def _flat_content(payload: FlatBody, rest: dict[str, Any]) -> tuple[str, bytes] | None:
+def _whole_content(payload: WholeBody, value: Any, tally: Tally) -> tuple[str, bytes]:
+    for name in value if isinstance(value, dict) else ():
+        if overrides_method(name) and name not in payload.declared:
+            raise Unsendable(payload.argument, cannot_be_set(name, payload.argument))
+    return payload.body.encode(value, payload.argument, tally)
+
+
+def _flat_content(payload: FlatBody, rest: dict[str, Any], tally: Tally) -> tuple[str, bytes] | None:
     if not rest and not payload.sent_when_empty:
         return None
     for argument in rest:
         if argument not in payload.names and (not payload.is_open or styles.is_taken(argument, payload.taken)):
             raise Unsendable(argument, CANNOT_BE_SET)
+    content = payload.body.encode({payload.names.get(name, name): value for name, value in rest.items()}, "", tally)
     for argument in payload.required:
         if argument not in rest:
             raise Unsendable(argument, "Required with any other field of the body.")
-    return payload.body.encode({payload.names.get(name, name): value for name, value in rest.items()}, "")
+        if argument in tally.lost:
+            raise Unsendable(argument, WOULD_BE_LOST)
+    return content

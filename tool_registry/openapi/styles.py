@@ -8,15 +8,13 @@ from urllib.parse import quote
 
 from tool_registry import incoming
 from tool_registry.incoming import Pairs, Unreadable
-from tool_registry.routes import Unsendable, as_text
+from tool_registry.routes import Tally, Unsendable, as_text, overrides_method
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import quote as shown
 
 JSON = "json"  # The whole value as JSON text.
 FIELD = "field"  # A form field with no style: repeated for each item, and an object is JSON text.
 DELIMITERS = {"spaceDelimited": " ", "tabDelimited": "\t", "pipeDelimited": "|"}
-
-_METHOD_OVERRIDE = "_method"  # Rails, Laravel and Spring route by a field of this name.
 
 _BRACKETS = re.compile(r"(\[[^\[\]]*\])+")
 
@@ -90,32 +88,34 @@ def split(slot: Slot, text: str, shape: Shape) -> Any:
     return {key: incoming.typed(incoming.only(key, texts), shape.member(key)) for key, texts in members.items()}
 
 
-def to_pairs(slot: Slot, value: Any, taken: Collection[str], encode: Callable[[str], str] = escape) -> Pairs:
+def to_pairs(
+    slot: Slot, value: Any, taken: Collection[str], tally: Tally, encode: Callable[[str], str] = escape
+) -> Pairs:
     """Plain names with encoded values. `taken` has the folded names that an object's own keys may not take."""
     if value is None:
-        return []
-    if slot.style == "deepObject":
-        return [(name, encode(text)) for name, text in _deep_pairs(slot, slot.name, value)]
-    if slot.style == JSON or not slot.explode:
+        pairs = []
+    elif slot.style == "deepObject":
+        pairs = list(_deep_pairs(slot, slot.name, value, tally))
+    elif slot.style == JSON or not slot.explode:
+        tally.pair(slot.argument, slot.name, as_text(value))
         return [(slot.name, join(slot, value, encode))]
-    members = {slot.name: value}
-    if isinstance(value, dict) and slot.style != FIELD:
-        members = value
-        for key in members:
+    elif isinstance(value, dict) and slot.style != FIELD:
+        pairs = []
+        for key, member in value.items():
             if is_taken(key, taken) and key != slot.name:
                 raise Unsendable(slot.argument, f"Its key {shown(key)} would set another parameter. Leave it out.")
-    return [
-        (name, encode(as_text(item)))
-        for name, member in members.items()
-        for item in (member if isinstance(member, list) else [member])
-        if item is not None
-    ]
+            pairs += [] if member is None else tally.repeat(slot.argument, key, member)
+    else:
+        pairs = tally.repeat(slot.argument, slot.name, value)
+    if not pairs:
+        tally.lost.add(slot.argument)
+    return [(name, encode(text)) for name, text in pairs]
 
 
 def is_taken(name: str, taken: Collection[str]) -> bool:
     """Many frameworks read `a[]` and `a[b]` as `a`."""
     folded = name.casefold()
-    return folded == _METHOD_OVERRIDE or folded in taken or folded.partition("[")[0] in taken
+    return overrides_method(name) or folded in taken or folded.partition("[")[0] in taken
 
 
 def encode_pairs(pairs: Pairs) -> str:
@@ -156,14 +156,19 @@ def _owner(key: str, spread: Mapping[str, Shape]) -> str | None:
     return next(declaring, None) or next(free_form, None)
 
 
-def _deep_pairs(slot: Slot, name: str, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict | list):
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(key, str) and (not key or "[" in key or "]" in key):
-                raise Unsendable(slot.argument, f"Its key {shown(key)} is empty or has a bracket.")
-            yield from _deep_pairs(slot, f"{name}[{key}]", member)
-    elif value is not None:
-        yield name, as_text(value)
+def _deep_pairs(slot: Slot, name: str, value: Any, tally: Tally) -> Iterator[tuple[str, str]]:
+    if not isinstance(value, dict | list):
+        yield tally.pair(slot.argument, name, as_text(value))
+        return
+    tally.spend(slot.argument, name)
+    everything = value.items() if isinstance(value, dict) else enumerate(value)
+    members = [(key, member) for key, member in everything if member is not None]
+    if not members or (isinstance(value, list) and len(members) < len(value)):
+        tally.lost.add(slot.argument)
+    for key, member in members:
+        if isinstance(key, str) and (not key or "[" in key or "]" in key):
+            raise Unsendable(slot.argument, f"Its key {shown(key)} is empty or has a bracket.")
+        yield from _deep_pairs(slot, f"{name}[{key}]", member, tally)
 
 
 def _plant(tree: dict[str, Any], key: str, steps: list[str], texts: list[str]) -> None:
@@ -181,4 +186,4 @@ def _harvest(name: str, tree: dict[str, Any] | list[str], shape: Shape) -> Any:
         return [incoming.typed(text, shape.member(index)) for index, text in enumerate(tree[""])]
     if "array" in shape.types and tree.keys() == set(map(str, range(len(tree)))):
         return [_harvest(name, tree[str(index)], shape.member(index)) for index in range(len(tree))]
-    return {key: _harvest(f"{name}[{key}]", branch, shape.member(key)) for key, branch in tree.items()}
+    return {key: _harvest(key, branch, shape.member(key)) for key, branch in tree.items()}

@@ -18,21 +18,26 @@ from tests.support.openapi import (
     parameter,
     record,
 )
+from tool_registry.catalog import Origin, build_catalog
+from tool_registry.files import Source
 from tool_registry.incoming import Incoming, read_pairs, shape_of
 from tool_registry.routes import Unsendable, WrittenRoute
+from tool_registry.sending import build_request
+from tool_registry.settings import CallSettings
 
 POINT = record(x=INTEGER, y=INTEGER)
 
 
 def tool_for(path, *parameters, body=None, siblings=()):
     paths = {path: {"post": operation(*parameters, body=body)}, **{each: {} for each in siblings}}
-    [tool] = imported(document(paths)).tools
+    origin = Origin("api", Source(""), CallSettings(), True, "", imported(document(paths)))
+    [tool] = build_catalog([], {"api": origin}, set()).tools.values()
     return tool
 
 
 def both_ways(tool, arguments):
     assert tool.schema.violations(arguments) == []
-    request = tool.route.build(arguments, encoded_slashes=False)
+    request = build_request(tool, tool.route, arguments)
     values = tool.route.template.values([unquote(segment) for segment in request.path.split("/")])
     headers = {name.lower(): [value] for name, value in request.headers.items()}
     incoming = Incoming(values, read_pairs(request.query.encode()), headers, request.body or b"")
@@ -42,7 +47,7 @@ def both_ways(tool, arguments):
 
 def refusal(tool, arguments):
     with pytest.raises(Unsendable) as caught:
-        tool.route.build(arguments, encoded_slashes=False)
+        build_request(tool, tool.route, arguments)
     return caught.value.violation.path
 
 
