@@ -1,0 +1,73 @@
+"""A run's recent steps, one short line each. The store sends them all with every admission.
+
+    6b49d200,3f9a1c07be,5d20e8a4,S read_file
+    time     call       result   kind, tool, and for a failure the sketch of its arguments
+
+A step is marked as new when it is written, so that most questions are answered by searching the bytes.
+"""
+
+from enum import StrEnum
+
+import msgspec
+
+HISTORY_STEPS = 64  # Three turns of a cycle of twenty calls, or twenty turns of a cycle of three.
+IDLE_SECONDS = 1800
+CALL_CHARS = 10
+RESULT_CHARS = 8
+
+
+class Kind(StrEnum):
+    NEW_SUCCESS = "S"
+    SUCCESS = "s"
+    NEW_FAILURE = "F"
+    FAILURE = "f"
+    REJECTED = "r"  # Invalid or denied, so the tool never saw it.
+    TOLD_TO_WAIT = "w"
+
+
+class Step(msgspec.Struct):
+    time: int
+    call: str
+    result: str
+    kind: str
+    tool: str
+    sketch: str = ""
+
+    def encode(self) -> bytes:
+        return f"{self.time:x},{self.call},{self.result},{self.kind} {self.tool} {self.sketch}".encode()
+
+    @classmethod
+    def decode(cls, line: bytes) -> "Step":
+        head, tool, sketch = line.decode().split(" ")
+        time, call, result, kind = head.split(",")
+        return cls(int(time, 16), call, result, kind, tool, sketch)
+
+    @property
+    def is_new(self) -> bool:
+        return self.kind in (Kind.NEW_SUCCESS, Kind.NEW_FAILURE)
+
+    def repeats(self, other: "Step") -> bool:
+        return self.call == other.call and self.result == other.result
+
+
+_NEW_SUCCESS = f",{Kind.NEW_SUCCESS} ".encode()
+
+
+def decode(history: bytes) -> list[Step]:
+    return [Step.decode(line) for line in history.splitlines()]
+
+
+def mark_if_new(step: Step, history: bytes) -> None:
+    """Success with other arguments is work done, whatever it answers. A failure must say something new."""
+    if step.kind == Kind.SUCCESS and f",{step.call},{step.result},".encode() not in history:
+        step.kind = Kind.NEW_SUCCESS
+    elif step.kind == Kind.FAILURE and f",{step.result},".encode() not in history:
+        step.kind = Kind.NEW_FAILURE
+
+
+def times_made(history: bytes, call: str) -> int:
+    return history.count(call.encode())
+
+
+def uses_since_new_success(history: bytes, tool: str) -> int:
+    return history.count(f" {tool} ".encode(), history.rfind(_NEW_SUCCESS) + 1)
