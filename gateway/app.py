@@ -13,11 +13,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gateway.clock import Clock
+from gateway.config.addresses import split_address
 from gateway.config.deployment import Deployment
-from gateway.config.settings import split_address
+from gateway.console.door import Console
 from gateway.doors.admin import AdminDoor
 from gateway.doors.http import HttpDoor
 from gateway.doors.mcp.door import McpDoor
+from gateway.doors.metrics import metrics_route
 from gateway.doors.oauth import metadata_routes
 from gateway.doors.probes import probe_routes
 from gateway.doors.proxy import ProxyDoor
@@ -69,7 +71,8 @@ async def serve(
         mcp = McpDoor(gateway)
         routes = [*HttpDoor(gateway).routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
         routes += [*ProxyDoor(gateway).routes, *RunsDoor(gateway).routes]
-        routes += metadata_routes(gateway)
+        routes += [*metadata_routes(gateway), metrics_route(gateway)]
+        routes += Console(gateway).routes
         app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
         listener = listen(address or deployment.settings.listen)
         async with mcp.sdk.manager.run(), serve_asgi(app, listener) as url:

@@ -49,3 +49,7 @@ class Keyring:
     def holder(self, key: str) -> Agent | Operator | None:
         # The look-up's timing depends on the hash, which tells a guesser nothing about any key.
         return self._holders.get(hash_key(key))
+
+    def holder_of_hash(self, digest: str) -> Agent | Operator | None:
+        """For a key that was shown earlier. A hash that a caller sends proves nothing."""
+        return self._holders.get(digest)

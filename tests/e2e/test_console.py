@@ -1,0 +1,67 @@
+"""The console in headless Chromium."""
+
+import pytest
+
+from tests.support.gateway import ALLOW_ALL, KEYS, tool
+from tests.support.needs import module, program
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+HOLD = {"id": "hold", "decision": "require_approval", "tools": ["pay"]}
+
+
+@pytest.fixture
+async def page():
+    chromium = program("chromium")
+    async with module("playwright.async_api").async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield await browser.new_page()
+        await browser.close()
+
+
+async def test_an_operator_finds_a_loop_approves_a_call_and_halts_and_resumes_an_agent(start, api, page):
+    expect = module("playwright.async_api").expect
+    expect.set_options(timeout=30_000)
+    gateway = await start(tool("read"), tool("pay", "POST"), rules=[ALLOW_ALL, HOLD])
+    api.next("/read", 503)
+    for _ in range(4):
+        await gateway.call("read", {"page": 1}, run="stuck")
+    await gateway.call("read", {"page": 1}, run="fine")
+    payment = {"to": "ann\u202e", "amount": 5}
+    assert await gateway.outcome("pay", payment, run="paying") == "approval_required"
+    complaints, fetched = [], []
+    page.on("console", lambda message: complaints.append(message))
+    page.on("request", lambda request: fetched.append(request.url))
+
+    await page.goto(f"{gateway.url}/console/runs")
+    await page.get_by_label("Operator key").fill(KEYS["admin"])
+    await page.keyboard.press("Enter")
+    await page.get_by_role("row").filter(has_text="looped").get_by_role("link").click()
+    await expect(page.get_by_role("heading", level=1)).to_contain_text("stuck")
+    await expect(page.get_by_role("heading", name="Where it is stuck")).to_contain_text("agent: loop")
+    await expect(page.locator("#step-1")).to_contain_text("2 attempts")
+    await expect(page.locator(".circling .index")).to_have_text(["2", "3", "4"])
+    await page.set_viewport_size({"width": 360, "height": 700})
+    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+
+    await page.get_by_role("link", name="Approvals").click()
+    await expect(page.locator("#arguments mark")).to_have_text("\\u202e")
+    await page.get_by_role("button", name="Approve").click()
+    await expect(page.get_by_role("status")).to_contain_text("Approved")
+    assert await gateway.outcome("pay", payment, run="paying") == "success"
+
+    await page.get_by_role("link", name="Kill switch").click()
+    await page.get_by_label("Agent", exact=True).fill("alice")
+    await page.get_by_role("button", name="Halt the agent").click()
+    await expect(page.get_by_role("status")).to_contain_text("Halted")
+    assert [await gateway.outcome("read", agent=agent) for agent in ("alice", "bob")] == ["halted", "success"]
+    await page.get_by_role("button", name="Resume").click()
+    await expect(page.get_by_role("status")).to_contain_text("lifted")
+    assert await gateway.outcome("read") == "success"
+
+    await page.get_by_role("link", name="Overview").click()
+    await expect(page.get_by_role("img", name="Calls over time")).to_be_visible()
+    assert [message.text for message in complaints if message.type in ("error", "warning")] == []
+    assert all(url.startswith(f"{gateway.url}/console") for url in fetched)
+    # The policy is in force, and a violation would have been heard.
+    async with page.expect_console_message(lambda message: "Content Security Policy" in message.text):
+        await page.evaluate("document.body.setAttribute('style', 'color: red')")
