@@ -12,6 +12,7 @@ import msgspec
 from gateway.errors import Error, Executed
 from gateway.identity import Agent
 from gateway.results import Result
+from gateway.trace import Trace
 from gateway.upstreams.delivery import LogListener, OnProgress, RoundTrip
 from tool_registry.routes import HttpRequest
 from tool_registry.tool import Tool
@@ -61,6 +62,7 @@ class Call:
     run_id: str = IMPLICIT_RUN
     idempotency_key: str | None = None
     stands_in_for: str | None = None  # The id of the call whose fallback this is.
+    trace: Trace | None = None  # The caller's place in it, until the call has a span of its own.
     on_progress: OnProgress | None = None
     log_listener: LogListener | None = None
     round_trip: RoundTrip | None = None
@@ -99,6 +101,12 @@ class Call:
         if self.error:
             return self.error.code.value
         return "input_required" if self.result and self.result.needs_input else "success"
+
+    def stand_in(self, tool_name: str) -> "Call":
+        """The same request, put to another tool."""
+        return Call(
+            self.agent, self.door, tool_name, self.arguments, self.run_id, stands_in_for=self.id, trace=self.trace
+        )
 
     def abandon(self) -> None:
         """The caller has gone or cancelled. The pipeline still runs to its end, so the call is always recorded."""

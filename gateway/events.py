@@ -1,5 +1,7 @@
 """Things that happen beside calls: what operators do, and what the gateway wants them to know."""
 
+import asyncio
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +11,29 @@ from gateway.audit.redaction import Redaction, Redactor
 from gateway.call import new_id
 from gateway.clock import Clock, timestamp
 
+log = logging.getLogger("callgate")
+
 
 class Events:
-    def __init__(self, log: AuditLog, redactor: Callable[[], Redactor], clock: Clock) -> None:
-        self._log = log
+    def __init__(self, audit: AuditLog, redactor: Callable[[], Redactor], clock: Clock) -> None:
+        self.listeners: list[Callable[[EventRecord], None]] = []  # Each hears an event once it is redacted.
+        self._audit = audit
         self._redactor = redactor
         self._clock = clock
+        self._recording: set[asyncio.Task[None]] = set()
 
     async def record(self, action: str, operator: str | None, detail: dict[str, Any]) -> None:
         now = self._clock.now()
         detail = Redaction(self._redactor()).value(detail)
-        await self._log.end(
-            EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
-        )
+        event = EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
+        for listener in self.listeners:
+            try:
+                listener(event)
+            except Exception:
+                log.exception("The event %s could not be passed on", action)
+        await self._audit.end(event)
+
+    def record_soon(self, action: str, detail: dict[str, Any]) -> None:
+        """For code that cannot wait."""
+        self._recording.add(task := asyncio.create_task(self.record(action, None, detail)))
+        task.add_done_callback(self._recording.discard)

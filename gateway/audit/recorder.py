@@ -92,6 +92,7 @@ class Recorder:
             approved_by=call.approved_by,
             parent=call.lineage[1] if len(call.lineage) > 1 else None,
             stands_in_for=call.stands_in_for,
+            trace_id=call.trace.trace_id if call.trace else None,
             repaired=call.repaired,
         )
 

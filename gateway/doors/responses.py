@@ -38,6 +38,7 @@ def answer(call: Call) -> Response:
 
 async def turn_away(request: Request, gateway: Gateway, door: str, tool: str | None = None) -> Response:
     address = request.client.host if request.client else "an unknown address"
+    gateway.observer.tally.unauthenticated += 1
     call_id = await gateway.strangers.record(gateway.live.snapshot, door, tool, address)
     token_fault = getattr(request.state, "token_fault", None)
     error = Error(

@@ -6,8 +6,11 @@ pybreaker, and `settle` replays the verdict into it, unless the circuit has chan
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import pybreaker
 
@@ -34,9 +37,10 @@ def _replay(healthy: bool) -> None:
 
 
 class Circuit:
-    def __init__(self, name: str, settings: Breaker, clock: Clock) -> None:
+    def __init__(self, name: str, settings: Breaker, clock: Clock, on_open: Callable[[], None]) -> None:
         self.settings = settings
         self._name = name
+        self._on_open = on_open
         self._clock = clock
         self._breaker = pybreaker.CircuitBreaker(fail_max=settings.failures, throw_new_error_on_trip=False)
         self._permit = Permit(0)
@@ -80,20 +84,25 @@ class Circuit:
             self._permit = Permit(self._permit.generation + 1)
             self._opened_at = self._clock.monotonic()
             log.warning("The circuit of %s is now %s", self._name, self.state)
+            if before == pybreaker.STATE_CLOSED:  # A probe that fails is the same outage, and no news.
+                self._on_open()
 
 
 class Circuits:
     """Outlives a reload, so that editing a file does not close every circuit."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, announce: Callable[[str, dict[str, Any]], None]) -> None:
         self._clock = clock
+        self._announce = announce
         self._circuits: dict[str, Circuit] = {}
 
     def of(self, tool: Tool) -> Circuit:
         circuit = self._circuits.get(tool.name)
         settings = tool.settings.breaker
         if circuit is None or (circuit.settings is not settings and circuit.settings != settings):
-            circuit = self._circuits[tool.name] = Circuit(tool.name, settings, self._clock)
+            detail = {"tool": tool.name, "upstream": tool.upstream, "failures": settings.failures}
+            on_open = partial(self._announce, "circuit_opened", detail)
+            circuit = self._circuits[tool.name] = Circuit(tool.name, settings, self._clock, on_open)
         return circuit
 
     def not_closed(self) -> dict[str, str]:

@@ -39,6 +39,7 @@ class SdkServer:
         self._changes = changes
         self._running: set[asyncio.Task[Any]] = set()
         server: Server[Any] = Server("callgate", version=version("callgate"), get_tool_input_schema=self._input_schema)
+        server.middleware.clear()  # The SDK's tracing, which logs a caller's malformed baggage word for word.
         server.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
         server.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
         server.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)

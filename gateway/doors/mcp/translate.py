@@ -10,6 +10,7 @@ from gateway.doors import requests
 from gateway.doors.responses import identify_answer
 from gateway.errors import Code, Refused
 from gateway.identity import Agent
+from gateway.trace import TRACEPARENT, read_trace
 from gateway.upstreams.delivery import McpReply
 from tool_registry.definition import Effect
 from tool_registry.tool import DESTRUCTIVE, Tool
@@ -40,6 +41,7 @@ def read_call(request: Request, agent: Agent, params: Mapping[str, Any]) -> Call
     call = Call(agent, "mcp", params["name"])
     meta = params.get("_meta")
     meta = meta if isinstance(meta, dict) else {}
+    call.trace = read_trace(meta.get(TRACEPARENT))  # Before the header, which may be the connection's own.
     try:
         requests.read_labels(call, request, *run_ids(request, meta), key=meta.get(IDEMPOTENCY_KEY))
         call.arguments = requests.read_arguments(params.get("arguments"))

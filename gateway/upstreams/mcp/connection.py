@@ -33,6 +33,7 @@ from mcp_types import (
 )
 from pydantic import ValidationError
 
+from gateway.trace import TRACEPARENT
 from gateway.upstreams.delivery import Attempt, Delivery, Fault
 from gateway.upstreams.mcp import results
 from gateway.upstreams.mcp.channel import Channel, ChannelError, Message, garbled
@@ -82,6 +83,8 @@ class Connection:
             params |= _callers_part(attempt)
             headers = mcp_param_headers(self._mirrored_arguments.get(tool_name, {}), attempt.arguments)
             headers[MCP_NAME_HEADER] = encode_header_value(tool_name)
+        if traceparent := attempt.headers.get(TRACEPARENT):
+            params["_meta"] = {**params.get("_meta", {}), TRACEPARENT: traceparent}
         self.calls_in_flight += 1
         try:
             return results.from_result(await self._request("tools/call", params, headers, attempt), round_trip)

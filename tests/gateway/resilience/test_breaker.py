@@ -60,7 +60,7 @@ async def test_one_agents_mistakes_do_not_open_the_circuit_for_another(start, ap
 
 
 def test_late_success_cannot_close_an_open_circuit(clock):
-    circuit = Circuit("read", Breaker(failures=1), clock)
+    circuit = Circuit("read", Breaker(failures=1), clock, lambda: None)
     slow, failing = circuit.admit(), circuit.admit()
     circuit.settle(failing, healthy=False)
     circuit.settle(slow, healthy=True)
@@ -68,7 +68,7 @@ def test_late_success_cannot_close_an_open_circuit(clock):
 
 
 def test_a_probe_whose_caller_left_makes_way_for_another(clock):
-    circuit = Circuit("read", Breaker(failures=1), clock)
+    circuit = Circuit("read", Breaker(failures=1), clock, lambda: None)
     circuit.settle(circuit.admit(), healthy=False)
     clock.advance(30)
     circuit.settle(circuit.admit(), healthy=None)
@@ -76,7 +76,7 @@ def test_a_probe_whose_caller_left_makes_way_for_another(clock):
 
 
 def test_a_success_resets_the_count(clock):
-    circuit = Circuit("read", Breaker(failures=2), clock)
+    circuit = Circuit("read", Breaker(failures=2), clock, lambda: None)
     for healthy in (False, True, False):
         circuit.settle(circuit.admit(), healthy)
     assert circuit.state == "closed"
