@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable
-from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,6 +14,8 @@ from gateway.errors import Code, Error, Refused, shorten
 from gateway.identity import Agent, Operator
 from gateway.service import Gateway
 from gateway.tokens import BadToken
+from gateway.trace import TRACEPARENT, read_trace
+from tool_registry.numbers import Inexact, read_fraction
 
 Form = TypeVar("Form")
 
@@ -59,7 +60,8 @@ def read_run_id(*candidates: object) -> str:
 
 
 def read_labels(call: Call, request: Request, *run_ids: object, key: object = None) -> None:
-    """The run and the idempotency key: from the headers, or else from what else the door was given."""
+    """The trace, the run and the idempotency key: from the headers, or else from what else the door was given."""
+    call.trace = call.trace or read_trace(request.headers.get(TRACEPARENT))
     call.run_id = read_run_id(header_text(request, "x-run-id"), *run_ids)
     if (key := header_text(request, "idempotency-key") or key) is not None:
         call.idempotency_key = read_id("idempotency key", key)
@@ -100,25 +102,8 @@ async def read_body(request: Request) -> bytes:
         raise malformed(f"The whole request did not arrive within {BODY_SECONDS} s.", "Send it again.") from None
 
 
-class _Inexact(msgspec.Struct):
-    text: str
-
-
-def _read_fraction(text: str) -> float | int | _Inexact:
-    number = float(text)
-    if len(text) <= 15 and 1e-300 < abs(number) < 1e300:
-        return number
-    exact = Decimal(text)
-    if exact == Decimal(repr(number)):
-        return number
-    if abs(exact.adjusted()) < 100 and exact == int(exact):
-        return int(exact)
-    # Seventeen digits is how some languages write a double.
-    return number if 1e-300 < abs(number) < 1e300 and len(exact.as_tuple().digits) <= 17 else _Inexact(text)
-
-
-_decode = msgspec.json.Decoder(float_hook=_read_fraction).decode
-_NOT_PLAIN = (dict, list, _Inexact)
+_decode = msgspec.json.Decoder(float_hook=read_fraction).decode
+_NOT_PLAIN = (dict, list, Inexact)
 
 
 def parse_json(body: bytes) -> Any:
@@ -143,7 +128,7 @@ def read_arguments(value: Any) -> dict[str, Any]:
         level = [item for item in inner if type(item) in _NOT_PLAIN]
         if not level:
             return value
-        if rounded := next((item for item in level if type(item) is _Inexact), None):
+        if rounded := next((item for item in level if type(item) is Inexact), None):
             advice = "Send it with at most 17 significant digits, or as a string if the tool takes one."
             raise malformed(f"The number {shorten(rounded.text)} cannot be sent on without changing it.", advice)
     raise too_large(f"{MAX_DEPTH} levels deep")
