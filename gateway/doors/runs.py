@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, get_args
 
 import msgspec
 from starlette.requests import Request
@@ -11,14 +11,16 @@ from starlette.routing import Route
 
 from gateway.doors import requests
 from gateway.doors.responses import error_response, json_response, turn_away
-from gateway.errors import Refused, Unavailable, unavailable
+from gateway.errors import Refused, Unavailable, shorten, unavailable
 from gateway.identity import Agent
+from gateway.policy.files import MAX_AMOUNT
 from gateway.runs.record import ENDED, Budget, Count, Quantity, Status
 from gateway.service import Gateway
 from tool_registry.models import parse_duration
 
 Handler = Callable[[Request, Agent], Awaitable[str]]  # Returns the id of the run to describe.
 _Glob = Annotated[str, msgspec.Meta(max_length=100)]
+_STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
 
 
 class _Budget(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,6 +32,8 @@ class _Budget(msgspec.Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if isinstance(self.duration, str):
             self.duration = parse_duration(self.duration)
+            if self.duration > MAX_AMOUNT:
+                raise ValueError(f"The duration is over {MAX_AMOUNT} seconds")
 
 
 class _Opening(msgspec.Struct, forbid_unknown_fields=True):
@@ -39,9 +43,13 @@ class _Opening(msgspec.Struct, forbid_unknown_fields=True):
     parent: str | None = None
     budget: _Budget | None = None
 
+    def __post_init__(self) -> None:
+        if self.id and self.id != self.id.strip():
+            raise ValueError("The id starts or ends with a space, which X-Run-Id drops, so calls would miss this run")
+
 
 class _Change(msgspec.Struct, forbid_unknown_fields=True):
-    status: Status
+    status: str
 
 
 class _Usage(msgspec.Struct, forbid_unknown_fields=True):
@@ -82,7 +90,8 @@ class RunsDoor:
         run_id = f"run_{os.urandom(8).hex()}" if form.id is None else requests.read_id("run id", form.id)
         parent = None if form.parent is None else requests.read_id("parent's id", form.parent)
         budget = Budget(**msgspec.structs.asdict(form.budget)) if form.budget else None
-        await self._gateway.runs.open(agent.name, run_id, form.goal, form.tools, parent, budget)
+        applying = self._gateway.live.snapshot.limits_on(agent)
+        await self._gateway.runs.open(agent.name, run_id, form.goal, form.tools, parent, budget, applying)
         if form.goal or parent:
             opened = {"agent": agent.name, "run_id": run_id, "goal": form.goal, "parent": parent}
             await self._gateway.events.record("run_opened", None, opened)
@@ -92,7 +101,9 @@ class RunsDoor:
         return requests.read_id("run id", request.path_params["id"])
 
     async def _change(self, request: Request, agent: Agent) -> str:
-        run_id, status = await self._read(request, agent), (await requests.read_form(request, _Change)).status
+        run_id, asked = await self._read(request, agent), (await requests.read_form(request, _Change)).status
+        if (status := _STATUSES.get(asked)) is None:
+            raise requests.malformed(f'"{shorten(asked)}" is not a status.', f"Use one of: {', '.join(_STATUSES)}.")
         if await self._gateway.runs.set_status(agent.name, run_id, status) and status in ENDED:
             await self._gateway.events.record(
                 "run_ended", None, {"agent": agent.name, "run_id": run_id, "status": status}

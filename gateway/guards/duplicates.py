@@ -6,6 +6,7 @@ after a crash, stands for an unknown outcome.
     Mark         Left by                                  A repeat gets
     key          a call with an idempotency key           the first answer
     done         an irreversible call, within its run     duplicate_call, unless it has a new key
+    spent        an irreversible call with a key          duplicate_call, once the key's own mark has expired
     unanswered   a write through the drop-in door         duplicate_call, for a minute after an unknown outcome
 """
 
@@ -18,7 +19,7 @@ from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error, Executed, Refused
 from gateway.resilience.failures import CHECK_FIRST
 from gateway.runs.journal import still_running
-from gateway.runs.record import IMPLICIT_SECONDS, Run
+from gateway.runs.record import IMPLICIT_SECONDS, Run, add_labels
 from gateway.store.protocol import Transaction
 from gateway.upstreams.delivery import Reply
 from tool_registry.definition import Effect
@@ -54,7 +55,7 @@ class Replay(Exception):
 
 @dataclass(slots=True)
 class Claim:
-    kind: Literal["key", "done", "unanswered"]
+    kind: Literal["key", "done", "spent", "unanswered"]
     key: str
     keep_seconds: float
     replaces: bytes | None = None
@@ -67,9 +68,10 @@ def check(txn: Transaction, call: Call, tool: Tool, root: Run, now: float, *, sh
         claims.append(Claim("key", f"key:{call.key_digest}", KEY_SECONDS))
     if tool.effect is Effect.IRREVERSIBLE:
         run = root.id if root.id == IMPLICIT_RUN else f"{root.id}\t{root.created}"
-        claims.append(
-            Claim("done", f"done:{run}\t{call.fingerprint}", IMPLICIT_SECONDS if run == IMPLICIT_RUN else DONE_SECONDS)
-        )
+        done = f"done:{run}\t{call.fingerprint}"
+        claims.append(Claim("done", done, IMPLICIT_SECONDS if run == IMPLICIT_RUN else DONE_SECONDS))
+        if call.key_digest and run != IMPLICIT_RUN:
+            claims.append(Claim("spent", f"{done}\t{call.key_digest}", DONE_SECONDS))
     # Code behind the drop-in door uses SDKs that resend on their own, and never read `executed`.
     if call.door == "proxy" and not tool.effect.repeatable and not call.key_digest:
         claims.append(Claim("unanswered", f"unanswered:{call.fingerprint}", BLIND_RETRY_SECONDS))
@@ -95,6 +97,9 @@ def check(txn: Transaction, call: Call, tool: Tool, root: Run, now: float, *, sh
         if claim.kind != "key":
             raise Refused(_duplicate(tool, earlier))
         if first := _first_answer(txn, claim, earlier, tool):
+            # Keys belong to the agent, so this may be the first that this run sees of the result.
+            if tool.labels:
+                add_labels(txn, root.id, tool.labels, now)
             raise Replay(first)
     return claims
 
@@ -128,7 +133,7 @@ def _stands(claim: Claim, call: Call, tool: Tool) -> bool:
     """Whether a call that was sent should keep a repeat from being sent."""
     if claim.kind == "unanswered":
         return call.executed is Executed.UNKNOWN or call.abandoned
-    if claim.kind == "done":
+    if claim.kind in ("done", "spent"):
         return not (call.error and call.error.code is Code.TOOL_ERROR and call.executed is Executed.YES)
     return tool.effect is not Effect.READ or call.executed is Executed.YES
 

@@ -17,6 +17,10 @@ def goal_of(lineage: list[Run]) -> str | None:
     return next((run.goal for run in lineage if run.goal), None)
 
 
+def stopped_above(lineage: list[Run]) -> Run | None:
+    return next((run for run in lineage[1:] if run.stopped), None)
+
+
 def in_scope(scope: Scope, tool: Tool) -> bool:
     return not scope or tool.name in ABOUT_THE_RUN or all(matches(globs, tool.name) for globs in scope)
 

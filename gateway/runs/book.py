@@ -32,6 +32,7 @@ class RunBook:
         tools: list[str] | None,
         parent: str | None,
         budget: Budget | None,
+        applying: list[Limit],
     ) -> None:
         """Opening a run again can only narrow it."""
 
@@ -51,7 +52,12 @@ class RunBook:
             if budget:
                 pairs = zip(msgspec.structs.astuple(budget), msgspec.structs.astuple(run.budget or budget), strict=True)
                 run.budget = Budget(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
-            record.save(txn, run)
+            # Else it could expire between being opened and its next call, and come back with no bounds.
+            record.renew(txn, run, now)
+            for meter in (*limits.meters(applying, [run]), *limits.budget_meters([run]), *limits.usage_meters([run])):
+                if meter.account and not meter.window:
+                    txn.spends[meter.key] = meter.add(0, now)
+            record.save(txn, run, now)
 
         await self._change(agent, plan)
 
@@ -69,7 +75,7 @@ class RunBook:
                     Error(Code.HALTED, f"The run is paused, after {run.paused}.", "Ask an operator to resume it.")
                 )
             run.status = status
-            record.save(txn, run)
+            record.save(txn, run, now)
             return True
 
         return await self._change(agent, plan)
@@ -78,7 +84,7 @@ class RunBook:
         def plan(txn: Transaction, now: float) -> None:
             lineage = record.lineage_of(txn, run_id, now)
             if run_id != IMPLICIT_RUN:
-                record.save(txn, lineage[0])
+                record.save(txn, lineage[0], now)
             for meter in (*limits.meters(applying, lineage), *limits.usage_meters(lineage)):
                 if amount := amounts.get(meter.measure):
                     txn.spends[meter.key] = meter.add(limits.to_units(amount), now)
@@ -115,10 +121,10 @@ class RunBook:
     async def pause(self, agent: str, run_id: str, reason: str) -> bool:
         def plan(txn: Transaction, now: float) -> bool:
             run = record.lineage_of(txn, run_id, now)[0]
-            if run.paused or run.status in ENDED:
+            if run.stopped:
                 return False
             run.paused, run.status = reason, "needs_input"
-            record.save(txn, run)
+            record.save(txn, run, now)
             return True
 
         return await self._change(agent, plan)
@@ -128,12 +134,15 @@ class RunBook:
 
         def plan(txn: Transaction, now: float) -> None:
             run = _existing(txn, run_id)
+            if not run.paused and (above := access.stopped_above(record.lineage_of(txn, run_id, now))):
+                state = above.status if above.status in ENDED else "paused"
+                raise conflict(f'The run is not paused itself: its parent run "{shorten(above.id)}" is {state}.')
             if run.status in ENDED or not (run.paused or renew):
                 raise conflict(f"The run is {run.status}, not paused.")
             run.paused, run.status, run.resumed_after = None, "running", new_id(now)
             if renew:
                 run.allowance, run.started = run.allowance + 1, now
-            record.save(txn, run)
+            record.save(txn, run, now)
 
         await self._change(agent, plan)
 

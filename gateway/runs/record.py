@@ -51,6 +51,10 @@ class Run(msgspec.Struct, omit_defaults=True):
     allowance: int = 0  # How often an operator has started its limits afresh.
 
     @property
+    def stopped(self) -> bool:
+        return self.status in ENDED or self.paused is not None
+
+    @property
     def account(self) -> str:
         """What its spending is counted under."""
         return f"{self.id}\t{self.allowance}" if self.allowance else self.id
@@ -64,8 +68,17 @@ def load(txn: Transaction, run_id: str) -> Run | None:
     return _decode_run(stored) if stored else None
 
 
-def save(txn: Transaction, run: Run) -> None:
-    txn.put(f"run:{run.id}", msgspec.json.encode(run), KEEP_SECONDS)
+def save(txn: Transaction, run: Run, now: float) -> None:
+    """Only `renew` lengthens its life: a run that outlived its counters and labels would have been reset."""
+    txn.put(f"run:{run.id}", msgspec.json.encode(run), max(1, run.renewed + KEEP_SECONDS - now))
+
+
+def renew(txn: Transaction, run: Run, now: float) -> None:
+    """The caller saves the run, and renews its counters."""
+    run.renewed = now
+    for key in (f"{part}:{run.id}" for part in _PARTS):
+        if value := txn.get(key):
+            txn.put(key, value, KEEP_SECONDS)
 
 
 def lineage_of(txn: Transaction, run_id: str, now: float) -> list[Run]:
@@ -82,33 +95,30 @@ def lineage_of(txn: Transaction, run_id: str, now: float) -> list[Run]:
 
 def keep_alive(txn: Transaction, lineage: list[Run], now: float) -> list[Run]:
     """Marks a call in these runs. Returns those that were renewed, whose counters need renewing too."""
-    renewed = []
+    renewed, stopped = [], any(run.stopped for run in lineage)
     for run in lineage if lineage[0].id != IMPLICIT_RUN else ():
-        if run.status in ENDED or run.paused:
+        if stopped:
             starting = False
         else:
             starting = run.started is None or run.status == "pending" or (run.status != "running" and run is lineage[0])
         if stale := now - run.renewed > RENEW_SECONDS:
             renewed.append(run)
-            run.renewed = now
-            for key in (f"{part}:{run.id}" for part in _PARTS):
-                if value := txn.get(key):
-                    txn.put(key, value, KEEP_SECONDS)
+            renew(txn, run, now)
         if starting:
             run.started, run.status = run.started or now, "running"
         if starting or stale:
-            save(txn, run)
+            save(txn, run, now)
     return renewed
 
 
 def facts(txn: Transaction, lineage: list[Run], now: float) -> dict[str, Any]:
     run_id = lineage[0].id
     succeeded = (txn.get(f"succeeded:{run_id}") or b"").decode().split()
-    return run_facts(run_id, succeeded, _labels(txn, lineage[-1].id, now))
+    return run_facts(run_id, succeeded, labels_of(txn, lineage[-1].id, now))
 
 
 def add_labels(txn: Transaction, root_id: str, labels: Iterable[str], now: float) -> None:
-    known = _labels(txn, root_id, now)
+    known = labels_of(txn, root_id, now)
     stale = now - _LABEL_RENEW_SECONDS if root_id == IMPLICIT_RUN else 0
     if new := {label: now for label in labels if known.get(label, 0) <= stale}:
         txn.put(f"labels:{root_id}", msgspec.json.encode(known | new), KEEP_SECONDS)
@@ -120,7 +130,7 @@ def add_success(txn: Transaction, run_id: str, tool_name: str) -> None:
         txn.put(f"succeeded:{run_id}", names + f"{tool_name} ".encode(), KEEP_SECONDS)
 
 
-def _labels(txn: Transaction, root_id: str, now: float) -> dict[str, float]:
+def labels_of(txn: Transaction, root_id: str, now: float) -> dict[str, float]:
     labels: dict[str, float] = msgspec.json.decode(txn.get(f"labels:{root_id}") or b"{}")
     if root_id == IMPLICIT_RUN:
         return {label: at for label, at in labels.items() if at > now - IMPLICIT_SECONDS - _LABEL_RENEW_SECONDS}

@@ -40,6 +40,7 @@ class StatusReport:
 
     def to_json(self, *, shared: bool) -> dict[str, Any]:
         run, now = self._lineage[0], self._now
+        above = access.stopped_above(self._lineage)
         steps = journal.read_steps(self._txn.logs[journal.steps_key(run.id)])
         return {
             "id": run.id,
@@ -47,6 +48,7 @@ class StatusReport:
             "paused": next((each.paused for each in self._lineage if each.paused), None),
             "goal": access.goal_of(self._lineage),
             "parent": run.parent,
+            "stopped_by": {"id": above.id, "status": above.status} if above else None,
             "tools": access.scope_of(self._lineage) or None,
             "facts": self._memory.facts,
             "checkpoint": self._memory.checkpoint,

@@ -133,3 +133,13 @@ async def test_an_sdks_blind_resend_of_a_write_is_refused_for_a_minute(start, ap
     assert [await pay(5), await pay(5), await pay(6)] == ["upstream_failed", "duplicate_call", None]
     clock.advance(61)
     assert await pay(5) is None
+
+
+@pytest.mark.parametrize("first", [{}, DROP])
+async def test_a_key_that_has_expired_is_not_a_new_key_for_an_irreversible_call(gateway, api, clock, first):
+    api.next("/pay", first)
+    for key in ("one", "two"):
+        await gateway.call("pay", FIVE, run="r", key=key)
+    clock.advance(2 * 86_400)
+    outcomes = [await gateway.outcome("pay", FIVE, run="r", key=key) for key in ("one", "two", "three")]
+    assert (outcomes, len(api.received)) == (["duplicate_call", "duplicate_call", "success"], 3)

@@ -58,3 +58,19 @@ async def test_the_implicit_run_and_other_agents_are_never_paused(pausing, api, 
     gateway = await pausing(failures=1)
     api.next("/read", 404)
     assert [await gateway.outcome("read", **options) for _ in range(2)] == ["tool_error", "success"]
+
+
+async def test_resuming_the_child_of_a_paused_run_names_that_run(pausing):
+    gateway = await pausing(failures=1)
+    for body in ({"id": "parent"}, {"id": "r", "parent": "parent"}):
+        await gateway.runs("POST", body=body)
+    await gateway.call("missing", run="parent")
+    response = await gateway.admin("POST", "/runs/resume", {"agent": "alice", "run": "r", "renew": True})
+    assert 'its parent run "parent" is paused' in response.json()["error"]["message"]
+
+
+async def test_a_made_up_tool_is_a_failure_even_if_it_is_named_like_a_built_in_one(pausing):
+    gateway = await pausing(failures=2)
+    for name in ("gate_help", "gate_status", "gate_undo"):
+        await gateway.call(name, run="r")
+    assert await gateway.outcome("read", run="r") == "halted"

@@ -6,7 +6,7 @@ from tests.support.http_service import DROP
 TOOLS = [
     tool("read", loop=False, alternatives=["save"]),
     tool("save", "POST"),
-    tool("browse", labels=["web"]),
+    tool("browse", labels=["web"], inline_limit=500),
     tool("pay", "POST", effect="irreversible"),
 ]
 NO_SAVE_AFTER_WEB = {"id": "taint", "decision": "deny", "tools": ["save"], "when": "'web' in run.labels"}
@@ -121,7 +121,9 @@ async def test_reported_usage_counts_against_budgets_and_limits(start):
         ("/r/usage", {"tokens": "many"}),
         ("", {"budget": {"cals": 5}}),
         ("", {"budget": {"duration": "soon"}}),
+        ("", {"budget": {"duration": "9" * 400}}),
         ("", {"id": "implicit"}),
+        ("", {"id": "r "}),
         ("", {"tools": "read"}),
     ],
 )
@@ -155,3 +157,54 @@ async def test_a_runs_memory_is_bounded_and_the_implicit_run_has_none(gateway):
     assert await gateway.outcome("gate_remember", {"key": "b", "value": "x" * 60_000}, run="r") == "too_large"
     assert (await gateway.call("gate_remember", {"key": "a", "value": None}, run="r"))["result"]["facts"] == 0
     assert "run id" in (await gateway.error("gate_remember", {"key": "a", "value": 1}))["next_step"]
+
+
+async def test_an_answer_replayed_in_another_run_brings_its_labels(gateway):
+    await gateway.call("browse", run="first", key="k")
+    assert "replay_of" in await gateway.call("browse", run="second", key="k")
+    assert await gateway.outcome("save", run="second") == "denied"
+
+
+async def test_a_stored_result_brings_back_labels_that_the_implicit_run_has_forgotten(gateway, api, clock):
+    api.next("/browse", {"page": "x" * 1000})
+    stored = (await gateway.call("browse"))["result"]["result_id"]
+    clock.advance(2 * 3600)
+    assert await gateway.outcome("save", {"n": 1}) == "success"
+    assert await gateway.outcome("gate_read_result", {"result_id": stored}) == "success"
+    assert await gateway.outcome("save", {"n": 2}) == "denied"
+
+
+async def test_reopening_an_old_run_keeps_its_spending_labels_and_facts_as_long_as_the_run(start, clock):
+    limit = {"id": "pages", "per": "run", "tools": ["browse"], "calls": 1}
+    gateway = await start(*TOOLS, rules=RULES, policy={"limits": [limit]})
+    await opened(gateway, "r", budget={"calls": 5})
+    await gateway.call("browse", run="r")
+    await gateway.call("gate_remember", {"key": "a", "value": 1}, run="r")
+    clock.advance(29 * 86_400)
+    await opened(gateway, "r")
+    clock.advance(2 * 86_400)
+    status = (await gateway.runs("GET", "/r")).json()
+    assert (status["budget_left"], status["facts"]) == ({"calls": 4}, {"a": 1})
+    assert [await gateway.outcome(name, run="r") for name in ("save", "browse")] == ["denied", "budget_exceeded"]
+
+
+async def test_a_run_does_not_outlive_its_spending(gateway, clock):
+    await opened(gateway, "r", budget={"calls": 1})
+    await gateway.call("read", run="r")
+    clock.advance(29 * 86_400)
+    await gateway.runs("PATCH", "/r", {"status": "needs_input"})
+    clock.advance(2 * 86_400)
+    assert (await gateway.runs("GET", "/r")).status_code == 404
+
+
+async def test_a_child_says_which_run_has_stopped_it_and_does_not_start(gateway):
+    await opened(gateway, "parent")
+    assert (await opened(gateway, "child", parent="parent"))["stopped_by"] is None
+    await gateway.runs("PATCH", "/parent", {"status": "cancelled"})
+    status = (await gateway.call("gate_status", run="child"))["result"]
+    assert (status["status"], status["stopped_by"]) == ("pending", {"id": "parent", "status": "cancelled"})
+
+
+async def test_a_wrong_status_is_answered_with_the_right_ones(gateway):
+    await opened(gateway, "r")
+    assert "completed" in (await gateway.runs("PATCH", "/r", {"status": "done"})).json()["error"]["next_step"]
