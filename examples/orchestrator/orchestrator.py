@@ -4,6 +4,7 @@ It keeps nothing of its own: what is done is in the gateway's runs and checkpoin
 """
 
 import sys
+import time
 from typing import Any
 
 from callgate import Client
@@ -33,18 +34,24 @@ def pay_supplier(gate: Client, run: str, supplier: str, checkpoint: dict[str, An
     to_pay = checkpoint["state"] if checkpoint else need(gate, run, "list_invoices", supplier=supplier)
     while to_pay:
         invoice, *to_pay = to_pay
-        pay_once(gate, run, supplier, invoice)
+        if not invoice["paid"]:
+            pay_once(gate, run, supplier, invoice)
         need(gate, run, "gate_checkpoint", summary=f"Paid up to {invoice['id']}.", state=to_pay)
 
 
 def pay_once(gate: Client, run: str, supplier: str, invoice: dict[str, Any]) -> None:
     # A crash can fall between a payment and its checkpoint. The key then gets the first outcome, not a second payment.
     payment = {"invoice": invoice["id"], "amount": invoice["amount"]}
-    answer = gate.call("pay_invoice", payment, run=run, idempotency_key=f"{JOB}/{invoice['id']}")
-    if answer["success"]:
+    while error := gate.call("pay_invoice", payment, run=run, idempotency_key=f"{JOB}/{invoice['id']}").get("error"):
+        if error["code"] != "in_progress":
+            break
+        print(f"{supplier}: waiting for {invoice['id']}", flush=True)
+        time.sleep(error["retry_after"])
+    else:
         return
-    if answer["error"]["executed"] != "unknown":
-        sys.exit(answer["error"]["message"])
+    # After a day the key's answer is gone, but the run still refuses the payment as a duplicate.
+    if error["executed"] != "unknown" and error["code"] != "duplicate_call":
+        sys.exit(error["message"])
     print(f"{supplier}: the outcome of {invoice['id']} is unknown, so asking the bank")
     invoices = need(gate, run, "list_invoices", supplier=supplier)
     if not any(each["id"] == invoice["id"] and each["paid"] for each in invoices):

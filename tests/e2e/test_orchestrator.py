@@ -59,21 +59,26 @@ class Stage:
 
 
 @pytest.fixture
-async def crashed(tmp_path):
+async def stage(tmp_path):
     folder = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns(".callgate"))
     with ExitStack() as processes:
         stage = Stage(folder, processes)
         async with stage.bank:
-            gateway = await stage.start_gateway()
-            orchestrator = stage.start_orchestrator()
-            await asyncio.wait_for(stage.in_flight.wait(), 30)
-            for victim in (orchestrator, gateway):
-                victim.send_signal(signal.SIGKILL)
-                assert victim.wait() == -signal.SIGKILL
-            stage.released.set()
-            assert stage.payments == EVERY_INVOICE[:5]
-            await stage.start_gateway()
             yield stage
+
+
+@pytest.fixture
+async def crashed(stage):
+    gateway = await stage.start_gateway()
+    orchestrator = stage.start_orchestrator()
+    await asyncio.wait_for(stage.in_flight.wait(), 30)
+    for victim in (orchestrator, gateway):
+        victim.send_signal(signal.SIGKILL)
+        assert victim.wait() == -signal.SIGKILL
+    stage.released.set()
+    assert stage.payments == EVERY_INVOICE[:5]
+    await stage.start_gateway()
+    return stage
 
 
 async def test_the_task_finishes_from_its_checkpoint_with_no_payment_repeated(crashed):
@@ -95,3 +100,18 @@ async def test_a_payment_that_lands_late_is_waited_for_and_not_sent_again(crashe
     crashed.payments.append(late)
     assert (await crashed.orchestrate())[0] == 0
     assert crashed.payments == EVERY_INVOICE
+
+
+async def test_an_orchestrator_that_died_alone_waits_for_its_payment_and_skips_what_was_paid_before(stage):
+    stage.payments.append(EVERY_INVOICE[0])
+    await stage.start_gateway()
+    first = stage.start_orchestrator()
+    await asyncio.wait_for(stage.in_flight.wait(), 30)
+    first.kill()
+
+    second = stage.start_orchestrator()
+    await asyncio.to_thread(read_until, second.stdout, "waiting for B-2")
+    stage.released.set()
+
+    assert await asyncio.to_thread(second.wait) == 0
+    assert stage.payments == EVERY_INVOICE
