@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -16,6 +16,7 @@ from tool_registry.schemas import Schema
 
 _MAX_DEPTH = 70
 _MIN_ECHO_CHARS = 4
+_MIN_FOUND_ECHO_CHARS = 8  # What follows `token:` in prose is often an ordinary word.
 _ECHO_HEAD_CHARS = 32  # Messages quote the start of a long value, so that much identifies it.
 _MAX_ECHOES = 100
 
@@ -50,20 +51,20 @@ class Redactor:
     def is_secret(self, name: str) -> bool:
         return is_secret_name(name) or (bool(self._names) and plain_name(name) in self._names)
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, hide: Callable[[str], str] = lambda _: REDACTED) -> str:
         text = self.scrubber.text(text)
         if len(text) >= _MIN_TOKEN_CHARS:
-            text = _TOKEN_SHAPES.sub(REDACTED, text)
+            text = _TOKEN_SHAPES.sub(lambda found: hide(found[0]), text)
         for pattern in self._patterns:
-            text = pattern.sub(lambda found: REDACTED if found[0] else "", text)
-        return self._without_named_values(text) if ":" in text or "=" in text else text
+            text = pattern.sub(lambda found: hide(found[0]) if found[0] else "", text)
+        return self._without_named_values(text, hide) if ":" in text or "=" in text else text
 
-    def _without_named_values(self, text: str) -> str:
+    def _without_named_values(self, text: str, hide: Callable[[str], str]) -> str:
         parts, done = [], 0
         for name in _NAME_IN_TEXT.finditer(text):
             if name.start() >= done and self.is_secret(name[1]) and (value := _VALUE_IN_TEXT.match(text, name.end())):
                 mark = value[0][0] if value[0][0] in "\"'" else ""
-                parts += [text[done : name.end()], mark, REDACTED, mark]
+                parts += [text[done : name.end()], mark, hide(value[0].strip("\\\"'")), mark]
                 done = value.end()
         return "".join([*parts, text[done:]]) if parts else text
 
@@ -88,7 +89,7 @@ class Redaction:
         return self._clean(cleaned, {}, 0)
 
     def text(self, text: str) -> str:
-        text = self._redactor.text(text)
+        text = self._redactor.text(text, self._hide_found)
         return self._echoes.sub(REDACTED, text) if self._echoes else text
 
     def _clean(self, value: Any, marks: Marks, depth: int) -> Any:
@@ -117,6 +118,11 @@ class Redaction:
                 cleaned = self._clean(inner, {}, depth + 1)
                 return text if cleaned == inner else msgspec.json.encode(cleaned).decode()
         return self.text(text)
+
+    def _hide_found(self, secret: str) -> str:
+        if len(secret) >= _MIN_FOUND_ECHO_CHARS and REDACTED not in secret:
+            self._hide(secret)
+        return REDACTED
 
     def _hide(self, value: Any) -> Any:
         if value is None or isinstance(value, bool):

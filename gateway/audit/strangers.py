@@ -37,7 +37,7 @@ class Strangers:
             time=timestamp(now),
             agent=None,
             run_id=None,
-            tool=tool and printable(snapshot.redactor.scrubber.text(tool)),
+            tool=tool and printable(snapshot.redactor.text(tool)),
             arguments=None,
             outcome=Code.UNAUTHENTICATED.value,
             executed=Executed.NO.value,
