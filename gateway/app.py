@@ -2,9 +2,11 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from math import ceil
 
 import uvicorn
 from starlette.applications import Starlette
@@ -28,6 +30,10 @@ from gateway.doors.runs import RunsDoor
 from gateway.errors import Code, Error
 from gateway.service import Gateway, open_gateway
 
+# Longer than a load balancer's usual minute, so that it is never this side that closes a connection about to be used.
+_KEEP_ALIVE_SECONDS = 75
+_ANSWERING_SECONDS = 15  # Allowed, beyond a call and its fallback, for reading the request and writing the answer.
+
 
 @dataclass(frozen=True)
 class Serving:
@@ -47,9 +53,19 @@ def listen(address: str) -> socket.socket:
 
 
 @asynccontextmanager
-async def serve_asgi(app: Starlette, listener: socket.socket) -> AsyncIterator[str]:
+async def serve_asgi(
+    app: Starlette, listener: socket.socket, before_stopping: Callable[[uvicorn.Config], None] = lambda _: None
+) -> AsyncIterator[str]:
     """Serves until the block ends, then lets requests in flight finish. Yields the base URL."""
-    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False, server_header=False)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
     server = _Server(config)
     host, port = listener.getsockname()[:2]
     task = asyncio.create_task(server.serve([listener]))
@@ -58,13 +74,18 @@ async def serve_asgi(app: Starlette, listener: socket.socket) -> AsyncIterator[s
     finally:
         while not server.started and not task.done():
             await asyncio.sleep(0)
+        before_stopping(config)
         server.should_exit = True
         await task
 
 
 @asynccontextmanager
 async def serve(
-    deployment: Deployment, *, address: str | None = None, clock: Clock | None = None
+    deployment: Deployment,
+    *,
+    listener: socket.socket | None = None,
+    address: str | None = None,
+    clock: Clock | None = None,
 ) -> AsyncIterator[Serving]:
     """Raises what `open_gateway` does, or OSError if the address is taken."""
     async with open_gateway(deployment, clock) as gateway:
@@ -74,12 +95,20 @@ async def serve(
         routes += [*metadata_routes(gateway), metrics_route(gateway)]
         routes += Console(gateway).routes
         app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
-        listener = listen(address or deployment.settings.listen)
-        async with mcp.sdk.manager.run(), serve_asgi(app, listener) as url:
+        listener = listener or listen(address or deployment.settings.listen)
+        async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway)) as url:
             try:
                 yield Serving(gateway, url)
             finally:
                 mcp.close()
+
+
+def _plan_stop(gateway: Gateway, config: uvicorn.Config) -> None:
+    snapshot = gateway.live.snapshot
+    settings, gateway.stopping = snapshot.deployment.settings, True
+    config.timeout_lame_duck = ceil(settings.linger_seconds)
+    longest_call = max((tool.settings.timeout for tool in snapshot.tools.values()), default=0)
+    config.timeout_graceful_shutdown = ceil(2 * longest_call) + _ANSWERING_SECONDS
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

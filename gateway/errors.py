@@ -118,6 +118,10 @@ class Unavailable(Exception):
     """The store or the audit log cannot do its work. The text says why, and is for operators."""
 
 
+class CannotStart(Exception):
+    """The gateway's surroundings are unfit. The text says why, and what to change."""
+
+
 def unavailable(cause: str) -> Error:
     return Error(
         Code.GATEWAY_UNAVAILABLE,

@@ -54,6 +54,10 @@ class Live:
     def rebuild(self) -> None:
         self._swap(build_snapshot(self.snapshot.deployment, self.snapshot.upstreams, self.pins))
 
+    async def refresh_pins(self) -> None:
+        if self.pins and await self.pins.refresh():
+            self.rebuild()
+
     async def apply(self, deployment: Deployment) -> None:
         """Swaps in edited files whole, or raises InvalidDeployment and changes nothing."""
         if has_errors(deployment.problems):
@@ -145,7 +149,7 @@ class Live:
 def _link(deployment: Deployment, name: str) -> object:
     """What an upstream's connection is made from. Its other settings can change while it stays open."""
     settings = deployment.settings.upstreams.get(name)
-    apart = {*CallSettings.model_fields, "prefix", "pin"}
+    apart = {*CallSettings.model_fields, "prefix", "pin", "concurrency"}
     return settings and (settings.model_dump(exclude=apart), deployment.documents.get(name))
 
 

@@ -5,10 +5,6 @@ import os
 from pathlib import Path
 
 
-class FolderInUse(Exception):
-    pass
-
-
 def try_lock(path: Path) -> int | None:
     """A descriptor that holds the lock until it is closed, or None if another holds it."""
     path.parent.mkdir(mode=0o700, exist_ok=True)

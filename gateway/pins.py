@@ -4,6 +4,7 @@ A definition is an instruction to the model and a claim about what is safe to re
 not be believed unreviewed.
 """
 
+import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
@@ -35,6 +36,7 @@ class Pins:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._pinned: dict[str, dict[str, Entry]] = {}
+        self._stored: dict[str, bytes] = {}
 
     def review(self, upstream: str, listing: Iterable[Entry]) -> tuple[list[Entry], list[Change]] | None:
         """The pinned form of each listed tool, and what differs from it. None until `load` has run."""
@@ -56,15 +58,23 @@ class Pins:
     async def accept(self, change: Change) -> None:
         await self._update(change.upstream, {}, {change.name: change.offered})
 
-    async def _update(self, upstream: str, if_unseen: Mapping[str, Entry], accepted: Mapping[str, Entry]) -> None:
-        def plan(txn: Transaction) -> dict[str, Entry]:
-            stored = txn.get(f"pins:{upstream}")
-            pinned = {**(if_unseen if stored is None else msgspec.json.decode(stored)), **accepted}
-            if stored is None or accepted:
-                txn.put(f"pins:{upstream}", msgspec.json.encode(pinned), FOREVER)
-            return pinned
+    async def refresh(self) -> bool:
+        """True if another replica has accepted something."""
+        before = dict(self._stored)
+        await asyncio.gather(*(self._update(upstream, pinned, {}) for upstream, pinned in self._pinned.items()))
+        return self._stored != before
 
-        self._pinned[upstream], _ = await self._store.transact(GLOBAL, plan, durable=True)
+    async def _update(self, upstream: str, if_unseen: Mapping[str, Entry], accepted: Mapping[str, Entry]) -> None:
+        def plan(txn: Transaction) -> bytes:
+            stored = txn.get(f"pins:{upstream}")
+            if stored is None or accepted:
+                pinned = {**(if_unseen if stored is None else msgspec.json.decode(stored)), **accepted}
+                txn.put(f"pins:{upstream}", stored := msgspec.json.encode(pinned), FOREVER)
+            return stored
+
+        stored, _ = await self._store.transact(GLOBAL, plan, durable=True)
+        if stored != self._stored.get(upstream):
+            self._stored[upstream], self._pinned[upstream] = stored, msgspec.json.decode(stored)
 
 
 def _by_name(listing: Iterable[Entry]) -> dict[str, Entry]:

@@ -11,18 +11,21 @@ from gateway.builtin_tools import Builtins
 from gateway.call import Call, new_id
 from gateway.clock import Clock
 from gateway.errors import Code, Error, Executed, Refused, Unavailable, unavailable
+from gateway.fleet import Follower
 from gateway.guards.duplicates import FirstAnswer, Replay
 from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger, Visit
 from gateway.outputs import check_output
 from gateway.policy.decision import Standing
 from gateway.resilience.breaker import Circuits
+from gateway.resilience.capacity import Capacity
 from gateway.resilience.failures import CHECK_FIRST, circuit_open
 from gateway.resilience.sender import Sender
 from gateway.results import Result, json_result
 from gateway.runs.shelf import Shelf, text_of
 from gateway.secrets import Scrubber
 from gateway.snapshot import Snapshot
+from gateway.telemetry.observer import Observer
 from tool_registry.routes import Unsendable
 from tool_registry.tool import Tool
 
@@ -36,17 +39,21 @@ class Pipeline:
     ledger: Ledger
     audit: AuditLog
     halts: Halts
+    follower: Follower
+    capacity: Capacity
     circuits: Circuits
     sender: Sender
     builtins: Builtins
     shelf: Shelf
     clock: Clock
+    observer: Observer
 
     async def run(self, call: Call, snapshot: Snapshot) -> None:
         """Leaves the call with a result or an error. However it ends, it is settled and recorded."""
         call.started = self.clock.now()
         call.id = new_id(call.started)
         began = self.clock.monotonic()
+        span = self.observer.begin(call)
         recorder = Recorder(self.audit, call, snapshot)
         visit = Visit(self.ledger, call, snapshot, recorder.arguments)
         try:
@@ -68,11 +75,11 @@ class Pipeline:
             pass  # The agent is still owed its answer.
         except Exception:
             log.exception("Call %s could not be settled", call.id)
-        await recorder.outcome(self.clock.monotonic() - began)
+        self.observer.end(span, await recorder.outcome(self.clock.monotonic() - began))
 
     async def _govern(self, call: Call, snapshot: Snapshot, visit: Visit, recorder: Recorder) -> None:
         tool = call.tool = snapshot.tools.get(call.tool_name)
-        if halted := self.halts.refusal(call):
+        if halted := await self.follower.halted(call):
             raise Refused(halted)
         if tool is None:
             unlisted = call.tool_name.startswith(snapshot.unlisted_prefixes)
@@ -91,16 +98,17 @@ class Pipeline:
         # From here on, policy, guards and the upstream all see the same repaired arguments.
         validate(call, tool, standing, snapshot)
 
-        # One transaction: the run, policy, duplicates, limits and an approval; then loops.
-        await visit.admit(tool, standing)
-        if wait_seconds := self.circuits.of(tool).wait_seconds():
-            raise Refused(circuit_open(tool, wait_seconds))
+        with self.capacity.place_for(tool, snapshot):
+            # One transaction: the run, policy, duplicates, limits and an approval; then loops.
+            await visit.admit(tool, standing)
+            if wait_seconds := self.circuits.of(tool).wait_seconds():
+                raise Refused(circuit_open(tool, wait_seconds))
 
-        # Record first: a crash after sending must leave evidence.
-        await recorder.intent()
-        if halted := self.halts.refusal(call):
-            raise Refused(halted)
-        await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
+            # Record first: a crash after sending must leave evidence.
+            await recorder.intent()
+            if halted := self.halts.refusal(call):
+                raise Refused(halted)
+            await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
         check_output(call, tool, snapshot)
 
     async def _improve_answer(self, call: Call, snapshot: Snapshot) -> None:
@@ -120,8 +128,7 @@ class Pipeline:
 
     async def _fall_back(self, call: Call, name: str, snapshot: Snapshot) -> None:
         """One hop, through the whole pipeline. If that fails too, the first error stands."""
-        second = Call(call.agent, call.door, name, call.arguments, call.run_id, stands_in_for=call.id)
-        await self.run(second, snapshot)
+        await self.run(second := call.stand_in(name), snapshot)
         if second.error is None:
             call.result, call.error, call.answered_by = second.result, None, name
             call.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *second.notes]

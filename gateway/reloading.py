@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 from gateway.config.deployment import Deployment, InvalidDeployment, load_deployment
@@ -19,7 +20,7 @@ log = logging.getLogger("callgate")
 
 POLL_SECONDS = 0.3
 REMIND_SECONDS = 60
-_FIXED_AT_START = ("listen",)
+_FIXED_AT_START = ("listen", "store", "audit.database", "telemetry")
 
 Signature = list[tuple[Path, int, int, int]]
 
@@ -55,8 +56,8 @@ class Reloader:
             return
         self._tried, self._latest = signature, loaded
         for key in _FIXED_AT_START if loaded.settings_sound else ():
-            if getattr(loaded.settings, key) != getattr(serving.settings, key):
-                loaded.problems.append(loaded.source.at(key).error(f"a change to {key} needs a restart"))
+            if attrgetter(key)(loaded.settings) != attrgetter(key)(serving.settings):
+                loaded.problems.append(loaded.source.at(*key.split(".")).error(f"a change to {key} needs a restart"))
         if loaded.version == serving.version and not loaded.problems:
             self.rejected = []
             return

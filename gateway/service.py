@@ -3,17 +3,21 @@
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TypeVar
 
 from gateway.audit.log import AuditLog
 from gateway.audit.reader import AuditReader
+from gateway.audit.shipping import Shipper
 from gateway.audit.strangers import Strangers
 from gateway.builtin_tools import Builtins
 from gateway.call import Call
 from gateway.clock import Clock
 from gateway.config.deployment import STATE_FOLDER, Deployment
+from gateway.errors import Unavailable, unavailable
 from gateway.events import Events
+from gateway.fleet import Follower
 from gateway.guards.approvals import Inbox
 from gateway.guards.fingerprints import Fingerprints
 from gateway.guards.halts import Halts
@@ -24,46 +28,74 @@ from gateway.pins import Pins
 from gateway.pipeline import Pipeline
 from gateway.reloading import Reloader
 from gateway.resilience.breaker import Circuits
+from gateway.resilience.capacity import Capacity
 from gateway.resilience.sender import Sender
 from gateway.runs.access import in_scope
 from gateway.runs.book import RunBook
 from gateway.runs.shelf import Shelf
-from gateway.store.embedded import EmbeddedStore
+from gateway.store.opening import open_store
 from gateway.store.protocol import Store
+from gateway.telemetry.observer import Observer
 from gateway.tokens import Tokens
 from tool_registry.tool import Tool
 
 T = TypeVar("T")
 
+_REVIEW_THREADS = 4
+
 
 class Gateway:
-    def __init__(self, live: Live, store: Store, audit: AuditLog, fingerprints: Fingerprints, clock: Clock) -> None:
+    def __init__(self, live: Live, store: Store, audit: AuditLog, clock: Clock) -> None:
         self.live = live
         self.store = store
         self.audit = audit
         self.clock = clock
-        self.fingerprints = fingerprints
-        self.circuits = Circuits(clock)
+        self.fingerprints = Fingerprints(store)
         self.tokens = Tokens(clock)
         self.strangers = Strangers(audit, clock)
         self.events = Events(audit, lambda: live.snapshot.redactor, clock)
+        self.observer = Observer(live.snapshot, clock)
+        self.events.listeners.append(self.observer.hear)
+        live.listeners.append(lambda: self.observer.follow(live.snapshot))
+        self.circuits = Circuits(clock, self.events.record_soon)
         self.reloader = Reloader(live, self.events)
         self.halts = Halts(store)
+        self.follower = Follower(self.halts, self.fingerprints, live, shared=store.shared)
         self.inbox = Inbox(store, clock)
         self.runs, shelf = RunBook(store, clock), Shelf(store)
-        ledger = Ledger(store, fingerprints, self.inbox, self.runs, self.events, clock)
-        sender = Sender(self.circuits, self.halts.refusal, clock, random.random)
+        ledger = Ledger(store, self.fingerprints, self.inbox, self.runs, self.events, clock)
+        sender = Sender(self.circuits, self.follower.halted, clock, random.random)
         self._pipeline = Pipeline(
-            ledger, audit, self.halts, self.circuits, sender, Builtins(self.runs, shelf), shelf, clock
+            ledger,
+            audit,
+            self.halts,
+            self.follower,
+            Capacity(),
+            self.circuits,
+            sender,
+            Builtins(self.runs, shelf),
+            shelf,
+            clock,
+            self.observer,
         )
+        self.shipper: Shipper | None = None
+        self.stopping = False
+        # Threads of their own, so that a slow review cannot hold up the syncing of an intent.
+        self.reviewers = ThreadPoolExecutor(_REVIEW_THREADS, "review")
         self._in_flight = 0
         self._idle = asyncio.Event()
+
+    @property
+    def in_flight(self) -> int:
+        return self._in_flight
 
     async def call(self, call: Call) -> None:
         """Never cancel this; use `call.abandon()`."""
         self._in_flight += 1
         try:
-            if call.tool_name not in self.live.snapshot.tools:
+            if self._in_flight > self.live.snapshot.deployment.settings.concurrency:
+                call.error = call.error or unavailable("the gateway is handling as many calls as it can")
+            elif call.tool_name not in self.live.snapshot.tools:
                 await self.live.first_listings()
             await self._pipeline.run(call, self.live.snapshot)
         finally:
@@ -80,10 +112,11 @@ class Gateway:
         """Off the event loop, so that review never delays a call."""
 
         def run() -> T:
-            with AuditReader(self.live.snapshot.deployment.folder / STATE_FOLDER) as reader:
+            deployment = self.live.snapshot.deployment
+            with AuditReader(deployment.folder / STATE_FOLDER, deployment.settings.audit.database) as reader:
                 return query(reader)
 
-        return await asyncio.to_thread(run)
+        return await asyncio.get_running_loop().run_in_executor(self.reviewers, run)
 
     async def drain(self) -> None:
         while self._in_flight:
@@ -92,12 +125,14 @@ class Gateway:
 
     async def problems(self) -> list[str]:
         """Why calls cannot be served now, if they cannot."""
+        if self.stopping:
+            return ["the gateway is stopping"]
         return [problem for problem in (await self.store.problem(), self.audit.problem) if problem]
 
 
 @asynccontextmanager
 async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> AsyncIterator[Gateway]:
-    """Raises InvalidDeployment, FolderInUse or NewerFormat."""
+    """Raises InvalidDeployment or CannotStart."""
     clock = clock or Clock()
     folder = deployment.folder / STATE_FOLDER
     async with AsyncExitStack() as stack:
@@ -106,14 +141,24 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         for upstream in live.snapshot.upstreams.values():
             await upstream.file_read()
         live.require_sound()
-        store = EmbeddedStore(folder, clock)
-        stack.push_async_callback(store.close)
+        store = await stack.enter_async_context(open_store(deployment.settings.store, folder, clock))
         live.pins = Pins(store)
+        database = deployment.settings.audit.database
+        if shipper := Shipper(folder, database) if database else None:
+            stack.push_async_callback(shipper.close)  # After the log closes, so that its last records go too.
         audit = AuditLog(folder)
         stack.push_async_callback(audit.close)
         await audit.start()
-        gateway = Gateway(live, store, audit, await Fingerprints.shared_through(store), clock)
-        await gateway.halts.refresh()
+        if shipper:
+            shipper.start(audit.chain)
+        gateway = Gateway(live, store, audit, clock)
+        gateway.shipper = shipper
+        stack.callback(gateway.reviewers.shutdown, wait=False, cancel_futures=True)
+        stack.push_async_callback(gateway.observer.close)
+        with suppress(Unavailable):  # It then starts unready, and says why.
+            await gateway.follower.refresh()
+        if store.shared:
+            stack.callback(asyncio.create_task(gateway.follower.follow()).cancel)
         stack.callback(gateway.tokens.close)
         stack.push_async_callback(gateway.drain)
         stack.callback(asyncio.create_task(gateway.reloader.watch()).cancel)

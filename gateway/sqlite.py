@@ -6,10 +6,10 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
-from gateway.errors import Unavailable
+from gateway.errors import CannotStart, Unavailable
 
 
-class NewerFormat(Exception):
+class NewerFormat(CannotStart):
     pass
 
 
@@ -81,7 +81,7 @@ class GroupCommit:
         while self._unsynced:
             group, self._unsynced = self._unsynced, []
             try:
-                await asyncio.to_thread(_sync_file, self._journal)
+                await asyncio.to_thread(sync_file, self._journal)
             except OSError as error:
                 self.problem = f"{self._name} cannot be synced: {error.strerror}"
                 _resolve(group, self.problem)
@@ -90,7 +90,7 @@ class GroupCommit:
         self._syncer = None
 
 
-def _sync_file(path: str) -> None:
+def sync_file(path: str) -> None:
     # SQLite holds no lock on its write-ahead log, so closing it here cannot release one.
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -11,6 +11,7 @@ async def status(gateway: Gateway) -> dict[str, Any]:
     return {
         "version": snapshot.deployment.version,
         "unavailable": await gateway.problems(),
+        "audit_database": gateway.shipper and (gateway.shipper.problem or "shipping"),
         "rejected_edit": [scrub(str(problem)) for problem in gateway.reloader.rejected],
         "warnings": [scrub(str(problem)) for problem in snapshot.problems],
         "upstreams": {

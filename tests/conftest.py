@@ -1,8 +1,12 @@
+import os
+
 import pytest
 
 from tests.support.clock import ManualClock
 from tests.support.gateway import Running, write_deployment
 from tests.support.http_service import http_service
+from tests.support.postgres_server import PostgresServer
+from tests.support.redis_servers import RedisServer
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +40,28 @@ async def start(tmp_path, api, clock):
     api.release()
     for running in reversed(started):
         await running.stop()
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_store(redis_server):
+    """A `store` setting with keys of its own."""
+    return {"url": redis_server.url, "prefix": os.urandom(4).hex()}
+
+
+@pytest.fixture
+def own_redis(tmp_path):
+    """For a test that stops or reconfigures it."""
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server

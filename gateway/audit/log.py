@@ -60,6 +60,7 @@ class AuditLog:
         self._pending: list[CallRecord | EventRecord] = list(interrupted)
         self._in_flight = {record.call_id: self._marked for record in interrupted}  # To a seq before its intent's.
         self._retry: asyncio.Task[None] | None = None
+        self._mark_every = _MARK_EVERY
 
     async def start(self) -> None:
         await self._commits.commit()
@@ -81,6 +82,7 @@ class AuditLog:
     async def close(self) -> None:
         if self._retry:
             self._retry.cancel()
+        self._mark_every = 1
         with suppress(Unavailable):
             await self._commits.commit(synced=True)
         self._db.close()
@@ -97,7 +99,7 @@ class AuditLog:
         self._next_head = seq, digest
         # Every intent up to this mark has its outcome, so readers look for calls in flight only after it.
         settled = next(iter(self._in_flight.values()), self._head[0])
-        if settled >= self._marked + _MARK_EVERY:
+        if settled >= self._marked + self._mark_every:
             self._db.execute("UPDATE chains SET settled_through = ? WHERE chain = ?", (settled, self.chain))
             self._marked = settled
 

@@ -1,13 +1,16 @@
 """Deleting old records, on request only, so that what is left still verifies."""
 
-import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.audit.log import FILE_NAME, AuditLog
+from gateway.audit.log import AuditLog
 from gateway.audit.reader import AuditReader
-from gateway.audit.records import EventRecord
-from gateway.audit.verification import PRUNE_ACTION, Head, verify
+from gateway.audit.records import PRUNED, EventRecord
+from gateway.audit.shipping import ship, shipped_head
+from gateway.audit.sources import Source, database_class, open_source
+from gateway.audit.verification import Head, verify
 from gateway.call import id_prefix, new_id
 from gateway.clock import timestamp
 
@@ -18,45 +21,69 @@ class NotPruned(Exception):
     pass
 
 
-def plan_prune(log: AuditReader, before: float) -> tuple[list[Head], int]:
-    """Where each chain would start, and how many records would go."""
-    starts, count = [], 0
-    for chain in log.chains():
-        start = Head(chain.chain, chain.pruned_through, chain.pruned_hash)
-        for row in log.rows(chain.chain):
-            if row.id >= id_prefix(before) and row.seq > chain.pruned_through:
-                break
-            start, count = max(start, Head(chain.chain, row.seq, row.hash)), count + 1
-        if start.seq:
-            starts.append(start)
-    return starts, count
+@dataclass(frozen=True)
+class Pruning:
+    folder: Path
+    database: str | None
+    local: bool  # With a database: prune this replica's copy, and not the database.
+    before: float
 
+    @property
+    def _target(self) -> str | None:
+        return None if self.local else self.database
 
-async def prune(folder: Path, before: float, now: float, operator: str) -> int:
-    with AuditReader(folder) as reader:
-        # Pruning would destroy the evidence.
-        if damage := [problem for problem in verify(reader).problems if "prune was interrupted" not in problem]:
-            raise NotPruned(f"the log does not verify ({damage[0]})")
-        starts, count = plan_prune(reader, before)
-    if not count:
-        return 0
-    # Each such record names the start of every chain, so that only the latest needs to survive.
-    detail = {"before": timestamp(before), "records": count, "starts": list(map(str, starts))}
-    log = AuditLog(folder)
-    try:
-        await log.begin(
-            EventRecord(
-                event_id=new_id(now), time=timestamp(now), operator=operator, action=PRUNE_ACTION, detail=detail
-            ),
-            synced=True,
+    def count(self) -> int:
+        with AuditReader(self.folder, self._target) as log:
+            return sum(count for _, count in self._plan(log))
+
+    async def carry_out(self, now: float, operator: str) -> int:
+        with AuditReader(self.folder, self._target) as log:
+            # Pruning would destroy the evidence.
+            if damage := [problem for problem in verify(log).problems if "prune was interrupted" not in problem]:
+                raise NotPruned(f"the log does not verify ({damage[0]})")
+            plan, action = list(self._plan(log)), log.source.pruned_alone if self.database else PRUNED
+        if not (total := sum(count for _, count in plan)):
+            return 0
+        # Each such record names the start of every chain, so that only the latest needs to survive.
+        detail = {"before": timestamp(self.before), "records": total, "starts": [str(start) for start, _ in plan]}
+        await self._record(
+            EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
         )
-    finally:
-        await log.close()
-    with closing(sqlite3.connect(folder / FILE_NAME, isolation_level=None, timeout=30)) as db:
-        db.execute("PRAGMA secure_delete = ON")
-        for chain, seq, digest in starts:
-            db.execute("UPDATE chains SET pruned_through = ?, pruned_hash = ? WHERE chain = ?", (seq, digest, chain))
-            first = db.execute("SELECT min(seq) FROM records WHERE chain = ?", (chain,)).fetchone()[0] or seq
-            for end in [*range(first + _BATCH_ROWS, seq, _BATCH_ROWS), seq]:
-                db.execute("DELETE FROM records WHERE chain = ? AND seq <= ?", (chain, end))
-    return count
+        with closing(open_source(self.folder, self._target, writable=True)) as source:
+            for start, _ in plan:
+                _delete_through(source, start)
+        return total
+
+    def _plan(self, log: AuditReader) -> Iterator[tuple[Head, int]]:
+        """Where each chain would start, and how many of its records would go."""
+        shipped = None
+        if self.database and self.local:
+            with closing(open_source(self.folder, self.database)) as database:
+                shipped = {chain.chain: shipped_head(database, chain.chain)[0] for chain in log.chains()}
+        for chain in log.chains():
+            start, count = Head(chain.chain, chain.pruned_through, chain.pruned_hash), 0
+            for row in log.rows(chain.chain):
+                stays = row.id >= id_prefix(self.before) or (shipped and row.seq > shipped.get(chain.chain, 0))
+                if stays and row.seq > chain.pruned_through:
+                    break
+                start, count = max(start, Head(chain.chain, row.seq, row.hash)), count + 1
+            if start.seq:
+                yield start, count
+
+    async def _record(self, event: EventRecord) -> None:
+        log = AuditLog(self.folder)
+        try:
+            await log.begin(event, synced=True)
+            if self._target:
+                with closing(database_class()(self._target, writable=True)) as database:
+                    ship(self.folder, database)
+        finally:
+            await log.close()
+
+
+def _delete_through(source: Source, start: Head) -> None:
+    chain, seq, digest = start
+    source.query("UPDATE chains SET pruned_through = ?, pruned_hash = ? WHERE chain = ?", seq, digest, chain)
+    first = source.query("SELECT min(seq) FROM records WHERE chain = ?", chain)[0][0] or seq
+    for end in [*range(first + _BATCH_ROWS, seq, _BATCH_ROWS), seq]:
+        source.query("DELETE FROM records WHERE chain = ? AND seq <= ?", chain, end)

@@ -1,23 +1,17 @@
 """Reading the audit log, whether or not a gateway is writing it. Memory stays flat however long it is."""
 
 import heapq
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from gateway.audit.log import FILE_NAME, UNSETTLED_INTENTS, lock_path
-from gateway.audit.records import FORMAT, CallRecord, EventRecord, as_interrupted, decode_call, decode_event
+from gateway.audit.log import UNSETTLED_INTENTS
+from gateway.audit.records import CallRecord, EventRecord, as_interrupted, decode_call, decode_event
+from gateway.audit.sources import open_source
 from gateway.call import id_prefix
-from gateway.locks import is_locked
-from gateway.sqlite import check_format
 
 _PAGE_ROWS = 200
-
-
-class NoAuditLog(Exception):
-    pass
 
 
 class Chain(NamedTuple):
@@ -68,19 +62,15 @@ _EVERYTHING = Filter()
 
 
 class AuditReader:
-    def __init__(self, folder: Path) -> None:
-        path = folder / FILE_NAME
-        if not path.exists():
-            raise NoAuditLog(f"there is no audit log in {folder}; it is made when the gateway first starts")
-        self._folder = folder
-        self._db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
-        check_format(self._db, path, FORMAT)
+    def __init__(self, folder: Path, database: str | None = None) -> None:
+        """Reads the fleet's log if there is a `database`, and otherwise the one in `folder`."""
+        self.source = open_source(folder, database)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        self.source.close()
 
     def calls(self, where: Filter = _EVERYTHING, *, newest_first: bool = False) -> Iterator[CallRecord]:
         """One record for each call, in the order in which they began."""
@@ -109,11 +99,31 @@ class AuditReader:
         """What operators and the gateway did; with a run, only what was about it."""
         return map(decode_event, self._bodies("event", Filter(agent, run_id, since=since), newest_first))
 
+    def wide_halts(self) -> list[EventRecord]:
+        """The making and lifting of halts that name no run."""
+        query = "SELECT body FROM records WHERE kind = 'event' AND run_id IS NULL AND outcome IN ('halt', 'resume')"
+        return [decode_event(body) for (body,) in self._query(query)]
+
     def owners(self, run_id: str) -> list[str]:
         """The agents that have a run with this id."""
         rows = self._query("SELECT DISTINCT agent FROM records WHERE kind = 'call' AND run_id = ?", run_id)
         in_flight = {record.agent for record in self._unsettled() if record.run_id == run_id and record.agent}
         return sorted({agent for (agent,) in rows} | in_flight)
+
+    def runs(self, since: float | None = None) -> Iterator[tuple[str, str]]:
+        """The agent and id of each run that has made a call, once."""
+        unsettled = filter(Filter(since=since).admits, self._unsettled())
+        in_flight = {(record.agent, record.run_id) for record in unsettled if record.agent and record.run_id}
+        yield from sorted(in_flight)
+        query = (
+            "SELECT DISTINCT agent, run_id FROM records WHERE kind = 'call' AND run_id >= ? "
+            "AND (run_id || '' > ? OR agent || '' > ?) AND agent || '' <> '' AND id || '' > ? "
+            f"ORDER BY run_id, agent LIMIT {_PAGE_ROWS}"
+        )
+        agent = run_id = ""
+        while rows := self._query(query, run_id, run_id, agent, id_prefix(since or 0)):
+            yield from (row for row in rows if row not in in_flight)
+            agent, run_id = rows[-1]
 
     def ends(self) -> dict[str, int]:
         """Where each chain stands now, for `calls_after`."""
@@ -149,6 +159,8 @@ class AuditReader:
     def _bodies(self, kind: str, where: Filter, newest_first: bool) -> Iterator[str]:
         columns = where.columns()
         low, high = id_prefix(where.since or 0), where.before or "g"
+        if kind == "call" and len(columns) > 1:
+            columns = self._sparsest_first(columns, low, high, newest_first)
         # Making an expression of every column but the first keeps the planner on that one's index.
         tests = "".join(f"AND {name}{' || ' + repr('') if index else ''} = ? " for index, name in enumerate(columns))
         query = (
@@ -161,14 +173,27 @@ class AuditReader:
                 return
             low, high = (low, rows[-1][0]) if newest_first else (rows[-1][0], high)
 
+    def _sparsest_first(self, columns: dict[str, str], low: str, high: str, newest_first: bool) -> dict[str, str]:
+        """The index to walk is the one in which a few pages reach furthest through the log."""
+
+        def reach(name: str) -> str:
+            query = (
+                f"SELECT id FROM records WHERE kind = 'call' AND {name} = ? AND id > ? AND id < ? "
+                f"ORDER BY id {'DESC' if newest_first else 'ASC'} LIMIT 1 OFFSET {5 * _PAGE_ROWS}"
+            )
+            rows = self._query(query, columns[name], low, high)
+            return rows[0][0] if rows else low if newest_first else high
+
+        return {name: columns[name] for name in sorted(columns, key=reach, reverse=not newest_first)}
+
     def _unsettled(self) -> Iterator[CallRecord]:
         for chain in self.chains():
-            alive = is_locked(lock_path(self._folder, chain.slot))
+            alive = self.source.is_written(chain.chain, chain.slot)
             for (body,) in self._query(UNSETTLED_INTENTS, chain.chain, chain.settled_through):
                 yield decode_call(body) if alive else as_interrupted(decode_call(body))
 
     def _query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self._db.execute(sql, values).fetchall()
+        return self.source.query(sql, *values)
 
 
 def _call_id(record: CallRecord) -> str:

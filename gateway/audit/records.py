@@ -13,6 +13,9 @@ INTERRUPTED = "interrupted"
 RUNNING = "running"
 INPUT_REQUIRED = "input_required"
 
+# The actions of a prune: of the only log, of a replica's copy of what it has shipped, and of the fleet's database.
+PRUNED, PRUNED_COPY, PRUNED_DATABASE = "prune", "prune_local", "prune_database"
+
 CUT = "[cut"  # Starts the mark that is left inside a value too long to be stored whole.
 
 SCHEMA = """
@@ -68,6 +71,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     replay_of: str | None = None
     answered_by: str | None = None
     stands_in_for: str | None = None
+    trace_id: str | None = None
     repaired: bool = False
     attempts: int = 0
     tries: list[Try] = []
@@ -100,10 +104,15 @@ class EventRecord(msgspec.Struct, kw_only=True):
     def columns(self) -> tuple[str | None, ...]:
         about_a_run = self.detail.get("scope") == "run"
         run_id = self.detail.get("name" if about_a_run else "run_id")
-        return self.kind, self.event_id, self.detail.get("agent"), run_id, None, self.action
+        return self.kind, self.event_id, _indexable(self.detail.get("agent")), _indexable(run_id), None, self.action
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__struct_fields__ if name != "kind"}
+
+
+def _indexable(typed: str | None) -> str | None:
+    """PostgreSQL takes no NUL, and no long value in an index. One such record would stop its chain from shipping."""
+    return typed and typed[:500].replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 decode_call = msgspec.json.Decoder(CallRecord).decode

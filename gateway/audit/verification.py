@@ -13,10 +13,9 @@ import msgspec
 
 from gateway.audit.log import link
 from gateway.audit.reader import AuditReader, Chain, Row
-from gateway.audit.records import decode_call, decode_event
+from gateway.audit.records import PRUNED, decode_call, decode_event
 
 MAX_PROBLEMS = 100
-PRUNE_ACTION = "prune"
 
 
 class Head(NamedTuple):
@@ -57,8 +56,8 @@ def verify(log: AuditReader, saved: Iterable[Head] = ()) -> Verification:
 def _pruned_to(log: AuditReader) -> dict[str, Head]:
     """A chain may start late only where a record, itself in a chain, says that it was pruned."""
     starts: dict[str, Head] = {}
-    for body in log.event_bodies(PRUNE_ACTION):
-        for head in read_heads(body):
+    for action in (PRUNED, log.source.pruned_alone):
+        for head in (head for body in log.event_bodies(action) for head in read_heads(body)):
             starts[head.chain] = max(head, starts.get(head.chain, head))
     return starts
 

@@ -2,13 +2,14 @@
 
 import getpass
 import time
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli.options import Config, Json, Since, config_path, read_since
+from gateway.cli.options import Config, Json, Since, read_since
 from gateway.cli.output import Failure, counted, print_json, print_json_lines, print_lines, print_table
 from gateway.terminal import json_text, outcome_text, say
 
@@ -24,6 +25,7 @@ Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent
 Run = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's calls.")]
 Tool = Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")]
 Events = Annotated[bool, typer.Option("--events", help="What operators did, and reloads, in place of calls.")]
+Local = Annotated[bool, typer.Option("--local", help="This machine's own log, though there is an audit.database.")]
 Outcome = Annotated[str | None, typer.Option(metavar="CODE", help="success, interrupted, running or an error code.")]
 
 
@@ -37,6 +39,7 @@ def list_calls(
     since: Since = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many to show.")] = 50,
     events: Events = False,
+    local: Local = False,
     json: Json = False,
 ) -> None:
     """Show the latest calls, with the newest last."""
@@ -44,10 +47,10 @@ def list_calls(
 
     where = _filter(agent, run, tool, outcome, since, events)
     if events:
-        with open_audit_log(config) as log:
+        with open_audit_log(config, local=local) as log:
             _print_events(list(islice(log.events(where.since, newest_first=True), limit))[::-1], json)
         return
-    with open_audit_log(config) as log:
+    with open_audit_log(config, local=local) as log:
         calls = list(islice(log.calls(where, newest_first=True), limit))[::-1]
     if json:
         print_json({"calls": [call.to_json() for call in calls]})
@@ -69,13 +72,14 @@ def tail(
     tool: Tool = None,
     outcome: Outcome = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=10_000, help="How many past calls to show.")] = 10,
+    local: Local = False,
     json: Json = False,
 ) -> None:
     """Show the latest calls, then each new one as it ends, until interrupted."""
     from gateway.cli.files import open_audit_log
 
     where = _filter(agent, run, tool, outcome, None, events=False)
-    with open_audit_log(config) as log:
+    with open_audit_log(config, local=local) as log:
         ends = log.ends()
         ended = (call for call in log.calls(where, newest_first=True) if call.outcome != "running")
         calls = past = list(islice(ended, lines))[::-1]
@@ -105,6 +109,7 @@ def export(
     format: Annotated[
         Literal["jsonl", "csv"], typer.Option(help="JSON Lines, or CSV that is safe in a spreadsheet.")
     ] = "jsonl",
+    local: Local = False,
     json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
 ) -> None:
     """Print one line for each call, refusals included, with the oldest first."""
@@ -113,7 +118,7 @@ def export(
     from gateway.cli.files import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
-    with open_audit_log(config) as log:
+    with open_audit_log(config, local=local) as log:
         records = (record.to_json() for record in (log.events(where.since) if events else log.calls(where)))
         if format == "csv" and not json:
             print_lines(csv_lines((EventRecord if events else CallRecord).__struct_fields__[1:], records))
@@ -127,6 +132,7 @@ def verify(
     head: Annotated[
         list[str] | None, typer.Option(metavar="HEAD|FILE", help="A head, or a file with the output of an earlier run.")
     ] = None,
+    local: Local = False,
     json: Json = False,
 ) -> None:
     """Check that no record was edited, removed or reordered. Save the heads elsewhere, to check the end too."""
@@ -139,7 +145,7 @@ def verify(
         if not found:
             raise Failure(f"{given} holds no head")
         saved += found
-    with open_audit_log(config) as log:
+    with open_audit_log(config, local=local) as log:
         result = verification.verify(log, saved)
     heads = list(map(str, result.heads))
     if json:
@@ -163,31 +169,46 @@ def prune(
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     config: Config = None,
+    local: Local = False,
     json: Json = False,
 ) -> None:
     """Delete the records from before a time. The rest stay verifiable, and the log records who pruned it."""
     import asyncio
 
-    from gateway.audit import pruning
-    from gateway.cli.files import open_audit_log
-    from gateway.config.deployment import STATE_FOLDER
+    from gateway.audit.pruning import NotPruned, Pruning
+    from gateway.cli.files import as_failure, audit_place
 
     cutoff, now = read_since(before) or 0, time.time()
     if cutoff > now:
         raise Failure("--before is in the future")
-    with open_audit_log(config) as log:
-        _, count = pruning.plan_prune(log, cutoff)
-    if not dry_run:
-        try:
-            count = asyncio.run(
-                pruning.prune(config_path(config).parent / STATE_FOLDER, cutoff, now, getpass.getuser())
-            )
-        except pruning.NotPruned as error:
-            raise Failure(f"nothing was deleted: {error}") from None
+    pruning = Pruning(*audit_place(config), local, cutoff)
+    try:
+        with as_failure():
+            count = pruning.count() if dry_run else asyncio.run(pruning.carry_out(now, getpass.getuser()))
+    except NotPruned as error:
+        raise Failure(f"nothing was deleted: {error}") from None
     if json:
         print_json({"records": count, "deleted": not dry_run})
     else:
         say(f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'record')}.")
+
+
+@app.command()
+def ship(config: Config = None, json: Json = False) -> None:
+    """Copy to audit.database what a stopped gateway left unshipped. A running one does this by itself."""
+    from gateway.audit import shipping
+    from gateway.audit.sources import database_class
+    from gateway.cli.files import as_failure, audit_place
+
+    folder, url = audit_place(config)
+    if url is None:
+        raise Failure("audit.database is not set")
+    with as_failure(), closing(database_class()(url, writable=True)) as database:
+        count = shipping.ship(folder, database)
+    if json:
+        print_json({"records": count})
+    else:
+        say(f"Shipped {counted(count, 'record')}.")
 
 
 def _print_events(events: list["EventRecord"], json: bool) -> None:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import uvloop
 
-from gateway.audit.reader import AuditReader, NoAuditLog
+from gateway.audit.reader import AuditReader
 from gateway.cli.options import config_path
 from gateway.cli.output import Failure, counted
-from gateway.config.deployment import STATE_FOLDER, Deployment, load_deployment
+from gateway.config.deployment import STATE_FOLDER, Deployment, load_deployment, read_audit_database
+from gateway.errors import CannotStart, Unavailable
 from gateway.identity import Agent
 from gateway.live import inspect
 from gateway.logs import configure_logging
 from gateway.snapshot import Snapshot
-from gateway.sqlite import NewerFormat
 from gateway.terminal import say
 from tool_registry.files import Problem, has_errors
 from tool_registry.nearest import did_you_mean
@@ -58,12 +58,26 @@ def tally(problems: Sequence[Problem]) -> str:
     return f"{counted(len(problems) - warnings, 'error')} and {counted(warnings, 'warning')}"
 
 
+def audit_place(config: Path | None) -> tuple[Path, str | None]:
+    """The state folder and the fleet's database. No other setting is read, so no other secret is needed."""
+    path = config_path(config)
+    problems: list[Problem] = []
+    database = read_audit_database(path, problems)
+    if problems:
+        raise Failure(f"{problems[0]}. To read only this machine's log, use `callgate audit` with --local")
+    return path.parent / STATE_FOLDER, database
+
+
 @contextmanager
-def open_audit_log(config: Path | None) -> Iterator[AuditReader]:
-    """The settings are not read, so the log can be read without their secrets, and while they are broken."""
-    try:
-        reader = AuditReader(config_path(config).parent / STATE_FOLDER)
-    except (NoAuditLog, NewerFormat) as error:
-        raise Failure(str(error)) from None
-    with reader:
+def open_audit_log(config: Path | None, *, local: bool = False) -> Iterator[AuditReader]:
+    place = (config_path(config).parent / STATE_FOLDER, None) if local else audit_place(config)
+    with as_failure(), AuditReader(*place) as reader:
         yield reader
+
+
+@contextmanager
+def as_failure() -> Iterator[None]:
+    try:
+        yield
+    except (Unavailable, CannotStart) as error:
+        raise Failure(str(error)) from None

@@ -34,7 +34,7 @@ def config_path(config: Path | None) -> Path:
 
 
 def read_address(address: str) -> tuple[str, int]:
-    from gateway.config.settings import split_address
+    from gateway.config.addresses import split_address
 
     try:
         return split_address(address)

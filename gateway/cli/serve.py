@@ -3,38 +3,76 @@
 import errno
 import logging
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from socket import socket
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from gateway.cli.options import Config, Listen, config_path, read_address
 from gateway.cli.output import Failure
 
 if TYPE_CHECKING:
+    from gateway.cli.workers import Worker
     from gateway.config.deployment import Deployment
 
 log = logging.getLogger("callgate")
 
 
-def serve(config: Config = None, listen: Listen = None) -> None:
+def serve(
+    config: Config = None,
+    listen: Listen = None,
+    workers: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Processes on the port. Needs Redis.")] = 1,
+) -> None:
     """Serve the deployment until SIGINT or SIGTERM. Any error in its files stops it from starting."""
-    import uvloop
-
-    from gateway.cli.files import print_problems, tally, without_secrets
-    from gateway.config.deployment import InvalidDeployment, load_deployment
-    from gateway.locks import FolderInUse
-    from gateway.sqlite import NewerFormat
+    from gateway import app
+    from gateway.cli.workers import supervise
+    from gateway.config.deployment import load_deployment
 
     deployment = load_deployment(config_path(config))
     address = listen or deployment.settings.listen
+    # A call holds two sockets, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard == resource.RLIM_INFINITY else hard), hard))
+    with listening_on(address):
+        if workers == 1 or not deployment.settings_sound:
+            _run(deployment, address, None)
+        elif not deployment.settings.store:
+            raise Failure("--workers needs Redis, so that limits and keys are shared: set `store` in callgate.yaml")
+        else:
+            _start_logging(deployment)
+            supervise(workers, _work, deployment.path, app.listen(address))
+
+
+def _work(worker: "Worker", path: Path, listener: socket) -> None:
+    from gateway.config.deployment import load_deployment
+
+    _run(load_deployment(path), None, listener, worker)
+
+
+def _run(
+    deployment: "Deployment", address: str | None, listener: socket | None, worker: "Worker | None" = None
+) -> None:
+    import uvloop
+
+    from gateway.cli.files import as_failure, print_problems, tally, without_secrets
+    from gateway.config.deployment import InvalidDeployment
+
     try:
-        with listening_on(address):
-            uvloop.run(_serve_until_stopped(deployment, address))
+        with as_failure():
+            uvloop.run(_serve_until_stopped(deployment, address, listener, worker))
     except InvalidDeployment as invalid:
         print_problems(without_secrets(invalid.problems, deployment), stderr=True)
         raise Failure(f"not started: the deployment has {tally(invalid.problems)}") from None
-    except (FolderInUse, NewerFormat) as error:
-        raise Failure(str(error)) from None
+
+
+def _start_logging(deployment: "Deployment") -> None:
+    from gateway.logs import configure_logging
+
+    configure_logging(lambda: deployment.secrets.elsewhere, deployment.settings.telemetry.log_format)
 
 
 @contextmanager
@@ -51,15 +89,24 @@ def listening_on(address: str) -> Iterator[None]:
         raise
 
 
-async def _serve_until_stopped(deployment: "Deployment", address: str) -> None:
+async def _serve_until_stopped(
+    deployment: "Deployment", address: str | None, listener: socket | None, worker: "Worker | None"
+) -> None:
     from gateway import app
     from gateway.logs import configure_logging
     from gateway.signals import stop_event
 
     stop = stop_event()
-    configure_logging(lambda: deployment.secrets.elsewhere)
-    async with app.serve(deployment, address=address) as serving:
-        configure_logging(lambda: serving.gateway.live.snapshot.deployment.secrets.elsewhere)
+    _start_logging(deployment)
+    async with app.serve(deployment, listener=listener, address=address) as serving:
+        live = serving.gateway.live
+        configure_logging(
+            lambda: live.snapshot.deployment.secrets.elsewhere,
+            deployment.settings.telemetry.log_format,
+            lambda text: live.snapshot.redactor.text(text),
+        )
         log.info("Serving on %s", serving.url)
+        if worker:
+            worker.started(stop)
         await stop.wait()
         log.info("Stopping once the calls in flight have ended")

@@ -10,7 +10,7 @@ from typing import Any
 
 from gateway.config.environment import Expander
 from gateway.config.secrets import find_secrets
-from gateway.config.settings import Settings
+from gateway.config.settings import AuditSettings, Settings
 from gateway.identity import Keyring
 from gateway.policy.files import PolicyFiles
 from gateway.secrets import Secrets
@@ -72,6 +72,15 @@ def load_deployment(
             deployment.documents[name] = reader.note(deployment.folder / upstream.openapi)
     deployment.version = reader.digest.hexdigest()[:12]
     return deployment
+
+
+def read_audit_database(path: Path, problems: list[Problem]) -> str | None:
+    for document, source in parse_documents(path.read_bytes(), path.name, problems):
+        if isinstance(document, dict) and (section := document.get("audit")):
+            section = Expander(os.environ, problems).expand(section, source.at("audit"))
+            settings = parse_model(AuditSettings, section, source.at("audit"), problems)
+            return settings.database if settings else None
+    return None
 
 
 def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[str, str]) -> Mapping[str, Any]:

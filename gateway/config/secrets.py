@@ -1,12 +1,15 @@
 """Which values in callgate.yaml must never be shown."""
 
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from urllib.parse import unquote
 
 from yarl import URL
 
 from gateway.config.settings import Settings, UpstreamSettings
+from gateway.config.telemetry import SECRET_PREFIX, secret_parts
 from gateway.secrets import Secrets, is_secret_name
 from tool_registry.files import Location
 
@@ -30,12 +33,28 @@ def find_secrets(settings: Settings, variables: Iterable[tuple[Location, str, st
             if url.user or url.password:
                 login = f"{url.user or ''}:{url.password or ''}"
                 credentials.update([url.password or url.user or "", b64encode(login.encode()).decode()])
+    credentials.update(_store_passwords(settings))
+    for webhook in settings.webhooks.values():
+        credentials.update(secret.removeprefix(SECRET_PREFIX).rstrip("=") for secret in webhook.secret)
+        private.update(secret_parts(webhook.url))
+    if otlp := settings.telemetry.otlp:
+        private.update(secret_parts(otlp.url))
+        for name, value in otlp.headers.items():
+            (credentials if _names_credential(name) else private).update(_with_parts(value))
     for location, name, value in variables:
         if _names_credential(name):
             credentials.add(value)
         elif location[:1] == ("upstreams",) and "command" not in location:
             private.add(value)
     return Secrets(credentials, private)
+
+
+def _store_passwords(settings: Settings) -> Iterator[str]:
+    if settings.store:
+        yield from (URL(settings.store.url).password or "", settings.store.sentinel_password or "")
+    # Not parsed as a URL, since PostgreSQL's may list several hosts.
+    for found in re.finditer(r"://[^:/]*:(.*)@|[?&]password=([^&]*)", settings.audit.database or ""):
+        yield from (password := found[1] or found[2] or "", unquote(password))
 
 
 def _names_credential(name: str) -> bool:

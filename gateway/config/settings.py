@@ -6,8 +6,11 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from yarl import URL
 
+from gateway.config.addresses import Address
 from gateway.config.jwt import JwtSettings, Role
-from tool_registry.models import AnyCase, FileModel, Seconds, Section
+from gateway.config.store import StoreSettings
+from gateway.config.telemetry import TelemetrySettings, WebhookSettings
+from tool_registry.models import AnyCase, FileModel, Seconds, Section, parse_duration
 from tool_registry.routes import as_text
 from tool_registry.settings import CallSettings
 
@@ -35,18 +38,6 @@ def _path_or_url(value: str) -> str:
     if not value:
         raise ValueError("should be the path of a file, or a URL")
     return _http_url(value) if "://" in value else value
-
-
-def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise ValueError("should be a host and a port, such as 127.0.0.1:8080")
-    return host.strip("[]"), int(port)
-
-
-def _address(value: str) -> str:
-    split_address(value)
-    return value
 
 
 def _scalar_text(value: Any) -> Any:
@@ -119,6 +110,8 @@ class UpstreamSettings(CallSettings):
     """An MCP server whose tools are imported."""
     prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "is up to 40 letters, digits, _ or -")] | None = None
     """Put before the name of each imported tool. By default, the upstream's name and `_`."""
+    concurrency: int = Field(default=256, ge=1)
+    """The most calls that one process has open to it. One of several tools may take three quarters of them."""
     pin: bool = True
     """Hold back an MCP tool that is new or changed until an operator accepts it."""
 
@@ -145,7 +138,11 @@ class UpstreamSettings(CallSettings):
         return self.mcp is not None or self.openapi is not None
 
 
-class AuditSettings(FileModel):
+class AuditSettings(Section):
+    database: Annotated[str, _matching(r"postgres(ql)?://\S*", "should start with postgresql://")] | None = Field(
+        default=None, repr=False
+    )
+    """The PostgreSQL to which every replica ships its records. It needs `callgate[postgres]`."""
     redact_keys: tuple[str, ...] = ()
     """More names of arguments and result fields whose values are never stored."""
     redact_patterns: tuple[re.Pattern[str], ...] = ()
@@ -162,7 +159,7 @@ class ApprovalSettings(FileModel):
 
 
 class Settings(Section):
-    listen: Annotated[str, AfterValidator(_address)] = "127.0.0.1:8080"
+    listen: Address = "127.0.0.1:8080"
     """The address to serve on."""
     tools: str = "tools"
     """The folder of tool definitions."""
@@ -170,6 +167,14 @@ class Settings(Section):
     """The folder of policy files."""
     allowed_origins: tuple[HttpUrl, ...] = ()
     """Web origins, beside loopback ones, whose pages may use the MCP door."""
+    store: StoreSettings | None = None
+    """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in the `.callgate` folder."""
+    concurrency: int = Field(default=1024, ge=1)
+    """The most calls that one process handles at once. More are refused, not queued."""
+    linger: Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})] | None = (
+        None
+    )
+    """How long a replica that is told to stop serves on, unready, for its load balancer to notice. 5s with a store."""
     audit: AuditSettings = AuditSettings()
     """What the audit log keeps, and where."""
     approvals: ApprovalSettings = ApprovalSettings()
@@ -184,3 +189,11 @@ class Settings(Section):
     """Where tools are served."""
     defaults: CallSettings = CallSettings()
     """Call settings for every tool."""
+    telemetry: TelemetrySettings = TelemetrySettings()
+    """The form of log lines, and where spans go."""
+    webhooks: dict[Name, WebhookSettings] = Field(default={})
+    """Who is told when something needs a person."""
+
+    @property
+    def linger_seconds(self) -> float:
+        return (5 if self.store else 0) if self.linger is None else self.linger

@@ -22,6 +22,8 @@ def probe_routes(gateway: Gateway) -> list[Route]:
         }
         report = {"status": "unavailable" if problems else "ready", "problems": problems, "upstreams": upstreams}
         report["files"] = "rejected; an earlier version is serving" if gateway.reloader.rejected else "in force"
+        if gateway.shipper:
+            report["audit_database"] = gateway.shipper.problem or "shipping"
         return json_response(report, 503 if problems else 200)
 
     return [Route("/healthz", healthz), Route("/readyz", readyz)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway import refusals
-from gateway.call import IMPLICIT_RUN, Call
+from gateway.call import IMPLICIT_RUN, Call, Shadow
 from gateway.errors import Refused
 from gateway.guards import approvals, duplicates, limits
 from gateway.guards.approvals import Approval
@@ -30,6 +30,9 @@ class Admission:
 
     lineage: list[Run]
     ending: Refused | Replay | None = None
+    decision: Decision | None = None
+    shadow: list[Shadow] = field(default_factory=list)
+    approval_id: str | None = None
     awaited: Approval | None = None
     notes: list[str] = field(default_factory=list)
     # What the call holds.
@@ -51,6 +54,7 @@ class Applicant:
     now: float
 
     def plan(self, txn: Transaction) -> Admission:
+        """It may be run on a wrong guess, so it leaves the call as it is."""
         admission = Admission(self._enter_run(txn))
         try:
             self._admit(txn, admission)
@@ -64,7 +68,7 @@ class Applicant:
         facts = self.standing.facts_for(tool, call.arguments, now)
         if self.standing.reads_run:
             facts["run"] = record.facts(txn, lineage, now)
-        decision = self._decide(facts)
+        decision = self._decide(facts, admission)
         claims = duplicates.check(txn, call, tool, lineage[-1], now, shared=self.shared_store)
         reserved = self._reserve(facts, admission)
         if decision.verdict == "require_approval":
@@ -95,11 +99,10 @@ class Applicant:
                     txn.spends[meter.key] = meter.add(0, self.now)
         return lineage
 
-    def _decide(self, facts: Facts) -> Decision:
-        decision = decide(self.standing.rules, facts)
-        self.call.rule, self.call.verdict = decision.rule_id, decision.verdict
+    def _decide(self, facts: Facts, admission: Admission) -> Decision:
+        decision = admission.decision = decide(self.standing.rules, facts)
         if self.standing.shadow_rules:
-            self.call.shadow = list(self.standing.shadows(facts))
+            admission.shadow = list(self.standing.shadows(facts))
         if decision.verdict == "deny":
             raise Refused(refusals.denied(self.tool, decision, barred=False))
         return decision
@@ -123,7 +126,7 @@ class Applicant:
             about = call.agent.name, call.run_id, self.tool.name, self.shown_arguments, decision.rule_id, call.id
             approval = Approval(f"ap_{os.urandom(6).hex()}", binding, *about, now, expires)
             approvals.save(txn, approval, now)
-        call.approval_id = approval.id
+        admission.approval_id = approval.id
         if approval.status != "approved":
             admission.awaited = approval if approval.status == "pending" else None
             raise Refused(approvals.refusal(approval, decision.rule.message if decision.rule else None))

@@ -12,17 +12,19 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Fingerprints:
-    def __init__(self, key: bytes) -> None:
-        self._key = key
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._key = os.urandom(32)
 
-    @classmethod
-    async def shared_through(cls, store: Store) -> "Fingerprints":
+    async def refresh(self) -> None:
+        """Takes the store's key, or gives it this one. So a fleet agrees again even after its store was emptied."""
+
         def plan(txn: Transaction) -> bytes:
             if (key := txn.get("fingerprint-key")) is None:
-                txn.put("fingerprint-key", key := os.urandom(32), FOREVER)
+                txn.put("fingerprint-key", key := self._key, FOREVER)
             return key
 
-        return cls((await store.transact(GLOBAL, plan, durable=True))[0])
+        self._key, _ = await self._store.transact(GLOBAL, plan, durable=True)
 
     def of_bytes(self, data: bytes) -> str:
         return blake2b(data, key=self._key, digest_size=16).hexdigest()

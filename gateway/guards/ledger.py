@@ -63,7 +63,14 @@ class Visit:
             txn.fetch_log(history_key)
             return applicant.plan(txn)
 
-        admission, txn = await ledger.store.transact(call.agent.name, plan, durable=tool.effect is not Effect.READ)
+        def undo(txn: Transaction, admission: Admission) -> None:
+            self._release(txn, admission, now)
+
+        durable = tool.effect is not Effect.READ
+        admission, txn = await ledger.store.transact(call.agent.name, plan, durable=durable, undo=undo)
+        if decision := admission.decision:
+            call.rule, call.verdict, call.shadow = decision.rule_id, decision.verdict, admission.shadow
+        call.approval_id = admission.approval_id
         self._history = txn.logs[history_key]
         self._enter(admission.lineage)
         if admission.awaited and await ledger.inbox.post(admission.awaited):
@@ -105,7 +112,7 @@ class Visit:
             return journal.add_step(txn, call, self._shown_arguments(), now) if named and self._lineage else None
 
         if self._held or line or (named and self._lineage):
-            step, txn = await ledger.store.transact(call.agent.name, plan)
+            step, txn = await ledger.store.transact(call.agent.name, plan, insist=self._held is not None)
             if pausing and step:
                 await self._pause_if_due([*journal.read_steps(txn.logs[journal.steps_key(call.run_id)]), step])
         if call.error and call.error.code in _LOSES_THE_THREAD and (goal := access.goal_of(self._lineage)):

@@ -2,17 +2,18 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from gateway.call import Call, Try
 from gateway.clock import Clock
-from gateway.errors import Error, Executed, Refused
+from gateway.errors import Error, Executed, Refused, Unavailable
 from gateway.resilience.breaker import Circuit, Circuits, Permit
 from gateway.resilience.budget import RetryBudget
 from gateway.resilience.failures import CHECK_FIRST, circuit_open, describe_failure
 from gateway.resilience.retry import SUCCESS, Verdict, backoff_seconds, judge, may_resend
 from gateway.results import Result
 from gateway.snapshot import Snapshot
+from gateway.trace import TRACEPARENT
 from gateway.upstreams.delivery import Attempt, Delivery, Fault
 from tool_registry.definition import Effect
 from tool_registry.routes import McpRoute
@@ -21,7 +22,11 @@ from tool_registry.tool import Tool
 
 class Sender:
     def __init__(
-        self, circuits: Circuits, halted: Callable[[Call], Error | None], clock: Clock, jitter: Callable[[], float]
+        self,
+        circuits: Circuits,
+        halted: Callable[[Call], Awaitable[Error | None]],
+        clock: Clock,
+        jitter: Callable[[], float],
     ) -> None:
         self._halted = halted
         self._circuits = circuits
@@ -70,7 +75,11 @@ class Sender:
             if ended + wait >= deadline or not budget.take_retry(ended):
                 return delivery, verdict
             await clock.sleep(wait)
-            if halted := self._halted(call):
+            try:
+                halted = await self._halted(call)
+            except Unavailable:
+                return delivery, verdict
+            if halted:
                 if call.executed is Executed.UNKNOWN and not tool.effect.repeatable:
                     halted.next_step += f" {CHECK_FIRST}"
                 raise Refused(halted)
@@ -90,6 +99,8 @@ class Sender:
         )
         if tool.idempotency_header:
             attempt.headers = {tool.idempotency_header: call.key_digest or call.id}
+        if call.trace:
+            attempt.headers = {**attempt.headers, TRACEPARENT: call.trace.traceparent}
         try:
             async with asyncio.timeout(seconds) as timeout:
                 if _stops_when_abandoned(call, tool):

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import msgspec
 
 from gateway.clock import Clock
-from gateway.errors import Unavailable
-from gateway.locks import FolderInUse, try_lock
+from gateway.errors import CannotStart, Unavailable
+from gateway.locks import try_lock
 from gateway.sqlite import GroupCommit, open_database
 from gateway.store.cache import Cache
 from gateway.store.protocol import Append, Bucket, Spend, T, Transaction
@@ -53,7 +53,7 @@ class EmbeddedStore:
     def __init__(self, folder: Path, clock: Clock) -> None:
         lock = try_lock(folder / "state.lock")
         if lock is None:
-            raise FolderInUse(f"another gateway is using {folder}")
+            raise CannotStart(f"another gateway is using {folder}; to run several, set `store` to a Redis")
         self._lock = lock
         self._clock = clock
         self._db = open_database(folder / "state.db", _SCHEMA, FORMAT)
@@ -67,7 +67,13 @@ class EmbeddedStore:
         self._swept_at = 0.0
 
     async def transact(
-        self, scope: str, plan: Callable[[Transaction], T], *, durable: bool = False
+        self,
+        scope: str,
+        plan: Callable[[Transaction], T],
+        *,
+        durable: bool = False,
+        insist: bool = False,
+        undo: Callable[[Transaction, T], None] | None = None,
     ) -> tuple[T, Transaction]:
         now, prefix = self._clock.now(), scope + "\n"
         txn = Transaction(lambda key: self._entry(prefix + key, now).value)

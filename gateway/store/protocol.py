@@ -77,9 +77,19 @@ class Store(Protocol):
     shared: bool  # Whether other processes may be using it.
 
     async def transact(
-        self, scope: str, plan: Callable[[Transaction], T], *, durable: bool = False
+        self,
+        scope: str,
+        plan: Callable[[Transaction], T],
+        *,
+        durable: bool = False,
+        insist: bool = False,
+        undo: Callable[[Transaction, T], None] | None = None,
     ) -> tuple[T, Transaction]:
-        """Raises Unavailable. With `durable`, what was written survives a loss of power."""
+        """Raises Unavailable. With `durable`, what was written survives a loss of power, as far as the store can say.
+
+        A store across a network may raise before it knows what happened. It then keeps trying a plan that has `insist`,
+        and runs `undo` if the plan turns out to have been committed.
+        """
 
     async def problem(self) -> str | None:
         """Why the store cannot be used now, if it cannot."""

@@ -37,6 +37,7 @@ def write_deployment(folder, *, tools=(), rules=(ALLOW_ALL,), policy=None, **set
     """Agents alice (a reader) and bob, and one operator of each role. `policy` has a policy file's other sections."""
     settings = {
         "listen": "127.0.0.1:0",
+        "linger": 0,
         "agents": {"alice": {"key": KEYS["alice"], "roles": ["reader"]}, "bob": {"key": KEYS["bob"]}},
         "operators": {role: {"key": KEYS[role], "role": role} for role in ("admin", "approver", "auditor")},
         **settings,

@@ -6,7 +6,7 @@ import stat
 import pytest
 from aiohttp import web
 
-from gateway.locks import FolderInUse
+from gateway.errors import CannotStart
 from gateway.sqlite import NewerFormat
 from tests.support.gateway import ALLOW_ALL, KEYS, Running, schema, tool
 from tests.support.http_service import HANG
@@ -134,7 +134,7 @@ async def test_the_state_folder_is_for_its_owner_and_one_process(start):
     await gateway.call("get")
     folder = gateway.folder / ".callgate"
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]} == {0}
-    with pytest.raises(FolderInUse):
+    with pytest.raises(CannotStart, match="another gateway"):
         await Running(gateway.config, None).start()
 
 

@@ -1,0 +1,61 @@
+"""Where a log is read from: a replica's own file, or the fleet's database. Both take the same SQL."""
+
+import sqlite3
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from gateway.audit.log import FILE_NAME, lock_path
+from gateway.audit.records import FORMAT, PRUNED_COPY
+from gateway.errors import CannotStart, Unavailable
+from gateway.locks import is_locked
+from gateway.sqlite import check_format
+
+if TYPE_CHECKING:
+    from gateway.audit.postgres import Database
+
+
+class Source(Protocol):
+    pruned_alone: str  # The action of a prune that leaves the other kind of source as it is.
+
+    def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]: ...
+
+    def is_written(self, chain: str, slot: int) -> bool:
+        """Whether a living process is writing that chain."""
+
+    def close(self) -> None: ...
+
+
+class LocalFile:
+    pruned_alone = PRUNED_COPY
+
+    def __init__(self, folder: Path, *, writable: bool = False) -> None:
+        path = folder / FILE_NAME
+        if not path.exists():
+            raise Unavailable(f"there is no audit log in {folder}; it is made when the gateway first starts")
+        self._folder = folder
+        uri = f"{path.absolute().as_uri()}?mode={'rw' if writable else 'ro'}"
+        self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
+        self._db.execute("PRAGMA secure_delete = ON")
+        check_format(self._db, path, FORMAT)
+
+    def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._db.execute(sql, values).fetchall()
+
+    def is_written(self, chain: str, slot: int) -> bool:
+        return is_locked(lock_path(self._folder, slot))
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def database_class() -> "type[Database]":
+    try:
+        from gateway.audit.postgres import Database
+    except ImportError as error:
+        raise CannotStart(f"audit.database needs the extra callgate[postgres]: {error}") from None
+    return Database
+
+
+def open_source(folder: Path, database: str | None, *, writable: bool = False) -> Source:
+    """Raises Unavailable or CannotStart."""
+    return database_class()(database, writable=writable) if database else LocalFile(folder, writable=writable)

@@ -1,0 +1,26 @@
+"""Choosing the store."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from gateway.clock import Clock
+from gateway.config.store import StoreSettings
+from gateway.store.embedded import EmbeddedStore
+from gateway.store.protocol import Store
+
+
+@asynccontextmanager
+async def open_store(settings: StoreSettings | None, state_folder: Path, clock: Clock) -> AsyncIterator[Store]:
+    """Raises CannotStart."""
+    store: Store
+    if settings:
+        from gateway.store.redis.store import RedisStore
+
+        store = await RedisStore.open(settings, state_folder.parent, clock)
+    else:
+        store = EmbeddedStore(state_folder, clock)
+    try:
+        yield store
+    finally:
+        await store.close()
