@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
@@ -26,11 +26,15 @@ _FUNCTIONS = {  # Each with its result and the number of strings that it takes.
     "sqlReadOnly": (sql_read_only, cel.Type.BOOL, 1),
 }
 STRING_OR_COMMENT = re.compile(
-    r"""(?s)[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")|('''|\"\"\"|'|")(?:\\.|.)*?\1|//[^\n]*"""
+    r"""(?s:[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
+    r"""|(?P<quote>'''|\"\"\"|'|")(?:\\.|.)*?(?P=quote)|//[^\n]*)"""
 )
-_ARGUMENT = re.compile(r"""(?<![\w.'"])args\s*(?:\.\s*(\w+)\b(?!\s*\()|\[\s*['"]([\w.-]+)['"]\s*\])""")
-_ARGUMENT_TEST = re.compile(r"""\bhas\s*\(\s*args\s*\.\s*(\w+)\s*\)|['"]([\w.-]+)['"]\s*in\s+args\b(?!\s*[.\[])""")
+_TEXT = r"""(?P<name>"[^"\\\n]*"|'[^'\\\n]*')"""
+_ARGUMENT_READS = (r"(?<![\w.])args\s*\.\s*(?P<name>\w+)\b(?!\s*\()", rf"(?<![\w.])args\s*\[\s*{_TEXT}\s*\]")
+_ARGUMENT_TESTS = (r"\bhas\s*\(\s*args\s*\.\s*(?P<name>\w+)\s*\)", rf"{_TEXT}\s*in\s+args\b(?!\s*[.\[])")
+_NUMBERS = (cel.Type.INT, cel.Type.UINT, cel.Type.DOUBLE, cel.Type.DYN)
 _NO_RUN = "it depends on earlier steps of the task, and this call names no run. Send a run id, such as X-Run-Id."
+_TOO_LONG = "it would have to go through 10,000 items or more. Send fewer."
 _UNFIT_FOR_CEL = re.compile(rb"\\u0000|[0-9]{19}")
 
 
@@ -65,6 +69,7 @@ class Expression:
             raise InvalidExpression(cause) from None
         if boolean and self._program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise InvalidExpression("it should be true or false, such as args.region == 'east'")
+        self.may_be_number = self._program.return_type() in _NUMBERS
         self._code = STRING_OR_COMMENT.sub('""', text)
         for variable, fields in _FIELDS.items():
             for name in self.fields_of(variable) - set(fields):
@@ -78,19 +83,35 @@ class Expression:
     def fields_of(self, variable: str) -> set[str]:
         return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", self._code))
 
-    def arguments(self) -> tuple[set[str], set[str]]:
-        """The arguments that it names, and those of them whose presence it tests."""
-        code = STRING_OR_COMMENT.sub(
-            lambda text: text[0] if re.fullmatch(r"""['"][\w.-]+['"]""", text[0]) else '""', self.text
+    @cached_property
+    def arguments(self) -> set[str]:
+        """The top-level arguments that it names."""
+        return self._names(*_ARGUMENT_READS) | self.tested_arguments
+
+    @cached_property
+    def tested_arguments(self) -> set[str]:
+        """Those whose presence it tests."""
+        return self._names(*_ARGUMENT_TESTS)
+
+    def sought_in(self, field: str) -> set[str]:
+        """The texts that it looks for in a field, as in `"web" in run.labels` and `tool.effect == "read"`."""
+        field = rf"(?<![\w.]){re.escape(field)}\b(?!\s*[.\[+])"
+        return self._names(rf"{_TEXT}\s*(?:in|[=!]=)\s*{field}", rf"{field}\s*[=!]=\s*{_TEXT}(?!\s*[.+])")
+
+    def _names(self, *patterns: str) -> set[str]:
+        """Each pattern's group `name`, unquoted, wherever the pattern is not itself in a string or a comment."""
+        found = (
+            match["name"]
+            for pattern in patterns
+            for match in re.finditer(f"{pattern}|{STRING_OR_COMMENT.pattern}", self.text)
         )
-        tested = {"".join(found) for found in _ARGUMENT_TEST.findall(code)}
-        return {"".join(found) for found in _ARGUMENT.findall(code)} | tested, tested
+        return {name[1:-1] if name[0] in "'\"" else name for name in found if name}
 
     def evaluate(self, facts: dict[str, Any]) -> Any:
         try:
             value = self._program.eval(data=facts)
         except RuntimeError as error:
-            return Failure(str(error))
+            return Failure(_TOO_LONG if "Iteration budget" in str(error) else str(error))
         if value.type() == cel.Type.ERROR:
             reason = str(value.value()).partition(": ")[2]
             return Failure(_NO_RUN if reason.endswith(': "succeeded"') and self.reads("run") else reason)

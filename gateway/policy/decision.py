@@ -132,6 +132,7 @@ class Policy:
             },
         }
         expressions = [rule.when for rule in rules if rule.when] + [limit.sum.of for limit in limits if limit.sum]
+        named = {name for expression in expressions for name in expression.arguments}
         best = decide(live, facts, hopeful=True)
         return Standing(
             live,
@@ -139,8 +140,6 @@ class Policy:
             limits,
             facts,
             reads_run=any(expression.reads("run") for expression in expressions),
-            undeclared=frozenset(
-                name for each in expressions for name in each.fields_of("args") if name not in tool.schema.properties
-            ),
+            undeclared=frozenset(named - tool.schema.properties.keys()),
             barred=best if best.verdict == "deny" else None,
         )

@@ -33,6 +33,13 @@ def _expression(text: Any, *, boolean: bool) -> Expression:
         raise ValueError(f"bad {'condition' if boolean else 'expression'}: {error}") from None
 
 
+def _amount(text: Any) -> Expression:
+    expression = _expression(text, boolean=False)
+    if not expression.may_be_number:
+        raise ValueError("should give a number, such as args.amount")
+    return expression
+
+
 def _one_line(text: str) -> str:
     if not text.strip() or not text.isprintable() or len(text) > 100:
         raise ValueError("should be a short name on one line")
@@ -44,7 +51,7 @@ def _one_line(text: str) -> str:
 Verdict = Literal["allow", "deny", "require_approval"]
 _AS_TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Condition = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=True)), _AS_TEXT]
-Amount = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=False)), _AS_TEXT]
+Amount = Annotated[Expression, PlainValidator(_amount), _AS_TEXT]
 Id = Annotated[str, AfterValidator(_one_line)]
 
 

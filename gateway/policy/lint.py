@@ -6,14 +6,22 @@ from collections.abc import Collection, Iterator
 from gateway.config.deployment import Deployment
 from gateway.policy.conditions import Expression
 from gateway.policy.decision import Policy
-from gateway.policy.files import Selector
+from gateway.policy.files import Audience
 from gateway.policy.matching import is_glob, matches
 from tool_registry.catalog import Catalog
+from tool_registry.definition import Effect
 from tool_registry.files import Problem, Source
 from tool_registry.nearest import did_you_mean
 from tool_registry.tool import Tool
 
 _MAY_ADD_ARGUMENTS = ("$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties")
+_SOUGHT = {
+    "tool.name": "tool",
+    "tool.effect": "effect",
+    "tool.labels": "label",
+    "run.succeeded": "tool",
+    "run.labels": "label",
+}
 
 
 def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Iterator[Problem]:
@@ -34,16 +42,23 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Ite
             yield source.warning(f"{rule.id} matches no tool")
         for fault in _argument_faults(rule.when, tools_of[rule.id], all_listed) if rule.when else ():
             yield source.at("when").warning(f"{rule.id}: {fault}")
+        for fault in _stray_texts(rule.when, catalog) if rule.when and all_listed else ():
+            yield source.at("when").warning(f"{rule.id}: {fault}")
+    for pause in files.pauses:
+        yield from _stray_names(pause, files.sources[pause.id], deployment, catalog)
     for limit in files.limits:
-        yield from _stray_names(limit, files.sources[limit.id], deployment, catalog)
+        strays = list(_stray_names(limit, files.sources[limit.id], deployment, catalog))
+        yield from strays
+        if not tools_of[limit.id] and not strays and all_listed:
+            yield files.sources[limit.id].warning(f"{limit.id} matches no tool")
         for fault in _argument_faults(limit.sum.of, tools_of[limit.id], all_listed) if limit.sum else ():
             yield files.sources[limit.id].at("sum", "of").warning(f"{limit.id}: {fault}")
 
 
 def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool) -> Iterator[str]:
     """Reading an absent argument is an error, which refuses the call."""
-    named, tested = expression.arguments()
-    for name in sorted(named):
+    tested = expression.tested_arguments
+    for name in sorted(expression.arguments):
         lacking = [tool for tool in tools if _lacks(tool, name)]
         having = [tool for tool in tools if name in _declared(tool)]
         optional = [tool for tool in having if _may_be_absent(tool, name)]
@@ -57,6 +72,20 @@ def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool
             yield f'"{name}" is not an argument of {_some(lacking)}. {advice}'
         elif optional and unguarded:
             yield f'"{name}" is optional in {_some(optional)}, and has no default. {advice}'
+
+
+def _stray_texts(condition: Expression, catalog: Catalog) -> Iterator[str]:
+    """A deny that looks for a misspelt label never matches."""
+    for field, kind in _SOUGHT.items():
+        for text in sorted(condition.sought_in(field)):
+            if text not in (known := _every(kind, catalog)):
+                yield f'"{text}" is never in {field}: there is no such {kind}.{did_you_mean(text, known)}'
+
+
+def _every(kind: str, catalog: Catalog) -> Collection[str]:
+    if kind == "label":
+        return {"destructive", *(label for tool in catalog.tools.values() for label in tool.labels)}
+    return catalog.tools if kind == "tool" else [effect.value for effect in Effect]
 
 
 def _declared(tool: Tool) -> Collection[str]:
@@ -78,7 +107,7 @@ def _some(tools: list[Tool]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _stray_names(selector: Selector, source: Source, deployment: Deployment, catalog: Catalog) -> Iterator[Problem]:
+def _stray_names(selector: Audience, source: Source, deployment: Deployment, catalog: Catalog) -> Iterator[Problem]:
     """A misspelt name in a deny silently permits, so each is pointed out even when the rule matches something else."""
     agents = deployment.keyring.agents
     known: dict[str, Collection[str]] = {
@@ -90,7 +119,7 @@ def _stray_names(selector: Selector, source: Source, deployment: Deployment, cat
     if deployment.settings.jwt:  # A token can bring any name or role.
         del known["agents"], known["roles"]
     for key, names in known.items():
-        for index, pattern in enumerate(getattr(selector, key) or ()):
+        for index, pattern in enumerate(getattr(selector, key, None) or ()):
             if pattern in names or pattern == "*" or (key == "tools" and catalog.may_have(pattern)):
                 continue
             if not is_glob(pattern) or not matches((pattern,), *names):

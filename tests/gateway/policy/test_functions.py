@@ -53,6 +53,10 @@ def test_a_url_has_a_host_only_if_parsers_agree_on_it(urls, host):
         ("select * from only secrets", ["secrets"], True),
         ("select * from Hr.Pay", ["hr.pay", "pay"], True),
         ("select 1 in secrets", ["secrets"], True),
+        ("select 1 in 'secrets', 1 in main.'pay', 1 in f(1)", ["f()", "main.pay", "pay", "secrets"], True),
+        ("select * from a, lateral read_text('f') t, lateral unnest(a.x) u", ["a", "read_text()"], True),
+        ("select * from a cross apply hr.pay", ["a", "hr.pay", "pay"], True),
+        ("select 0x1F, 1e-3, 2.5E4, t1.c2, 'a\xa0b' from t1 where c in (1, 2)", ["t1"], True),
         ("select * from read_text('/etc/passwd')", ["read_text()"], True),
         ("with t as (select * from a), u as (select * from t) select * from u union select * from b", ["a", "b"], True),
         ("with recursive t as (select 1 union all select * from t) select * from t", [], True),
@@ -67,6 +71,7 @@ def test_a_url_has_a_host_only_if_parsers_agree_on_it(urls, host):
         ("select * from a for update", ["a"], False),
         ("insert into a select * from b", ["a", "b"], False),
         ("drop table a", ["a"], False),
+        ("alter table a drop column x; create index i on b (x)", ["a", "b"], False),
     ],
 )
 def test_a_query_shows_its_tables_and_whether_it_only_reads(query, tables, read_only):
@@ -94,6 +99,17 @@ def test_a_query_shows_its_tables_and_whether_it_only_reads(query, tables, read_
         "select a['] from secrets -- ']",
         'select * from U&"s\\0065crets"',
         "select 1 delete from a",
+        "with secrets\xa0 as (select 1) select * from secrets",
+        "select * from \ufeffsecrets",
+        "select 0x1from secrets",
+        "select 1 in [secrets]",
+        "select 1 in/**/[secrets]",
+        "select * from only (secrets)",
+        "with t as (commit) select 1",
+        "drop schema a",
+        "truncate a cascade",
+        "drop table a cascade",
+        "create function a() returns int as 'delete from secrets' language sql",
         "select 1\0; drop table a",
         pytest.param("select " + "1," * 2_000_000 + "1", id="long"),
         pytest.param("select " + "(" * 5000 + "1" + ")" * 5000, id="deep"),
@@ -103,6 +119,12 @@ def test_a_query_shows_its_tables_and_whether_it_only_reads(query, tables, read_
 def test_a_query_that_is_not_understood_has_no_tables_to_show_and_is_not_logged(query, caplog):
     assert (value("sqlTables(args.x)", query), value("sqlReadOnly(args.x)", query)) == (ERROR, False)
     assert not caplog.records
+
+
+def test_a_list_too_long_to_go_through_is_an_error_that_says_so():
+    condition = Expression("args.x.all(each, each > 0)")
+    assert condition.test({"args": {"x": [1] * 9_999}}) is True
+    assert "10,000 items" in condition.test({"args": {"x": [1] * 10_000}}).reason
 
 
 def test_the_sql_parser_is_loaded_only_for_a_condition_that_uses_it():

@@ -67,6 +67,7 @@ async def test_a_denial_carries_the_nearest_rules_words_and_alternatives(start):
 
 
 @pytest.mark.parametrize("arguments", [{"env": ["prod"]}, {"env": "test", "Env": "prod"}])
-async def test_an_undeclared_argument_cannot_be_disguised_from_policy(start, api, arguments):
-    gateway = await start(*TOOLS, rules=[ALLOW_ALL, deny(when="args.env == 'prod'")])
+@pytest.mark.parametrize("when", ["args.env == 'prod'", "args['env'] == 'prod'", '"env" in args'])
+async def test_an_undeclared_argument_cannot_be_disguised_from_policy(start, api, arguments, when):
+    gateway = await start(*TOOLS, rules=[ALLOW_ALL, deny(when=when)])
     assert (await gateway.outcome("drop", arguments), api.received) == ("invalid_arguments", [])
