@@ -64,6 +64,8 @@ def halt(
 ) -> None:
     """The kill switch. With no option, it halts everything."""
     if show:
+        if any((everything, agent, tool, upstream, run, reason)):
+            raise Failure("--list shows every halt, so it goes alone")
         halts = _ask(config, "GET", "/admin/halts")["halts"]
         return print_json({"halts": halts}) if json else _print_halts(halts)
     target = _target(config, everything, agent, tool, upstream, run)
@@ -85,6 +87,8 @@ def resume(
     """Lift a halt, named by its id or by the options that made it; or, with --run, a run's pause."""
     if renew and run is None:
         raise Failure("--renew needs --run")
+    if halt_id is not None and any((everything, agent, tool, upstream, run)):
+        raise Failure("name the halt by its id or by options, not both")
     if halt_id is None:
         target = _target(config, everything, agent, tool, upstream, run)
         halts = _ask(config, "GET", "/admin/halts")["halts"]

@@ -60,7 +60,9 @@ def load(txn: Transaction, binding: str, now: float) -> Approval | None:
 
 
 def save(txn: Transaction, approval: Approval, now: float) -> None:
-    if approval.expires > now:
+    """An approval that is given back never undoes a rejection of the same call, made while it was in use."""
+    standing = load(txn, approval.binding, now)
+    if approval.expires > now and not (standing and standing.status == "rejected"):
         txn.put(f"approval:{approval.binding}", msgspec.json.encode(approval), approval.expires - now)
 
 

@@ -175,5 +175,6 @@ def _amount(limit: Limit, facts: Facts) -> float:
     if isinstance(amount, int | float) and not isinstance(amount, bool) and 0 <= amount <= MAX_AMOUNT:
         return amount
     cause = f" ({shorten(amount.reason, 160)})" if isinstance(amount, Failure) else ""
-    message = f"The call was not made: for the limit {limit.id}, {limit.sum.of.text} must be a number from 0 up{cause}."
+    wanted = f"{limit.sum.of.text} must be a number from 0 to {limit.sum.max:.15g}"
+    message = f"The call was not made: for the limit {limit.id}, {wanted}{cause}."
     raise Refused(Error(Code.DENIED, message, "Correct the amount and call again.", rule=limit.id))

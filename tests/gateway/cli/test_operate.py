@@ -36,6 +36,13 @@ async def test_resume_lifts_the_halt_that_the_same_options_made(gateway, callgat
     assert (await callgate("resume", *target)).status == 1
 
 
+async def test_an_option_that_would_be_ignored_is_an_error(gateway, callgate):
+    halt_id = (await callgate("halt", "--json")).json["id"]
+    assert (await callgate("resume", halt_id, "--agent", "bob")).failed_with("not both")
+    assert (await callgate("halt", "--list", "--tool", "read")).failed_with("goes alone")
+    assert await gateway.outcome("read") == "halted"
+
+
 async def test_a_run_that_two_agents_have_needs_its_agent(gateway, callgate):
     for agent in ("alice", "bob"):
         await gateway.call("read", run="r", agent=agent)

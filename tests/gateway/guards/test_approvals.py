@@ -90,6 +90,18 @@ async def test_a_rejection_reaches_the_agent_with_its_reason_and_is_final(gatewa
     assert (await gateway.admin("POST", f"/approvals/{approval_id}/approve")).status_code == 409
 
 
+async def test_an_approval_that_is_given_back_does_not_undo_a_later_rejection(gateway, api):
+    await approved(gateway)
+
+    async def reject_a_repeat(_):
+        repeat = await gateway.error("refund", FIVE, run="r")
+        await gateway.admin("POST", f"/approvals/{repeat['approval_id']}/reject")
+        return 429
+
+    api.next("/refund", reject_a_repeat)
+    assert [await gateway.outcome("refund", FIVE, run="r") for _ in range(2)] == ["upstream_failed", "denied"]
+
+
 @pytest.mark.parametrize(("who", "status"), [("alice", 401), ("auditor", 403)])
 async def test_neither_the_agent_nor_an_auditor_can_approve(gateway, who, status):
     approval_id = (await gateway.error("refund", FIVE))["approval_id"]

@@ -57,6 +57,7 @@ async def test_a_window_slides_and_says_how_long_to_wait(limited, clock):
 async def test_an_amount_that_is_negative_or_no_number_is_refused(limited, api, arguments):
     error = await (await limited(REFUNDS)).error("refund", arguments, run="r")
     assert (error["code"], error["rule"], api.received) == ("denied", "refunds", [])
+    assert "args.amount must be a number from 0 to 500" in error["message"]
 
 
 async def test_sums_are_exact(limited):
