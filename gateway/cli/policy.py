@@ -105,6 +105,8 @@ def replay(
     with open_audit_log(config) as log:
         changes = replaying.changes(log, Filter(agent, run, tool, since=read_since(since)))
         print_lines((_as_json if json else policy_output.replay_lines)(changes, replaying))
+    if check and not replaying.summary.replayed:
+        raise Failure("no call was replayed, so nothing was checked")
     if check and (replaying.summary.changed or replaying.summary.unknown):
         raise typer.Exit(1)
 

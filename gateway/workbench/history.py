@@ -1,6 +1,6 @@
 """Turning audit records back into calls, each with what its run had done by then."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -8,54 +8,116 @@ from datetime import datetime
 from gateway.audit.reader import AuditReader, Filter
 from gateway.audit.records import SUCCESS, CallRecord
 from gateway.call import IMPLICIT_RUN
-from gateway.errors import Executed
+from gateway.errors import Code, Executed
 from gateway.identity import Agent
-from gateway.policy.decision import Facts, run_facts
-from gateway.runs.record import IMPLICIT_SECONDS, KEEP_SECONDS
+from gateway.policy.decision import run_facts
+from gateway.runs.record import IMPLICIT_SECONDS, KEEP_SECONDS, MAX_DEPTH
 from gateway.snapshot import Snapshot
 from gateway.workbench.trial import Case
+from tool_registry.tool import Tool
 
 _TICK = 0.001  # The log's times are cut to milliseconds.
+_STOPPED_AFTER_ADMISSION = (Code.CIRCUIT_OPEN, Code.HALTED)
+
+Labels = dict[str, float]  # When each was last picked up.
 
 
 @dataclass(slots=True)
 class _Run:
     last_call: float = 0
     succeeded: dict[str, float] = field(default_factory=dict)  # When each tool first finished.
-    labels: dict[str, float] = field(default_factory=dict)  # When each was last picked up. A family shares one.
+    labels: Labels = field(default_factory=dict)  # A family's are kept at its root.
+    root: str | None = None
+    rooted: bool = True  # False if its root made no calls, so that the log cannot say whether that had a parent.
 
-    def facts(self, run_id: str, now: float) -> Facts:
-        oldest = now - IMPLICIT_SECONDS if run_id == IMPLICIT_RUN else 0
-        succeeded = (name for name, finished in self.succeeded.items() if finished <= now + _TICK)
-        return run_facts(run_id, succeeded, (label for label, at in self.labels.items() if at > oldest))
+
+class _Pasts:
+    """What each run had done, as of the records that have been added."""
+
+    def __init__(self, log: AuditReader) -> None:
+        self._log = log
+        self._runs: OrderedDict[tuple[str, str], _Run] = OrderedDict()
+        self._picked_up: dict[tuple[str, bool], Labels] = defaultdict(dict)  # By agent, and by `_Run.rooted`.
+
+    def tell(self, case: Case, parent: str | None) -> Case:
+        """The case with its run's past."""
+        agent, run_id, now = case.agent.name, case.run["id"], case.now
+        run, root = self._enter(agent, run_id, parent, now)
+        succeeded = (name for name, finished in run.succeeded.items() if finished <= now + _TICK)
+        if run_id == IMPLICIT_RUN:
+            return replace(case, run=run_facts(run_id, succeeded, _since(root.labels, now - IMPLICIT_SECONDS)))
+        # A family with no known root may be part of any other.
+        maybe = _since(self._picked_up[agent, False], now - KEEP_SECONDS)
+        maybe |= set() if run.rooted else _since(self._picked_up[agent, True], now - KEEP_SECONDS)
+        doubtful = frozenset(maybe - root.labels.keys())
+        return replace(case, run=run_facts(run_id, succeeded, root.labels), doubtful_labels=doubtful)
+
+    def add(self, record: CallRecord, case: Case, tool: Tool | None) -> None:
+        agent, run_id, now = case.agent.name, case.run["id"], case.now
+        run, root = self._enter(agent, run_id, record.parent, now)
+        if tool and _was_admitted(record):
+            root.labels |= dict.fromkeys(tool.labels, now)
+            if run_id != IMPLICIT_RUN:
+                self._picked_up[agent, run.rooted] |= dict.fromkeys(tool.labels, now)
+        if record.outcome == SUCCESS and not (record.answered_by or record.replay_of):
+            finished = now + (record.duration_ms or 0) / 1000
+            run.succeeded[case.tool_name] = min(finished, run.succeeded.get(case.tool_name, finished))
+
+    def _enter(self, agent: str, run_id: str, parent: str | None, now: float) -> tuple[_Run, _Run]:
+        """The run and its root."""
+        run = self._touch(agent, run_id, now)
+        if parent and run.root is None:
+            run.root, run.rooted = self._root_above(agent, parent)
+        return run, self._touch(agent, run.root or run_id, now)
+
+    def _touch(self, agent: str, run_id: str, now: float) -> _Run:
+        """Forgets idle runs when the store would, which also bounds memory."""
+        while self._runs and next(iter(self._runs.values())).last_call < now - KEEP_SECONDS:
+            self._runs.popitem(last=False)
+        run = self._runs.setdefault((agent, run_id), _Run())
+        run.last_call = now
+        self._runs.move_to_end((agent, run_id))
+        return run
+
+    def _root_above(self, agent: str, run_id: str) -> tuple[str, bool]:
+        """A record names only its run's parent, so each step up needs a call of that run, however much later."""
+        for _ in range(MAX_DEPTH):
+            record = next((each for each in self._log.calls(Filter(agent, run_id)) if each.verdict), None)
+            if record is None or record.parent is None:
+                return run_id, record is not None
+            run_id = record.parent
+        return run_id, False
+
+
+def _since(labels: Labels, oldest: float) -> set[str]:
+    return {label for label, at in labels.items() if at > oldest}
 
 
 def was_sent(record: CallRecord) -> bool:
     return record.replay_of is None and (record.attempts > 0 or record.executed != Executed.NO)
 
 
+def _was_admitted(record: CallRecord) -> bool:
+    return was_sent(record) or (record.verdict is not None and record.outcome in _STOPPED_AFTER_ADMISSION)
+
+
 def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterator[tuple[CallRecord, Case | None]]:
     """Each call of an agent, with no case where that agent can no longer sign in."""
     reads_run = any(rule.when and rule.when.reads("run") for rule in snapshot.deployment.policy.rules)
-    runs: OrderedDict[tuple[str, str], _Run] = OrderedDict()
+    pasts = _Pasts(log) if reads_run else None
     # Calls that are not asked for still make up the past of their run and its family.
-    for record in log.calls(replace(where, run_id=None, tool=None, since=None) if reads_run else where):
+    for record in log.calls(replace(where, run_id=None, tool=None, since=None) if pasts else where):
         if record.agent is None or record.run_id is None or record.tool is None:
             continue
         now = datetime.fromisoformat(record.time).timestamp()
-        run = _enter(runs, (record.agent, record.run_id), now) if reads_run else _Run()
-        if reads_run and record.parent:
-            run.labels = _enter(runs, (record.agent, record.parent), now).labels
+        keyed = snapshot.deployment.keyring.agents.get(record.agent)
+        agent, run = keyed or Agent(record.agent, record.roles), run_facts(record.run_id, (), ())
+        case = Case(agent, record.tool, record.arguments, run, now, from_log=True, claims_hidden=not keyed)
         if where.admits(record):
-            keyed = snapshot.deployment.keyring.agents.get(record.agent)
-            agent, facts = keyed or Agent(record.agent, record.roles), run.facts(record.run_id, now)
-            case = Case(agent, record.tool, record.arguments, facts, now, from_log=True, claims_hidden=not keyed)
-            yield record, case if keyed or snapshot.may_have("agent", record.agent) else None
-        if was_sent(record) and (tool := snapshot.tools.get(record.tool)):
-            run.labels.update(dict.fromkeys(tool.labels, now))
-        if record.outcome == SUCCESS and not (record.answered_by or record.replay_of):
-            finished = now + (record.duration_ms or 0) / 1000
-            run.succeeded[record.tool] = min(finished, run.succeeded.get(record.tool, finished))
+            told = pasts.tell(case, record.parent) if pasts else case
+            yield record, told if keyed or snapshot.may_have("agent", record.agent) else None
+        if pasts:
+            pasts.add(record, case, snapshot.tools.get(record.tool))
 
 
 def find_call(snapshot: Snapshot, log: AuditReader, call_id: str) -> tuple[CallRecord, Case | None] | None:
@@ -65,13 +127,3 @@ def find_call(snapshot: Snapshot, log: AuditReader, call_id: str) -> tuple[CallR
         return None
     cases = logged_cases(snapshot, log, Filter(record.agent, record.run_id, before=just_after))
     return next((pair for pair in cases if pair[0].call_id == call_id), (record, None))
-
-
-def _enter(runs: OrderedDict[tuple[str, str], _Run], key: tuple[str, str], now: float) -> _Run:
-    """Forgets idle runs when the store would, which also bounds memory."""
-    while runs and next(iter(runs.values())).last_call < now - KEEP_SECONDS:
-        runs.popitem(last=False)
-    run = runs.setdefault(key, _Run())
-    run.last_call = now
-    runs.move_to_end(key)
-    return run

@@ -6,6 +6,7 @@ from gateway.policy.decision import applies, run_facts
 from gateway.policy.files import PolicyTest
 from gateway.snapshot import Snapshot
 from gateway.workbench.trial import Case, NoSuchAgent, Ruling, find_agent, try_case
+from tool_registry.nearest import did_you_mean
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def run_tests(snapshot: Snapshot, now: float) -> Report:
         except NoSuchAgent as missing:
             fault: str | None = str(missing)
         else:
-            fault = _fault(test, ruling)
+            fault = _stray_past(snapshot, test) or _fault(test, ruling)
             reached.add(ruling.rule)
             reached.update(rule.id for rule in ruling.rules if ruling.facts and applies(rule, ruling.facts)[0])
         results.append(Result(test.name or f"{test.agent} calls {test.tool}", str(source), fault))
@@ -45,6 +46,13 @@ def _case(snapshot: Snapshot, test: PolicyTest, now: float) -> Case:
     agent = find_agent(snapshot, test.agent, test.roles, test.claims)
     run = run_facts(test.run.id, test.run.succeeded, test.run.labels)
     return Case(agent, test.tool, test.args, run, test.now.timestamp() if test.now else now)
+
+
+def _stray_past(snapshot: Snapshot, test: PolicyTest) -> str | None:
+    for name in test.run.succeeded:
+        if name not in snapshot.tools and not snapshot.may_have("tool", name):
+            return f'run.succeeded: no tool is named "{name}".{did_you_mean(name, snapshot.tools)}'
+    return None
 
 
 def _fault(test: PolicyTest, ruling: Ruling) -> str | None:

@@ -35,6 +35,7 @@ class Case:
     now: float
     from_log: bool = False  # So its arguments may be redacted or cut.
     claims_hidden: bool = False
+    doubtful_labels: frozenset[str] = frozenset()  # The log cannot say whether its run had these.
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +88,7 @@ def try_case(snapshot: Snapshot, case: Case) -> Ruling:
     if case.claims_hidden:
         facts["agent"] = facts["agent"] | {"claims": REDACTED}
     rules = [*standing.rules, *standing.shadow_rules]
-    rules, blind = split_rules(rules, facts) if case.from_log else (rules, {})
+    rules, blind = split_rules(rules, facts, case.doubtful_labels) if case.from_log else (rules, {})
     if barred:
         return Ruling("deny", barred.rule_id, "no arguments could be allowed", standing, facts, rules, blind)
     outcome, rule, reason = _decide([rule for rule in rules if not rule.shadow], blind, facts)
@@ -126,10 +127,13 @@ def _decide(rules: list[Rule], blind: dict[str, list[str]], facts: Facts) -> tup
 
 
 def why_blind(rule_id: str, reads: list[str]) -> str:
-    causes = (
-        f"{path}, and a token's claims are not recorded"
-        if path.startswith("agent")
-        else f"{path}, which is redacted or cut in the log"
-        for path in dict.fromkeys(reads)
-    )
+    causes = (f"{path}, {_why_hidden(path)}" for path in dict.fromkeys(reads))
     return f"{rule_id} reads {' and '.join(causes)}"
+
+
+def _why_hidden(path: str) -> str:
+    if path == "run.labels":
+        return "and a parent run made no calls, so the log cannot tell which runs were one family"
+    return (
+        "and a token's claims are not recorded" if path.startswith("agent") else "which is redacted or cut in the log"
+    )

@@ -47,6 +47,7 @@ async def test_tests_see_repairs_defaults_and_the_run_and_unreached_rules_are_li
     [
         ({"expect": "deny"}, "expected deny, got allow by few"),
         ({"expect": "allow", "rule": "payers"}, "expected allow by payers, got allow by few"),
+        ({"expect": "allow", "run": {"succeeded": ["serch"]}}, 'run.succeeded: no tool is named "serch"'),
         ({"expect": "deny", "tool": "serch"}, 'Did you mean "search"'),
         ({"expect": "deny", "agent": "alise"}, 'Did you mean "alice"'),
         ({"expect": "deny", "args": {}}, "got invalid_arguments: /q"),
