@@ -77,8 +77,8 @@ def group_of(run: Run) -> str:
     return run["label"] or ("other solved" if run["solved"] else "other unsolved")
 
 
-def is_held_out(run: Run) -> bool:
-    """Half of the tasks, each with all of its runs. The detector's rules were chosen on the other half."""
+def in_second_half(run: Run) -> bool:
+    """Half of the tasks, each with all of its runs. The detector's rules were drafted on the other half."""
     return crc32(run["task"].encode()) % 2 == 1
 
 
@@ -153,8 +153,8 @@ async def main(data: Path) -> None:
         print(row(name, stopped_by(rule, runs)))
     print(row("Callgate", stopped))
     print(row("Callgate, warned or stopped", warned))
-    print(row("Held out: all runs", list(filter(is_held_out, runs))))
-    print(row("Held out: Callgate", list(filter(is_held_out, stopped))))
+    print(row("Second half: all runs", list(filter(in_second_half, runs))))
+    print(row("Second half: Callgate", list(filter(in_second_half, stopped))))
     for run in runs:
         if run["label"] and (run in stopped) != (run["label"] == "stuck"):
             print(f"Wrong for the {run['label']} run {run['source']} {run['id']}")

@@ -142,10 +142,10 @@ def _may_wait(call: Call, loop: Loop) -> bool:
 
 def _seconds_left(loop: Loop, history: bytes, now: float) -> int:
     wait, last = min(_FIRST_WAIT_SECONDS << loop.excess, _LONGEST_WAIT_SECONDS), loop.tries[-1].time
-    told = _told_to_wait_at(loop, history)
-    if told is None:
-        # A model may think for longer than the first wait, and must still be told once.
-        return wait if now - last < _LONGEST_WAIT_SECONDS else 0
+    if now - last >= _LONGEST_WAIT_SECONDS:
+        return 0
+    if (told := _told_to_wait_at(loop, history)) is None:
+        return wait  # A model may think for longer than the first wait, and must still be told once.
     return min(wait, ceil(max(told, last) + wait - now))
 
 

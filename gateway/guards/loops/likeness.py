@@ -32,7 +32,7 @@ _BY_SHAPE = re.compile(
 # The value of a field such as id, requestId, created_at or elapsed_ms: in JSON, in JSON within JSON, or in a log line.
 _BY_NAME = re.compile(
     rb"""
-    (?: _id | Id | ID(?<![A-Z]ID) | id(?<![a-zA-Z]id) | uuid | nonce
+    (?: _id | Id | ID(?<![A-Z]ID) | id(?<![a-zA-Z]id)_? | uuid | nonce
       | _at | At | ts(?<![a-zA-Z]ts) | time(?:stamp)? | Time(?:stamp)?
       | duration | Duration | elapsed | latency | took | _ms | Ms | _seconds )
     \\?["']? [:=] [ ]? \\?["']? [a-zA-Z_-]*+ \d [\w.+-]*+ (?:[ :]\d[\w.+-]*+)*+

@@ -32,7 +32,7 @@ def stall(steps: list[Step], call: str, repeats: int) -> Loop | None:
 
 
 def variations(steps: list[Step], tool: str, sketch: str, limit: int) -> Loop | None:
-    """Since the last new success, the tool has failed one way for `limit` calls that are much like this one."""
+    """Since the last new success, the tool has failed one way for `limit` different calls much like this one."""
     failures = []
     for step in reversed(steps):
         if step.kind == Kind.NEW_SUCCESS:
@@ -46,7 +46,7 @@ def variations(steps: list[Step], tool: str, sketch: str, limit: int) -> Loop | 
         if any(are_near(step.sketch, other) for other in sketches):
             near.append(step)
             sketches.append(step.sketch)
-    if len(near) < limit or len({step.call for step in near}) == 1:
+    if len({step.call for step in near}) < limit:
         return None
     return Loop(near[::-1], [tool], len(near) - limit, varied=True)
 

@@ -205,6 +205,7 @@ async def test_fresh_ids_and_times_do_not_hide_a_repeat(start, api):
         ("see req_011CRxq8Zk3mPw7Tn5Yb", "see req_Hq2LmZ90aaXw41KdPp0s"),
         ("<Job at 0x7f3a2c001d90>", "<Job at 0x7f11aa04be10>"),
         ('{"requestId": "a-1", "created_at": 1725184800}', '{"requestId": "b-22", "created_at": 1725184801}'),
+        ("id_: '27'", "id_: '28'"),
         ("ts=1725184800.1 elapsed_ms=9", "ts=1725184807.25 elapsed_ms=10"),
     ],
 )
@@ -244,6 +245,12 @@ async def test_one_failure_under_small_changes_is_warned_then_slowed(start, api,
     assert await gateway.outcome("sql", {"q": "SHOW DATABASES"}, run="r") == "tool_error"
     clock.advance(5)
     assert await outcomes(gateway, tries[-1], run="r") == ["tool_error"]
+
+
+async def test_an_exact_repeat_is_not_counted_as_a_small_change(start, api):
+    gateway = await start(tool("sql", "POST"))
+    api.always("/sql", 400)
+    assert await left_alone(gateway, *[("sql", {"q": QUERIES[n]}) for n in (0, 1, 2, 2, 3, 3)])
 
 
 async def test_small_changes_after_real_work_or_in_the_implicit_run_are_left_alone(start, api):
