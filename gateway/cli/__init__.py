@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gateway.cli import audit, check, demo, operate, policy, schema, serve, starter, stdio, tools
+from gateway.cli import audit, check, demo, operate, policy, runs, schema, serve, starter, stdio, tools
 from gateway.cli.output import Failure
 from gateway.terminal import say, styled
 
@@ -32,6 +32,7 @@ app.add_typer(tools.app, name="tools")
 app.add_typer(policy.app, name="policy")
 app.add_typer(operate.approvals, name="approvals")
 app.add_typer(audit.app, name="audit")
+app.add_typer(runs.app, name="runs")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -35,6 +35,11 @@ CAUSES: dict[str, tuple[Category, str]] = {
     Code.BUDGET_EXCEEDED: ("budget", "budget spent"),
     Code.RATE_LIMITED: ("budget", "rate limit"),
 }
+_NOT_THE_AGENTS_DOING: dict[str, tuple[Category, str]] = {
+    "http_401": ("environment", "credentials"),
+    "http_408": ("environment", "timeout"),
+    "http_429": ("environment", "outage"),
+}
 
 _MAX_SETBACKS = 1000  # An agent can invent tool names without end.
 _MAX_VIOLATIONS = 5
@@ -109,7 +114,7 @@ class Setbacks:
         if setback is None or status == "completed" or (ended_at and setback.first.call_id > ended_at):
             return None
         call = setback.first
-        category, cause = CAUSES[call.outcome]
+        category, cause = _cause(call)
         return Diagnosis(
             category=category,
             cause=cause,
@@ -132,6 +137,12 @@ def diagnose(calls: Iterable[CallRecord], status: str | None = None, ended_at: s
 
 def has_failed(call: CallRecord) -> bool:
     return call.outcome not in (SUCCESS, RUNNING, INPUT_REQUIRED)
+
+
+def _cause(call: CallRecord) -> tuple[Category, str]:
+    if call.outcome == Code.TOOL_ERROR and call.tries:
+        return _NOT_THE_AGENTS_DOING.get(call.tries[-1].outcome, CAUSES[call.outcome])
+    return CAUSES[call.outcome]
 
 
 def _reach(call: CallRecord) -> _Reach:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.audit.reader import AuditReader, Filter
-from gateway.audit.records import CallRecord, EventRecord, decode_event
+from gateway.audit.records import CallRecord, EventRecord
 from gateway.errors import Code
 from gateway.review.diagnosis import Diagnosis, diagnose
 from gateway.review.standing import read_standing
@@ -69,15 +69,16 @@ def read_story(
     start, end = calls[0].call_id if has_earlier and calls else "", before or "g"
     events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
     standing = read_standing(log, agent, run_id)
+    parent = standing.parent or next((call.parent for call in calls if call.parent), None)
     return Story(
         agent=agent,
         run_id=run_id,
         goal=standing.goal,
-        parent=standing.parent or next((call.parent for call in calls if call.parent), None),
+        parent=parent,
         status=standing.status,
         steps=list(_steps(calls)),
         events=sorted(
-            (event for event in (*events, *_wider_halts(log, calls)) if event.event_id < end),
+            (event for event in (*events, *_wider_halts(log, calls, parent)) if event.event_id < end),
             key=lambda event: event.event_id,
         ),
         has_earlier=has_earlier,
@@ -102,13 +103,14 @@ def _digest(*values: object) -> bytes:
     return blake2b(_canonical(values), digest_size=16).digest()
 
 
-def _wider_halts(log: AuditReader, calls: list[CallRecord]) -> Iterator[EventRecord]:
-    """The halts that stopped one of these calls without naming its run, and their lifting."""
+def _wider_halts(log: AuditReader, calls: list[CallRecord], parent: str | None) -> Iterator[EventRecord]:
+    """The halts that stopped one of these calls by naming its parent, or no run, and their lifting."""
     stopped = [call for call in calls if call.outcome == Code.HALTED]
     if not stopped:
         return
-    lifts = {event.detail["id"]: event for event in map(decode_event, log.event_bodies("resume"))}
-    for halt in map(decode_event, log.event_bodies("halt")):
+    events = [*log.wide_halts(), *(log.events(agent=stopped[0].agent, run_id=parent) if parent else ())]
+    lifts = {event.detail["id"]: event for event in events if event.action == "resume"}
+    for halt in (event for event in events if event.action == "halt"):
         lift = lifts.get(halt.detail["id"])
         until = lift.event_id if lift else "g"
         if any(halt.event_id < call.call_id < until and _covers(halt.detail, call) for call in stopped):
@@ -116,6 +118,4 @@ def _wider_halts(log: AuditReader, calls: list[CallRecord]) -> Iterator[EventRec
 
 
 def _covers(halt: dict[str, Any], call: CallRecord) -> bool:
-    if halt["scope"] == "run":
-        return (halt["agent"], halt["name"]) == (call.agent, call.parent)
-    return bool(halt["scope"] == "all" or halt["name"] == getattr(call, halt["scope"]))
+    return bool(halt["scope"] in ("all", "run") or halt["name"] == getattr(call, halt["scope"]))
