@@ -57,8 +57,8 @@ class Visit:
         return value
 
     def typed(self, name: str) -> str | None:
-        """Without the spaces that come with pasting."""
-        return self.exact(name).strip() or None
+        """Without the spaces that come with pasting, or the returns that a browser adds."""
+        return self.exact(name).replace("\r\n", "\n").strip() or None
 
     def sheet(self, items: Sequence[T], size: int) -> Sheet[T]:
         asked, pages = self.exact("page"), max(1, ceil(len(items) / size))

@@ -1,5 +1,6 @@
 """Starting the service and the gateway that the script plays on."""
 
+import asyncio
 import errno
 import logging
 import shlex
@@ -12,10 +13,12 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from gateway.app import listen, serve, serve_asgi
+from gateway.app import Serving, listen, serve, serve_asgi
 from gateway.config.deployment import STATE_FOLDER, Deployment, load_deployment
+from gateway.console.signing_in import single_use_link
 from gateway.demo.agent import ScriptedAgent
-from gateway.demo.example import Keys, write_example
+from gateway.demo.backdrop import Backdrop
+from gateway.demo.example import OPERATOR, Keys, write_example
 from gateway.demo.sales import SalesService
 from gateway.demo.script import Script
 from gateway.logs import configure_logging
@@ -35,16 +38,21 @@ async def run_demo(address: str, *, once: bool) -> None:
         sales, sales_url = await stack.enter_async_context(_sales_service("127.0.0.1:0"))
         deployment = load_deployment(config, {"SALES_URL": sales_url})
         configure_logging(lambda: deployment.secrets.elsewhere)
-        url = await _start_gateway(stack, deployment, address)
+        serving = await _start_gateway(stack, deployment, address)
+        url = serving.url
 
         say(styled("Callgate", "bold"), f" is on {url}, in front of a sales service on SQLite.")
         say("The agent is a script and the orders are invented. Every answer is live.", style="dim")
         async with _client(url, keys.agent) as agent, _client(url, keys.operator) as operator:
             with _without_warnings():  # The script tells of the circuit itself.
                 await Script(ScriptedAgent(agent), operator, sales, deployment.folder / STATE_FOLDER).play()
-        if not once and not stop.is_set():
-            _invite(url, keys, config)
-            await stop.wait()
+            if not once and not stop.is_set():
+                backdrop = Backdrop(agent, operator, sales)
+                await backdrop.fail_in_a_loop()
+                refunding = asyncio.create_task(backdrop.refund_once_decided(await backdrop.ask_for_a_refund()))
+                _invite(url, keys, config, await single_use_link(serving.gateway, OPERATOR, keys.operator))
+                await stop.wait()
+                refunding.cancel()
 
 
 async def run_service(address: str) -> None:
@@ -75,17 +83,17 @@ def _without_warnings() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-async def _start_gateway(stack: AsyncExitStack, deployment: Deployment, address: str) -> str:
+async def _start_gateway(stack: AsyncExitStack, deployment: Deployment, address: str) -> Serving:
     try:
-        return (await stack.enter_async_context(serve(deployment, address=address))).url
+        return await stack.enter_async_context(serve(deployment, address=address))
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise
     say(f"{address} is taken, so the demo uses a free port.", style="yellow")
-    return (await stack.enter_async_context(serve(deployment, address=address.rpartition(":")[0] + ":0"))).url
+    return await stack.enter_async_context(serve(deployment, address=address.rpartition(":")[0] + ":0"))
 
 
-def _invite(url: str, keys: Keys, config: Path) -> None:
+def _invite(url: str, keys: Keys, config: Path, console_link: str) -> None:
     bearer = f"Bearer {keys.agent}"
     as_operator = [f"CALLGATE_URL={url}", f"CALLGATE_KEY={keys.operator}", *_this_program()]
     arguments = json_text({"date": "2024-09-01", "region": "east"})
@@ -99,10 +107,12 @@ def _invite(url: str, keys: Keys, config: Path) -> None:
             shlex.join(["env", *as_operator, "approvals", "list"]),
         ),
         ("Read the audit log:", shlex.join([*_this_program(), "audit", "list", "-c", str(config)])),
+        ("Open the console, where a run has failed in a loop and a refund waits for you:", url + console_link),
     ):
         say()
         say(heading, style="bold")
         say_lines(text, "cyan")
+    say(f"That link works once. After that, sign in at {url}/console with {keys.operator}", style="dim")
     say()
     say("Serving until Ctrl-C, which also deletes this deployment and its keys.", style="dim")
 

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 
+import httpx
 import httpx2
 import pytest
 from mcp import Client
@@ -12,12 +13,28 @@ from mcp.client.streamable_http import streamable_http_client
 from gateway.cli import main
 from gateway.demo.sales import SalesService
 from tests.support.commands import environment, process, read_until
+from tests.support.console import submit
 from tests.support.needs import program
+from tests.support.waiting import until
 
 
 def paste(shown, pattern):
     [line] = re.findall(pattern, shown, re.MULTILINE)
     return subprocess.run(line, shell=True, env=environment(), capture_output=True, text=True, check=True).stdout
+
+
+async def follow_the_link_to_the_console(shown):
+    [link] = re.findall(r"^http.*/console/enter.*", shown, re.MULTILINE)
+    async with httpx.AsyncClient(base_url=link.partition("/console")[0], follow_redirects=True, trust_env=False) as web:
+        assert "1 call waiting for approval" in (await web.get(link)).text
+        assert "Going in circles" in (await web.get("/console/run?agent=analyst&run=weekly-report")).text
+        approve = re.search(r'formaction="(.*?)"', (await web.get("/console/approvals")).text)[1]
+        await submit(web, approve)
+
+        async def refunded():
+            return "approved by admin" in (await web.get("/console/run?agent=analyst&run=refund-order-1077")).text
+
+        await until(refunded)
 
 
 async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pasted(tmp_path):
@@ -55,6 +72,7 @@ async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pa
 
         last_call = paste(shown, r"^.* audit list .*").splitlines()[-1].split()
         assert last_call[3:5] == ["refund", "success"]
+        await follow_the_link_to_the_console(shown)
         demo.send_signal(signal.SIGINT)
         assert (demo.wait(), demo.stderr.read()) == (0, "")
     assert not list(tmp_path.iterdir())

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -19,6 +20,8 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     elsewhere = {"cwd": tmp_path, "env": environment(PYTHONPATH=str(target))}
 
     assert python("-c", "import gateway; print(gateway.__file__)", **elsewhere).startswith(str(target))
+    for folder in ("gateway/console/templates", "gateway/console/static"):
+        assert sorted(os.listdir(target / folder)) == sorted(os.listdir(ROOT / folder))
     assert "The audit trail" in python(
         target / "bin/callgate", "demo", "--once", "--listen", "127.0.0.1:0", **elsewhere
     )

@@ -13,6 +13,7 @@ from gateway.console.visit import Page, Visit
 from gateway.errors import conflict, not_found, shorten
 from gateway.identity import Agent
 from gateway.policy.decision import decide
+from gateway.policy.files import Rule
 from gateway.snapshot import Snapshot
 from tool_registry.definition import Effect
 from tool_registry.tool import Tool
@@ -25,7 +26,7 @@ _PAGE_CHANGES = 20
 
 class Access(NamedTuple):
     agent: Agent
-    level: Literal["always", "sometimes", "approval", "never"]
+    level: Literal["always", "sometimes", "approval", "approval_sometimes", "never"]
     rule: str | None
 
 
@@ -36,7 +37,7 @@ def access(snapshot: Snapshot, agent: Agent, tool: Tool) -> Access:
         return Access(agent, "never", standing.barred.rule_id)
     best, worst = decide(standing.rules, standing.facts, hopeful=True), decide(standing.rules, standing.facts)
     if best.verdict == "require_approval":
-        return Access(agent, "approval", best.rule_id)
+        return Access(agent, "approval_sometimes" if worst.verdict == "deny" else "approval", best.rule_id)
     return Access(agent, "always" if worst.verdict == "allow" else "sometimes", worst.rule_id)
 
 
@@ -78,7 +79,7 @@ async def show(visit: Visit) -> Page:
         tool=tool,
         sheet=sheet,
         callers=[access(snapshot, agent, tool) for agent in sheet.items],
-        rules=snapshot.policy.rules.for_tool(tool),
+        rules=_rules_about(snapshot, tool),
         tokens=snapshot.deployment.settings.jwt is not None,
         circuit=visit.gateway.circuits.not_closed().get(tool.name),
     )
@@ -101,6 +102,13 @@ async def accept(visit: Visit) -> Response:
         raise conflict("Another held-back tool is named after this change's digest, so nothing was accepted.")
     await visit.operations.accept_tools([digest])
     return redirect(link("/changes", done="accepted"))
+
+
+def _rules_about(snapshot: Snapshot, tool: Tool) -> list[Rule]:
+    """Without those whose condition is false of this tool, whoever calls it and with whatever."""
+    facts = {"tool": snapshot.policy.standing(Agent(""), tool).facts["tool"]}
+    rules = snapshot.policy.rules.for_tool(tool)
+    return [rule for rule in rules if rule.when is None or rule.when.test(facts) is not False]
 
 
 def _as_shown(change: dict[str, Any]) -> str:

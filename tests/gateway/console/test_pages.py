@@ -147,7 +147,13 @@ async def test_the_overview_shows_what_needs_a_person(gateway, api, visitor):
     (gateway.folder / "policies/bad.yaml").write_text("rules: [{id: x}]")
     await gateway.gateway.reloader.reload()
     shown = await words(await visitor(gateway, "auditor"))
-    for expected in ("1 call waiting for approval", "read open", "admin halted the agent bob", "bad.yaml"):
+    for expected in (
+        "1 call waiting for approval",
+        "1 circuit open",
+        "read open",
+        "admin halted the agent bob",
+        "bad.yaml",
+    ):
         assert expected in shown
 
 
@@ -171,13 +177,14 @@ async def test_tools_are_paged_and_searched_and_say_who_may_call_them(start, vis
     rules = [
         {"id": "readers", "decision": "allow", "roles": ["reader"], "upstreams": ["api"]},
         {"id": "small", "decision": "allow", "agents": ["bob"], "tools": ["t001"], "when": "args.n < 5"},
-        {"id": "hold", "decision": "require_approval", "tools": ["t002"]},
+        {"id": "hold", "decision": "require_approval", "when": "tool.name == 't002'"},
     ]
     web = await visitor(await start(*(tool(f"t{number:03}") for number in range(120)), rules=rules), "auditor")
     names = re.findall(r"\bt\d{3}\b", await words(web, "/tools", upstream="api", page=3))
     assert names == [f"t{number}" for number in range(100, 120)]
     assert "1 tool " in await words(web, "/tools", q="T077")
     assert "alice readers allowed bob small on conditions" in await words(web, "/tool", name="t001")
+    assert "hold" not in await words(web, "/tool", name="t001")
     assert "alice hold with approval bob no rule allows it never" in await words(web, "/tool", name="t002")
 
 
