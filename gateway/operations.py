@@ -1,7 +1,8 @@
 """What operators can do. Each action checks the operator's role, and is recorded with their name."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
 from difflib import unified_diff
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 
 from gateway.clock import timestamp
 from gateway.config.jwt import Role
-from gateway.errors import Code, Error, Refused, Unavailable, not_found
+from gateway.errors import Code, Error, Executed, Refused, Unavailable, not_found
 from gateway.guards.approvals import Approval, Status
 from gateway.guards.halts import Halt, Scope
 from gateway.identity import Operator
@@ -29,11 +30,15 @@ class Operations:
         self._gateway = gateway
         self._operator = operator
 
+    async def approvals(self) -> list[dict[str, Any]]:
+        return [each.to_json(to_decide=may(self._operator, "approver")) for each in await self._gateway.inbox.open()]
+
     async def decide(self, approval_id: str, status: Status, reason: str | None) -> Approval:
         action = "approve" if status == "approved" else "reject"
         await self._require("approver", action)
         valid_for = self._gateway.live.snapshot.deployment.settings.approvals.valid_for
-        approval = await self._gateway.inbox.decide(approval_id, status, self._operator.name, reason, valid_for)
+        async with self._changing(action, id=approval_id):
+            approval = await self._gateway.inbox.decide(approval_id, status, self._operator.name, reason, valid_for)
         await self._record(action, **approval.to_json())
         return approval
 
@@ -41,22 +46,24 @@ class Operations:
         await self._require("admin", "halt")
         self._check_target(scope, name, agent)
         time, name = timestamp(self._gateway.clock.now()), None if scope == "all" else name
-        halt = await self._gateway.halts.add(
-            Halt(f"h_{os.urandom(4).hex()}", scope, name, agent, reason, self._operator.name, time)
-        )
+        halt = Halt(f"h_{os.urandom(4).hex()}", scope, name, agent, reason, self._operator.name, time)
+        async with self._changing("halt", id=halt.id, scope=scope, name=name, agent=agent):
+            halt = await self._gateway.halts.add(halt)
         await self._record("halt", **msgspec.to_builtins(halt))
         return halt
 
     async def lift(self, halt_id: str) -> Halt:
         await self._require("admin", "resume")
-        halt = await self._gateway.halts.lift(halt_id)
+        async with self._changing("resume", id=halt_id):
+            halt = await self._gateway.halts.lift(halt_id)
         await self._record("resume", **msgspec.to_builtins(halt))
         return halt
 
     async def resume_run(self, agent: str, run_id: str, *, renew: bool) -> dict[str, Any]:
         await self._require("admin", "resume_run")
-        await self._gateway.runs.resume(agent, run_id, renew=renew)
         detail = {"agent": agent, "run_id": run_id, "renewed": renew}
+        async with self._changing("resume_run", **detail):
+            await self._gateway.runs.resume(agent, run_id, renew=renew)
         await self._record("resume_run", **detail)
         return detail
 
@@ -92,7 +99,8 @@ class Operations:
         assert live.pins
         try:
             for change, entry in chosen:
-                await live.pins.accept(change)
+                async with self._changing("accept_tool", tool=entry["tool"], digest=change.digest):
+                    await live.pins.accept(change)
                 await self._record("accept_tool", **entry)
         finally:
             live.rebuild()
@@ -120,6 +128,16 @@ class Operations:
         # A halt is let through: it only takes permission away, and its record is kept until it can be written.
         if self._gateway.audit.problem and action != "halt":
             raise Unavailable(self._gateway.audit.problem)
+
+    @asynccontextmanager
+    async def _changing(self, action: str, **detail: Any) -> AsyncIterator[None]:
+        """A store that does not answer may still have taken the change, so the attempt is recorded."""
+        try:
+            yield
+        except Unavailable as cause:
+            await self._record("unconfirmed", attempted=action, **detail)
+            message, advice = f"The change is not confirmed: {cause}.", "Check whether it was made, then send it again."
+            raise Refused(Error(Code.GATEWAY_UNAVAILABLE, message, advice, Executed.UNKNOWN, True)) from None
 
     async def _record(self, action: str, **detail: Any) -> None:
         await self._gateway.events.record(action, self._operator.name, detail)

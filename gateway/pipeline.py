@@ -163,6 +163,10 @@ def validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> 
         call.request = snapshot.upstreams[tool.upstream].prepare(tool, call.arguments) if tool.route else None
     except Unsendable as unsendable:
         raise Refused(refusals.invalid_arguments(tool, [unsendable.violation])) from None
+    if call.request and (lost := call.request.lost):
+        # What leaves no trace in the request must not satisfy a rule.
+        given = call.arguments.items()
+        call.arguments = {name: value for name, value in given if not (name in lost and value in (None, [], {}))}
     if standing.undeclared:
         in_query = call.request is not None and call.request.body is None
         if violations := list(standing.disguised(call.arguments, in_query=in_query)):

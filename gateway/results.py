@@ -33,8 +33,8 @@ class Result:
         self.reply: Reply
         self.value: Any  # The `result` of the HTTP door, which is also what checks and the audit log see.
         if isinstance(reply, HttpReply):
-            self.kind, self.value, self.text = _read_body(self.data, reply.content_type)
-            content_type = reply.content_type
+            content_type = scrubber.text(reply.content_type)
+            self.kind, self.value, self.text = _read_body(self.data, content_type)
             if self.kind != "binary" and (cleaned := _without_disguised_secrets(self.text, self.value, scrubber)):
                 self.data, content_type = cleaned, _CHARSET.sub("charset=utf-8", content_type)
                 self.kind, self.value, self.text = _read_body(self.data, content_type)

@@ -91,6 +91,7 @@ class Recorder:
             approval_id=call.approval_id,
             approved_by=call.approved_by,
             parent=call.lineage[1] if len(call.lineage) > 1 else None,
+            root=call.lineage[-1] if len(call.lineage) > 1 else None,
             stands_in_for=call.stands_in_for,
             trace_id=call.trace.trace_id if call.trace else None,
             repaired=call.repaired,

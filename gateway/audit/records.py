@@ -68,6 +68,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     approval_id: str | None = None
     approved_by: str | None = None
     parent: str | None = None
+    root: str | None = None  # The topmost run above this one.
     replay_of: str | None = None
     answered_by: str | None = None
     stands_in_for: str | None = None

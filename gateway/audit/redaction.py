@@ -37,6 +37,7 @@ _TOKEN_SHAPES = re.compile(
     )
 )
 _MIN_TOKEN_CHARS = 12
+_ONE_WORD = re.compile(r"\w[\w.+=:-]*")
 
 Marks = dict[str | int, "Marks | None"]  # A tree of the places that a schema calls secret; None is such a place.
 
@@ -52,12 +53,16 @@ class Redactor:
         return is_secret_name(name) or (bool(self._names) and plain_name(name) in self._names)
 
     def text(self, text: str, hide: Callable[[str], str] = lambda _: REDACTED) -> str:
+        text = self.without_tokens(text, hide)
+        return self._without_named_values(text, hide) if ":" in text or "=" in text else text
+
+    def without_tokens(self, text: str, hide: Callable[[str], str]) -> str:
         text = self.scrubber.text(text)
         if len(text) >= _MIN_TOKEN_CHARS:
             text = _TOKEN_SHAPES.sub(lambda found: hide(found[0]), text)
         for pattern in self._patterns:
             text = pattern.sub(lambda found: hide(found[0]) if found[0] else "", text)
-        return self._without_named_values(text, hide) if ":" in text or "=" in text else text
+        return text
 
     def _without_named_values(self, text: str, hide: Callable[[str], str]) -> str:
         parts, done = [], 0
@@ -135,6 +140,21 @@ class Redaction:
             elif item not in (None, True, False, REDACTED) and len(str(item)) >= _MIN_ECHO_CHARS:
                 self._hidden.add(str(item))
         return REDACTED
+
+
+class ForApprover(Redaction):
+    """Hides secret fields and tokens, and no other text: `password='…'` in a command could hide what it does."""
+
+    __slots__ = ()
+
+    def text(self, text: str) -> str:
+        return self._redactor.without_tokens(text, lambda found: REDACTED if _ONE_WORD.fullmatch(found) else found)
+
+    def _clean_text(self, text: str, depth: int) -> str:
+        return self.text(text)
+
+    def _hide(self, value: Any) -> Any:
+        return value if value is None or isinstance(value, bool) else REDACTED
 
 
 def _marks(locations: Iterable[Location]) -> Marks:

@@ -110,10 +110,11 @@ class AdminDoor:
             "next_cursor": page[-1].call_id if calls[query.limit :] else None,
         }
 
-    async def _approvals(self, request: Request, _: Operations) -> Any:
+    async def _approvals(self, request: Request, operations: Operations) -> Any:
         everything = request.query_params.get("status") == "all"
-        approvals = await self._gateway.inbox.open()
-        return {"approvals": [each.to_json() for each in approvals if everything or each.status == "pending"]}
+        return {
+            "approvals": [each for each in await operations.approvals() if everything or each["status"] == "pending"]
+        }
 
     async def _decide(self, verdict: Status, request: Request, operations: Operations) -> Any:
         reason = (await requests.read_form(request, _Verdict)).reason

@@ -17,7 +17,6 @@ from gateway.doors.proxy_routes import RouteTable, Target
 from gateway.doors.responses import answer, turn_away
 from gateway.errors import Code, Error, Executed, Refused, shorten, unavailable
 from gateway.identity import Agent
-from gateway.secrets import Secrets
 from gateway.service import Gateway
 from gateway.snapshot import Snapshot
 from gateway.upstreams.delivery import HttpReply
@@ -58,9 +57,8 @@ class ProxyDoor:
         except Exception:
             log.exception("A request to the drop-in door could not be read")
             call.error = unavailable("the gateway failed while reading it")
-        secrets = self._gateway.live.snapshot.deployment.secrets
         await requests.while_connected(request.receive, call, self._gateway.call(call))
-        return _respond(call, secrets)
+        return _respond(call)
 
     async def _read(self, call: Call, request: Request, path: str) -> None:
         body = await requests.read_body(request)
@@ -121,13 +119,12 @@ def _count_nulls(value: Any) -> int:
     return int(value is None)
 
 
-def _respond(call: Call, secrets: Secrets) -> Response:
+def _respond(call: Call) -> Response:
     reply = call.result.reply if call.result else None
     if isinstance(reply, HttpReply) and (not call.error or call.error.code in (Code.TOOL_ERROR, Code.UPSTREAM_FAILED)):
         response = Response(reply.body, reply.status)
         if reply.content_type:
-            scrubber = secrets.elsewhere if call.error else secrets.in_results
-            response.headers["Content-Type"] = scrubber.text(reply.content_type)
+            response.headers["Content-Type"] = reply.content_type
         if reply.retry_after is not None:
             response.headers["Retry-After"] = str(reply.retry_after)
     else:

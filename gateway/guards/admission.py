@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway import refusals
+from gateway.audit.redaction import ForApprover
 from gateway.call import IMPLICIT_RUN, Call, Shadow
 from gateway.errors import Refused
 from gateway.guards import approvals, duplicates, limits
@@ -123,7 +124,8 @@ class Applicant:
         approval = approvals.load(txn, binding, now)
         if approval is None:
             expires = now + self.snapshot.deployment.settings.approvals.pending_for
-            about = call.agent.name, call.run_id, self.tool.name, self.shown_arguments, decision.rule_id, call.id
+            views = self.shown_arguments, ForApprover(self.snapshot.redactor).value(call.arguments, self.tool.schema)
+            about = call.agent.name, call.run_id, self.tool.name, *views, decision.rule_id, call.id
             approval = Approval(f"ap_{os.urandom(6).hex()}", binding, *about, now, expires)
             approvals.save(txn, approval, now)
         admission.approval_id = approval.id

@@ -32,7 +32,8 @@ class Approval(msgspec.Struct):
     agent: str
     run_id: str
     tool: str
-    arguments: Any  # Redacted, for the approver to read.
+    arguments: Any  # Redacted as in the audit log.
+    for_approver: Any  # The same with less hidden.
     rule: str | None
     call_id: str
     requested: float
@@ -41,8 +42,11 @@ class Approval(msgspec.Struct):
     decided_by: str | None = None
     reason: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        shown = {name: getattr(self, name) for name in self.__struct_fields__ if name != "binding"}
+    def to_json(self, *, to_decide: bool = False) -> dict[str, Any]:
+        shown = {
+            name: getattr(self, name) for name in self.__struct_fields__ if name not in ("binding", "for_approver")
+        }
+        shown["arguments"] = self.for_approver if to_decide else self.arguments
         return shown | {"requested": timestamp(self.requested), "expires": timestamp(self.expires)}
 
 

@@ -1,6 +1,8 @@
 """Keyed hashes of calls and results. Without the key, a stored one cannot be used to guess a secret argument."""
 
 import os
+import re
+from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
 
@@ -9,6 +11,7 @@ import msgspec
 from gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
+_WHOLE_FLOAT = re.compile(rb"(?:\.0|e\+?\d+)[],}]")
 
 
 class Fingerprints:
@@ -30,4 +33,14 @@ class Fingerprints:
         return blake2b(data, key=self._key, digest_size=16).hexdigest()
 
     def of(self, *values: Any) -> str:
-        return self.of_bytes(_canonical(values))
+        text = _canonical(values)
+        return self.of_bytes(_canonical(_with_integers(values)) if _WHOLE_FLOAT.search(text) else text)
+
+
+def _with_integers(value: Any) -> Any:
+    """A payment of 10.0 repeats a payment of 10."""
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_integers(item) for item in value]
+    return int(Decimal(repr(value))) if isinstance(value, float) and value.is_integer() else value

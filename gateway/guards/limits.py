@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from math import ceil, isfinite
+from typing import NamedTuple
 
 import msgspec
 
@@ -37,6 +38,7 @@ class Meter:
     account: str | None  # A run's; None counts for the agent.
     most: int
     window: float | None
+    inherited: bool = False  # The run is an ancestor of the caller's.
 
     @property
     def key(self) -> str:
@@ -54,8 +56,21 @@ class Meter:
 
     def describe(self) -> str:
         what = {"sum": " in all", "duration": " in calls", "cost": " in cost"}.get(self.measure, f" {self.measure}")
-        span = f"every {format_duration(self.window)}" if self.window else "for this run" if self.account else "for you"
+        whose = _whose(self.inherited) if self.account else "for you"
+        span = f"every {format_duration(self.window)}" if self.window else whose
         return f"the limit {self.limit.id} is {self.words(self.most)}{what} {span}"
+
+
+class Deadline(NamedTuple):
+    """A limit on a run's age."""
+
+    limit: Limit
+    started: float | None
+    inherited: bool
+
+
+def _whose(inherited: bool) -> str:
+    return "for a parent run and all its children" if inherited else "for this run"
 
 
 def to_units(amount: float) -> int:
@@ -73,7 +88,9 @@ def meters(limits: Iterable[Limit], lineage: list[Run]) -> Iterator[Meter]:
             if limit.per == "agent":
                 yield Meter(limit, measure, None, most, limit.window)
             elif lineage[0].id != IMPLICIT_RUN:
-                yield from (Meter(limit, measure, run.account, most, limit.window) for run in lineage)
+                yield from (
+                    Meter(limit, measure, run.account, most, limit.window, run is not lineage[0]) for run in lineage
+                )
             elif measure != "duration":
                 yield Meter(limit, measure, IMPLICIT_RUN, most, min(limit.window or IMPLICIT_SECONDS, IMPLICIT_SECONDS))
 
@@ -81,7 +98,9 @@ def meters(limits: Iterable[Limit], lineage: list[Run]) -> Iterator[Meter]:
 def budget_meters(lineage: list[Run]) -> Iterator[Meter]:
     for run in lineage:
         if run.budget:
-            yield from meters([_as_limit(run.budget)], [run])
+            for meter in meters([_as_limit(run.budget)], [run]):
+                meter.inherited = run is not lineage[0]
+                yield meter
 
 
 def usage_meters(lineage: list[Run]) -> Iterator[Meter]:
@@ -103,23 +122,22 @@ def reserve(meter: Meter, facts: Facts, now: float) -> Spend:
     return meter.add(0, now, meter.most - 1)
 
 
-def deadlines(limits: Iterable[Limit], lineage: list[Run], *, budgets: bool) -> Iterator[tuple[Limit, float | None]]:
-    """Each limit on a run's age, and when that run started."""
+def deadlines(limits: Iterable[Limit], lineage: list[Run], *, budgets: bool) -> Iterator[Deadline]:
     if lineage[0].id == IMPLICIT_RUN:
         return
     for limit in limits:
         if limit.duration is not None and _limits_age(limit):
-            yield limit, lineage[-1].started
+            yield Deadline(limit, lineage[-1].started, len(lineage) > 1)
     for run in lineage if budgets else ():
         if run.budget and run.budget.duration is not None:
-            yield _as_limit(run.budget), run.started
+            yield Deadline(_as_limit(run.budget), run.started, run is not lineage[0])
 
 
-def check_deadlines(applying: Iterable[tuple[Limit, float | None]], now: float) -> Iterator[str]:
+def check_deadlines(applying: Iterable[Deadline], now: float) -> Iterator[str]:
     """Yields notes, or raises Refused."""
-    for limit, started in applying:
+    for limit, started, inherited in applying:
         age, most = now - (started or now), limit.duration or 0
-        allowed = f"the limit {limit.id} is {format_duration(most)} for this run"
+        allowed = f"the limit {limit.id} is {format_duration(most)} {_whose(inherited)}"
         if age >= most:
             message = f"The run is out of time: {allowed}. {limit.message or ''}".strip()
             raise Refused(Error(Code.BUDGET_EXCEEDED, message, _STOP, rule=limit.id))

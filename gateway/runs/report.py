@@ -64,7 +64,7 @@ class StatusReport:
 
     def _limits(self) -> list[dict[str, Any]]:
         rows = [(meter.limit, meter.measure, meter.most, self._used(meter)) for meter in self._meters]
-        for limit, started in self._deadlines:
+        for limit, started, _ in self._deadlines:
             age = round(self._now - (started or self._now))
             rows.append((limit, "duration", limits.to_units(limit.duration or 0), limits.to_units(age)))
         return [

@@ -5,9 +5,8 @@ settles the answer, so a condition that still gives true or false gives it for e
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import combinations
 from typing import Any
 
 from gateway.audit.records import CUT
@@ -19,7 +18,6 @@ from gateway.secrets import REDACTED
 _PATH = r"(?:args|agent|run)\b(?:\s*\.\s*\w+\b(?!\s*\())*"
 _READ = re.compile(rf"{STRING_OR_COMMENT.pattern}|(?<![\w.])(?:has\s*\(\s*(?P<probed>{_PATH})\s*\)|(?P<read>{_PATH}))")
 _UNKNOWN = "dyn(1 / 0)"
-_MAX_DOUBTFUL_LABELS = 6  # Every combination of them is tried.
 
 _compiled = lru_cache(maxsize=4096)(Expression)
 
@@ -43,9 +41,7 @@ def hidden_at(value: Any, path: Iterable[str], *, presence_only: bool = False) -
     return not presence_only and holds_hidden(value)
 
 
-def split_rules(
-    rules: Iterable[Rule], facts: Facts, doubtful_labels: Collection[str] = ()
-) -> tuple[list[Rule], dict[str, list[str]]]:
+def split_rules(rules: Iterable[Rule], facts: Facts) -> tuple[list[Rule], dict[str, list[str]]]:
     """The rules as they can be tried on these facts, and for each one that cannot be, the hidden things it reads.
 
     A rule that cannot be tried is given with no condition, so the caller can ask what follows if it matches.
@@ -55,25 +51,10 @@ def split_rules(
         masked, reads = _mask(rule.when.text, facts) if rule.when else ("", [])
         if reads and isinstance(_compiled(masked).test(facts), Failure):
             blind[rule.id] = reads
-        elif doubtful_labels and rule.when and _turns_on(doubtful_labels, _compiled(masked), facts):
-            reads = blind[rule.id] = ["run.labels"]
         usable.append(
             rule.model_copy(update={"when": None if rule.id in blind else _compiled(masked)}) if reads else rule
         )
     return usable, blind
-
-
-def _turns_on(labels: Collection[str], condition: Expression, facts: Facts) -> bool:
-    if not condition.reads("run"):
-        return False
-    if len(labels) > _MAX_DOUBTFUL_LABELS:
-        return True
-    run, outcome = facts["run"], condition.test(facts)
-    return any(
-        condition.test(facts | {"run": run | {"labels": sorted([*run["labels"], *more])}}) != outcome
-        for size in range(1, len(labels) + 1)
-        for more in combinations(labels, size)
-    )
 
 
 def _mask(text: str, facts: Facts) -> tuple[str, list[str]]:

@@ -1,6 +1,6 @@
 """Turning audit records back into calls, each with what its run had done by then."""
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -11,7 +11,7 @@ from gateway.call import IMPLICIT_RUN
 from gateway.errors import Code, Executed
 from gateway.identity import Agent
 from gateway.policy.decision import run_facts
-from gateway.runs.record import IMPLICIT_SECONDS, KEEP_SECONDS, MAX_DEPTH
+from gateway.runs.record import IMPLICIT_SECONDS, KEEP_SECONDS
 from gateway.snapshot import Snapshot
 from gateway.workbench.trial import Case
 from tool_registry.tool import Tool
@@ -28,47 +28,36 @@ class _Run:
     succeeded: dict[str, float] = field(default_factory=dict)  # When each tool first finished.
     labels: Labels = field(default_factory=dict)  # A family's are kept at its root.
     root: str | None = None
-    rooted: bool = True  # False if its root made no calls, so that the log cannot say whether that had a parent.
 
 
 class _Pasts:
     """What each run had done, as of the records that have been added."""
 
-    def __init__(self, log: AuditReader) -> None:
-        self._log = log
+    def __init__(self) -> None:
         self._runs: OrderedDict[tuple[str, str], _Run] = OrderedDict()
-        self._picked_up: dict[tuple[str, bool], Labels] = defaultdict(dict)  # By agent, and by `_Run.rooted`.
 
-    def tell(self, case: Case, parent: str | None) -> Case:
+    def tell(self, record: CallRecord, case: Case) -> Case:
         """The case with its run's past."""
-        agent, run_id, now = case.agent.name, case.run["id"], case.now
-        run, root = self._enter(agent, run_id, parent, now)
+        run_id, now = case.run["id"], case.now
+        run, root = self._enter(record, case)
         succeeded = (name for name, finished in run.succeeded.items() if finished <= now + _TICK)
-        if run_id == IMPLICIT_RUN:
-            return replace(case, run=run_facts(run_id, succeeded, _since(root.labels, now - IMPLICIT_SECONDS)))
-        # A family with no known root may be part of any other.
-        maybe = _since(self._picked_up[agent, False], now - KEEP_SECONDS)
-        maybe |= set() if run.rooted else _since(self._picked_up[agent, True], now - KEEP_SECONDS)
-        doubtful = frozenset(maybe - root.labels.keys())
-        return replace(case, run=run_facts(run_id, succeeded, root.labels), doubtful_labels=doubtful)
+        oldest = now - IMPLICIT_SECONDS if run_id == IMPLICIT_RUN else 0
+        labels = (label for label, at in root.labels.items() if at > oldest)
+        return replace(case, run=run_facts(run_id, succeeded, labels))
 
     def add(self, record: CallRecord, case: Case, tool: Tool | None) -> None:
-        agent, run_id, now = case.agent.name, case.run["id"], case.now
-        run, root = self._enter(agent, run_id, record.parent, now)
+        run, root = self._enter(record, case)
         if tool and _was_admitted(record):
-            root.labels |= dict.fromkeys(tool.labels, now)
-            if run_id != IMPLICIT_RUN:
-                self._picked_up[agent, run.rooted] |= dict.fromkeys(tool.labels, now)
+            root.labels |= dict.fromkeys(tool.labels, case.now)
         if record.outcome == SUCCESS and not (record.answered_by or record.replay_of):
-            finished = now + (record.duration_ms or 0) / 1000
+            finished = case.now + (record.duration_ms or 0) / 1000
             run.succeeded[case.tool_name] = min(finished, run.succeeded.get(case.tool_name, finished))
 
-    def _enter(self, agent: str, run_id: str, parent: str | None, now: float) -> tuple[_Run, _Run]:
+    def _enter(self, record: CallRecord, case: Case) -> tuple[_Run, _Run]:
         """The run and its root."""
-        run = self._touch(agent, run_id, now)
-        if parent and run.root is None:
-            run.root, run.rooted = self._root_above(agent, parent)
-        return run, self._touch(agent, run.root or run_id, now)
+        run = self._touch(case.agent.name, case.run["id"], case.now)
+        run.root = run.root or record.root
+        return run, self._touch(case.agent.name, run.root or case.run["id"], case.now)
 
     def _touch(self, agent: str, run_id: str, now: float) -> _Run:
         """Forgets idle runs when the store would, which also bounds memory."""
@@ -78,19 +67,6 @@ class _Pasts:
         run.last_call = now
         self._runs.move_to_end((agent, run_id))
         return run
-
-    def _root_above(self, agent: str, run_id: str) -> tuple[str, bool]:
-        """A record names only its run's parent, so each step up needs a call of that run, however much later."""
-        for _ in range(MAX_DEPTH):
-            record = next((each for each in self._log.calls(Filter(agent, run_id)) if each.verdict), None)
-            if record is None or record.parent is None:
-                return run_id, record is not None
-            run_id = record.parent
-        return run_id, False
-
-
-def _since(labels: Labels, oldest: float) -> set[str]:
-    return {label for label, at in labels.items() if at > oldest}
 
 
 def was_sent(record: CallRecord) -> bool:
@@ -104,7 +80,7 @@ def _was_admitted(record: CallRecord) -> bool:
 def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterator[tuple[CallRecord, Case | None]]:
     """Each call of an agent, with no case where that agent can no longer sign in."""
     reads_run = any(rule.when and rule.when.reads("run") for rule in snapshot.deployment.policy.rules)
-    pasts = _Pasts(log) if reads_run else None
+    pasts = _Pasts() if reads_run else None
     # Calls that are not asked for still make up the past of their run and its family.
     for record in log.calls(replace(where, run_id=None, tool=None, since=None) if pasts else where):
         if record.agent is None or record.run_id is None or record.tool is None:
@@ -114,7 +90,7 @@ def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterato
         agent, run = keyed or Agent(record.agent, record.roles), run_facts(record.run_id, (), ())
         case = Case(agent, record.tool, record.arguments, run, now, from_log=True, claims_hidden=not keyed)
         if where.admits(record):
-            told = pasts.tell(case, record.parent) if pasts else case
+            told = pasts.tell(record, case) if pasts else case
             yield record, told if keyed or snapshot.may_have("agent", record.agent) else None
         if pasts:
             pasts.add(record, case, snapshot.tools.get(record.tool))

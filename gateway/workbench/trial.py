@@ -35,7 +35,6 @@ class Case:
     now: float
     from_log: bool = False  # So its arguments may be redacted or cut.
     claims_hidden: bool = False
-    doubtful_labels: frozenset[str] = frozenset()  # The log cannot say whether its run had these.
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +87,7 @@ def try_case(snapshot: Snapshot, case: Case) -> Ruling:
     if case.claims_hidden:
         facts["agent"] = facts["agent"] | {"claims": REDACTED}
     rules = [*standing.rules, *standing.shadow_rules]
-    rules, blind = split_rules(rules, facts, case.doubtful_labels) if case.from_log else (rules, {})
+    rules, blind = split_rules(rules, facts) if case.from_log else (rules, {})
     if barred:
         return Ruling("deny", barred.rule_id, "no arguments could be allowed", standing, facts, rules, blind)
     outcome, rule, reason = _decide([rule for rule in rules if not rule.shadow], blind, facts)
@@ -132,8 +131,6 @@ def why_blind(rule_id: str, reads: list[str]) -> str:
 
 
 def _why_hidden(path: str) -> str:
-    if path == "run.labels":
-        return "and a parent run made no calls, so the log cannot tell which runs were one family"
     return (
         "and a token's claims are not recorded" if path.startswith("agent") else "which is redacted or cut in the log"
     )

@@ -7,6 +7,7 @@ from gateway.console.browser import link, redirect
 from gateway.console.visit import Page, Visit
 from gateway.errors import not_found, shorten
 from gateway.guards.approvals import Status
+from gateway.operations import may
 from gateway.review.story import read_story
 
 _PAGE_REQUESTS = 25
@@ -36,6 +37,7 @@ async def show(visit: Visit) -> Page:
         "approvals",
         sheet=sheet,
         chosen=chosen,
+        arguments=chosen.for_approver if may(visit.operator, "approver") else chosen.arguments,
         run_id=run_id,
         implicit=run_id == IMPLICIT_RUN,
         story=story,

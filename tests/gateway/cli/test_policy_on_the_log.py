@@ -116,7 +116,7 @@ async def test_replay_gives_a_run_the_labels_that_its_family_picked_up(start, po
 
 @pytest.mark.parametrize(("browser", "payer"), [("top", "leaf"), ("leaf", "top")])
 @pytest.mark.parametrize("middle_calls", [True, False])
-async def test_replay_follows_labels_through_a_middle_run_or_says_that_it_cannot(
+async def test_replay_follows_labels_through_a_middle_run(
     start, policy, browser, payer, middle_calls
 ):
     rules = [ALLOW_ALL, deny("tainted", '"web" in run.labels'), deny("other", '"mail" in run.labels', ["search"])]
@@ -124,11 +124,9 @@ async def test_replay_follows_labels_through_a_middle_run_or_says_that_it_cannot
     for run in ({"id": "top"}, {"id": "middle", "parent": "top"}, {"id": "leaf", "parent": "middle"}):
         (await gateway.runs("POST", body=run)).raise_for_status()
     await gateway.call("browse", run=browser)
-    denied = await gateway.call("pay", {"amount": 1}, run=payer)
+    assert await gateway.outcome("pay", {"amount": 1}, run=payer) == "denied"
     await gateway.call("search", {"region": "east"}, run="middle" if middle_calls else payer)
-    replayed = await policy(gateway, "replay", "--json")
-    assert moves(replayed) == ([] if middle_calls else [(denied["call_id"], "deny", "unknown")])
-    assert middle_calls or "a parent run made no calls" in replayed.out
+    assert moves(await policy(gateway, "replay", "--json")) == []
 
 
 async def test_replay_gives_a_run_the_labels_of_a_call_that_met_an_open_circuit(start, policy, api):

@@ -25,7 +25,7 @@ def names(ran):
 
 async def test_list_reads_the_files_for_everyone_or_one_agent(callgate, gate):
     listing = ["tools", "list", "-c", gate.config, "--json"]
-    assert names(await callgate(*listing)) == ["search", "wipe"]
+    assert [name for name in names(await callgate(*listing)) if not name.startswith("gate_")] == ["search", "wipe"]
     assert names(await callgate(*listing, "--agent", "alice")) == ["search"]
     assert 'Did you mean "alice"' in (await callgate(*listing, "--agent", "alise")).err
 

@@ -117,3 +117,25 @@ async def test_one_agent_cannot_flood_the_inbox(gateway):
     outcomes = [await gateway.outcome("refund", {"amount": n}) for n in range(101)]
     assert outcomes == ["approval_required"] * 100 + ["rate_limited"]
     assert await gateway.outcome("refund", FIVE, agent="bob") == "approval_required"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"command": "login password='; rm -rf /srv'"},
+        {"command": "DELETE FROM users WHERE token = token"},
+        {"command": '{"secret": "rm -rf /srv"}'},
+        {"command": "echo -----BEGIN PRIVATE KEY----- ; reboot"},
+        {"command": "drop production", "password": "drop production"},
+    ],
+)
+async def test_redaction_hides_no_part_of_a_command_from_the_approver_alone(gateway, arguments):
+    await gateway.error("refund", {**arguments, "note": "use ghp_" + "a" * 30}, run="r")
+    [shown], [audited] = [
+        (await gateway.admin("GET", "/approvals", who=who)).json()["approvals"] for who in ("approver", "auditor")
+    ]
+    hidden = {"password": "[redacted]"} if "password" in arguments else {}
+    assert shown["arguments"] == {**arguments, **hidden, "note": "use [redacted]"}
+    assert "[redacted]" in audited["arguments"]["command"]
+    await gateway.admin("POST", f"/approvals/{shown['id']}/approve")
+    assert [event["detail"]["arguments"] for event in gateway.events()] == [audited["arguments"]] * 2

@@ -143,3 +143,10 @@ async def test_a_key_that_has_expired_is_not_a_new_key_for_an_irreversible_call(
     clock.advance(2 * 86_400)
     outcomes = [await gateway.outcome("pay", FIVE, run="r", key=key) for key in ("one", "two", "three")]
     assert (outcomes, len(api.received)) == (["duplicate_call", "duplicate_call", "success"], 3)
+
+
+@pytest.mark.parametrize(("first", "again"), [(5, 5.0), (0, -0.0), (10**22, 1e22), ([{"n": 2.0}], [{"n": 2}])])
+async def test_a_number_written_another_way_is_the_same_call(gateway, first, again):
+    assert await gateway.outcome("pay", {"amount": first}, run="r") == "success"
+    assert await gateway.outcome("pay", {"amount": again}, run="r") == "duplicate_call"
+    assert await gateway.outcome("pay", {"amount": 5.5}, run="r") == "success"

@@ -208,3 +208,12 @@ async def test_a_child_says_which_run_has_stopped_it_and_does_not_start(gateway)
 async def test_a_wrong_status_is_answered_with_the_right_ones(gateway):
     await opened(gateway, "r")
     assert "completed" in (await gateway.runs("PATCH", "/r", {"status": "done"})).json()["error"]["next_step"]
+
+
+async def test_a_refusal_says_when_the_spent_budget_is_a_parents(start):
+    gateway = await start(tool("look"))
+    for run in ({"id": "top", "budget": {"calls": 1}}, {"id": "child", "parent": "top"}):
+        await gateway.runs("POST", body=run)
+    await gateway.call("look", run="top")
+    assert "for a parent run" in (await gateway.error("look", run="child"))["message"]
+    assert "for this run" in (await gateway.error("look", run="top"))["message"]

@@ -121,3 +121,12 @@ async def test_a_very_deep_result_still_reaches_an_mcp_client(start, api):
     api.next("/get", web.Response(text=text, content_type="application/json"))
     async with gateway.mcp() as client:
         assert (await client.call_tool("get")).content[0].text == text
+
+
+async def test_a_credential_echoed_in_the_content_type_is_taken_out(start, api):
+    api.always("/file", lambda _: web.Response(body=b"\xff", headers={"Content-Type": "x/canary-0123456789"}))
+    upstream = {"url": api.url, "headers": {"X-Api-Key": "canary-0123456789"}}
+    gateway = await start(tool("file"), upstreams={"api": upstream})
+    answer = await gateway.post("file")
+    assert answer.status_code == 200
+    assert b"canary" not in answer.content + gateway.stored_bytes()

@@ -174,3 +174,12 @@ async def test_a_long_key_with_many_brackets_is_not_copied_at_each_level(start_w
     finally:
         tracemalloc.stop()
     assert (response.status_code, peak < 20 << 20) == (413, True)
+
+
+@pytest.mark.parametrize("nothing", [None, []])
+async def test_an_argument_that_is_not_sent_satisfies_no_rule(start, api, nothing):
+    rule = {"id": "filtered", "decision": "allow", "agents": ["*"], "tools": ["find"], "when": "has(args.owner)"}
+    gateway = await start(tool("find", input_schema=schema(owner={})), rules=[rule])
+    assert await gateway.outcome("find", {"owner": nothing}) == "denied"
+    assert await gateway.outcome("find", {"owner": "me"}) == "success"
+    assert [request.target for request in api.received] == ["/find?owner=me"]
