@@ -1,0 +1,68 @@
+"""What a run leaves. Times are monotonic seconds.
+
+Each request has a trace id of its own, which the gateway passes on and records. That joins the three accounts of it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+SUCCESS = "success"
+NO_ANSWER = "no answer"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A request, as the upstream saw it."""
+
+    trace: str
+    tool: str
+    arguments: dict[str, Any]
+    time: float
+    fault: str | None = None
+    acted: bool = True  # False only after a 429. After any other fault a tool may have acted, so this one has.
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A request, as the agent saw it."""
+
+    trace: str
+    tool: str
+    door: str
+    began: float
+    ended: float
+    code: str
+    call_id: str | None = None
+    executed: str = "unknown"
+    replayed: bool = False
+    rule: str | None = None
+    approval_id: str | None = None
+    replica: str | None = None  # As a balancer names it.
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row of the log in PostgreSQL."""
+
+    kind: str
+    id: str
+    outcome: str
+    trace: str | None
+
+
+@dataclass(frozen=True)
+class Outage:
+    kind: str
+    began: float
+    ended: float
+
+
+@dataclass
+class Evidence:
+    receipts: list[Receipt] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    approved: dict[str, float] = field(default_factory=dict)  # When an approval was first sent, by the call's `ref`.
+    outages: list[Outage] = field(default_factory=list)
+    log: list[Record] = field(default_factory=list)
+    verify_problems: list[str] = field(default_factory=list)
+    replica_problems: list[str] = field(default_factory=list)
