@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .
-RUN python -m venv /opt/callgate && /opt/callgate/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN python -m venv /opt/callgate && /opt/callgate/bin/pip install --no-cache-dir --constraint constraints.txt '.[otlp,postgres]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/callgate /opt/callgate

@@ -86,3 +86,20 @@ async def test_only_an_admin_accepts_and_that_lasts(serving):
 
 async def test_pinning_can_be_switched_off(serving):
     assert await (await serving(pin=False)).tool_names() == ["fs_extra", "fs_read", "fs_write"]
+
+
+async def test_a_change_accepted_on_one_replica_is_offered_by_another(start, tmp_path, redis_store):
+    listing = tmp_path / "listing.json"
+    upstreams = {"fs": {"mcp": {"command": [sys.executable, "-c", SERVER, str(listing)]}}}
+
+    async def replica(description):
+        listing.write_text(
+            json.dumps([{"name": "read", "description": description, "inputSchema": {"type": "object"}}])
+        )
+        gateway = await start(upstreams=upstreams, store=redis_store)
+        return gateway, await gateway.tool_names()
+
+    (_, before), (first, after), (second, _) = [await replica(text) for text in ("Old.", "New.", "New.")]
+    assert (before, after) == (["fs_read"], [])
+    (await first.admin("POST", "/tools/accept", {})).raise_for_status()
+    assert await until(second.tool_names) == ["fs_read"]
