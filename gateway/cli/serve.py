@@ -1,6 +1,7 @@
 """callgate serve"""
 
 import errno
+import gc
 import logging
 import os
 import resource
@@ -98,6 +99,8 @@ async def _serve_until_stopped(
 
     stop = stop_event()
     _start_logging(deployment)
+    # Each full collection would walk every imported module, while calls wait and their patience with Redis runs out.
+    gc.freeze()
     async with app.serve(deployment, listener=listener, address=address) as serving:
         live = serving.gateway.live
         configure_logging(
