@@ -10,6 +10,7 @@ from benchmarks.faults.fleet import REPLICAS
 from benchmarks.faults.rolling import KINDS_OF_CALL
 
 _SHOWN_VIOLATIONS = 5
+_REDIS_OUT = (chaos.REDIS_KILLED, chaos.REDIS_FROZEN)
 
 
 @dataclass
@@ -50,10 +51,12 @@ def of_faults(evidence: Evidence, limits: list[Limit]) -> Report:
         report.figures[f"{limit.id}: most spent, of {limit.most}"] = max(spent, default=0)
         if limit.per == "run":
             report.required[f"runs that spent exactly {limit.id}"] = sum(each == limit.most for each in spent)
-    for kind in (chaos.REDIS_KILLED, chaos.REDIS_FROZEN):
+    for kind in _REDIS_OUT:
         waits = [each.ended - each.began for each in _during(evidence, kind) if each.code == "gateway_unavailable"]
         report.required[f"gateway_unavailable, {kind}"] = len(waits)
         report.figures[f"slowest gateway_unavailable, {kind} (s)"] = f"{max(waits, default=0):.2f}"
+    explained = sum(each.code == "gateway_unavailable" for each in _during(evidence, *_REDIS_OUT))
+    report.figures["gateway_unavailable, Redis up"] = codes["gateway_unavailable"] - explained
     report.figures[f"successes, {chaos.POSTGRES_STOPPED}"] = sum(
         each.code == SUCCESS for each in _during(evidence, chaos.POSTGRES_STOPPED)
     )
@@ -78,8 +81,8 @@ def of_rolling_restart(evidence: Evidence, linger: int) -> Report:
     return report
 
 
-def _during(evidence: Evidence, kind: str) -> list[Answer]:
-    outages = [outage for outage in evidence.outages if outage.kind == kind]
+def _during(evidence: Evidence, *kinds: str) -> list[Answer]:
+    outages = [outage for outage in evidence.outages if outage.kind in kinds]
     return [
         answer
         for answer in evidence.answers

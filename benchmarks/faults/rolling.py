@@ -8,19 +8,19 @@ from itertools import count, product
 from benchmarks.faults import deployment
 from benchmarks.faults.balancer import Balancer
 from benchmarks.faults.client import DOORS, Client, Work, open_session
-from benchmarks.faults.evidence import Evidence, Outage
+from benchmarks.faults.evidence import Evidence, Outage, Receipt
 from benchmarks.faults.fleet import REPLICAS, Fleet, open_fleet
 from benchmarks.faults.upstream import Upstream, serving
 from tests.support.waiting import until
 
 KINDS_OF_CALL = list(product(DOORS, ("look_up", "note")))
-_QUICK_AGENTS = 6
-_SLOW_EVERY_SECONDS = 0.1
+_QUICK_AGENTS = 8
 _PAST_LINGER_SECONDS = 1  # So that slow calls are still running when their replica stops listening.
 
 
 class Load:
-    def __init__(self, client: Client, url: str, seed: int) -> None:
+    def __init__(self, client: Client, url: str, receipts: list[Receipt], seed: int) -> None:
+        self._receipts = receipts
         self._client = client
         self._url = url
         self._random = random.Random(f"{seed} load")
@@ -31,12 +31,16 @@ class Load:
         while self.wanted:
             await self._call(*self._random.choice(KINDS_OF_CALL), self._random.random() / 20)
 
-    async def slow(self, seconds: float) -> None:
-        async with asyncio.TaskGroup() as group:
-            while self.wanted:
-                for door, tool in self._random.sample(KINDS_OF_CALL, len(KINDS_OF_CALL)):
-                    group.create_task(self._call(door, tool, seconds))
-                await asyncio.sleep(_SLOW_EVERY_SECONDS)
+    async def start_slow(self, group: asyncio.TaskGroup, seconds: float) -> None:
+        """Several of each kind in a row, so that every replica gets some. Returns once they are all under way."""
+        receipts, seen = self._receipts, len(self._receipts)
+        calls = [group.create_task(self._call(*kind, seconds)) for kind in KINDS_OF_CALL for _ in range(2 * REPLICAS)]
+
+        def under_way() -> bool:
+            arrived = sum(receipt.arguments["seconds"] == seconds for receipt in receipts[seen:])
+            return arrived + sum(call.done() for call in calls) >= len(calls)
+
+        await until(under_way)
 
     async def _call(self, door: str, tool: str, seconds: float) -> None:
         ref = next(self._refs)
@@ -53,13 +57,15 @@ async def run_rolling_restart(seed: int, linger: int) -> Evidence:
         open_session() as session,
         serving((balancer := Balancer(fleet.replicas, session)).handle) as url,
     ):
-        load = Load(Client(session, evidence.answers), url, seed)
+        load = Load(Client(session, evidence.answers), url, evidence.receipts, seed)
         async with asyncio.TaskGroup() as group:
             watches = [group.create_task(balancer.watch(number)) for number in range(REPLICAS)]
             await until(lambda: len(balancer.ready) == REPLICAS)
-            agents = [load.slow(linger + _PAST_LINGER_SECONDS), *(load.quick() for _ in range(_QUICK_AGENTS))]
-            working = [group.create_task(agent) for agent in agents]
-            await _restart_each(fleet, balancer)
+            working = [group.create_task(load.quick()) for _ in range(_QUICK_AGENTS)]
+            for number in range(REPLICAS):
+                await load.start_slow(group, linger + _PAST_LINGER_SECONDS)
+                await _restart(fleet, number)
+                await until(lambda: len(balancer.ready) == REPLICAS)
             load.wanted = False
             await asyncio.wait(working)
             for watch in watches:
@@ -68,11 +74,8 @@ async def run_rolling_restart(seed: int, linger: int) -> Evidence:
     return evidence
 
 
-async def _restart_each(fleet: Fleet, balancer: Balancer) -> None:
-    await asyncio.sleep(_PAST_LINGER_SECONDS)  # For slow calls to gather.
-    for number, replica in enumerate(fleet.replicas):
-        began = time.monotonic()
-        await fleet.terminate(replica)
-        fleet.evidence.outages.append(Outage(str(number), began, time.monotonic()))
-        await replica.restart()
-        await until(lambda: len(balancer.ready) == REPLICAS)
+async def _restart(fleet: Fleet, number: int) -> None:
+    began = time.monotonic()
+    await fleet.terminate(fleet.replicas[number])
+    fleet.evidence.outages.append(Outage(str(number), began, time.monotonic()))
+    await fleet.replicas[number].restart()
