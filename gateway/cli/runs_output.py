@@ -71,11 +71,12 @@ def print_story(story: Story) -> None:
 
 def print_report(report: dict[str, Any]) -> None:
     first, saved, people = report["first_try"], report["saved"], report["interventions"]
+    unaided = "with no retry, repair or fallback"
     say(f"{counted(report['runs'], 'named run')}; {counted(report['calls'], 'call')} in all", style="bold")
     print_table(
         ["", ""],
         {
-            "First-try success": _share(first["succeeded"], first["calls"]),
+            "First-try success": f"{_share(first['succeeded'], first['calls'])}, {unaided}",
             "Calls saved": "{calls}: {retry} by retry, {repair} by repair, {fallback} by a fallback".format(**saved),
             "Approvals": "{approval_requested} asked for, {approve} approved, {reject} rejected".format(**people),
             "Pauses": "{run_paused} made, {resume_run} resumed".format(**people),
@@ -95,7 +96,7 @@ def print_report(report: dict[str, Any]) -> None:
             for band in report["completion"]
         ),
     )
-    _ranking("Top causes of failure", report["causes"])
+    _ranking("Top causes of failure, in runs that did not complete", report["causes"])
     if unexplained := report["unexplained_failures"]:
         say(f"{counted(unexplained, 'failed run')} had no failed call to blame.")
     _ranking("Tools that agents get wrong", report["tools"])
@@ -160,6 +161,8 @@ def _headline(call: CallRecord) -> Iterator[Text]:
     yield styled(call.tool or "-", "bold")
     yield styled(f" {shorten(json_text(call.arguments), _VALUE_CHARACTERS)}  ")
     yield outcome_text(call.outcome)
+    if call.repaired:
+        yield styled("  repaired", "yellow")
     if call.attempts and call.duration_ms is not None:
         yield styled(f"  {call.duration_ms:.0f} ms", "dim")
 

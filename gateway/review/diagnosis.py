@@ -63,7 +63,9 @@ class _Reach(IntEnum):
     DOOR = 0
     VALIDATION = 1
     POLICY = 2
-    TOOL = 3
+    LIMITS = 3
+    APPROVAL = 4
+    TOOL = 5
 
 
 @dataclass
@@ -148,8 +150,11 @@ def _cause(call: CallRecord) -> tuple[Category, str]:
 def _reach(call: CallRecord) -> _Reach:
     if call.attempts or call.outcome == Code.CIRCUIT_OPEN:
         return _Reach.TOOL
-    if call.outcome in (Code.DENIED, Code.APPROVAL_REQUIRED, Code.BUDGET_EXCEEDED, Code.RATE_LIMITED):
-        return _Reach.POLICY
+    if call.outcome in (Code.BUDGET_EXCEEDED, Code.RATE_LIMITED):
+        return _Reach.LIMITS
+    if call.outcome in (Code.DENIED, Code.APPROVAL_REQUIRED):
+        # A person's rejection is `denied` too.
+        return _Reach.APPROVAL if call.verdict == "require_approval" else _Reach.POLICY
     return _Reach.VALIDATION if CAUSES[call.outcome][1] == "arguments" else _Reach.DOOR
 
 
@@ -186,4 +191,4 @@ def _evidence(setback: _Setback) -> Iterator[str]:
             "." if last.outcome == call.outcome else f", last with {last.outcome}. {said}".rstrip()
         )
     if setback.offered:
-        yield f"It was offered {', '.join(sorted(setback.offered))}, and had no success there."
+        yield f"It was offered {', '.join(sorted(setback.offered))}, and had no success there afterwards."

@@ -17,6 +17,7 @@ RULES = (
     ALLOW_ALL,
     ALLOW_BUILTIN,
     {"id": "never", "decision": "deny", "tools": ["wipe"]},
+    {"id": "too-much", "decision": "deny", "tools": ["refund", "send"], "when": "has(args.big)"},
     {"id": "ask-first", "decision": "require_approval", "tools": ["refund"]},
 )
 POLICY = {"limits": [{"id": "one-send", "per": "run", "tools": ["send"], "calls": 1}]}
@@ -53,6 +54,9 @@ async def play(gateway, calls):
         ({}, ["read"] * 4 + ["gate_status"], (4, "agent", "loop")),
         ({}, ["read"] * 4 + ["other"], None),
         ({}, ["refund", "other"], (1, "policy", "approval")),
+        ({}, [("refund", {"big": 1}), "refund"], (2, "policy", "approval")),
+        ({}, ["refund", ("refund", {"big": 1})], (1, "policy", "approval")),
+        ({}, ["send", ("send", {"big": 1}), ("send", {"n": 2})], (3, "budget", "budget spent")),
         ({}, ["send", ("send", {"n": 2})], (2, "budget", "budget spent")),
     ],
 )
