@@ -1,9 +1,13 @@
 """What a run's events say of it: its goal, its parent and how it ended."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 from gateway.audit.reader import AuditReader
+from gateway.audit.records import EventRecord
 from gateway.call import IMPLICIT_RUN
+
+SCANNED_EVENTS = 5000
 
 
 @dataclass
@@ -29,3 +33,12 @@ def read_standing(log: AuditReader, agent: str, run_id: str) -> Standing:
             case "resume_run":
                 standing.status = None
     return standing
+
+
+def standing_pauses(log: AuditReader, since: float) -> list[EventRecord]:
+    """Among the latest events, the pauses of runs that have been neither resumed nor ended. The newest is first."""
+    latest: dict[tuple[str, str], EventRecord] = {}
+    for event in islice(log.events(since, newest_first=True), SCANNED_EVENTS):
+        if event.action in ("run_paused", "resume_run", "run_ended"):
+            latest.setdefault((event.detail["agent"], event.detail["run_id"]), event)
+    return [event for event in latest.values() if event.action == "run_paused"]

@@ -1,7 +1,10 @@
 """What is happening, and what needs a person."""
 
+from collections import Counter
+
 from gateway.console.traffic import read_traffic
 from gateway.console.visit import Page, Visit
+from gateway.review.standing import standing_pauses
 from gateway.status import status
 
 _PERIODS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 7 * 86_400}
@@ -11,10 +14,14 @@ async def show(visit: Visit) -> Page:
     period = asked if (asked := visit.exact("period")) in _PERIODS else "24h"
     now = visit.gateway.clock.now()
     traffic = await visit.read_if_possible(lambda log: read_traffic(log, now - _PERIODS[period], now))
-    upstreams = visit.gateway.live.snapshot.deployment.settings.upstreams
+    pauses = await visit.read_if_possible(lambda log: standing_pauses(log, now - _PERIODS[period]))
+    snapshot, state = visit.gateway.live.snapshot, await status(visit.gateway)
+    upstreams = snapshot.deployment.settings.upstreams
     return Page(
         "overview",
-        state=await status(visit.gateway),
+        state=state,
+        pauses=pauses or [],
+        open_circuits=Counter(tool.upstream for name in state["circuits"] if (tool := snapshot.tools.get(name))),
         unprobed={name for name, settings in upstreams.items() if not settings.imports},  # Their state is always up.
         traffic=traffic,
         period=period,

@@ -183,9 +183,11 @@ async def test_tools_are_paged_and_searched_and_say_who_may_call_them(start, vis
     names = re.findall(r"\bt\d{3}\b", await words(web, "/tools", upstream="api", page=3))
     assert names == [f"t{number}" for number in range(100, 120)]
     assert "1 tool " in await words(web, "/tools", q="T077")
-    assert "alice readers allowed bob small on conditions" in await words(web, "/tool", name="t001")
+    assert "alice By the rule readers allowed bob By the rule small on conditions" in await words(
+        web, "/tool", name="t001"
+    )
     assert "hold" not in await words(web, "/tool", name="t001")
-    assert "alice hold with approval bob no rule allows it never" in await words(web, "/tool", name="t002")
+    assert "alice By the rule hold with approval bob No rule allows it never" in await words(web, "/tool", name="t002")
 
 
 async def test_what_is_accepted_is_the_change_that_was_shown(start, visitor, tmp_path):
@@ -247,3 +249,22 @@ async def test_without_the_store_pages_say_so(gateway, visitor, monkeypatch):
     monkeypatch.setattr(gateway.gateway.store, "transact", broken)
     for page in (await web.get("/console"), await web.post("/console/halts")):
         assert (page.status_code, "because the store does not answer" in page.text) == (503, True)
+
+
+async def test_the_overview_names_a_paused_run_until_it_is_resumed(gateway, visitor):
+    for _ in range(5):
+        await gateway.call("read", run="circles")
+    web = await visitor(gateway, "admin")
+    assert re.search("circles.* of alice is paused", (await web.get("/console")).text)
+    await submit(web, "/console/run/resume", agent="alice", run="circles")
+    assert "is paused" not in (await web.get("/console")).text
+
+
+async def test_a_write_names_the_rule_that_allowed_it_and_an_upstream_its_open_circuits(start, api, visitor):
+    gateway = await start(tool("save", "POST", breaker={"failures": 1}))
+    web = await visitor(gateway, "auditor")
+    assert "No circuit open" in (await web.get("/console")).text
+    api.always("/save", 500)
+    await gateway.call("save", run="r")
+    assert "allowed by everything" in (await web.get(link("/run", agent="alice", run="r"))).text
+    assert '<span class="pill failed">1 circuit open' in (await web.get("/console")).text
