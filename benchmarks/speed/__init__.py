@@ -1,0 +1,1 @@
+"""Callgate's speed and memory, as ratios to rivals measured in the same run."""

@@ -1,0 +1,57 @@
+"""Callgate's files. Each deployment has a key, a schema, a CEL rule and a limit by run, and otherwise the defaults."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.speed.service import SCHEMA, Json
+from benchmarks.speed.traffic import KEY
+
+_LOOKUP = {"effect": "read", "http": {"method": "GET", "path": "/items/{item}"}}
+_ORDER = {"effect": "write", "http": {"method": "POST", "path": "/orders"}}
+_LIMIT = {"id": "steps", "per": "run", "calls": 100_000}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    tools: list[Json]
+    rules: list[Json]
+    mcp_upstream: bool = False
+    redis: bool = False
+
+    def write(self, folder: Path, upstream_url: str, redis_url: str | None) -> Path:
+        upstream = {"mcp": {"url": f"{upstream_url}/mcp"}, "prefix": ""} if self.mcp_upstream else {"url": upstream_url}
+        settings = {"agents": {"agent": {"key": KEY, "roles": ["clerk"]}}, "upstreams": {"stock": upstream}}
+        files = {
+            "callgate.yaml": settings | ({"store": redis_url} if redis_url else {}),
+            "policies/stock.json": {"rules": self.rules, "limits": [_LIMIT]},
+            **({"tools/stock.json": self.tools} if self.tools else {}),
+        }
+        for name, content in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(json.dumps(content, indent=1))
+        return folder / "callgate.yaml"
+
+
+def _tool(name: str, route: Json, schema: Json = SCHEMA) -> Json:
+    return {"name": name, "description": "Stock.", "upstream": "stock", "input_schema": schema, **route}
+
+
+def _rule(number: int, tools: list[str]) -> Json:
+    when = f'args.item < {10**10 + number} && args.region != "moon"'
+    return {"id": f"rule-{number}", "decision": "allow", "roles": ["clerk"], "tools": tools, "when": when}
+
+
+def catalogue(tools: int, rules: int) -> Deployment:
+    """No two schemas or conditions are the same. Each rule allows its share of the tools: by name, or else by glob."""
+    groups = [[f"lookup_{group}_{n}" for n in range(tools // rules)] for group in range(rules)]
+    names = [name for group in groups for name in group]
+    return Deployment(
+        [_tool(name, _LOOKUP, SCHEMA | {"maxProperties": 3 + n}) for n, name in enumerate(names)],
+        [_rule(n, [f"lookup_{n}_*"] if n % 2 else group) for n, group in enumerate(groups)],
+    )
+
+
+EMBEDDED = Deployment([_tool("lookup", _LOOKUP), _tool("order", _ORDER)], [_rule(0, ["lookup", "order"])])
+WITH_REDIS = Deployment(EMBEDDED.tools, EMBEDDED.rules, redis=True)
+MCP_UPSTREAM = Deployment([], [_rule(0, ["lookup"])], mcp_upstream=True)

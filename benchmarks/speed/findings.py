@@ -1,0 +1,55 @@
+"""What a case reports."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Options:
+    rounds: int = 5
+    seconds: float = 1.5
+    connections: tuple[int, ...] = (1, 16)
+    memory_calls: int = 500_000
+
+
+@dataclass(frozen=True)
+class Target:
+    side: Literal["at least", "at most", "under"]
+    bound: float
+
+    def met_by(self, value: float) -> bool:
+        return {"at least": value >= self.bound, "at most": value <= self.bound, "under": value < self.bound}[self.side]
+
+
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    value: float
+    target: Target | None
+    basis: str
+    """The measurements that it comes from."""
+    wrong: int = 0
+    """Answers that were left out."""
+    samples: list[Any] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        return "" if not self.target else "met" if self.target.met_by(self.value) else "missed"
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """One contender at one number of connections. Each number but `wrong` is the median of the rounds."""
+
+    contender: str
+    connections: int
+    calls_a_second: float
+    added_p50_ms: float
+    added_p99_ms: float
+    cpu_us_a_call: float
+    resident_mib: float
+    upstream_calls_a_second: float
+    wrong: int
+
+
+Finding = Figure | Throughput

@@ -1,0 +1,33 @@
+"""What the upstream's tools take and what they answer. Every contender is built from this, and checked against it."""
+
+from functools import cache
+from typing import Any
+
+Json = dict[str, Any]
+
+MCP_REVISION = "2026-07-28"
+REGIONS = ("east", "west", "south", "north")
+SCHEMA: Json = {
+    "type": "object",
+    "properties": {
+        "item": {"type": "integer", "minimum": 0},
+        "region": {"type": "string", "enum": list(REGIONS)},
+        "rows": {"type": "integer", "minimum": 0},
+    },
+    "required": ["item", "region"],
+    "additionalProperties": False,
+}
+ROW_BYTES = 100
+
+
+def answer(arguments: Json) -> Json:
+    item = int(arguments["item"])
+    found = {"item": item, "region": arguments["region"], "stock": item * 7 % 1000}
+    return found | {"rows": rows(int(arguments["rows"]))} if "rows" in arguments else found
+
+
+@cache
+def rows(count: int) -> list[Json]:
+    """Each is ROW_BYTES of JSON, with its comma."""
+    note = "Kept in the second aisle, on a high shelf"
+    return [{"id": 1_000_000 + n, "name": f"part {n:07}", "stock": 100 + n % 900, "note": note} for n in range(count)]

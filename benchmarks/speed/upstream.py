@@ -1,0 +1,87 @@
+"""The upstream of every contender: an HTTP service and a Streamable HTTP MCP server, as one raw asyncio protocol.
+
+python -m benchmarks.speed.upstream PORT
+"""
+
+import asyncio
+import sys
+from functools import cache
+from typing import Any
+
+import httptools
+import msgspec
+import uvloop
+
+from benchmarks.speed.service import MCP_REVISION, SCHEMA, Json, answer, rows
+
+_TOOL = {"name": "lookup", "description": "Stock.", "inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}
+_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+_RESULTS: dict[str, Json] = {
+    "server/discover": {"supportedVersions": [MCP_REVISION], "capabilities": {"tools": {}}, **_UNCACHED},
+    "tools/list": {"tools": [_TOOL], **_UNCACHED},
+}
+_HEAD = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+OK, NOT_FOUND = b"200 OK", b"404 Not Found"
+
+
+def respond(url: str, body: bytes) -> tuple[bytes, Any]:
+    path, _, query = url.partition("?")
+    if path.startswith("/items/"):
+        found = answer(dict(pair.split("=") for pair in query.split("&")) | {"item": path.removeprefix("/items/")})
+        if "rows" in found:
+            found["rows"] = _encoded_rows(len(found["rows"]))
+        return OK, found
+    if path == "/orders":
+        return OK, answer(msgspec.json.decode(body))
+    if path == "/mcp" and body:
+        return _respond_as_mcp(msgspec.json.decode(body))
+    return NOT_FOUND, {}
+
+
+@cache
+def _encoded_rows(count: int) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(rows(count)))
+
+
+def _respond_as_mcp(request: Json) -> tuple[bytes, Json]:
+    reply = {"jsonrpc": "2.0", "id": request.get("id")}
+    if request["method"] == "tools/call":
+        found = answer(request["params"]["arguments"])
+        text = msgspec.json.encode(found).decode()
+        result = {"content": [{"type": "text", "text": text}], "structuredContent": found}
+    elif request["method"] in _RESULTS:
+        result = _RESULTS[request["method"]]
+    else:
+        return NOT_FOUND, reply | {"error": {"code": -32601, "message": "Method not found"}}
+    return OK, reply | {"result": result | {"resultType": "complete"}}
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        self._parser = httptools.HttpRequestParser(self)
+        self._url = self._body = b""
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_url(self, part: bytes) -> None:
+        self._url += part
+
+    def on_body(self, part: bytes) -> None:
+        self._body += part
+
+    def on_message_complete(self) -> None:
+        status, reply = respond(self._url.decode(), self._body)
+        self._url = self._body = b""
+        body = msgspec.json.encode(reply)
+        self._transport.writelines((_HEAD % (status, len(body)), body))
+
+
+async def main(port: int) -> None:
+    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", port)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(main(int(sys.argv[1])))
