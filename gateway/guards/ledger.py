@@ -92,6 +92,8 @@ class Visit:
 
     async def settle(self) -> None:
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
+        if self._held is None and call.error and call.error.code is Code.GATEWAY_UNAVAILABLE:
+            return  # It has nothing to give back, and may have waited for the store once already.
         named, history_key = call.run_id != IMPLICIT_RUN, f"loops:{call.run_id}"
         call.fingerprint = call.fingerprint or ledger.fingerprints.of(call.tool_name, call.arguments)
         line = loops.step(call, ledger.fingerprints, now)

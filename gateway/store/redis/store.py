@@ -153,6 +153,8 @@ class RedisStore:
         except exceptions.AuthenticationError:
             raise CannotStart("Redis refuses the user name or password") from None
         for info in masters:
+            if info.get("loading"):  # Until it has read its append-only file, it says that it has none.
+                raise exceptions.BusyLoadingError("its settings cannot be checked yet")
             if cause := _unfit(info, self._settings):
                 raise CannotStart(cause)
         key = self._prefix(GLOBAL) + "@format"
