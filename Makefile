@@ -3,8 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NODE_INSTALLED := tests/conformance/node_modules/.installed
 FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
+FASTMCP_INSTALLED := .venv-fastmcp/.installed
 
-.PHONY: run test check conformance install install-peers
+.PHONY: run test check bench faults conformance install install-peers
 
 run: install
 	$(BIN)/callgate demo
@@ -20,6 +21,12 @@ check: install
 
 conformance: install $(NODE_INSTALLED)
 	CI=true $(BIN)/pytest tests/conformance
+
+bench: install $(FASTMCP_INSTALLED)
+	$(BIN)/python -m benchmarks.speed
+
+faults: install
+	$(BIN)/python -m benchmarks.faults
 
 install: $(INSTALLED)
 
@@ -39,4 +46,9 @@ $(NODE_INSTALLED): tests/conformance/package.json
 $(FRAMEWORKS_INSTALLED): tests/recipes/requirements.txt
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(FASTMCP_INSTALLED): benchmarks/speed/requirements.txt
+	$(PYTHON) -m venv .venv-fastmcp
+	.venv-fastmcp/bin/pip install --quiet --requirement $<
 	touch $@

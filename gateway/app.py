@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +13,14 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.clock import Clock
 from gateway.config.addresses import split_address
 from gateway.config.deployment import Deployment
 from gateway.console.door import Console
 from gateway.doors.admin import AdminDoor
-from gateway.doors.http import HttpDoor
+from gateway.doors.http import CALL_PATH, HttpDoor
 from gateway.doors.mcp.door import McpDoor
 from gateway.doors.metrics import metrics_route
 from gateway.doors.oauth import metadata_routes
@@ -54,11 +55,12 @@ def listen(address: str) -> socket.socket:
 
 @asynccontextmanager
 async def serve_asgi(
-    app: Starlette, listener: socket.socket, before_stopping: Callable[[uvicorn.Config], None] = lambda _: None
+    app: ASGIApp, listener: socket.socket, before_stopping: Callable[[uvicorn.Config], None] = lambda _: None
 ) -> AsyncIterator[str]:
     """Serves until the block ends, then lets requests in flight finish. Yields the base URL."""
     config = uvicorn.Config(
         app,
+        interface="asgi3",
         lifespan="off",
         ws="none",
         log_config=None,
@@ -89,18 +91,29 @@ async def serve(
 ) -> AsyncIterator[Serving]:
     """Raises what `open_gateway` does, or OSError if the address is taken."""
     async with open_gateway(deployment, clock) as gateway:
-        mcp = McpDoor(gateway)
-        routes = [*HttpDoor(gateway).routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
+        http, mcp = HttpDoor(gateway), McpDoor(gateway)
+        routes = [*http.routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
         routes += [*ProxyDoor(gateway).routes, *RunsDoor(gateway).routes]
         routes += [*metadata_routes(gateway), metrics_route(gateway)]
         routes += Console(gateway).routes
-        app = Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route})
+        app = _calls_first(http, mcp, Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
         listener = listener or listen(address or deployment.settings.listen)
         async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway)) as url:
             try:
                 yield Serving(gateway, url)
             finally:
                 mcp.close()
+
+
+def _calls_first(http: ASGIApp, mcp: ASGIApp, routed: ASGIApp) -> ASGIApp:
+    """A short cut past the router and its middleware, for the two routes that carry nearly all the traffic."""
+
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["method"] == "POST" and scope["path"].startswith(CALL_PATH):
+            return http(scope, receive, send)
+        return (mcp if scope["path"] == "/mcp" else routed)(scope, receive, send)
+
+    return app
 
 
 def _plan_stop(gateway: Gateway, config: uvicorn.Config) -> None:

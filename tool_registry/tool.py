@@ -53,6 +53,11 @@ class Tool:
         return {**(document if isinstance(document, dict) else {}), "type": "object"}
 
     @cached_property
+    def mirrors_arguments(self) -> bool:
+        """Whether its schema may ask MCP clients to copy an argument into a header."""
+        return b"x-mcp-header" in msgspec.json.encode(self.schema.document)
+
+    @cached_property
     def digest(self) -> str:
         """Changes with anything that an approver relied on."""
         route = (

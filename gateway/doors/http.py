@@ -9,9 +9,11 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from gateway.call import Call
 from gateway.doors import requests
+from gateway.doors.patience import WhenSlow, abandon_on_hang_up
 from gateway.doors.responses import answer, error_response, json_response, turn_away
 from gateway.errors import Refused, Unavailable, shorten, unavailable
 from gateway.identity import Agent
@@ -19,28 +21,31 @@ from gateway.service import Gateway
 from tool_registry.exports import FORMATS, export
 from tool_registry.tool import Tool
 
+CALL_PATH = "/v1/tools/"
+
 
 class HttpDoor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self.routes = [
-            Route("/v1/tools/{name:anything}", self._call, methods=["POST"]),
+            Route(CALL_PATH + "{name:anything}", self, methods=["POST"]),
             Route("/v1/tools", self._list, methods=["GET"]),
         ]
 
-    async def _call(self, request: Request) -> Response:
-        name = request.path_params["name"]
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, name = Request(scope, receive), scope["path"].removeprefix(CALL_PATH)
         agent = await requests.identify(request, self._gateway)
         if not isinstance(agent, Agent):
-            return await turn_away(request, self._gateway, "http", name)
+            return await (await turn_away(request, self._gateway, "http", name))(scope, receive, send)
         call = Call(agent, "http", name)
         try:
             requests.read_labels(call, request)
             call.arguments = requests.read_arguments(requests.parse_json(await requests.read_body(request)))
         except Refused as refusal:
             call.error = refusal.error
-        await requests.while_connected(request.receive, call, self._gateway.call(call))
-        return answer(call)
+        with WhenSlow(partial(abandon_on_hang_up, receive, call)):
+            await self._gateway.call(call)
+        return await answer(call)(scope, receive, send)
 
     async def _list(self, request: Request) -> Response:
         agent = await requests.identify(request, self._gateway)
@@ -48,9 +53,7 @@ class HttpDoor:
             return await turn_away(request, self._gateway, "http")
         try:
             view, limit = _read_format(request), _read_limit(request)
-            tools = await self._gateway.tools_for(
-                agent, requests.read_run_id(requests.header_text(request, "x-run-id"))
-            )
+            tools = await self._gateway.tools_for(agent, requests.read_run_id(requests.header(request, b"x-run-id")))
         except Refused as refusal:
             return error_response(refusal.error, call_id=None, run_id=None)
         except Unavailable:

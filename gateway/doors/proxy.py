@@ -13,6 +13,7 @@ from starlette.routing import Route
 from gateway import refusals
 from gateway.call import Call
 from gateway.doors import requests
+from gateway.doors.patience import WhenSlow, abandon_on_hang_up
 from gateway.doors.proxy_routes import RouteTable, Target
 from gateway.doors.responses import answer, turn_away
 from gateway.errors import Code, Error, Executed, Refused, shorten, unavailable
@@ -57,7 +58,8 @@ class ProxyDoor:
         except Exception:
             log.exception("A request to the drop-in door could not be read")
             call.error = unavailable("the gateway failed while reading it")
-        await requests.while_connected(request.receive, call, self._gateway.call(call))
+        with WhenSlow(partial(abandon_on_hang_up, request.receive, call)):
+            await self._gateway.call(call)
         return _respond(call)
 
     async def _read(self, call: Call, request: Request, path: str) -> None:

@@ -1,20 +1,18 @@
 """Reading what every door needs from a request: its key, its run and its body."""
 
 import asyncio
-from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 import msgspec
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import Request
-from starlette.types import Receive
 
 from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error, Refused, shorten
 from gateway.identity import Agent, Operator
 from gateway.service import Gateway
 from gateway.tokens import BadToken
-from gateway.trace import TRACEPARENT, read_trace
+from gateway.trace import read_trace
 from tool_registry.numbers import Inexact, read_fraction
 
 Form = TypeVar("Form")
@@ -23,7 +21,6 @@ MAX_BODY_BYTES = 4 * 1024 * 1024
 BODY_SECONDS = 10
 MAX_DEPTH = 64
 MAX_ID_CHARS = 200
-_WATCH_AFTER_SECONDS = 0.05
 
 
 class _Anything(PathConvertor):
@@ -42,8 +39,8 @@ def too_large(limit: str) -> Refused:
 
 
 async def identify(request: Request, gateway: Gateway) -> Agent | Operator | None:
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer":
+    scheme, _, key = (header(request, b"authorization") or "").partition(" ")
+    if scheme.lower() != "bearer" or not key.isascii():
         return None
     deployment, key = gateway.live.snapshot.deployment, key.strip()
     try:
@@ -55,15 +52,17 @@ async def identify(request: Request, gateway: Gateway) -> Agent | Operator | Non
 
 def read_run_id(*candidates: object) -> str:
     """The first id that was given."""
-    given = next((candidate for candidate in candidates if candidate is not None and candidate != ""), IMPLICIT_RUN)
-    return read_id("run id", given)
+    for candidate in candidates:
+        if candidate is not None and candidate != "":
+            return read_id("run id", candidate)
+    return IMPLICIT_RUN
 
 
 def read_labels(call: Call, request: Request, *run_ids: object, key: object = None) -> None:
     """The trace, the run and the idempotency key: from the headers, or else from what else the door was given."""
-    call.trace = call.trace or read_trace(request.headers.get(TRACEPARENT))
-    call.run_id = read_run_id(header_text(request, "x-run-id"), *run_ids)
-    if (key := header_text(request, "idempotency-key") or key) is not None:
+    call.trace = call.trace or read_trace(header(request, b"traceparent"))
+    call.run_id = read_run_id(header(request, b"x-run-id"), *run_ids)
+    if (key := header(request, b"idempotency-key") or key) is not None:
         call.idempotency_key = read_id("idempotency key", key)
 
 
@@ -77,13 +76,16 @@ def read_id(what: str, given: object) -> str:
     return text
 
 
-def header_text(request: Request, name: str) -> str | None:
-    value = request.headers.get(name)
-    return value if value is None or value.isascii() else value.encode("latin-1").decode(errors="surrogateescape")
+def header(request: Request, name: bytes) -> str | None:
+    """The first of that name, as UTF-8."""
+    for key, value in request.scope["headers"]:
+        if key == name:
+            return str(value, errors="surrogateescape")
+    return None
 
 
 async def read_body(request: Request) -> bytes:
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+    if int(header(request, b"content-length") or 0) > MAX_BODY_BYTES:
         raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
     chunks, size = [], 0
     try:
@@ -124,8 +126,12 @@ def read_arguments(value: Any) -> dict[str, Any]:
         raise malformed(f"The arguments are {kind}, not a JSON object.")
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
-        inner = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
-        level = [item for item in inner if type(item) in _NOT_PLAIN]
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if type(parent) is dict else parent)
+            if type(item) in _NOT_PLAIN
+        ]
         if not level:
             return value
         if rounded := next((item for item in level if type(item) is Inexact), None):
@@ -141,22 +147,3 @@ async def read_form(request: Request, form: type[Form]) -> Form:
         return msgspec.convert({} if value is None else value, form)
     except msgspec.ValidationError as error:
         raise malformed(f"{error}.", "Correct the request and send it again.") from None
-
-
-async def while_connected(receive: Receive, call: Call, work: Awaitable[None]) -> None:
-    """Abandons the call if its caller hangs up. Most calls end before a watcher would be worth its cost."""
-    watchers: list[asyncio.Task[None]] = []
-
-    async def watch() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        call.abandon()
-
-    loop = asyncio.get_running_loop()
-    timer = loop.call_later(_WATCH_AFTER_SECONDS, lambda: watchers.append(loop.create_task(watch())))
-    try:
-        await work
-    finally:
-        timer.cancel()
-        for watcher in watchers:
-            watcher.cancel()

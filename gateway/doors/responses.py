@@ -5,11 +5,21 @@ from typing import Any
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Send
 
 from gateway.call import Call
 from gateway.doors.oauth import challenge
 from gateway.errors import HTTP_STATUS, Code, Error
 from gateway.service import Gateway
+
+JSON = (b"content-type", b"application/json")
+
+
+async def send_body(send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+    await send(
+        {"type": "http.response.start", "status": status, "headers": [*headers, (b"content-length", b"%d" % len(body))]}
+    )
+    await send({"type": "http.response.body", "body": body})
 
 
 def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

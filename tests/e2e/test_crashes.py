@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import count
 
 import httpx
+import pytest
+from aiohttp import web
 
 from gateway.audit.reader import AuditReader
 from gateway.audit.verification import verify
@@ -48,6 +50,23 @@ async def test_after_kill_9_under_load_every_call_that_arrived_is_in_a_log_that_
         assert (await gateway.error("slow", {"n": 0}, run="r", key="k"))["executed"] == "unknown"
         [doubt] = (await gateway.runs("GET", "/r")).json()["unknown_outcomes"]
         assert (doubt["tool"], doubt["still_running"], len(api.received)) == ("slow", False, sent)
+
+
+@pytest.mark.parametrize("effect", ["read", "irreversible"])
+async def test_a_call_is_on_record_by_the_time_that_it_arrives(tmp_path, api, effect):
+    """Under load, other calls' commits would carry a late intent to disk."""
+
+    def kill(_):
+        gateway.process.kill()
+        return web.Response()
+
+    api.next("/act", kill)
+    config = write_deployment(tmp_path, tools=[tool("act", "POST", effect=effect)], upstreams={"api": {"url": api.url}})
+    async with server_process(config) as gateway:
+        with pytest.raises(httpx.HTTPError):
+            await gateway.call("act")
+        await gateway.process.wait()
+        assert [(record["outcome"], record["executed"]) for record in gateway.audit()] == [("interrupted", "unknown")]
 
 
 async def test_a_full_disk_refuses_new_calls_and_service_resumes_when_there_is_room(tmp_path, api):

@@ -14,6 +14,7 @@ from yarl import URL
 from gateway.call import Call
 from gateway.doors import requests
 from gateway.doors.mcp.changes import ListChanges
+from gateway.doors.mcp.direct import Direct
 from gateway.doors.mcp.legacy_call import LegacyCall, ResponseStream
 from gateway.doors.mcp.server import SdkServer, current_agent
 from gateway.doors.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
@@ -34,6 +35,7 @@ class McpDoor:
         self._sessions = Sessions()
         self._changes = ListChanges(gateway)
         self.sdk = SdkServer(gateway, self._sessions, self._changes)
+        self._direct = Direct(gateway, self.sdk.info)
         self.routes = [Route("/mcp", self), Route("/runs/{run_id:path}/mcp", self), Route("/mcp/", self)]
 
     def close(self) -> None:
@@ -43,7 +45,7 @@ class McpDoor:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        if not self._origin_allowed(request.headers.get("origin")):
+        if not self._origin_allowed(requests.header(request, b"origin")):
             return await _protocol_error(403, _INVALID_REQUEST, "This Origin is not allowed.")(scope, receive, send)
         agent = await requests.identify(request, self._gateway)
         if not isinstance(agent, Agent):
@@ -56,19 +58,31 @@ class McpDoor:
             await self._gateway.call(Call(agent, "mcp", "", error=error))
             code = _PARSE_ERROR if error.code is Code.MALFORMED_REQUEST else _INVALID_REQUEST
             return await _protocol_error(HTTP_STATUS[error.code], code, error.message)(scope, receive, send)
-        request.state.agent = agent
-        current_agent.set(agent)
         match message:
             case {"method": "tools/call", "params": {"name": str()} as params}:
-                call = request.state.call = read_call(request, agent, params)
+                call = read_call(request, agent, params)
+                if self._direct.takes(request, message, call):
+                    return await self._direct.serve(request, message, call, send)
                 if call.arguments is not params.get("arguments"):
                     # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
                     body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
-        receive = _replay(body, receive)
+                return await self._call_through_sdk(request, call, message, _replay(body, receive), send)
+        return await self._hand_to_sdk(request, agent, message, _replay(body, receive), send)
+
+    async def _call_through_sdk(self, request: Request, call: Call, message: Any, receive: Receive, send: Send) -> None:
+        request.state.call, request.state.handled = call, False
+        await self._hand_to_sdk(request, call.agent, message, receive, send)
+        if not request.state.handled:
+            call.error = requests.malformed("The request was not valid MCP.").error
+            await self._gateway.call(call)
+
+    async def _hand_to_sdk(self, request: Request, agent: Agent, message: Any, receive: Receive, send: Send) -> None:
+        request.state.agent = agent
+        current_agent.set(agent)
         version = request.headers.get("mcp-protocol-version")
         if request.method == "POST" and (version is None or version in HANDSHAKE_PROTOCOL_VERSIONS):
             return await self._serve_legacy(request, message, receive, send)
-        return await self.sdk.manager.handle_request(scope, receive, send)
+        return await self.sdk.manager.handle_request(request.scope, receive, send)
 
     async def _serve_legacy(self, request: Request, message: Any, receive: Receive, send: Send) -> None:
         """Does what the SDK would need a session for."""

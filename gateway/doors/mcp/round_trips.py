@@ -4,11 +4,16 @@ import hmac
 from collections.abc import Mapping
 from typing import Any
 
+from mcp.shared.exceptions import MCPError
+from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
+
 from gateway.call import Call
 from gateway.clock import Clock
 from gateway.doors import requests
+from gateway.doors.mcp.translate import write_answer
 from gateway.guards.fingerprints import Fingerprints
 from gateway.upstreams.delivery import RoundTrip
+from gateway.upstreams.mcp.results import REQUIRED_CAPABILITIES_KEY
 
 ANSWER_SECONDS = 600
 
@@ -18,7 +23,7 @@ ANSWERABLE = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), 
 
 def answerable(declared: object) -> dict[str, Any]:
     """The part of a client's capabilities that upstreams are told of."""
-    if not isinstance(declared, dict):
+    if not declared or not isinstance(declared, dict):
         return {}
     return {
         name: {refinement: {} for refinement in refinements if refinement in declared[name]}
@@ -65,3 +70,14 @@ def read_round_trip(params: Mapping[str, Any], capabilities: object, seal: State
         None if responses is None else requests.read_arguments(responses),
         None if sealed is None else seal.open(sealed),
     )
+
+
+def modern_result(call: Call, seal: StateSeal) -> dict[str, Any]:
+    """Raises MCPError if the tool needs what the client's program lacks, which no model can put right."""
+    result = {"resultType": "complete", **write_answer(call)}
+    if call.error and (required := result["_meta"].get(REQUIRED_CAPABILITIES_KEY)):
+        message = f"{call.tool_name} needs a capability that this client did not declare."
+        raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})
+    if not call.error and call.result and call.result.needs_input and result.get("requestState") is not None:
+        result["requestState"] = seal.close(result["requestState"])
+    return result

@@ -16,14 +16,13 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from gateway.doors.mcp.changes import MAX_STREAMS_PER_AGENT, ListChanges, TooManyStreams
 from gateway.doors.mcp.reports import Reports
-from gateway.doors.mcp.round_trips import StateSeal, read_round_trip
+from gateway.doors.mcp.round_trips import StateSeal, modern_result, read_round_trip
 from gateway.doors.mcp.sessions import Session, Sessions
 from gateway.doors.mcp.translate import describe, run_ids, write_answer
-from gateway.doors.requests import header_text, read_run_id
+from gateway.doors.requests import header, read_run_id
 from gateway.errors import Refused, Unavailable
 from gateway.identity import Agent
 from gateway.service import Gateway
-from gateway.upstreams.mcp.results import REQUIRED_CAPABILITIES_KEY
 
 Context = ServerRequestContext[Any, Any]
 T = TypeVar("T")
@@ -44,6 +43,7 @@ class SdkServer:
         server.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
         server.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
         server.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_log_level)
+        self.info = server.server_info_stamp
         # With no sessions, any replica can answer any request.
         self.manager = StreamableHTTPSessionManager(server, stateless=True)
 
@@ -56,7 +56,7 @@ class SdkServer:
         assert context.request
         request = context.request
         try:
-            run_id = read_run_id(header_text(request, "x-run-id"), *run_ids(request, context.meta or {}))
+            run_id = read_run_id(header(request, b"x-run-id"), *run_ids(request, context.meta or {}))
             tools = [describe(tool) for tool in await self._gateway.tools_for(request.state.agent, run_id)]
         except Refused as refusal:
             raise MCPError(types.INVALID_PARAMS, refusal.error.message) from None
@@ -70,6 +70,8 @@ class SdkServer:
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _call(self, context: Context, _: object) -> dict[str, Any]:
+        assert context.request
+        context.request.state.handled = True  # Otherwise the door records the call, as one that was turned away.
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return await self._modern_call(context)
         result = await self._legacy_call(context)
@@ -91,16 +93,10 @@ class SdkServer:
         except asyncio.CancelledError:  # The caller closed the response.
             call.abandon()
             raise
-        # These two are faults of the client's program, which no model can put right.
+        # A fault of the client's program, which no model can put right.
         if fault:
             raise MCPError(types.INVALID_PARAMS, f"{fault.message} {fault.next_step}")
-        result = {"resultType": "complete", **write_answer(call)}
-        if call.error and (required := result["_meta"].get(REQUIRED_CAPABILITIES_KEY)):
-            message = f"{call.tool_name} needs a capability that this client did not declare."
-            raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})
-        if not call.error and call.result.needs_input and result.get("requestState") is not None:
-            result["requestState"] = seal.close(result["requestState"])
-        return result
+        return modern_result(call, seal)
 
     async def _legacy_call(self, context: Context) -> dict[str, Any]:
         assert context.request

@@ -1,0 +1,137 @@
+"""The direct path against the SDK: whatever is sent, both answer alike, call the tool alike and record alike."""
+
+import asyncio
+import copy
+import json
+import random
+import re
+
+import pytest
+from aiohttp import web
+
+from gateway.doors.mcp import direct
+from tests.support.gateway import ALLOW_ALL, schema, tool
+from tests.support.http_service import HANG
+from tests.support.mcp_server import http_server
+from tests.support.mcp_wire import events, modern
+from tests.support.waiting import until
+
+RESERVED = "io.modelcontextprotocol/"
+GONE = object()
+ODD = [GONE, None, True, 7, 1.5, 2**70, "", "x", [], {}]
+CALLS = [
+    ("look", {"n": 1}),
+    ("look", {"n": "2"}),
+    ("look", {"n": "two"}),
+    *((name, {}) for name in ("nulls", "text", "image", "missing", "secret", "absent", "m_mixed", "m_fail")),
+    ("m_echo", {"text": "Zoë\u2028"}),
+    ("m_rpc_error", {"code": -32602}),
+    ("m_ask", {"rounds": 1}),
+    ("m_progress", {"steps": 1}),
+    ("m_regional", {"region": "east"}),
+]
+CHANGES = [
+    *((("json", key), value) for key in ("id", "jsonrpc", "extra") for value in ODD),
+    *((("json", "params", key), value) for key in ("arguments", "_meta", "requestState", "task") for value in ODD),
+    *(
+        (("json", "params", "_meta", key), value)
+        for key in (
+            "progressToken",
+            "a.b/c",
+            *(RESERVED + name for name in ("protocolVersion", "clientCapabilities", "clientInfo", "logLevel")),
+        )
+        for value in ODD
+    ),
+    (("json", "params", "_meta", RESERVED + "clientCapabilities"), {"elicitation": {}}),
+    (("json", "params", "_meta", RESERVED + "clientCapabilities"), {"elicitation": 1}),
+    (("json", "params", "_meta", RESERVED + "clientInfo"), {"name": "test", "version": "1"}),
+    *((("headers", key), value) for key in ("mcp-protocol-version", "mcp-method", "mcp-name") for value in (GONE, "x")),
+    *((("headers", "accept"), value) for value in ("*/*", "application/json", "text/event-stream", "")),
+    *((("headers", "content-type"), value) for value in ("text/plain", "application/json; charset=utf-8", "")),
+    (("headers", "MCP-Name"), "twice"),
+    (("headers", "mcp-param-region"), "east"),
+]
+
+
+def changed(request, *changes):
+    request = copy.deepcopy(request)
+    for (*steps, last), value in changes:
+        parent = request
+        for step in steps:
+            parent = parent.get(step) if isinstance(parent, dict) else None
+        if isinstance(parent, dict):
+            parent.pop(last, None) if value is GONE else parent.update({last: copy.copy(value)})
+    return request
+
+
+@pytest.fixture
+async def gateway(start, api):
+    api.always("/nulls", {"none": None, "list": [None], "long": 10**30, "small": 1e-7})
+    api.always("/text", lambda _: web.Response(text="Plain."))
+    api.always("/image", lambda _: web.Response(body=b"\xff", content_type="image/png"))
+    api.always("/missing", 404)
+    tools = [tool(name) for name in ("nulls", "text", "image", "missing", "secret")]
+    async with http_server() as server:
+        yield await start(
+            tool("look", input_schema=schema(n={"type": "integer"})),
+            *tools,
+            upstreams={"m": {"mcp": {"url": server.url}}},
+            rules=[ALLOW_ALL, {"id": "no", "decision": "deny", "tools": ["secret"]}],
+            defaults={"loop": False},
+        )
+
+
+async def test_both_paths_behave_alike(gateway, api, monkeypatch):
+    await gateway.tool_names()
+    takes, taken, recorded, chance = direct.Direct.takes, [], [], random.Random(1)
+    monkeypatch.setattr(gateway.gateway.observer, "end", lambda _, record: recorded.append(record.outcome))
+
+    async def behaviour(request, decide):
+        monkeypatch.setattr(direct.Direct, "takes", decide)
+        api.received.clear()
+        recorded.clear()
+        response = await gateway.http.post("/mcp", **request)
+        await until(lambda: recorded)
+        text = re.sub(r'"call_id":"\w+"', '"call_id":""', response.text)
+        kind = response.headers.get("content-type")
+        body = json.loads(text) if kind == "application/json" else text
+        return response.status_code, kind, body, [each.target for each in api.received], list(recorded)
+
+    def noting(*arguments):
+        taken.append(takes(*arguments))
+        return taken[-1]
+
+    plain = [modern("tools/call", name=name, arguments=arguments) for name, arguments in CALLS]
+    asking = modern("tools/call", {"elicitation": {}}, name="m_ask", arguments={"rounds": 1})
+    mixed = [changed(chance.choice(plain), *chance.sample(CHANGES, 2)) for _ in range(100)]
+    for request in (*plain, asking, *(changed(plain[0], change) for change in CHANGES), *mixed):
+        ours = await behaviour(request, noting)
+        if taken[-1]:
+            assert ours == await behaviour(request, lambda *_: False), request
+    assert taken[: len(CALLS) + 1] == [name not in ("absent", "m_regional") for name, _ in CALLS] + [True]
+    assert 50 < sum(taken) < len(taken) - 50
+
+
+async def test_a_slow_call_becomes_a_stream_with_pings(gateway, api, monkeypatch):
+    monkeypatch.setattr(direct, "PING_SECONDS", 0.01)
+    api.always("/look", HANG)
+    async with gateway.http.stream("POST", "/mcp", **modern("tools/call", name="look")) as response:
+        assert response.headers["content-type"] == "text/event-stream"
+        api.release()
+        [reply] = [event async for event in events(response)]
+    assert reply["result"]["structuredContent"]["target"] == "/look"
+
+
+async def test_hanging_up_cancels_the_call(gateway, api):
+    api.always("/look", HANG)
+    calling = asyncio.create_task(gateway.http.post("/mcp", **modern("tools/call", name="look")))
+    await until(lambda: api.received)
+    calling.cancel()
+    await until(lambda: gateway.audit(outcome="interrupted"))
+    assert not api.released.is_set()
+
+
+async def test_a_call_that_the_sdk_turns_away_is_recorded(gateway):
+    request = changed(modern("tools/call", name="look"), (("headers", "mcp-name"), "another"))
+    assert (await gateway.http.post("/mcp", **request)).status_code == 400
+    assert [(each["tool"], each["outcome"]) for each in await until(gateway.audit)] == [("look", "malformed_request")]
