@@ -18,8 +18,9 @@ from itertools import combinations, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from gateway.audit.filters import Filter
 from gateway.audit.log import AuditLog
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord, EventRecord
 from gateway.call import IMPLICIT_RUN, Try, id_prefix, new_id
 from gateway.clock import timestamp

@@ -24,7 +24,8 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
 from gateway.app import listen, serve, serve_asgi
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.config.deployment import STATE_FOLDER, load_deployment
 from gateway.live import inspect
 from gateway.snapshot import Snapshot

@@ -1,9 +1,11 @@
-"""Reading the filters that people type. Each raises ValueError with a message for them."""
+"""Which records are wanted. Reading a filter as people type it raises ValueError, with a message for them."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS
+from gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
+from gateway.call import id_prefix
 from gateway.errors import Code
 from tool_registry.models import parse_duration
 from tool_registry.nearest import did_you_mean
@@ -31,3 +33,26 @@ def parse_since(text: str, now: float) -> float:
     with suppress(ValueError):
         return max(0, now - parse_duration(text))
     raise ValueError(f'"{text}" is neither a duration such as 30m nor a time such as 2024-09-01T12:00')
+
+
+@dataclass(frozen=True)
+class Filter:
+    agent: str | None = None
+    run_id: str | None = None
+    tool: str | None = None
+    outcome: str | None = None
+    since: float | None = None
+    before: str | None = None  # A call id, for paging.
+
+    def columns(self) -> dict[str, str]:
+        return {name: value for name in ("run_id", "agent", "tool", "outcome") if (value := getattr(self, name))}
+
+    def ids(self) -> tuple[str, str]:
+        """Those that match lie between these."""
+        return id_prefix(self.since or 0), self.before or "g"
+
+    def admits(self, record: CallRecord) -> bool:
+        low, high = self.ids()
+        return low <= record.call_id < high and all(
+            getattr(record, name) == value for name, value in self.columns().items()
+        )

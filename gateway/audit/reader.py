@@ -2,16 +2,15 @@
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from gateway.audit.filters import Filter
 from gateway.audit.log import UNSETTLED_INTENTS
+from gateway.audit.lookup import PAGE_ROWS, bodies
 from gateway.audit.records import CallRecord, EventRecord, as_interrupted, decode_call, decode_event
 from gateway.audit.sources import open_source
 from gateway.call import id_prefix
-
-_PAGE_ROWS = 200
 
 
 class Chain(NamedTuple):
@@ -35,29 +34,6 @@ class Row(NamedTuple):
     hash: str
 
 
-@dataclass(frozen=True)
-class Filter:
-    agent: str | None = None
-    run_id: str | None = None
-    tool: str | None = None
-    outcome: str | None = None
-    since: float | None = None
-    before: str | None = None  # A call id, for paging.
-
-    def columns(self) -> dict[str, str]:
-        """With the one that is likely to match least first."""
-        order = (
-            ("run_id", "tool", "agent", "outcome")
-            if self.outcome == "success"
-            else ("run_id", "outcome", "tool", "agent")
-        )
-        return {name: value for name in order if (value := getattr(self, name))}
-
-    def admits(self, record: CallRecord) -> bool:
-        in_time = id_prefix(self.since or 0) <= record.call_id < (self.before or "g")
-        return in_time and all(getattr(record, name) == value for name, value in self.columns().items())
-
-
 _EVERYTHING = Filter()
 
 
@@ -75,7 +51,7 @@ class AuditReader:
     def calls(self, where: Filter = _EVERYTHING, *, newest_first: bool = False) -> Iterator[CallRecord]:
         """One record for each call, in the order in which they began."""
         in_flight = sorted(filter(where.admits, self._unsettled()), key=_call_id, reverse=newest_first)
-        settled = map(decode_call, self._bodies("call", where, newest_first))
+        settled = map(decode_call, bodies(self.source, "call", where, newest_first))
         previous = None
         for record in heapq.merge(settled, in_flight, key=_call_id, reverse=newest_first):
             # A call that ended while this was reading comes twice, with its outcome first.
@@ -97,7 +73,7 @@ class AuditReader:
         run_id: str | None = None,
     ) -> Iterator[EventRecord]:
         """What operators and the gateway did; with a run, only what was about it."""
-        return map(decode_event, self._bodies("event", Filter(agent, run_id, since=since), newest_first))
+        return map(decode_event, bodies(self.source, "event", Filter(agent, run_id, since=since), newest_first))
 
     def wide_halts(self) -> list[EventRecord]:
         """The making and lifting of halts that name no run."""
@@ -118,7 +94,7 @@ class AuditReader:
         query = (
             "SELECT DISTINCT agent, run_id FROM records WHERE kind = 'call' AND run_id >= ? "
             "AND (run_id || '' > ? OR agent || '' > ?) AND agent || '' <> '' AND id || '' > ? "
-            f"ORDER BY run_id, agent LIMIT {_PAGE_ROWS}"
+            f"ORDER BY run_id, agent LIMIT {PAGE_ROWS}"
         )
         agent = run_id = ""
         while rows := self._query(query, run_id, run_id, agent, id_prefix(since or 0)):
@@ -147,44 +123,14 @@ class AuditReader:
 
     def rows(self, chain: str, after: int = -(2**63)) -> Iterator[Row]:
         query = (
-            f"SELECT {', '.join(Row._fields)} FROM records WHERE chain = ? AND seq > ? ORDER BY seq LIMIT {_PAGE_ROWS}"
+            f"SELECT {', '.join(Row._fields)} FROM records WHERE chain = ? AND seq > ? ORDER BY seq LIMIT {PAGE_ROWS}"
         )
         while rows := self._query(query, chain, after):
             yield from map(Row._make, rows)
             after = rows[-1][1]
 
     def event_bodies(self, action: str) -> Iterator[str]:
-        return self._bodies("event", Filter(outcome=action), newest_first=False)
-
-    def _bodies(self, kind: str, where: Filter, newest_first: bool) -> Iterator[str]:
-        columns = where.columns()
-        low, high = id_prefix(where.since or 0), where.before or "g"
-        if kind == "call" and len(columns) > 1:
-            columns = self._sparsest_first(columns, low, high, newest_first)
-        # Making an expression of every column but the first keeps the planner on that one's index.
-        tests = "".join(f"AND {name}{' || ' + repr('') if index else ''} = ? " for index, name in enumerate(columns))
-        query = (
-            f"SELECT id, body FROM records WHERE kind = '{kind}' {tests}"
-            f"AND id > ? AND id < ? ORDER BY id {'DESC' if newest_first else 'ASC'} LIMIT {_PAGE_ROWS}"
-        )
-        while rows := self._query(query, *columns.values(), low, high):
-            yield from (body for _, body in rows)
-            if len(rows) < _PAGE_ROWS:
-                return
-            low, high = (low, rows[-1][0]) if newest_first else (rows[-1][0], high)
-
-    def _sparsest_first(self, columns: dict[str, str], low: str, high: str, newest_first: bool) -> dict[str, str]:
-        """The index to walk is the one in which a few pages reach furthest through the log."""
-
-        def reach(name: str) -> str:
-            query = (
-                f"SELECT id FROM records WHERE kind = 'call' AND {name} = ? AND id > ? AND id < ? "
-                f"ORDER BY id {'DESC' if newest_first else 'ASC'} LIMIT 1 OFFSET {5 * _PAGE_ROWS}"
-            )
-            rows = self._query(query, columns[name], low, high)
-            return rows[0][0] if rows else low if newest_first else high
-
-        return {name: columns[name] for name in sorted(columns, key=reach, reverse=not newest_first)}
+        return bodies(self.source, "event", Filter(outcome=action), newest_first=False)
 
     def _unsettled(self) -> Iterator[CallRecord]:
         for chain in self.chains():

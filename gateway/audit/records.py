@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.call import Shadow, Try
+from gateway.call import IMPLICIT_RUN, Shadow, Try
 
 FORMAT = 1
 
@@ -18,7 +18,14 @@ PRUNED, PRUNED_COPY, PRUNED_DATABASE = "prune", "prune_local", "prune_database"
 
 CUT = "[cut"  # Starts the mark that is left inside a value too long to be stored whole.
 
-SCHEMA = """
+# What sort of call it was. One index on this serves every combination of these filters. Names that a caller made up are
+# left out, so the number of facets is bounded by the deployment and not by the log.
+FACET = f"""(
+    coalesce(agent, '') || '\t' || CASE WHEN run_id = '{IMPLICIT_RUN}' THEN run_id ELSE '' END || '\t'
+    || CASE WHEN agent IS NULL OR outcome = 'unknown_tool' THEN '' ELSE coalesce(tool, '') END || '\t' || outcome
+)"""
+
+SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS chains (
     chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL,
     pruned_through BIGINT NOT NULL, pruned_hash TEXT NOT NULL
@@ -29,10 +36,8 @@ CREATE TABLE IF NOT EXISTS records (
     PRIMARY KEY (chain, seq)
 );
 CREATE INDEX IF NOT EXISTS calls_by_id ON records (id) WHERE kind = 'call';
-CREATE INDEX IF NOT EXISTS calls_by_agent ON records (agent, id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS calls_by_run ON records (run_id, id) WHERE kind = 'call';
-CREATE INDEX IF NOT EXISTS calls_by_tool ON records (tool, id) WHERE kind = 'call';
-CREATE INDEX IF NOT EXISTS calls_by_outcome ON records (outcome, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_facet ON records ({FACET}, id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS events_by_run ON records (run_id, id) WHERE kind = 'event';
 CREATE INDEX IF NOT EXISTS events_by_id ON records (id) WHERE kind = 'event'
 """

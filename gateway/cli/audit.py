@@ -14,8 +14,8 @@ from gateway.cli.output import Failure, counted, print_json, print_json_lines, p
 from gateway.terminal import json_text, outcome_text, say
 
 if TYPE_CHECKING:
-    from gateway.audit.reader import Filter
-    from gateway.audit.records import EventRecord
+    from gateway.audit.filters import Filter
+    from gateway.audit.records import CallRecord, EventRecord
 
 app = typer.Typer(help="Read the audit log, whether or not the gateway is running.", no_args_is_help=True)
 
@@ -43,7 +43,7 @@ def list_calls(
     json: Json = False,
 ) -> None:
     """Show the latest calls, with the newest last."""
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
     if events:
@@ -56,10 +56,19 @@ def list_calls(
         print_json({"calls": [call.to_json() for call in calls]})
     elif calls:
         rows = (
-            (call.time, call.agent, call.run_id, call.tool, outcome_text(call.outcome), call.executed, call.attempts)
+            (
+                call.time,
+                call.agent,
+                call.run_id,
+                call.tool,
+                outcome_text(call.outcome),
+                call.executed,
+                call.attempts,
+                _decider(call),
+            )
             for call in calls
         )
-        print_table(["TIME", "AGENT", "RUN", "TOOL", "OUTCOME", "EXECUTED", "TRIES"], rows)
+        print_table(["TIME", "AGENT", "RUN", "TOOL", "OUTCOME", "EXECUTED", "TRIES", "DECIDED BY"], rows)
     else:
         say("No calls match.", stderr=True)
 
@@ -76,7 +85,7 @@ def tail(
     json: Json = False,
 ) -> None:
     """Show the latest calls, then each new one as it ends, until interrupted."""
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
 
     where = _filter(agent, run, tool, outcome, None, events=False)
     with open_audit_log(config, local=local) as log:
@@ -115,7 +124,7 @@ def export(
     """Print one line for each call, refusals included, with the oldest first."""
     from gateway.audit.records import CallRecord, EventRecord
     from gateway.audit.spreadsheet import csv_lines
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
     with open_audit_log(config, local=local) as log:
@@ -137,7 +146,7 @@ def verify(
 ) -> None:
     """Check that no record was edited, removed or reordered. Save the heads elsewhere, to check the end too."""
     from gateway.audit import verification
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
 
     saved = []
     for given in head or ():
@@ -176,7 +185,7 @@ def prune(
     import asyncio
 
     from gateway.audit.pruning import NotPruned, Pruning
-    from gateway.cli.files import as_failure, audit_place
+    from gateway.cli.log_access import as_failure, audit_place
 
     cutoff, now = read_since(before) or 0, time.time()
     if cutoff > now:
@@ -198,7 +207,7 @@ def ship(config: Config = None, json: Json = False) -> None:
     """Copy to audit.database what a stopped gateway left unshipped. A running one does this by itself."""
     from gateway.audit import shipping
     from gateway.audit.sources import database_class
-    from gateway.cli.files import as_failure, audit_place
+    from gateway.cli.log_access import as_failure, audit_place
 
     folder, url = audit_place(config)
     if url is None:
@@ -209,6 +218,10 @@ def ship(config: Config = None, json: Json = False) -> None:
         print_json({"records": count})
     else:
         say(f"Shipped {counted(count, 'record')}.")
+
+
+def _decider(call: "CallRecord") -> str | None:
+    return f"{call.rule}, approved by {call.approved_by}" if call.approved_by else call.rule
 
 
 def _print_events(events: list["EventRecord"], json: bool) -> None:
@@ -222,8 +235,7 @@ def _print_events(events: list["EventRecord"], json: bool) -> None:
 def _filter(
     agent: str | None, run: str | None, tool: str | None, outcome: str | None, since: str | None, events: bool
 ) -> "Filter":
-    from gateway.audit.filters import check_outcome
-    from gateway.audit.reader import Filter
+    from gateway.audit.filters import Filter, check_outcome
 
     if events and (agent or run or tool or outcome):
         raise Failure("--events takes only --since")

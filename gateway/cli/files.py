@@ -1,17 +1,14 @@
 """For commands that read a deployment's files. This loads server code, so import it inside the command."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import uvloop
 
-from gateway.audit.reader import AuditReader
 from gateway.cli.options import config_path
 from gateway.cli.output import Failure, counted
-from gateway.config.deployment import STATE_FOLDER, Deployment, load_deployment, read_audit_database
-from gateway.errors import CannotStart, Unavailable
+from gateway.config.deployment import Deployment, load_deployment
 from gateway.identity import Agent
 from gateway.live import inspect
 from gateway.logs import configure_logging
@@ -56,28 +53,3 @@ def print_problems(problems: Sequence[Problem], *, stderr: bool = False) -> None
 def tally(problems: Sequence[Problem]) -> str:
     warnings = sum(problem.warning for problem in problems)
     return f"{counted(len(problems) - warnings, 'error')} and {counted(warnings, 'warning')}"
-
-
-def audit_place(config: Path | None) -> tuple[Path, str | None]:
-    """The state folder and the fleet's database. No other setting is read, so no other secret is needed."""
-    path = config_path(config)
-    problems: list[Problem] = []
-    database = read_audit_database(path, problems)
-    if problems:
-        raise Failure(f"{problems[0]}. To read only this machine's log, use `callgate audit` with --local")
-    return path.parent / STATE_FOLDER, database
-
-
-@contextmanager
-def open_audit_log(config: Path | None, *, local: bool = False) -> Iterator[AuditReader]:
-    place = (config_path(config).parent / STATE_FOLDER, None) if local else audit_place(config)
-    with as_failure(), AuditReader(*place) as reader:
-        yield reader
-
-
-@contextmanager
-def as_failure() -> Iterator[None]:
-    try:
-        yield
-    except (Unavailable, CannotStart) as error:
-        raise Failure(str(error)) from None

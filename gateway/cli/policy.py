@@ -97,8 +97,9 @@ def replay(
     json: Json = False,
 ) -> None:
     """Try the files on disk against the audit log, and show each call whose decision would change."""
-    from gateway.audit.reader import Filter
-    from gateway.cli.files import open_audit_log, sound_snapshot
+    from gateway.audit.filters import Filter
+    from gateway.cli.files import sound_snapshot
+    from gateway.cli.log_access import open_audit_log
     from gateway.workbench.replaying import Replay
 
     replaying = Replay(sound_snapshot(config))
@@ -114,8 +115,9 @@ def replay(
 @app.command()
 def learn(since: Since = None, config: Config = None, json: Json = False) -> None:
     """Print the least policy that covers what each agent did. What restricts agents now is kept."""
-    from gateway.audit.reader import Filter
-    from gateway.cli.files import open_audit_log, sound_snapshot
+    from gateway.audit.filters import Filter
+    from gateway.cli.files import sound_snapshot
+    from gateway.cli.log_access import open_audit_log
     from gateway.workbench.learning import Draft
 
     snapshot = sound_snapshot(config)
@@ -138,7 +140,7 @@ def _as_json(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:
 
 
 def _logged_case(snapshot: "Snapshot", config: Path | None, call_id: str) -> "Case":
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
     from gateway.workbench.history import find_call
 
     with open_audit_log(config) as log:

@@ -43,7 +43,7 @@ def list_runs(
     json: Json = False,
 ) -> None:
     """Show the runs that made the latest calls, with the newest first."""
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
     from gateway.cli.runs_output import print_runs
     from gateway.review.runs import recent_runs
 
@@ -68,7 +68,7 @@ def show(
     run: RunId, config: Config = None, agent: Owner = None, last: Last = None, local: Local = False, json: Json = False
 ) -> None:
     """Show a run's timeline, and why it failed."""
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
     from gateway.cli.runs_output import print_story
 
     with open_audit_log(config, local=local) as log:
@@ -89,7 +89,7 @@ def export(
     json: Annotated[bool, typer.Option("--json", help="It always prints JSON.")] = False,
 ) -> None:
     """Print a run's trajectory as JSON: its goal, steps, events and diagnosis."""
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
 
     with open_audit_log(config, local=local) as log:
         print_json(_read(log, run, agent, last).to_json())
@@ -105,7 +105,7 @@ def report(
     json: Json = False,
 ) -> None:
     """Compare runs: how many complete, what stops them, and what agents get wrong."""
-    from gateway.cli.files import open_audit_log
+    from gateway.cli.log_access import open_audit_log
     from gateway.cli.runs_output import print_report
     from gateway.review.report import compare_runs
 

@@ -59,7 +59,8 @@ def _run(
 ) -> None:
     import uvloop
 
-    from gateway.cli.files import as_failure, print_problems, tally, without_secrets
+    from gateway.cli.files import print_problems, tally, without_secrets
+    from gateway.cli.log_access import as_failure
     from gateway.config.deployment import InvalidDeployment
 
     try:

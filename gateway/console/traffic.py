@@ -7,7 +7,8 @@ from itertools import islice
 from math import ceil, floor, log10
 from typing import NamedTuple
 
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.console.outcomes import tone
 
 MAX_CALLS = 5_000

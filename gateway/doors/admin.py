@@ -10,8 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.audit.filters import check_outcome, parse_since
-from gateway.audit.reader import Filter
+from gateway.audit.filters import Filter, check_outcome, parse_since
 from gateway.doors import requests
 from gateway.doors.responses import error_response, json_response, turn_away
 from gateway.errors import Refused, Unavailable, unavailable

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, CallRecord
 from gateway.call import IMPLICIT_RUN
 from gateway.errors import Code, shorten

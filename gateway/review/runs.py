@@ -6,7 +6,8 @@ from itertools import islice
 
 import msgspec
 
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord
 from gateway.errors import Code
 from gateway.review.diagnosis import Diagnosis, diagnose, has_failed

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord, EventRecord
 from gateway.errors import Code
 from gateway.review.diagnosis import Diagnosis, diagnose

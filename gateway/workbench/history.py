@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.audit.records import SUCCESS, CallRecord
 from gateway.call import IMPLICIT_RUN
 from gateway.errors import Code, Executed

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.policy.decision import applies
 from gateway.policy.files import PolicyFile
 from gateway.policy.matching import is_glob

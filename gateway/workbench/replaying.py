@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.errors import Code
 from gateway.policy.decision import applies
 from gateway.snapshot import Snapshot

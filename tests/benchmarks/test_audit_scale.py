@@ -1,6 +1,7 @@
 from benchmarks.audit_scale import APART, COMMON, RARE, queries, write_log
 from gateway.audit import reader
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.audit.verification import verify
 from gateway.config.deployment import STATE_FOLDER
 

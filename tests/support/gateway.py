@@ -11,7 +11,8 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from gateway.app import serve
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.config.deployment import STATE_FOLDER, load_deployment
 
 KEYS = {name: f"key-of-{name}-0123456789" for name in ("alice", "bob", "admin", "approver", "auditor")}

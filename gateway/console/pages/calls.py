@@ -5,8 +5,7 @@ from itertools import islice
 
 from starlette.responses import Response
 
-from gateway.audit.filters import OUTCOMES, check_outcome, parse_since
-from gateway.audit.reader import Filter
+from gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
 from gateway.console.browser import link, redirect
 from gateway.console.visit import Page, Visit
 from gateway.errors import not_found, shorten

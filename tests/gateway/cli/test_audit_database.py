@@ -9,7 +9,8 @@ from contextlib import suppress
 import pytest
 
 from gateway.audit import shipping
-from gateway.audit.reader import AuditReader, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.reader import AuditReader
 from gateway.errors import CannotStart, Unavailable
 from tests.support.gateway import KEYS, tool
 from tests.support.postgres_server import PASSWORD

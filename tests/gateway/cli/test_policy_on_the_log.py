@@ -116,9 +116,7 @@ async def test_replay_gives_a_run_the_labels_that_its_family_picked_up(start, po
 
 @pytest.mark.parametrize(("browser", "payer"), [("top", "leaf"), ("leaf", "top")])
 @pytest.mark.parametrize("middle_calls", [True, False])
-async def test_replay_follows_labels_through_a_middle_run(
-    start, policy, browser, payer, middle_calls
-):
+async def test_replay_follows_labels_through_a_middle_run(start, policy, browser, payer, middle_calls):
     rules = [ALLOW_ALL, deny("tainted", '"web" in run.labels'), deny("other", '"mail" in run.labels', ["search"])]
     gateway = await start(*TOOLS, rules=rules)
     for run in ({"id": "top"}, {"id": "middle", "parent": "top"}, {"id": "leaf", "parent": "middle"}):

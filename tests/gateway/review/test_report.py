@@ -57,7 +57,7 @@ async def test_since_takes_named_runs_whole_and_cuts_the_implicit_one(start, clo
 
 
 async def test_each_run_is_counted_once_across_pages(start, reading, monkeypatch):
-    monkeypatch.setattr(reader, "_PAGE_ROWS", 3)
+    monkeypatch.setattr(reader, "PAGE_ROWS", 3)
     gateway = await start(READ)
     for run in "abcdab":
         for agent in ("alice", "bob"):
