@@ -66,3 +66,11 @@ class Evidence:
     log: list[Record] = field(default_factory=list)
     verify_problems: list[str] = field(default_factory=list)
     replica_problems: list[str] = field(default_factory=list)
+
+    def answers_during(self, *kinds: str) -> list[Answer]:
+        outages = [outage for outage in self.outages if outage.kind in kinds]
+        return [
+            answer
+            for answer in self.answers
+            if any(answer.began < outage.ended and answer.ended > outage.began for outage in outages)
+        ]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from math import inf
 
+from benchmarks.faults.chaos import REPLICA_KILLED
 from benchmarks.faults.deployment import DENIED_TOOL, EFFECTS, LARGEST_PAYMENT, NEEDS_APPROVAL, Limit
 from benchmarks.faults.evidence import NO_ANSWER, SUCCESS, Evidence
 
@@ -15,7 +16,7 @@ def judge(evidence: Evidence, limits: list[Limit]) -> dict[str, list[str]]:
         "Overspent limits": list(overspent_limits(evidence, limits)),
         "Faults in the log": list(faults_in_the_log(evidence)),
         "Untrue answers": list(untrue_answers(evidence)),
-        "Replicas that failed": evidence.replica_problems,
+        "Replicas that failed": list(failed_replicas(evidence)),
     }
 
 
@@ -80,6 +81,14 @@ def untrue_answers(evidence: Evidence) -> Iterator[str]:
             yield f"call {answer.call_id} was told that it had not run, and it had"
         elif answer.trace not in acted and answer.executed == "yes" and not answer.replayed:
             yield f"call {answer.call_id} was told that it had run, and it had not"
+
+
+def failed_replicas(evidence: Evidence) -> Iterator[str]:
+    yield from evidence.replica_problems
+    excused = set(evidence.answers_during(REPLICA_KILLED))
+    for answer in evidence.answers:
+        if answer.code == NO_ANSWER and answer not in excused:
+            yield f"{answer.tool} over {answer.door} got no answer, though no replica was killed"
 
 
 def failed_calls(evidence: Evidence) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.faults import chaos, judges, upstream
 from benchmarks.faults.deployment import NEEDS_APPROVAL, Limit
-from benchmarks.faults.evidence import NO_ANSWER, SUCCESS, Answer, Evidence
+from benchmarks.faults.evidence import NO_ANSWER, SUCCESS, Evidence
 from benchmarks.faults.fleet import REPLICAS
 from benchmarks.faults.rolling import KINDS_OF_CALL
 
@@ -52,13 +52,15 @@ def of_faults(evidence: Evidence, limits: list[Limit]) -> Report:
         if limit.per == "run":
             report.required[f"runs that spent exactly {limit.id}"] = sum(each == limit.most for each in spent)
     for kind in _REDIS_OUT:
-        waits = [each.ended - each.began for each in _during(evidence, kind) if each.code == "gateway_unavailable"]
+        waits = [
+            each.ended - each.began for each in evidence.answers_during(kind) if each.code == "gateway_unavailable"
+        ]
         report.required[f"gateway_unavailable, {kind}"] = len(waits)
         report.figures[f"slowest gateway_unavailable, {kind} (s)"] = f"{max(waits, default=0):.2f}"
-    explained = sum(each.code == "gateway_unavailable" for each in _during(evidence, *_REDIS_OUT))
+    explained = sum(each.code == "gateway_unavailable" for each in evidence.answers_during(*_REDIS_OUT))
     report.figures["gateway_unavailable, Redis up"] = codes["gateway_unavailable"] - explained
     report.figures[f"successes, {chaos.POSTGRES_STOPPED}"] = sum(
-        each.code == SUCCESS for each in _during(evidence, chaos.POSTGRES_STOPPED)
+        each.code == SUCCESS for each in evidence.answers_during(chaos.POSTGRES_STOPPED)
     )
     report.figures |= _totals(evidence)
     return report
@@ -79,15 +81,6 @@ def of_rolling_restart(evidence: Evidence, linger: int) -> Report:
     longest = max((stop.ended - stop.began for stop in evidence.outages), default=0)
     report.figures = {"longest stop (s)": f"{longest:.1f}", **_totals(evidence)}
     return report
-
-
-def _during(evidence: Evidence, *kinds: str) -> list[Answer]:
-    outages = [outage for outage in evidence.outages if outage.kind in kinds]
-    return [
-        answer
-        for answer in evidence.answers
-        if any(answer.began < outage.ended and answer.ended > outage.began for outage in outages)
-    ]
 
 
 def _totals(evidence: Evidence) -> dict[str, object]:

@@ -74,8 +74,10 @@ def test_one_call_too_many_is_found(evidence, tool, ref, amount, judge, finding)
     assert violations(evidence) == {judge: [finding]}
 
 
-def test_a_call_that_only_the_upstream_saw_must_be_in_the_log(evidence):
+def test_a_call_with_no_answer_needs_a_kill_to_excuse_it_and_must_still_be_in_the_log(evidence):
     evidence.answers[0] = Answer("t0", "pay", "HTTP", 5, 5, NO_ANSWER)
+    assert list(violations(evidence)) == ["Replicas that failed"]
+    evidence.outages.append(Outage(chaos.REPLICA_KILLED, 4, 6))
     assert violations(evidence) == {}
     del evidence.log[:2]
     assert violations(evidence) == {"Faults in the log": ["pay paid reached the upstream, and is not in the log"]}
