@@ -1,6 +1,7 @@
 """The one place that orders a call. Every door hands its calls to `Pipeline.run`."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gateway import refusals
@@ -76,6 +77,8 @@ class Pipeline:
         except Exception:
             log.exception("Call %s could not be settled", call.id)
         self.observer.end(span, await recorder.outcome(self.clock.monotonic() - began))
+        with suppress(Unavailable):
+            await visit.stored()
 
     async def _govern(self, call: Call, snapshot: Snapshot, visit: Visit, recorder: Recorder) -> None:
         tool = call.tool = snapshot.tools.get(call.tool_name)
@@ -106,6 +109,7 @@ class Pipeline:
 
             # Record first: a crash after sending must leave evidence.
             await recorder.intent()
+            await visit.stored()
             if halted := self.halts.refusal(call):
                 raise Refused(halted)
             await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)

@@ -8,22 +8,29 @@ from pathlib import Path
 
 from gateway.errors import CannotStart, Unavailable
 
+_PAGE_BYTES = 2048  # A commit writes whole pages, and changes only a little in each.
+_CHECKPOINT_BYTES = 16 << 20  # A checkpoint syncs twice, on the event loop, so it should be rare.
+
 
 class NewerFormat(CannotStart):
     pass
 
 
-def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
+def open_database(path: Path, schema: str, version: int, *, exclusive: bool = False) -> sqlite3.Connection:
+    """With `exclusive` no other process can even read it, and a commit takes no locks."""
     path.parent.mkdir(mode=0o700, exist_ok=True)
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its other files the same mode.
     connection = sqlite3.connect(path, isolation_level=None, timeout=5)
+    connection.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if exclusive else 'NORMAL'}")
     if check_format(connection, path, version) == 0:
+        connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
     # A commit now survives the process. `GroupCommit` syncs, off the event loop, when it must survive the machine.
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA busy_timeout = 500")
+    connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_BYTES // _PAGE_BYTES}")
     return connection
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 from typing import Generic, TypeVar
 from urllib.parse import parse_qsl, quote, unquote
@@ -23,8 +24,14 @@ class Template:
         self.precision = tuple(sum(map(len, literals)) if names else inf for literals, names in self.segments)
 
     def fill(self, encoded: dict[str, str]) -> str:
-        parts = enumerate(PLACEHOLDER.split(self.text))
-        return "".join(encoded[part] if at % 2 else quote(part, safe="/%:@!$&'()*+,;=") for at, part in parts)
+        path, *literals = self._encoded_literals
+        for name, literal in zip(self.names, literals, strict=True):
+            path += encoded[name] + literal
+        return path
+
+    @cached_property
+    def _encoded_literals(self) -> list[str]:
+        return [quote(part, safe="/%:@!$&'()*+,;=") for part in PLACEHOLDER.split(self.text)[::2]]
 
     def values(self, segments: Sequence[str]) -> list[tuple[str, str]]:
         """Each placeholder with its text, from the decoded segments of a path that fits."""
@@ -81,13 +88,16 @@ class PathIndex(Generic[T]):
                 node = node._exact.setdefault(literals[0], PathIndex())
         node._entries.append(entry)
 
-    def find(self, segments: Sequence[str]) -> list[T]:
+    def find(self, segments: Sequence[str | None]) -> list[T]:
+        """None stands for any segment."""
         nodes = [self]
         for segment in segments:
             nodes = [child for node in nodes for child in node._children(segment)]
         return [entry for node in nodes for entry in node._entries]
 
-    def _children(self, segment: str) -> list["PathIndex[T]"]:
+    def _children(self, segment: str | None) -> list["PathIndex[T]"]:
+        if segment is None:
+            return [*self._exact.values(), *self._patterns.values()]
         exact = [self._exact[segment]] if segment in self._exact else []
         return exact + [child for literals, child in self._patterns.items() if _split(literals, segment)]
 
@@ -97,7 +107,8 @@ class Siblings:
 
     def __init__(self, routes: Iterable[str]) -> None:
         self._index: PathIndex[tuple[Template, list[tuple[str, str]]]] = PathIndex()
-        for route in routes:
+        self._contested: dict[Template, bool] = {}
+        for route in dict.fromkeys(routes):
             path, _, query = route.partition("?")
             path = path.rstrip("/")
             self._index.add(Template(path, _loosely), (Template(path), parse_qsl(query, keep_blank_values=True)))
@@ -107,11 +118,14 @@ class Siblings:
 
         Any segment counts, not only the first that differs: many routers take the first route that fits.
         """
-        for other, _ in self._fitting(path):
-            for (_, names), own, theirs in zip(template.segments, template.precision, other.precision, strict=False):
-                if theirs > own:
-                    return names[0]
-        return None
+        if template not in self._contested:
+            fixed = [
+                None if names or ";" in literals[0] else literals[0]
+                for literals, names in Template(template.text.rstrip("/"), _loosely).segments
+            ]
+            self._contested[template] = _outdone(template, self._index.find(fixed)) is not None
+        # Most routes have no rival, whatever their values are.
+        return _outdone(template, self._fitting(path)) if self._contested[template] or path.endswith("/") else None
 
     def selectors(self, path: str) -> dict[str, set[str]]:
         """The folded names and values by which routes on this encoded path are told apart, as in `?action=wipe`."""
@@ -126,6 +140,15 @@ class Siblings:
         yield from self._index.find(whole)
         if (bare := [segment.partition(";")[0] for segment in whole]) != whole:
             yield from self._index.find(bare)
+
+
+def _outdone(template: Template, others: Iterable[tuple[Template, object]]) -> str | None:
+    """The first placeholder in whose segment another route is more precise."""
+    for other, _ in others:
+        for (_, names), own, theirs in zip(template.segments, template.precision, other.precision, strict=False):
+            if theirs > own:
+                return names[0]
+    return None
 
 
 def _loosely(encoded: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from typing import Any, Protocol
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote
 
 import msgspec
 
@@ -107,19 +107,22 @@ class WrittenRoute:
         return placeholder
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
-        texts = {name: path_text(name, arguments.get(name), encoded_slashes) for name in self.path_arguments}
-        path = fill_path(self.template, {name: quote(text, safe="") for name, text in texts.items()})
-        rest = {name: value for name, value in arguments.items() if name not in texts}
+        rest = arguments.copy()
+        encoded = {
+            name: _escape(path_text(name, rest.pop(name, None), encoded_slashes))
+            for name in dict.fromkeys(self.path_arguments)
+        }
+        path = fill_path(self.template, encoded)
         if self._has_body:
             body = msgspec.json.encode(rest)
             return HttpRequest(self.method, path, self._query, {"Content-Type": "application/json"}, body)
-        pairs, tally = [], Tally()
+        fields, tally = [self._query] if self._query else [], Tally()
         for name, value in rest.items():
             if name.casefold() in self._fixed:
                 raise Unsendable(name, CANNOT_BE_SET)
-            pairs += tally.repeat(name, name, value)
-        query = "&".join(filter(None, (self._query, urlencode(pairs, quote_via=quote))))
-        return HttpRequest(self.method, path, query, lost=tally.lost)
+            for _, text in tally.repeat(name, name, value):
+                fields.append(f"{_escape(name)}={_escape(text)}")
+        return HttpRequest(self.method, path, "&".join(fields), lost=tally.lost)
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
         arguments = {
@@ -144,6 +147,10 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def _escape(text: str) -> str:
+    return text if text.isascii() and text.isalnum() else quote(text, safe="")
+
+
 def overrides_method(name: str) -> bool:
     return _METHOD_OVERRIDE.match(name) is not None
 
@@ -155,6 +162,8 @@ def path_text(name: str, value: Any, encoded_slashes: bool) -> str:
     if isinstance(value, list | dict):
         raise Unsendable(name, "Must be a single string or number.")
     text = as_text(value)
+    if text.isalnum():
+        return text
     parts = re.split(r"[/\\]", text)
     if len(parts) > 1 and not encoded_slashes:
         raise Unsendable(name, "Cannot contain a slash or a backslash.")

@@ -24,7 +24,12 @@ def build_request(tool: Tool, route: HttpRoute, arguments: dict[str, Any]) -> Ht
     request = route.build(arguments, encoded_slashes=tool.settings.encoded_slashes)
     if request.lost:
         _refuse_losses(tool, arguments, request.lost)
-    undeclared = {name: value for name, value in arguments.items() if name not in tool.schema.properties}
+    declared = tool.schema.properties
+    undeclared = (
+        {}
+        if arguments.keys() <= declared.keys()
+        else {name: value for name, value in arguments.items() if name not in declared}
+    )
     for name in undeclared:
         if overrides_method(name):
             raise Unsendable(name, CANNOT_BE_SET)

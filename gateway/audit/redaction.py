@@ -19,6 +19,8 @@ _MIN_ECHO_CHARS = 4
 _MIN_FOUND_ECHO_CHARS = 8  # What follows `token:` in prose is often an ordinary word.
 _ECHO_HEAD_CHARS = 32  # Messages quote the start of a long value, so that much identifies it.
 _MAX_ECHOES = 100
+_MAX_LEARNT, _MAX_LEARNT_CHARS = 4096, 32
+_SCALARS = frozenset({int, float, bool, type(None)})
 
 # A name and its value inside text: a query string, a header, YAML, or JSON that is cut or comes line by line.
 _NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]{2,60})\\?["']? ?[:=] ?""")
@@ -48,6 +50,32 @@ class Redactor:
         self._names = frozenset(map(plain_name, settings.redact_keys))
         self._patterns = settings.redact_patterns
         self.max_bytes = settings.max_bytes
+        self._harmless: set[str] = set()
+
+    def is_harmless(self, value: Any, depth: int = 0) -> bool:
+        """Whether it surely has nothing to hide. The same names and short values come in call after call."""
+        kind = type(value)
+        if kind is str:
+            return value in self._harmless or self._learn(value)
+        if kind is dict and not (value.keys() <= self._harmless or all(map(self._is_harmless_name, value))):
+            return False
+        if kind is dict or kind is list:
+            for item in value.values() if kind is dict else value:
+                if type(item) not in _SCALARS and not (depth < _MAX_DEPTH and self.is_harmless(item, depth + 1)):
+                    return False
+        return True
+
+    def _is_harmless_name(self, name: str) -> bool:
+        return name in self._harmless or (self._learn(name) and not self.is_secret(name))
+
+    def _learn(self, text: str) -> bool:
+        if text.lstrip().startswith(("{", "[")) or self.text(text) != text:
+            return False
+        if len(text) <= _MAX_LEARNT_CHARS and not self.is_secret(text):
+            if len(self._harmless) >= _MAX_LEARNT:
+                self._harmless.clear()
+            self._harmless.add(text)
+        return True
 
     def is_secret(self, name: str) -> bool:
         return is_secret_name(name) or (bool(self._names) and plain_name(name) in self._names)
@@ -87,6 +115,8 @@ class Redaction:
     def value(self, value: Any, schema: Schema | None = None) -> Any:
         known = len(self._hidden)
         locations = schema.secret_locations(value) if schema else ()
+        if not locations and not known and self._redactor.is_harmless(value):
+            return value
         cleaned = self._hide(value) if () in locations else self._clean(value, _marks(locations), 0)
         if len(self._hidden) == known:
             return cleaned

@@ -102,6 +102,7 @@ async def _serve_until_stopped(
     _start_logging(deployment)
     # Each full collection would walk every imported module, while calls wait and their patience with Redis runs out.
     gc.freeze()
+    gc.set_threshold(20_000)  # A call leaves few cycles, so frequent collections would find nothing.
     async with app.serve(deployment, listener=listener, address=address) as serving:
         live = serving.gateway.live
         configure_logging(

@@ -32,18 +32,24 @@ def error_response(error: Error, **fields: Any) -> Response:
 
 
 def identify_answer(call: Call) -> dict[str, str]:
-    ids = {"call_id": call.id, "run_id": call.run_id, "replay_of": call.replay_of, "answered_by": call.answered_by}
-    return {key: value for key, value in ids.items() if value}
+    ids = {"call_id": call.id, "run_id": call.run_id}
+    if call.replay_of:
+        ids["replay_of"] = call.replay_of
+    if call.answered_by:
+        ids["answered_by"] = call.answered_by
+    return ids
 
 
 def answer(call: Call) -> Response:
-    ids = identify_answer(call)
     if call.error:
-        return error_response(call.error, **ids, **({"notes": call.notes} if call.notes else {}))
+        return error_response(call.error, **identify_answer(call), **({"notes": call.notes} if call.notes else {}))
+    return Response(success_body(call), media_type="application/json")
+
+
+def success_body(call: Call) -> bytes:
     assert call.result
-    return json_response(
-        {"success": True, "result": (call.preview or call.result).for_http(), "notes": call.notes, **ids}
-    )
+    result = (call.preview or call.result).for_http()
+    return msgspec.json.encode({"success": True, "result": result, "notes": call.notes, **identify_answer(call)})
 
 
 async def turn_away(request: Request, gateway: Gateway, door: str, tool: str | None = None) -> Response:

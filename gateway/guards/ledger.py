@@ -1,12 +1,12 @@
 """A call's two visits to the store: one before it is sent, and one after it ends."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from gateway.call import IMPLICIT_RUN, Call
 from gateway.clock import Clock
-from gateway.errors import Code, Executed, Refused, shorten
+from gateway.errors import Code, Executed, Refused, Unavailable, shorten
 from gateway.events import Events
 from gateway.guards import approvals, duplicates, limits, loops
 from gateway.guards.admission import Admission, Applicant
@@ -19,7 +19,7 @@ from gateway.runs.book import RunBook
 from gateway.runs.pauses import reason_to_pause
 from gateway.runs.record import Run
 from gateway.snapshot import Snapshot
-from gateway.store.protocol import Store, Transaction
+from gateway.store.protocol import Spend, Store, Transaction
 from tool_registry.definition import Effect
 from tool_registry.tool import Tool
 
@@ -39,7 +39,7 @@ class Ledger:
 class Visit:
     """One call's dealings with the ledger."""
 
-    __slots__ = ("_call", "_held", "_history", "_ledger", "_lineage", "_shown_arguments", "_snapshot")
+    __slots__ = ("_call", "_held", "_history", "_ledger", "_lineage", "_shown_arguments", "_snapshot", "_storing")
 
     def __init__(self, ledger: Ledger, call: Call, snapshot: Snapshot, shown_arguments: Callable[[], Any]) -> None:
         self._ledger = ledger
@@ -49,9 +49,10 @@ class Visit:
         self._held: Admission | None = None
         self._history: bytes | None = None
         self._lineage: list[Run] = []
+        self._storing: Awaitable[None] | None = None
 
     async def admit(self, tool: Tool, standing: Standing) -> None:
-        """Raises Refused or Replay."""
+        """Raises Refused or Replay. Nothing may be sent until `stored` has returned."""
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
         fingerprints, history_key = ledger.fingerprints, f"loops:{call.run_id}"
         call.fingerprint = fingerprints.of(call.tool_name, call.arguments)
@@ -67,7 +68,10 @@ class Visit:
             self._release(txn, admission, now)
 
         durable = tool.effect is not Effect.READ
-        admission, txn = await ledger.store.transact(call.agent.name, plan, durable=durable, undo=undo)
+        admission, txn = await ledger.store.transact(call.agent.name, plan, durable=durable, wait=False, undo=undo)
+        self._storing = txn.storing
+        if admission.ending:
+            await self.stored()
         if decision := admission.decision:
             call.rule, call.verdict, call.shadow = decision.rule_id, decision.verdict, admission.shadow
         call.approval_id = admission.approval_id
@@ -90,7 +94,19 @@ class Visit:
             if note := limits.near_limit_note(meter, spend, txn.counters[spend.key]):
                 call.notes.append(note)
 
+    async def stored(self) -> None:
+        """Waits for the latest write, which meanwhile shares its wait with an audit record. Raises Unavailable."""
+        storing, self._storing = self._storing, None
+        try:
+            if storing:
+                await storing
+        except Unavailable:
+            self._held = None  # It was never taken, so it must not be given back.
+            raise
+
     async def settle(self) -> None:
+        if self._storing:
+            await self.stored()
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
         if self._held is None and call.error and call.error.code is Code.GATEWAY_UNAVAILABLE:
             return  # It has nothing to give back, and may have waited for the store once already.
@@ -114,7 +130,8 @@ class Visit:
             return journal.add_step(txn, call, self._shown_arguments(), now) if named and self._lineage else None
 
         if self._held or line or (named and self._lineage):
-            step, txn = await ledger.store.transact(call.agent.name, plan, insist=self._held is not None)
+            step, txn = await ledger.store.transact(call.agent.name, plan, wait=False, insist=self._held is not None)
+            self._storing = txn.storing
             if pausing and step:
                 await self._pause_if_due([*journal.read_steps(txn.logs[journal.steps_key(call.run_id)]), step])
         if call.error and call.error.code in _LOSES_THE_THREAD and (goal := access.goal_of(self._lineage)):
@@ -147,7 +164,7 @@ class Visit:
             if meter.measure == "duration":
                 txn.spends[spend.key] = meter.add(limits.to_units(max(0.0, now - call.started)), now)
             elif unused and spend.amount and not (asking and meter.measure == "calls"):
-                txn.spends[spend.key] = spend._replace(amount=-spend.amount, expires=0, most=None)
+                txn.spends[spend.key] = Spend(spend.key, spend.bucket, -spend.amount, 0)
         if held.in_doubt:
             journal.close_doubt(txn, call, resolved=call.executed is not Executed.UNKNOWN)
         if call.error is None and not asking and call.run_id != IMPLICIT_RUN:

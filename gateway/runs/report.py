@@ -8,7 +8,7 @@ from gateway.guards import limits
 from gateway.policy.files import Limit
 from gateway.runs import access, journal
 from gateway.runs.record import Run
-from gateway.store.protocol import Transaction
+from gateway.store.protocol import Spend, Transaction
 
 _STEPS_SHOWN = 10
 
@@ -35,7 +35,7 @@ class StatusReport:
         self._meters = [*limits.meters(applying, lineage), *limits.budget_meters(lineage)]
         self._usage = list(limits.usage_meters(lineage[:1]))
         for meter in (*self._meters, *self._usage):
-            txn.spends[meter.key] = meter.add(0, now)._replace(expires=0)
+            txn.spends[meter.key] = Spend(meter.key, 0, 0, 0)  # Only reads it.
         txn.fetch_log(journal.steps_key(lineage[0].id))
 
     def to_json(self, *, shared: bool) -> dict[str, Any]:

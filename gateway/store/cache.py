@@ -22,7 +22,8 @@ class Cache(Generic[V]):
         return entry[0]
 
     def set(self, key: str, value: V, size: int) -> None:
-        self.drop(key)
+        if replaced := self._entries.pop(key, None):
+            self._bytes -= replaced[1]
         self._entries[key] = value, size + _OVERHEAD_BYTES
         self._bytes += size + _OVERHEAD_BYTES
         while self._bytes > self._max_bytes:

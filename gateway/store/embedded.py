@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -29,22 +28,27 @@ CREATE TABLE IF NOT EXISTS lines (
     key TEXT, slot INTEGER, number INTEGER NOT NULL, line BLOB NOT NULL, expires REAL NOT NULL, PRIMARY KEY (key, slot)
 ) WITHOUT ROWID
 """
-_CACHE_BYTES = 8 << 20
+# An update leaves the index of keys alone, which REPLACE would not.
+_PUT = "INSERT INTO entries VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET value = ?2, expires = ?3"
+_CACHE_BYTES = 4 << 20
 _SWEEP_SECONDS = 1
 _SWEEP_ROWS = 500
 
 _decode_buckets = msgspec.json.Decoder(list[Bucket]).decode
 
 
-class _Entry(NamedTuple):
+class _Entry(msgspec.Struct, frozen=True, gc=False):
     value: bytes | None
     expires: float
 
 
-class _Log(NamedTuple):
+class _Log(msgspec.Struct, frozen=True, gc=False):
     text: bytes
     written: int
     expires: float
+
+
+_ABSENT = _Entry(None, inf)
 
 
 class EmbeddedStore:
@@ -56,7 +60,7 @@ class EmbeddedStore:
             raise CannotStart(f"another gateway is using {folder}; to run several, set `store` to a Redis")
         self._lock = lock
         self._clock = clock
-        self._db = open_database(folder / "state.db", _SCHEMA, FORMAT)
+        self._db = open_database(folder / "state.db", _SCHEMA, FORMAT, exclusive=True)
         self._commits = GroupCommit(self._db, folder / "state.db", self._write, self._ended)
         self._entries: Cache[_Entry] = Cache(_CACHE_BYTES)
         self._logs: Cache[_Log] = Cache(_CACHE_BYTES)
@@ -72,6 +76,7 @@ class EmbeddedStore:
         plan: Callable[[Transaction], T],
         *,
         durable: bool = False,
+        wait: bool = True,
         insist: bool = False,
         undo: Callable[[Transaction, T], None] | None = None,
     ) -> tuple[T, Transaction]:
@@ -98,7 +103,9 @@ class EmbeddedStore:
         for log, append in zip(logs, txn.appends, strict=True):
             self._append(prefix + append.key, log, append, now)
         if txn.puts or txn.appends or spends:
-            await self._commits.commit(synced=durable)
+            txn.storing = self._commits.commit(synced=durable)
+            if wait:
+                await txn.storing
         return outcome, txn
 
     async def problem(self) -> str | None:
@@ -117,9 +124,9 @@ class EmbeddedStore:
         entry = self._new_entries.get(key) or self._entries.get(key)
         if entry is None:
             row = self._db.execute("SELECT value, expires FROM entries WHERE key = ?", (key,)).fetchone()
-            entry = _Entry(*row) if row else _Entry(None, inf)
+            entry = _Entry(*row) if row else _ABSENT
             self._entries.set(key, entry, len(entry.value or b""))
-        return entry if entry.expires > now else _Entry(None, inf)
+        return entry if entry.expires > now else _ABSENT
 
     def _buckets(self, key: str, now: float) -> list[Bucket]:
         stored = self._entry(key, now).value
@@ -145,12 +152,13 @@ class EmbeddedStore:
         self._new_lines.append((key, log.written % append.keep_lines, log.written, append.line, expires))
 
     def _write(self) -> None:
-        for key, (value, expires) in self._new_entries.items():
-            if value is None:
+        for key, entry in self._new_entries.items():
+            if entry.value is None:
                 self._db.execute("DELETE FROM entries WHERE key = ?", (key,))
             else:
-                self._db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, value, expires))
-        self._db.executemany("REPLACE INTO lines VALUES (?, ?, ?, ?, ?)", self._new_lines)
+                self._db.execute(_PUT, (key, entry.value, entry.expires))
+        if self._new_lines:
+            self._db.executemany("REPLACE INTO lines VALUES (?, ?, ?, ?, ?)", self._new_lines)
         now = self._clock.now()
         if abs(now - self._swept_at) > _SWEEP_SECONDS:
             self._swept_at = now
@@ -175,7 +183,11 @@ class EmbeddedStore:
 
 
 def _after_spending(buckets: list[Bucket], spend: Spend) -> _Entry:
-    by_number = {bucket.number: bucket for bucket in buckets}
-    _, amount, expires = by_number.get(spend.bucket, (0, 0, 0.0))
-    by_number[spend.bucket] = Bucket(spend.bucket, max(0, amount + spend.amount), max(expires, spend.expires))
-    return _Entry(msgspec.json.encode(list(by_number.values())), max(bucket.expires for bucket in by_number.values()))
+    kept, amount, expires, last = [], spend.amount, spend.expires, spend.expires
+    for bucket in buckets:
+        last = max(last, bucket.expires)
+        if bucket.number == spend.bucket:
+            amount, expires = amount + bucket.amount, max(expires, bucket.expires)
+        else:
+            kept.append(bucket)
+    return _Entry(msgspec.json.encode([*kept, Bucket(spend.bucket, max(0, amount), expires)]), last)

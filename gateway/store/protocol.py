@@ -7,8 +7,10 @@ A plan that raises `Refused` writes nothing, and that too is decided on values t
 Entries are for what changes rarely. What every call changes goes in a counter or a log, whose updates never conflict.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol, TypeVar
+
+from msgspec import Struct
 
 T = TypeVar("T")
 
@@ -21,14 +23,14 @@ class Put(NamedTuple):
     ttl_seconds: float
 
 
-class Append(NamedTuple):
+class Append(Struct, frozen=True, gc=False):
     key: str
     line: bytes  # Holds no line break.
     keep_lines: int
     ttl_seconds: float
 
 
-class Spend(NamedTuple):
+class Spend(Struct, frozen=True, gc=False):
     """Adds to one bucket of a counter. A counter's total is that of its buckets that have not expired."""
 
     key: str
@@ -38,14 +40,14 @@ class Spend(NamedTuple):
     most: int | None = None  # If the total would pass this, the whole transaction does nothing.
 
 
-class Bucket(NamedTuple):
+class Bucket(Struct, frozen=True, gc=False, array_like=True, order=True):
     number: int
     amount: int
     expires: float
 
 
 class Transaction:
-    __slots__ = ("_read", "appends", "counters", "logs", "overspent", "puts", "spends")
+    __slots__ = ("_read", "appends", "counters", "logs", "overspent", "puts", "spends", "storing")
 
     def __init__(self, read: Callable[[str], bytes | None]) -> None:
         self._read = read
@@ -56,6 +58,7 @@ class Transaction:
         self.logs: dict[str, bytes] = {}
         self.counters: dict[str, list[Bucket]] = {}
         self.overspent = False
+        self.storing: Awaitable[None] | None = None
 
     def get(self, key: str) -> bytes | None:
         return self.puts[key].value if key in self.puts else self._read(key)
@@ -82,10 +85,13 @@ class Store(Protocol):
         plan: Callable[[Transaction], T],
         *,
         durable: bool = False,
+        wait: bool = True,
         insist: bool = False,
         undo: Callable[[Transaction, T], None] | None = None,
     ) -> tuple[T, Transaction]:
         """Raises Unavailable. With `durable`, what was written survives a loss of power, as far as the store can say.
+
+        Without `wait`, it may return while it is still `storing`. Nothing may rely on the write until that is awaited.
 
         A store across a network may raise before it knows what happened. It then keeps trying a plan that has `insist`,
         and runs `undo` if the plan turns out to have been committed.

@@ -85,8 +85,8 @@ class Batch:
         self.drafts.append(draft)
         spends = [self._spend(spend) for spend in txn.spends.values()]
         appends = [
-            (self._place(key), self._value(line + b"\n"), keep_lines, _milliseconds(ttl_seconds))
-            for key, line, keep_lines, ttl_seconds in txn.appends
+            (self._place(each.key), self._value(each.line + b"\n"), each.keep_lines, _milliseconds(each.ttl_seconds))
+            for each in txn.appends
         ]
         logs = [self._place(key) for key in txn.logs]
         self._transactions.append((list(reads.items()), spends, self._puts(draft) if txn.puts else (), appends, logs))

@@ -72,6 +72,7 @@ class RedisStore:
         plan: Callable[[Transaction], T],
         *,
         durable: bool = False,
+        wait: bool = True,
         insist: bool = False,
         undo: Callable[[Transaction, T], None] | None = None,
     ) -> tuple[T, Transaction]:

@@ -2,6 +2,7 @@ import asyncio
 import logging
 import sqlite3
 import stat
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -142,7 +143,8 @@ async def test_the_state_folder_is_for_its_owner_and_one_process(start):
 async def test_a_later_format_is_left_alone(start, name):
     gateway = await start()
     await gateway.stop()
-    sqlite3.connect(gateway.folder / ".callgate" / name).execute("PRAGMA user_version = 99")
+    with closing(sqlite3.connect(gateway.folder / ".callgate" / name)) as database:
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(NewerFormat, match="format 99"):
         await gateway.start()
 
