@@ -24,6 +24,7 @@ from gateway.doors.http import CALL_PATH, HttpDoor
 from gateway.doors.mcp.door import McpDoor
 from gateway.doors.metrics import metrics_route
 from gateway.doors.oauth import metadata_routes
+from gateway.doors.openapi import openapi_route
 from gateway.doors.probes import probe_routes
 from gateway.doors.proxy import ProxyDoor
 from gateway.doors.responses import error_response
@@ -94,7 +95,7 @@ async def serve(
         http, mcp = HttpDoor(gateway), McpDoor(gateway)
         routes = [*http.routes, *mcp.routes, *AdminDoor(gateway).routes, *probe_routes(gateway)]
         routes += [*ProxyDoor(gateway).routes, *RunsDoor(gateway).routes]
-        routes += [*metadata_routes(gateway), metrics_route(gateway)]
+        routes += [*metadata_routes(gateway), metrics_route(gateway), openapi_route()]
         routes += Console(gateway).routes
         app = _calls_first(http, mcp, Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
         listener = listener or listen(address or deployment.settings.listen)

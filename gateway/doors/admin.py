@@ -10,10 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.audit.filters import Filter, check_outcome, parse_since
+from gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
 from gateway.doors import requests
 from gateway.doors.responses import error_response, json_response, turn_away
-from gateway.errors import Refused, Unavailable, unavailable
+from gateway.errors import Refused, Unavailable, shorten, unavailable
 from gateway.guards.approvals import Status
 from gateway.guards.halts import Scope
 from gateway.identity import Operator
@@ -25,33 +25,33 @@ Handler = Callable[[Request, Operations], Awaitable[Any]]
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
 
-class _Acceptance(msgspec.Struct, forbid_unknown_fields=True):
+class Acceptance(msgspec.Struct, forbid_unknown_fields=True):
     tools: list[str] | None = None
 
 
-class _Verdict(msgspec.Struct, forbid_unknown_fields=True):
+class Verdict(msgspec.Struct, forbid_unknown_fields=True):
     reason: _Text | None = None
 
 
-class _Halt(msgspec.Struct, forbid_unknown_fields=True):
+class NewHalt(msgspec.Struct, forbid_unknown_fields=True):
     scope: Scope
     name: _Text | None = None
     agent: _Text | None = None
     reason: _Text | None = None
 
 
-class _Resumption(msgspec.Struct, forbid_unknown_fields=True):
+class Resumption(msgspec.Struct, forbid_unknown_fields=True):
     agent: _Text
     run: _Text
     renew: bool = False
 
 
-class _CallQuery(msgspec.Struct, forbid_unknown_fields=True):
+class CallQuery(msgspec.Struct, forbid_unknown_fields=True):
     agent: str | None = None
     run: str | None = None
     tool: str | None = None
-    outcome: str | None = None
-    since: str | None = None
+    outcome: Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(OUTCOMES)})] | None = None
+    since: Annotated[str, msgspec.Meta(description="A duration ago, such as 30m, or an ISO time.")] | None = None
     cursor: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")] | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
 
@@ -93,7 +93,7 @@ class AdminDoor:
 
     async def _calls(self, request: Request, _: Operations) -> Any:
         try:
-            query = msgspec.convert(dict(request.query_params), _CallQuery, strict=False)
+            query = msgspec.convert(dict(request.query_params), CallQuery, strict=False)
             since = parse_since(query.since, self._gateway.clock.now()) if query.since else None
             where = Filter(query.agent, query.run, query.tool, check_outcome(query.outcome), since, query.cursor)
         except ValueError as error:
@@ -110,13 +110,13 @@ class AdminDoor:
         }
 
     async def _approvals(self, request: Request, operations: Operations) -> Any:
-        everything = request.query_params.get("status") == "all"
-        return {
-            "approvals": [each for each in await operations.approvals() if everything or each["status"] == "pending"]
-        }
+        wanted = request.query_params.get("status", "pending")
+        if wanted not in ("pending", "all"):
+            raise requests.malformed(f'"{shorten(wanted)}" is not a status to list by.', "Use pending or all.")
+        return {"approvals": [each for each in await operations.approvals() if wanted in ("all", each["status"])]}
 
     async def _decide(self, verdict: Status, request: Request, operations: Operations) -> Any:
-        reason = (await requests.read_form(request, _Verdict)).reason
+        reason = (await requests.read_form(request, Verdict)).reason
         return (await operations.decide(request.path_params["id"], verdict, reason)).to_json()
 
     async def _halts(self, _: Request, __: Operations) -> Any:
@@ -124,14 +124,14 @@ class AdminDoor:
         return {"halts": self._gateway.halts.active}
 
     async def _halt(self, request: Request, operations: Operations) -> Any:
-        form = await requests.read_form(request, _Halt)
+        form = await requests.read_form(request, NewHalt)
         return await operations.halt(form.scope, form.name, form.agent, form.reason)
 
     async def _lift(self, request: Request, operations: Operations) -> Any:
         return await operations.lift(request.path_params["id"])
 
     async def _resume_run(self, request: Request, operations: Operations) -> Any:
-        form = await requests.read_form(request, _Resumption)
+        form = await requests.read_form(request, Resumption)
         return await operations.resume_run(form.agent, form.run, renew=form.renew)
 
     async def _owners(self, request: Request, _: Operations) -> Any:
@@ -142,4 +142,4 @@ class AdminDoor:
         return {"changes": operations.held_back()}
 
     async def _accept(self, request: Request, operations: Operations) -> Any:
-        return {"accepted": await operations.accept_tools((await requests.read_form(request, _Acceptance)).tools)}
+        return {"accepted": await operations.accept_tools((await requests.read_form(request, Acceptance)).tools)}

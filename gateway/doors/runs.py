@@ -23,7 +23,7 @@ _Glob = Annotated[str, msgspec.Meta(max_length=100)]
 _STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
 
 
-class _Budget(msgspec.Struct, forbid_unknown_fields=True):
+class NewBudget(msgspec.Struct, forbid_unknown_fields=True):
     calls: Count | None = None
     duration: Quantity | str | None = None
     tokens: Count | None = None
@@ -36,23 +36,24 @@ class _Budget(msgspec.Struct, forbid_unknown_fields=True):
                 raise ValueError(f"The duration is over {MAX_AMOUNT} seconds")
 
 
-class _Opening(msgspec.Struct, forbid_unknown_fields=True):
+class Opening(msgspec.Struct, forbid_unknown_fields=True):
     id: str | None = None
     goal: Annotated[str, msgspec.Meta(max_length=10_000)] | None = None
     tools: Annotated[list[_Glob], msgspec.Meta(max_length=500)] | None = None
     parent: str | None = None
-    budget: _Budget | None = None
+    budget: NewBudget | None = None
 
     def __post_init__(self) -> None:
         if self.id and self.id != self.id.strip():
             raise ValueError("The id starts or ends with a space, which X-Run-Id drops, so calls would miss this run")
 
 
-class _Change(msgspec.Struct, forbid_unknown_fields=True):
-    status: str
+class StatusChange(msgspec.Struct, forbid_unknown_fields=True):
+    # Checked by the door, whose message lists the choices.
+    status: Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(_STATUSES)})]
 
 
-class _Usage(msgspec.Struct, forbid_unknown_fields=True):
+class Usage(msgspec.Struct, forbid_unknown_fields=True):
     tokens: Count = 0
     cost: Quantity = 0
 
@@ -86,7 +87,7 @@ class RunsDoor:
         return Route(path, endpoint, methods=[method])
 
     async def _open(self, request: Request, agent: Agent) -> str:
-        form = await requests.read_form(request, _Opening)
+        form = await requests.read_form(request, Opening)
         run_id = f"run_{os.urandom(8).hex()}" if form.id is None else requests.read_id("run id", form.id)
         parent = None if form.parent is None else requests.read_id("parent's id", form.parent)
         budget = Budget(**msgspec.structs.asdict(form.budget)) if form.budget else None
@@ -101,7 +102,7 @@ class RunsDoor:
         return requests.read_id("run id", request.path_params["id"])
 
     async def _change(self, request: Request, agent: Agent) -> str:
-        run_id, asked = await self._read(request, agent), (await requests.read_form(request, _Change)).status
+        run_id, asked = await self._read(request, agent), (await requests.read_form(request, StatusChange)).status
         if (status := _STATUSES.get(asked)) is None:
             raise requests.malformed(f'"{shorten(asked)}" is not a status.', f"Use one of: {', '.join(_STATUSES)}.")
         if await self._gateway.runs.set_status(agent.name, run_id, status) and status in ENDED:
@@ -111,7 +112,7 @@ class RunsDoor:
         return run_id
 
     async def _usage(self, request: Request, agent: Agent) -> str:
-        run_id, usage = await self._read(request, agent), await requests.read_form(request, _Usage)
+        run_id, usage = await self._read(request, agent), await requests.read_form(request, Usage)
         applying = self._gateway.live.snapshot.limits_on(agent)
         await self._gateway.runs.report_usage(agent.name, run_id, applying, msgspec.structs.asdict(usage))
         return run_id
