@@ -49,9 +49,9 @@ class Http(FileModel):
 
 class Alternative(FileModel):
     tool: str
-    """Another tool to offer when this one fails or is refused."""
+    """The other tool's name. The name alone may stand for the whole entry."""
     when: str = ""
-    """When it will do instead."""
+    """When it will do instead. The agent is told this as the reason."""
 
     @model_validator(mode="before")
     @classmethod
@@ -63,19 +63,19 @@ class Definition(CallSettings):
     name: Annotated[str, AfterValidator(_tool_name)]
     """What agents call it. The name of an imported tool, with no `http`, adds to that tool."""
     description: str | None = None
-    """What it does."""
+    """What it does, in words for the model."""
     when_to_use: str | None = None
-    """Shown to agents inside the description."""
+    """When it is the right tool. Agents see this inside the description, and search weighs it."""
     when_not_to_use: str | None = None
-    """Shown to agents inside the description."""
+    """When it is the wrong tool, and which to use then. Agents see this inside the description."""
     upstream: str | None = None
     """The upstream in callgate.yaml that serves it."""
     http: Http | None = None
-    """The request to send."""
+    """The request to send. A tool that is not imported needs this and `upstream`."""
     effect: Annotated[Effect, AnyCase] | None = None
-    """What it does to the world, which decides whether it is ever sent again."""
+    """What it changes, which decides whether it is sent again. By default, from its method or MCP annotations."""
     input_schema: dict[str, Any] | None = None
-    """JSON Schema for the arguments. `inputSchema` and `parameters` mean the same."""
+    """JSON Schema for the arguments; by default, any object. `inputSchema` and `parameters` mean the same."""
     output_schema: dict[str, Any] | None = None
     """JSON Schema that each result must meet."""
     examples: tuple[dict[str, Any], ...] = ()
@@ -89,7 +89,7 @@ class Definition(CallSettings):
     polling: bool = False
     """It is meant to be called again and again until its answer changes, so that is no loop."""
     labels: frozenset[str] = frozenset()
-    """Your own words for the tool, which policy can read."""
+    """Your own words for the tool, which conditions read as `tool.labels` and `run.labels`."""
 
 
 @dataclass(frozen=True)

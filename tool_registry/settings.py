@@ -11,16 +11,16 @@ class Retry(FileModel):
     attempts: int = Field(default=4, ge=1, le=100)
     """Tries for one call, the first included."""
     backoff: Seconds = 0.25
-    """The longest wait before the first retry. It doubles for each later one."""
+    """The longest wait before the first retry. It doubles for each later one, up to 30s."""
     statuses: frozenset[Annotated[int, Field(ge=400, le=599)]] = frozenset({408, 429, 500, 502, 503, 504})
-    """HTTP statuses that count as passing failures."""
+    """HTTP statuses that are worth another try, where the tool's effect allows one."""
 
 
 class Breaker(FileModel):
     failures: int = Field(default=3, ge=1)
     """Failed calls in a row that open the circuit."""
     cooldown: Seconds = 30
-    """How long it stays open before one call is let through as a probe."""
+    """How long the circuit stays open before one call is let through as a probe."""
 
 
 class Loop(FileModel):
@@ -34,7 +34,7 @@ class CallSettings(Section):
     retry: Retry = Retry()
     """When and how often a failed attempt is sent again."""
     breaker: Breaker = Breaker()
-    """When a failing tool is given a rest."""
+    """When calls to a failing tool are refused without being sent."""
     loop: Loop | bool = Loop()
     """Loop detection, or `false` for none."""
     repair: bool = True

@@ -36,23 +36,23 @@ Filled = Annotated[str, Field(min_length=1)]
 
 class JwtSettings(Section):
     issuer: SecureUrl
-    """The identity provider, exactly as its tokens' `iss` names it."""
+    """The identity provider, exactly as its tokens' `iss` names it. It is `https`, except on loopback."""
     audience: Annotated[
         tuple[Filled, ...],
         Field(min_length=1),
         BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
         WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
     ]
-    """What a token's `aud` must hold, or a list of which it must hold one."""
+    """What a token's `aud` must hold, or a list of which it must hold one. Use a value that no other service uses."""
     jwks_url: SecureUrl | None = None
-    """The provider's key set. By default, it is discovered from the issuer."""
+    """The provider's key set. By default it is discovered, by OpenID Connect or else RFC 8414, with no redirects."""
     name_claim: Filled = "sub"
-    """The claim that names the agent or operator, or a dotted path to it."""
+    """The claim that names the agent or operator, or a dotted path to it. Choose one that callers cannot edit."""
     roles_claim: Filled = "roles"
-    """The claim that holds roles, as a list or as space-separated text, or a dotted path to it."""
+    """The claim that holds roles, as a list or as space-separated text such as `scope`, or a dotted path to it."""
     operator_roles: dict[Filled, Annotated[Role, AnyCase]] = Field(default={})
-    """Values of the roles claim that make a token an operator's, each with the role that it gives."""
+    """Values of the roles claim that make a token an operator's, each with the role it gives. The highest wins."""
     outage_grace: Seconds = 3_600
     """How long known keys keep working once they are due for a refresh that the provider does not answer."""
     public_url: Annotated[str, AfterValidator(_origin)] | None = None
-    """The gateway's address as MCP clients know it. By default, the one in each request."""
+    """The gateway's scheme and host as clients know them; by default, each request's. Set it behind a proxy."""

@@ -59,7 +59,7 @@ class KeyHolder(Section):
     key: Annotated[tuple[Key, ...], OneOrMany, _ONE_OR_MANY] = Field((), repr=False)
     """The key itself, best read from the environment. A list lets keys overlap while you rotate them."""
     key_sha256: Annotated[tuple[Digest, ...], OneOrMany, _ONE_OR_MANY] = ()
-    """The key's SHA-256 in hex, or a list of them."""
+    """The key's SHA-256 in hex, as `callgate key` prints it, or a list of them. This or `key` is required."""
 
     @model_validator(mode="after")
     def _has_a_key(self) -> Self:
@@ -82,7 +82,7 @@ class McpSettings(Section):
     command: tuple[Text, ...] = ()
     """The program and its arguments, for a server that speaks over stdio. It starts in the deployment's folder."""
     env: dict[str, Text] = Field({}, repr=False)
-    """Its environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    """The command's environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
     url: HttpUrl | None = None
     """The endpoint of a server that speaks Streamable HTTP."""
 
@@ -97,7 +97,7 @@ class McpSettings(Section):
 
 class UpstreamSettings(CallSettings):
     url: HttpUrl | None = None
-    """The base URL of an HTTP service."""
+    """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     """Sent with every request. Agents never see them."""
     openapi: Annotated[str, AfterValidator(_path_or_url)] | None = None
@@ -107,11 +107,11 @@ class UpstreamSettings(CallSettings):
     tags: Annotated[tuple[str, ...], OneOrMany, _ONE_OR_MANY] | None = None
     """Import only the operations with a tag that matches one of these globs."""
     mcp: McpSettings | None = None
-    """An MCP server whose tools are imported."""
+    """An MCP server whose tools are imported. It takes either `command` or `url`."""
     prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "is up to 40 letters, digits, _ or -")] | None = None
     """Put before the name of each imported tool. By default, the upstream's name and `_`."""
     concurrency: int = Field(default=256, ge=1)
-    """The most calls that one process has open to it. One of several tools may take three quarters of them."""
+    """The most calls that one process has open to this upstream. One of several tools may take three quarters."""
     pin: bool = True
     """Hold back an MCP tool that is new or changed until an operator accepts it."""
 
@@ -148,7 +148,7 @@ class AuditSettings(Section):
     redact_patterns: tuple[re.Pattern[str], ...] = ()
     """Regular expressions for more text that is never stored."""
     max_bytes: int = Field(default=8192, ge=256)
-    """Arguments or a result longer than this are stored cut, with their size and hash."""
+    """Arguments or a result of more bytes than this are stored cut, with their size and hash."""
 
 
 class ApprovalSettings(FileModel):
@@ -160,7 +160,7 @@ class ApprovalSettings(FileModel):
 
 class Settings(Section):
     listen: Address = "127.0.0.1:8080"
-    """The address to serve on."""
+    """The host and port to serve on."""
     tools: str = "tools"
     """The folder of tool definitions."""
     policies: str = "policies"
@@ -180,19 +180,19 @@ class Settings(Section):
     approvals: ApprovalSettings = ApprovalSettings()
     """How long approvals last."""
     agents: dict[Name, AgentSettings] = Field(default={})
-    """Who may call tools."""
+    """Who may call tools, by name."""
     operators: dict[Name, OperatorSettings] = Field(default={})
-    """Who may review and operate the gateway."""
+    """Who may review and operate the gateway, by name."""
     jwt: JwtSettings | None = None
     """An identity provider whose tokens are accepted beside keys."""
     upstreams: dict[Name, UpstreamSettings] = Field(default={})
-    """Where tools are served."""
+    """The services and MCP servers behind the gateway, by name."""
     defaults: CallSettings = CallSettings()
     """Call settings for every tool."""
     telemetry: TelemetrySettings = TelemetrySettings()
     """The form of log lines, and where spans go."""
     webhooks: dict[Name, WebhookSettings] = Field(default={})
-    """Who is told when something needs a person."""
+    """Who is told when something needs a person, by name."""
 
     @property
     def linger_seconds(self) -> float:

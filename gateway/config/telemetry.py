@@ -65,7 +65,7 @@ class TelemetrySettings(Section):
     log_format: Annotated[LogFormat, AnyCase] = "text"
     """How the process writes its log lines."""
     otlp: OtlpSettings | None = None
-    """Export a span for each call. Needs callgate[otlp]."""
+    """Export a span for each call. It needs `callgate[otlp]`."""
 
 
 class WebhookSettings(Section):
@@ -76,9 +76,9 @@ class WebhookSettings(Section):
         BeforeValidator(lambda value: value if value and isinstance(value, list) else [value]),
         WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
     ] = Field(repr=False)
-    """The signing key in base64, with or without whsec_ before it. A list signs with each while you rotate them."""
+    """The signing key: 24 or more bytes in base64, with or without `whsec_`. A list signs with each, for rotation."""
     events: tuple[WebhookEvent, ...] = get_args(WebhookEvent)
-    """The events to send. By default, all of them."""
+    """The events to send."""
 
 
 def secret_parts(endpoint: str) -> Iterator[str]:

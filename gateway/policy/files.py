@@ -59,11 +59,11 @@ class Audience(FileModel):
     """Who. Every key that is given must match."""
 
     id: Id
-    """Its name in answers and in the audit log."""
+    """Its name in answers and in the audit log, unique across all policy files."""
     agents: tuple[str, ...] | None = None
-    """Agents' names, as globs."""
+    """Who: agents' names, as globs."""
     roles: tuple[str, ...] | None = None
-    """Roles, as globs. One of the agent's roles must match."""
+    """Who: roles, as globs. One of the agent's roles must match."""
 
     @field_validator("agents", "roles", "tools", "effects", "upstreams", "when", mode="before", check_fields=False)
     @classmethod
@@ -78,22 +78,22 @@ class Selector(Audience):
     """Who and what."""
 
     tools: tuple[str, ...] | None = None
-    """Tools' names, as globs."""
+    """What: tools' names, as globs."""
     effects: tuple[Annotated[Effect, AnyCase], ...] | None = None
-    """Tools' effects."""
+    """What: tools' effects."""
     upstreams: tuple[str, ...] | None = None
-    """Upstreams' names, as globs."""
+    """What: upstreams' names, as globs."""
 
 
 class Rule(Selector):
     decision: Annotated[Verdict, AnyCase]
-    """What a match means."""
+    """What happens to a call that matches. An `allow` must name both who and what."""
     when: Condition | None = None
     """A CEL condition that must also hold."""
     message: str | None = None
-    """What the agent is told when this rule stops it, or is the one it came nearest to meeting."""
+    """What the agent is told when this rule stops it, or is the `allow` that it missed."""
     alternatives: tuple[Alternative, ...] = ()
-    """Tools to offer then."""
+    """Tools to offer with that message."""
     shadow: bool = False
     """Decide nothing, and only record what the rule would have done."""
 
@@ -108,7 +108,7 @@ class Rule(Selector):
 
 class Sum(FileModel):
     of: Amount
-    """A CEL expression that gives each call's amount."""
+    """A CEL expression that gives each call's amount. A negative or non-numeric amount is `denied`."""
     max: float = Field(ge=0, le=MAX_AMOUNT)
     """The most that the amounts may add up to."""
 
@@ -123,11 +123,11 @@ class Limit(Selector):
     sum: Sum | None = None
     """The most that something in the arguments may add up to."""
     tokens: int | None = Field(default=None, ge=0, le=MAX_AMOUNT)
-    """The most tokens that the harness may report."""
+    """The most tokens that the harness may report as usage."""
     cost: float | None = Field(default=None, ge=0, le=MAX_AMOUNT)
-    """The most cost that the harness may report."""
+    """The most cost that the harness may report as usage, in a unit of your choice."""
     window: Seconds | None = None
-    """Count only this far back. With none, nothing is ever forgotten."""
+    """Count only this far back. With none, a run's count lasts as long as the run, and an agent's for good."""
     message: str | None = None
     """Added to what the agent is told at the limit."""
 
@@ -140,11 +140,11 @@ class Limit(Selector):
 
 class Pause(Audience):
     failures: int | None = Field(default=None, ge=1, le=40)
-    """Pause after this many failures in a row."""
+    """Pause after this many failed calls in a row. Waiting for an approval or a rate limit is not a failure."""
     loops: int | None = Field(default=None, ge=1, le=20)
     """Pause after this many of the last fifty calls were refused as loops."""
     overrun: bool = False
-    """Pause when the run is out of time or budget."""
+    """Pause at any `budget_exceeded`."""
 
     @model_validator(mode="after")
     def _has_a_cause(self) -> Self:
@@ -164,7 +164,7 @@ class RunSoFar(FileModel):
 
 class PolicyTest(Section):
     name: str | None = None
-    """What the test shows."""
+    """Shown when the test fails."""
     agent: str
     """An agent in callgate.yaml, or any name if `roles` or `claims` is given."""
     roles: tuple[str, ...] | None = None
@@ -174,11 +174,11 @@ class PolicyTest(Section):
     tool: str
     """The tool that it calls."""
     args: dict[str, Any] = Field(default={})
-    """The arguments."""
+    """The arguments, which are validated and repaired as in a real call."""
     run: RunSoFar = RunSoFar()
-    """What has happened in the run."""
+    """What has happened in the run. By default, it is a named run with no past."""
     now: AwareDatetime | None = None
-    """The time of the call, with its zone."""
+    """The time of the call, with its zone. By default, the present."""
     expect: Annotated[Verdict, AnyCase]
     """The right decision."""
     rule: str | None = None
@@ -189,9 +189,9 @@ class PolicyFile(Section):
     rules: tuple[Rule, ...] = ()
     """What is allowed, denied, or held for a person."""
     limits: tuple[Limit, ...] = ()
-    """How much of it."""
+    """How much may be used. Each needs at least one of `calls`, `duration`, `sum`, `tokens` and `cost`."""
     pauses: tuple[Pause, ...] = ()
-    """When a run stops for a person."""
+    """When a run stops for a person. Each needs at least one of `failures`, `loops` and `overrun`."""
     tests: tuple[PolicyTest, ...] = ()
     """Calls and their right decisions, which `callgate policy test` checks."""
 
