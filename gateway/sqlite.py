@@ -4,25 +4,25 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from gateway.errors import CannotStart, Unavailable
 
 _PAGE_BYTES = 2048  # A commit writes whole pages, and changes only a little in each.
-_CHECKPOINT_BYTES = 16 << 20  # A checkpoint syncs twice, on the event loop, so it should be rare.
+_CHECKPOINT_COMMITS = 1000
+_CHECKPOINT_BYTES = 32 << 20  # Past this, SQLite checkpoints by itself, on the event loop.
 
 
 class NewerFormat(CannotStart):
     pass
 
 
-def open_database(path: Path, schema: str, version: int, *, exclusive: bool = False) -> sqlite3.Connection:
-    """With `exclusive` no other process can even read it, and a commit takes no locks."""
+def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
     path.parent.mkdir(mode=0o700, exist_ok=True)
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its other files the same mode.
     connection = sqlite3.connect(path, isolation_level=None, timeout=5)
-    connection.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if exclusive else 'NORMAL'}")
     if check_format(connection, path, version) == 0:
         connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         connection.execute("PRAGMA journal_mode = WAL")
@@ -46,24 +46,32 @@ class GroupCommit:
         self, connection: sqlite3.Connection, path: Path, write: Callable[[], None], ended: Callable[[bool], None]
     ):
         """`write` runs inside each transaction, and `ended` is told whether it was committed."""
+        self._loop = asyncio.get_running_loop()
         self._connection = connection
-        self._journal = f"{path}-wal"
-        self._name = path.name
+        self._path = path
         self._write = write
         self._ended = ended
         self._waiting: list[tuple[asyncio.Future[None], bool]] = []
         self._unsynced: list[asyncio.Future[None]] = []
         self._syncer: asyncio.Task[None] | None = None
+        self._commits = 0
+        self._checkpointer: asyncio.Task[None] | None = None
         self.problem: str | None = None
 
     def commit(self, *, synced: bool = False) -> asyncio.Future[None]:
         """Resolves when all that is pending is written, or raises Unavailable."""
-        loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._flush)
-        future = loop.create_future()
+            self._loop.call_soon(self._flush)
+        future = self._loop.create_future()
         self._waiting.append((future, synced))
         return future
+
+    async def close(self) -> None:
+        with suppress(Unavailable):
+            await self.commit(synced=True)
+        if self._checkpointer:
+            await self._checkpointer
+        self._connection.close()
 
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -72,7 +80,7 @@ class GroupCommit:
             self._write()
             self._connection.execute("COMMIT")
         except Exception as error:
-            self.problem = f"{self._name} cannot be written: {error}"
+            self.problem = f"{self._path.name} cannot be written: {error}"
             self._ended(False)
             _resolve([future for future, _ in waiting], self.problem)
             self._connection.rollback()
@@ -83,18 +91,34 @@ class GroupCommit:
         self._unsynced += [future for future, synced in waiting if synced]
         if self._unsynced and self._syncer is None:
             self._syncer = asyncio.create_task(self._sync())
+        self._commits += 1
+        if self._commits >= _CHECKPOINT_COMMITS and self._checkpointer is None:
+            self._checkpointer = asyncio.create_task(self._checkpoint())
+
+    async def _checkpoint(self) -> None:
+        """Threads do most of it while commits go on. The journal starts again only once the rest is done here."""
+        with suppress(sqlite3.Error):  # Nothing is lost, and a commit will report the cause.
+            for _ in range(2):
+                await asyncio.to_thread(_checkpoint_apart, self._path)
+            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        self._commits, self._checkpointer = 0, None
 
     async def _sync(self) -> None:
         while self._unsynced:
             group, self._unsynced = self._unsynced, []
             try:
-                await asyncio.to_thread(sync_file, self._journal)
+                await asyncio.to_thread(sync_file, f"{self._path}-wal")
             except OSError as error:
-                self.problem = f"{self._name} cannot be synced: {error.strerror}"
+                self.problem = f"{self._path.name} cannot be synced: {error.strerror}"
                 _resolve(group, self.problem)
             else:
                 _resolve(group)
         self._syncer = None
+
+
+def _checkpoint_apart(path: Path) -> None:
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def sync_file(path: str) -> None:

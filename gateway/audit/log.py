@@ -83,9 +83,7 @@ class AuditLog:
         if self._retry:
             self._retry.cancel()
         self._mark_every = 1
-        with suppress(Unavailable):
-            await self._commits.commit(synced=True)
-        self._db.close()
+        await self._commits.close()
         os.close(self._lock)
 
     def _write(self) -> None:

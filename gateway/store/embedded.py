@@ -60,7 +60,7 @@ class EmbeddedStore:
             raise CannotStart(f"another gateway is using {folder}; to run several, set `store` to a Redis")
         self._lock = lock
         self._clock = clock
-        self._db = open_database(folder / "state.db", _SCHEMA, FORMAT, exclusive=True)
+        self._db = open_database(folder / "state.db", _SCHEMA, FORMAT)
         self._commits = GroupCommit(self._db, folder / "state.db", self._write, self._ended)
         self._entries: Cache[_Entry] = Cache(_CACHE_BYTES)
         self._logs: Cache[_Log] = Cache(_CACHE_BYTES)
@@ -115,9 +115,7 @@ class EmbeddedStore:
         return self._commits.problem
 
     async def close(self) -> None:
-        with suppress(Unavailable):
-            await self._commits.commit(synced=True)
-        self._db.close()
+        await self._commits.close()
         os.close(self._lock)
 
     def _entry(self, key: str, now: float) -> _Entry:

@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any
 
 import aiohttp
@@ -30,11 +29,10 @@ from gateway.upstreams.mcp.channel import (
     too_large,
 )
 from gateway.upstreams.mcp.framing import Events, Overlong
+from gateway.upstreams.pool import Pool, read_body
 
 ERRAND_SECONDS = 5.0
 FAREWELL_SECONDS = 1.0
-# Under the 5 s after which uvicorn and Node close an idle connection: a call sent as it closes has an unknown fate.
-KEEP_ALIVE_SECONDS = 4.0
 
 _SESSION_HEADER = "mcp-session-id"
 _EVENT_STREAM = "text/event-stream"
@@ -49,25 +47,8 @@ class HttpTarget:
     headers: Mapping[str, str] = field(repr=False)
 
 
-def open_pool() -> aiohttp.ClientSession:
-    """The connections to one upstream. They outlive a channel, so that replacing it disturbs no call."""
-
-    async def mark_sent(_session: object, context: SimpleNamespace, _params: object) -> None:
-        context.trace_request_ctx.sent = True
-
-    tracing = aiohttp.TraceConfig()
-    tracing.on_request_headers_sent.append(mark_sent)
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-        trace_configs=[tracing],
-        trust_env=False,
-    )
-
-
 class HttpChannel(Channel):
-    def __init__(self, target: HttpTarget, pool: aiohttp.ClientSession) -> None:
+    def __init__(self, target: HttpTarget, pool: Pool) -> None:
         super().__init__()
         self._target = target
         self._pool = pool
@@ -189,14 +170,9 @@ class HttpChannel(Channel):
         self, verb: str, message: Message | None, headers: Mapping[str, str], attempt: Attempt
     ) -> aiohttp.ClientResponse:
         layers = (attempt.headers, self._target.headers, _PROTOCOL_HEADERS, self._session_headers, headers)
-        return await self._pool.request(
-            verb,
-            self._url,
-            data=aiohttp.BytesPayload(msgspec.json.encode(message)) if message else None,
-            headers={name.lower(): value for layer in layers for name, value in layer.items()},
-            allow_redirects=False,
-            trace_request_ctx=attempt,
-        )
+        merged = {name.lower(): value for layer in layers for name, value in layer.items()}
+        body = aiohttp.BytesPayload(msgspec.json.encode(message)) if message else None
+        return await self._pool.request(verb, self._url, merged, body, attempt)
 
     async def _tell(self, verb: str, message: Message | None) -> None:
         attempt = Attempt({})
@@ -238,12 +214,9 @@ def _describe_unreachable(error: Exception) -> str:
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > MAX_RESULT_BYTES:
-            raise too_large()
-    return bytes(body)
+    if (body := await read_body(response)) is None:
+        raise too_large()
+    return body
 
 
 async def _messages(response: aiohttp.ClientResponse) -> AsyncGenerator[Message, None]:

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
-import aiohttp
 import msgspec
 from mcp.shared.exceptions import MCPError
 
 from gateway.upstreams.delivery import Attempt, Delivery, Fault
 from gateway.upstreams.mcp.channel import Channel, ChannelError, SessionForgotten, log
 from gateway.upstreams.mcp.connection import Connection
-from gateway.upstreams.mcp.http import HttpChannel, HttpTarget, open_pool
+from gateway.upstreams.mcp.http import HttpChannel, HttpTarget
 from gateway.upstreams.mcp.listing import Listing
 from gateway.upstreams.mcp.stdio import StdioChannel, StdioTarget
+from gateway.upstreams.pool import Pool
 
 HANDSHAKE_SECONDS = 30.0
 LISTING_SECONDS = 30.0
@@ -35,7 +35,7 @@ class McpUpstream:
         self.listing_problems: list[str] = []
         self._target = target
         self._on_listing = on_listing
-        self._pool: aiohttp.ClientSession | None = None
+        self._pool: Pool | None = None  # Outlives a channel, so that replacing one disturbs no call.
         self._connection: Connection | None = None
         self._supervisor: asyncio.Task[None] | None = None
         self._cleanup: asyncio.Task[None] | None = None
@@ -154,7 +154,7 @@ class McpUpstream:
     def _new_channel(self) -> Channel:
         if isinstance(self._target, StdioTarget):
             return StdioChannel(self.name, self._target)
-        self._pool = self._pool or open_pool()
+        self._pool = self._pool or Pool()
         return HttpChannel(self._target, self._pool)
 
     def _publish(self, listing: Listing) -> None:
