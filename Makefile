@@ -11,7 +11,7 @@ run: install
 	$(BIN)/callgate demo
 
 test: install
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3
 
 check: install
 	$(BIN)/ruff check

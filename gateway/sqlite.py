@@ -10,6 +10,7 @@ from pathlib import Path
 from gateway.errors import CannotStart, Unavailable
 
 _PAGE_BYTES = 2048  # A commit writes whole pages, and changes only a little in each.
+_FULL_GROUP = 32
 _CHECKPOINT_COMMITS = 1000
 _CHECKPOINT_BYTES = 32 << 20  # Past this, SQLite checkpoints by itself, on the event loop.
 
@@ -61,7 +62,7 @@ class GroupCommit:
     def commit(self, *, synced: bool = False) -> asyncio.Future[None]:
         """Resolves when all that is pending is written, or raises Unavailable."""
         if not self._waiting:
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self._gather, 1)
         future = self._loop.create_future()
         self._waiting.append((future, synced))
         return future
@@ -72,6 +73,13 @@ class GroupCommit:
         if self._checkpointer:
             await self._checkpointer
         self._connection.close()
+
+    def _gather(self, known: int) -> None:
+        """A commit costs little more for many than for one, so it waits for as long as each turn brings others."""
+        if known < len(self._waiting) < _FULL_GROUP:
+            self._loop.call_soon(self._gather, len(self._waiting))
+        else:
+            self._flush()
 
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, []

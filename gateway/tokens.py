@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
 
@@ -11,7 +11,9 @@ from gateway.clock import Clock
 from gateway.config.jwt import JwtSettings, Role
 from gateway.config.settings import Settings
 from gateway.identity import Agent, Operator, hash_key
-from gateway.jwks import Jwk, KeySet
+
+if TYPE_CHECKING:
+    from gateway.jwks import Jwk, KeySet
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 LEEWAY_SECONDS = 30
@@ -30,7 +32,7 @@ class BadToken(Exception):
 class _Verified:
     holder: Agent | Operator
     key_id: str | None
-    key: Jwk
+    key: "Jwk"
     starts: float
     expires: float
 
@@ -54,6 +56,8 @@ class Tokens:
             self._verifier.keys.close()
 
     def _verifier_for(self, settings: JwtSettings) -> "_Verifier":
+        from gateway.jwks import KeySet
+
         old = self._verifier
         if old and old.settings is settings:
             return old
@@ -65,7 +69,7 @@ class Tokens:
 
 
 class _Verifier:
-    def __init__(self, settings: JwtSettings, keys: KeySet, clock: Clock) -> None:
+    def __init__(self, settings: JwtSettings, keys: "KeySet", clock: Clock) -> None:
         self.settings = settings
         self.keys = keys
         self._clock = clock
@@ -86,7 +90,7 @@ class _Verifier:
             raise BadToken("is not valid yet")
         return verified.holder
 
-    async def _find_keys(self, key_id: str | None) -> list[Jwk]:
+    async def _find_keys(self, key_id: str | None) -> "list[Jwk]":
         keys = await self.keys.find(key_id, self.settings.outage_grace)
         if keys is None:
             raise BadToken("cannot be checked now, because the identity provider's keys could not be fetched")
@@ -117,7 +121,7 @@ def _header(token: str) -> tuple[str | None, str]:
     return header.get("kid"), header["alg"]
 
 
-def _claims(token: str, key: Jwk, algorithm: str, settings: JwtSettings) -> dict[str, Any] | None:
+def _claims(token: str, key: "Jwk", algorithm: str, settings: JwtSettings) -> dict[str, Any] | None:
     """None if this key did not sign it. Times are left to the caller, who has the clock."""
     import jwt
 

@@ -38,7 +38,7 @@ class Remote:
             base_url=self._url,
             headers=httpx.Headers({"Authorization": f"Bearer {self._key}", **headers}, encoding="utf-8"),
             timeout=_TIMEOUT,
-            # Under the 5 s after which the gateway closes an idle connection, and would lose a request sent just then.
+            # A proxy may close an idle connection after 5 s, and would lose a request sent just then.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
             trust_env=self._url.host not in _LOOPBACK,
         )

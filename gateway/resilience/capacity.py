@@ -1,6 +1,6 @@
 """Bounding the calls that are open to each upstream, so that a slow one holds up only its own callers."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,8 +13,8 @@ TOOL_SHARE = 0.75
 
 class Capacity:
     def __init__(self) -> None:
-        self._by_upstream: Counter[str] = Counter()
-        self._by_tool: Counter[str] = Counter()
+        self._by_upstream: defaultdict[str, int] = defaultdict(int)
+        self._by_tool: defaultdict[str, int] = defaultdict(int)
 
     @contextmanager
     def place_for(self, tool: Tool, snapshot: Snapshot) -> Iterator[None]:

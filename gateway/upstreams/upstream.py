@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gateway.config.settings import UpstreamSettings
 from gateway.errors import Error, Refused, unavailable
 from gateway.upstreams.delivery import Attempt, Delivery
-from gateway.upstreams.documents import DocumentLoader
 from gateway.upstreams.http import HttpUpstream
 from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
 from tool_registry.mcp_import import Imported, import_mcp
 from tool_registry.routes import CANNOT_BE_SET, HttpRequest, McpRoute, Unsendable
 from tool_registry.sending import build_request
 from tool_registry.tool import Tool
+
+if TYPE_CHECKING:
+    from gateway.upstreams.documents import DocumentLoader
 
 
 def routes_unknown(upstream: str) -> Error:
@@ -32,7 +34,9 @@ class Upstream:
             self.mcp.start()
         self._document: DocumentLoader | None = None
         if self._http and settings.openapi:
-            self._document = DocumentLoader(name, settings, self._http.headers, folder, on_listing)
+            from gateway.upstreams import documents  # Slow to import, and most deployments have none.
+
+            self._document = documents.DocumentLoader(name, settings, self._http.headers, folder, on_listing)
         self._lister = self.mcp or self._document
         self.fixed_query = self._http.fixed_query if self._http else []
 

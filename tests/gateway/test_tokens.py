@@ -232,5 +232,5 @@ async def test_unsafe_settings_stop_the_start(start, provider, fault, message):
 
 
 def test_a_gateway_without_tokens_does_not_load_their_library():
-    program = "import sys, gateway.service; print('jwt' in sys.modules)"
+    program = "import sys, gateway.service; print('jwt' in sys.modules or 'httpx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

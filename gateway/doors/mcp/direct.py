@@ -24,6 +24,7 @@ from gateway.doors.patience import WhenSlow, abandon_on_hang_up
 from gateway.doors.responses import JSON, send_body
 from gateway.service import Gateway
 from gateway.upstreams.delivery import RoundTrip
+from gateway.upstreams.mcp.results import is_plain
 from tool_registry.routes import McpRoute
 
 REVISION = "2026-07-28"
@@ -34,7 +35,6 @@ _JUDGED = frozenset([*_ROUTING, b"mcp-name", b"accept", b"content-type"])
 _ENVELOPE = (types.PROTOCOL_VERSION_META_KEY, types.CLIENT_CAPABILITIES_META_KEY, types.CLIENT_INFO_META_KEY)
 _MAX_CACHED_BYTES = 2048
 _PARAMS = {"name", "arguments", "_meta"}
-_PLAIN_RESULT = {"resultType", "content", "structuredContent", "isError", "_meta"}
 _STREAM = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -84,7 +84,7 @@ class Direct:
             await send_body(send, status, [JSON], body)
 
     def _on_the_wire(self, result: dict[str, Any]) -> dict[str, Any]:
-        if not _is_plain(result):
+        if not is_plain(result):
             try:
                 result = serialize_server_result("tools/call", REVISION, result)
             except ValidationError:
@@ -127,10 +127,3 @@ def _is_accepted(headers: tuple[tuple[bytes, bytes], ...], envelope: bytes, tool
         and given.get(b"content-type", b"").partition(b";")[0] == b"application/json"
         and all(check_accept_headers(Request({"type": "http", "headers": list(headers)})))
     )
-
-
-def _is_plain(result: dict[str, Any]) -> bool:
-    """Whether the SDK's models would leave it as it is."""
-    if not result.keys() <= _PLAIN_RESULT or None in result.values() or None in result["_meta"].values():
-        return False
-    return all(len(block) == 2 and block["type"] == "text" for block in result.get("content", [{}]))

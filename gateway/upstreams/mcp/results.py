@@ -1,7 +1,8 @@
 """What a server's answer to `tools/call` means for the call."""
 
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from mcp.shared.exceptions import MCPError
 from mcp_types import (
     INVALID_PARAMS,
@@ -33,13 +34,36 @@ _CODES_THAT_BLAME_THE_REQUEST = {
 _UNHANDLED_EXCEPTION = 0  # As sent by version 1 of the Python SDK.
 
 
+class _Text(msgspec.Struct, forbid_unknown_fields=True):
+    type: Literal["text"]
+    text: str
+
+
+class _Plain(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    content: list[_Text]
+    structured_content: dict[str, Any] = {}
+    is_error: bool = False
+    result_type: Literal["complete"] = "complete"
+    meta: dict[str, dict[str, Any]] = msgspec.field(default={}, name="_meta")
+
+
+def is_plain(result: Message) -> bool:
+    """Whether it has only text and an object. The SDK's models, which are far slower, would pass that unchanged."""
+    try:
+        msgspec.convert(result, _Plain)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
 def from_result(result: Message, round_trip: RoundTrip | None) -> Delivery:
     asks = result.get("resultType") == "input_required"
     if not asks and result.pop("resultType", "complete") != "complete":
         return Delivery(fault=Fault.GARBLED)
     try:
         # Only a check. The model would drop the fields that it does not know.
-        (InputRequiredResult if asks else CallToolResult).model_validate(result, strict=True, by_name=False)
+        if asks or not is_plain(result):
+            (InputRequiredResult if asks else CallToolResult).model_validate(result, strict=True, by_name=False)
     except ValidationError:
         return Delivery(fault=Fault.GARBLED)
     if meta := result.get("_meta"):
