@@ -1,4 +1,4 @@
-"""Answering the plain `tools/call` of the current revision without the SDK's server, which costs more than the call.
+"""Answering a plain `tools/call` without the SDK's server, which costs more than the call.
 
 It takes only what the SDK would accept, and for which nothing but the answer will be sent. All else, and so every
 protocol error in a request, is left to the SDK. tests/gateway/doors/mcp/test_direct.py holds the two to one behaviour.
@@ -19,7 +19,10 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from gateway.call import Call
+from gateway.doors.mcp.legacy_call import HeldCall
 from gateway.doors.mcp.round_trips import StateSeal, answerable, modern_result
+from gateway.doors.mcp.sessions import Session, Sessions
+from gateway.doors.mcp.translate import legacy_result
 from gateway.doors.patience import WhenSlow, abandon_on_hang_up
 from gateway.doors.responses import JSON, send_body
 from gateway.service import Gateway
@@ -27,11 +30,11 @@ from gateway.upstreams.delivery import RoundTrip
 from gateway.upstreams.mcp.results import is_plain
 from tool_registry.routes import McpRoute
 
-REVISION = "2026-07-28"
+MODERN = "2026-07-28"
 PING_SECONDS = 15  # As in the SDK. A proxy or client that hears nothing for long hangs up.
 
-_ROUTING = {b"mcp-protocol-version": REVISION.encode(), b"mcp-method": b"tools/call"}
-_JUDGED = frozenset([*_ROUTING, b"mcp-name", b"accept", b"content-type"])
+_LEGACY = ("2025-06-18", "2025-11-25")
+_JUDGED = frozenset([b"mcp-protocol-version", b"mcp-method", b"mcp-name", b"accept", b"content-type"])
 _ENVELOPE = (types.PROTOCOL_VERSION_META_KEY, types.CLIENT_CAPABILITIES_META_KEY, types.CLIENT_INFO_META_KEY)
 _MAX_CACHED_BYTES = 2048
 _PARAMS = {"name", "arguments", "_meta"}
@@ -43,68 +46,105 @@ _STREAM = [
 
 
 class Direct:
-    def __init__(self, gateway: Gateway, server_info: dict[str, Any]) -> None:
+    def __init__(self, gateway: Gateway, sessions: Sessions, server_info: dict[str, Any]) -> None:
         self._gateway = gateway
+        self._sessions = sessions
         self._server_info = server_info
 
-    def takes(self, request: Request, message: dict[str, Any], call: Call) -> bool:
+    def takes(self, request: Request, message: dict[str, Any], call: Call) -> str | None:
+        """The revision in which it will answer, if it will."""
         params, tool = message["params"], self._gateway.live.snapshot.tools.get(call.tool_name)
-        meta = params.get("_meta")
-        if tool is None or tool.mirrors_arguments or call.error or type(meta) is not dict:
-            return False
+        meta = params.get("_meta", {})
+        if tool is None or tool.mirrors_arguments or call.error or type(meta) is not dict or request.method != "POST":
+            return None
         if len(message) != 4 or message.get("jsonrpc") != "2.0" or not _is_id(message.get("id")):
-            return False
-        if not params.keys() <= _PARAMS or types.LOG_LEVEL_META_KEY in meta:
-            return False
-        # Only an MCP tool can report progress.
-        if "progressToken" in meta and (isinstance(tool.route, McpRoute) or not _is_id(meta["progressToken"])):
-            return False
+            return None
+        if not params.keys() <= _PARAMS or types.LOG_LEVEL_META_KEY in meta or not _is_id(meta.get("progressToken", 0)):
+            return None
         headers = tuple([pair for pair in request.scope["headers"] if pair[0] in _JUDGED])
         envelope = msgspec.json.encode({key: meta[key] for key in _ENVELOPE if key in meta})
-        return (
-            request.method == "POST"
-            and len(envelope) + sum([len(value) for _, value in headers]) < _MAX_CACHED_BYTES
-            and _is_accepted(headers, envelope, tool.name)
-        )
+        if len(envelope) + sum([len(value) for _, value in headers]) > _MAX_CACHED_BYTES:
+            return None
+        revision = _accepted_revision(headers, envelope, tool.name)
+        # Only an MCP tool can say anything before its answer.
+        if isinstance(tool.route, McpRoute) and (
+            "progressToken" in meta or (revision != MODERN and self._listens(request))
+        ):
+            return None
+        return revision
 
-    async def serve(self, request: Request, message: dict[str, Any], call: Call, send: Send) -> None:
-        call.round_trip = RoundTrip(answerable(message["params"]["_meta"][types.CLIENT_CAPABILITIES_META_KEY]))
-        seal, pings = StateSeal(call, self._gateway.fingerprints, self._gateway.clock), _Pings(send)
-        with WhenSlow(partial(abandon_on_hang_up, request.receive, call), pings.keep_sending):
-            await self._gateway.call(call)
+    async def serve(self, revision: str, request: Request, message: dict[str, Any], call: Call, send: Send) -> None:
+        response = _Response(send)
         try:
-            status, reply = 200, {"result": self._on_the_wire(modern_result(call, seal))}
+            if revision == MODERN:
+                result = _as_the_sdk_would(await self._call(request, message, call, response), revision)
+                result["_meta"][types.SERVER_INFO_META_KEY] = self._server_info
+            elif answer := await self._call_legacy(request, message, call, response):
+                result = _as_the_sdk_would(answer, revision)
+            else:
+                return await response.end_unanswered()
+            status, reply = 200, {"result": result}
         except MCPError as error:
             status = ERROR_CODE_HTTP_STATUS.get(error.code, 200)
             reply = {"error": error.error.model_dump(exclude_none=True)}
-        body = msgspec.json.encode({"jsonrpc": "2.0", "id": message["id"], **reply})
-        if pings.begun:
-            await send({"type": "http.response.body", "body": b"event: message\r\ndata: %s\r\n\r\n" % body})
-        else:
-            await send_body(send, status, [JSON], body)
+        return await response.end(status, {"jsonrpc": "2.0", "id": message["id"], **reply})
 
-    def _on_the_wire(self, result: dict[str, Any]) -> dict[str, Any]:
-        if not is_plain(result):
-            try:
-                result = serialize_server_result("tools/call", REVISION, result)
-            except ValidationError:
-                raise MCPError(types.INTERNAL_ERROR, "Handler returned an invalid result") from None
-        result["_meta"][types.SERVER_INFO_META_KEY] = self._server_info
-        return result
+    async def _call(
+        self, request: Request, message: dict[str, Any], call: Call, response: "_Response"
+    ) -> dict[str, Any]:
+        call.round_trip = RoundTrip(answerable(message["params"]["_meta"][types.CLIENT_CAPABILITIES_META_KEY]))
+        seal = StateSeal(call, self._gateway.fingerprints, self._gateway.clock)
+        with WhenSlow(partial(abandon_on_hang_up, request.receive, call), response.keep_pinging):
+            await self._gateway.call(call)
+        return modern_result(call, seal)
+
+    async def _call_legacy(
+        self, request: Request, message: dict[str, Any], call: Call, response: "_Response"
+    ) -> dict[str, Any] | None:
+        """In these revisions hanging up does not cancel a call, and one that is cancelled gets no answer."""
+        held = HeldCall(message["id"], call)
+        with self._sessions.holding(Session.of(request), held), WhenSlow(response.open_stream):
+            await self._gateway.call(call)
+        return None if call.abandoned else legacy_result(call)
+
+    def _listens(self, request: Request) -> bool:
+        """Whether a legacy client would take a tool's questions or its log."""
+        session = Session.of(request)
+        return session is not None and bool(session.capabilities or self._sessions.log_level(session))
 
 
-class _Pings:
+class _Response:
+    """Plain JSON, unless the call takes so long that it becomes a stream."""
+
     def __init__(self, send: Send) -> None:
         self._send = send
-        self.begun = False
+        self._streaming = False
 
-    async def keep_sending(self) -> None:
+    async def open_stream(self) -> None:
+        """The headers tell a legacy client that its call has arrived, and so can be cancelled."""
+        await self._stream(b"", more=True)
+        await self.keep_pinging()
+
+    async def keep_pinging(self) -> None:
         while True:
             await asyncio.sleep(PING_SECONDS)
-            if not self.begun:
-                await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
-                self.begun = True
-            await self._send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
+            await self._stream(b": ping\r\n\r\n", more=True)
+
+    async def end(self, status: int, message: dict[str, Any]) -> None:
+        body = msgspec.json.encode(message)
+        if self._streaming:
+            await self._stream(b"event: message\r\ndata: %s\r\n\r\n" % body, more=False)
+        else:
+            await send_body(self._send, status, [JSON], body)
+
+    async def end_unanswered(self) -> None:
+        await self._stream(b"", more=False)
+
+    async def _stream(self, data: bytes, *, more: bool) -> None:
+        if not self._streaming:
+            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
+            self._streaming = True
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
 
 def _is_id(value: object) -> bool:
@@ -112,18 +152,26 @@ def _is_id(value: object) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_accepted(headers: tuple[tuple[bytes, bytes], ...], envelope: bytes, tool_name: str) -> bool:
+def _accepted_revision(headers: tuple[tuple[bytes, bytes], ...], envelope: bytes, tool_name: str) -> str | None:
     """By the SDK's own checks. A client sends the same headers and envelope with every call of a tool."""
-    given, meta = dict(headers), msgspec.json.decode(envelope)
-    expected = {**_ROUTING, b"mcp-name": tool_name.encode()}
-    if len(given) != len(headers) or not expected.items() <= given.items():
-        return False
+    request, meta = Request({"type": "http", "headers": list(headers)}), msgspec.json.decode(envelope)
+    given, revision = request.headers, request.headers.get("mcp-protocol-version")
+    if len(dict(headers)) != len(headers) or not all(check_accept_headers(request)):
+        return None
+    if given.get("content-type", "").partition(";")[0] != "application/json":
+        return None
+    if revision != MODERN:
+        return revision if revision in _LEGACY and not meta else None
     try:
-        validate_client_request("tools/call", REVISION, {"name": tool_name, "_meta": meta})
+        validate_client_request("tools/call", MODERN, {"name": tool_name, "_meta": meta})
     except ValidationError:
-        return False
-    return (
-        meta[types.PROTOCOL_VERSION_META_KEY] == REVISION
-        and given.get(b"content-type", b"").partition(b";")[0] == b"application/json"
-        and all(check_accept_headers(Request({"type": "http", "headers": list(headers)})))
-    )
+        return None
+    routing = given.get("mcp-method"), given.get("mcp-name"), meta[types.PROTOCOL_VERSION_META_KEY]
+    return MODERN if routing == ("tools/call", tool_name, MODERN) else None
+
+
+def _as_the_sdk_would(result: dict[str, Any], revision: str) -> dict[str, Any]:
+    try:
+        return result if is_plain(result) else serialize_server_result("tools/call", revision, result)
+    except ValidationError:
+        raise MCPError(types.INTERNAL_ERROR, "Handler returned an invalid result") from None

@@ -35,7 +35,7 @@ class McpDoor:
         self._sessions = Sessions()
         self._changes = ListChanges(gateway)
         self.sdk = SdkServer(gateway, self._sessions, self._changes)
-        self._direct = Direct(gateway, self.sdk.info)
+        self._direct = Direct(gateway, self._sessions, self.sdk.info)
         self.routes = [Route("/mcp", self), Route("/runs/{run_id:path}/mcp", self), Route("/mcp/", self)]
 
     def close(self) -> None:
@@ -58,11 +58,12 @@ class McpDoor:
             await self._gateway.call(Call(agent, "mcp", "", error=error))
             code = _PARSE_ERROR if error.code is Code.MALFORMED_REQUEST else _INVALID_REQUEST
             return await _protocol_error(HTTP_STATUS[error.code], code, error.message)(scope, receive, send)
+        request.state.agent = agent
         match message:
             case {"method": "tools/call", "params": {"name": str()} as params}:
                 call = read_call(request, agent, params)
-                if self._direct.takes(request, message, call):
-                    return await self._direct.serve(request, message, call, send)
+                if revision := self._direct.takes(request, message, call):
+                    return await self._direct.serve(revision, request, message, call, send)
                 if call.arguments is not params.get("arguments"):
                     # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
                     body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
@@ -77,7 +78,6 @@ class McpDoor:
             await self._gateway.call(call)
 
     async def _hand_to_sdk(self, request: Request, agent: Agent, message: Any, receive: Receive, send: Send) -> None:
-        request.state.agent = agent
         current_agent.set(agent)
         version = request.headers.get("mcp-protocol-version")
         if request.method == "POST" and (version is None or version in HANDSHAKE_PROTOCOL_VERSIONS):

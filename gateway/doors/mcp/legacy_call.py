@@ -46,10 +46,26 @@ class ResponseStream:
         await self.send({"type": "http.response.body", "body": event, "more_body": True})
 
 
-class LegacyCall:
-    def __init__(self, request_id: object, call: Call, read_again: Callable[[], Call], stream: ResponseStream) -> None:
+class HeldCall:
+    """One that a later request of its client may cancel. It asks nothing."""
+
+    def __init__(self, request_id: object, call: Call) -> None:
         self.request_id = request_id
         self._call = call
+
+    def cancel(self) -> None:
+        self._call.abandon()
+
+    def stop_asking(self) -> None:
+        pass
+
+    def take_answer(self, response: dict[str, Any]) -> bool:
+        return False
+
+
+class LegacyCall(HeldCall):
+    def __init__(self, request_id: object, call: Call, read_again: Callable[[], Call], stream: ResponseStream) -> None:
+        super().__init__(request_id, call)
         self._read_again = read_again
         self._stream = stream
         self._can_ask = True

@@ -18,7 +18,7 @@ from gateway.doors.mcp.changes import MAX_STREAMS_PER_AGENT, ListChanges, TooMan
 from gateway.doors.mcp.reports import Reports
 from gateway.doors.mcp.round_trips import StateSeal, modern_result, read_round_trip
 from gateway.doors.mcp.sessions import Session, Sessions
-from gateway.doors.mcp.translate import describe, run_ids, write_answer
+from gateway.doors.mcp.translate import describe, legacy_result, run_ids
 from gateway.doors.requests import header, read_run_id
 from gateway.errors import Refused, Unavailable
 from gateway.identity import Agent
@@ -63,10 +63,9 @@ class SdkServer:
         except Unavailable:
             raise MCPError(types.INTERNAL_ERROR, "The gateway cannot reach its store. Try again.") from None
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            tools = [
-                _for_old_revisions(tool, "outputSchema", tool.get("outputSchema", {}).get("type") == "object")
-                for tool in tools
-            ]
+            for tool in tools:  # Before 2026-07-28 a structured result could only be an object.
+                if tool.get("outputSchema", {}).get("type") != "object":
+                    tool.pop("outputSchema", None)
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _call(self, context: Context, _: object) -> dict[str, Any]:
@@ -74,8 +73,7 @@ class SdkServer:
         context.request.state.handled = True  # Otherwise the door records the call, as one that was turned away.
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return await self._modern_call(context)
-        result = await self._legacy_call(context)
-        return _for_old_revisions(result, "structuredContent", isinstance(result.get("structuredContent"), dict))
+        return await self._legacy_call(context)
 
     async def _modern_call(self, context: Context) -> dict[str, Any]:
         assert context.request and context.params
@@ -106,7 +104,7 @@ class SdkServer:
         async def run() -> dict[str, Any]:
             # Held past the end of the request: a disconnect is not a cancel, though a cancel may follow it.
             with self._sessions.holding(session, legacy):
-                return write_answer(await legacy.run(self._gateway, session.capabilities if session else {}, reports))
+                return legacy_result(await legacy.run(self._gateway, session.capabilities if session else {}, reports))
 
         return await self._relay(context, reports, run())
 
@@ -153,8 +151,3 @@ class SdkServer:
 async def _notify(context: Context, notification: dict[str, Any]) -> None:
     typed = types.server_notification_adapter.validate_python(notification, by_name=False)
     await context.session.send_notification(typed, related_request_id=context.request_id)
-
-
-def _for_old_revisions(message: dict[str, Any], key: str, is_object: bool) -> dict[str, Any]:
-    """Before 2026-07-28 a structured result could only be an object. Any other is still there as text."""
-    return message if is_object else {name: value for name, value in message.items() if name != key}

@@ -12,8 +12,9 @@ from typing import Any
 
 from starlette.requests import Request
 
-from gateway.doors.mcp.legacy_call import LegacyCall
+from gateway.doors.mcp.legacy_call import HeldCall
 from gateway.doors.mcp.round_trips import answerable
+from gateway.doors.requests import header
 
 SESSION_HEADER = "mcp-session-id"
 MAX_SESSION_ID_CHARS = 200
@@ -27,7 +28,7 @@ class Session:
 
     @classmethod
     def of(cls, request: Request) -> "Session | None":
-        given = request.headers.get(SESSION_HEADER, "")
+        given = header(request, SESSION_HEADER.encode()) or ""
         return cls(request.state.agent.name, given) if 0 < len(given) <= MAX_SESSION_ID_CHARS else None
 
     @property
@@ -46,12 +47,12 @@ class Sessions:
     """What this replica holds for them: calls in flight, and the log levels that were last asked of it."""
 
     def __init__(self) -> None:
-        self._calls: dict[Session | None, list[LegacyCall]] = {}
+        self._calls: dict[Session | None, list[HeldCall]] = {}
         self._log_levels: dict[Session | None, str] = {}
         self._closed = False
 
     @contextmanager
-    def holding(self, session: Session | None, call: LegacyCall) -> Iterator[None]:
+    def holding(self, session: Session | None, call: HeldCall) -> Iterator[None]:
         calls = self._calls.setdefault(session, [])
         calls.append(call)
         if self._closed:
@@ -88,6 +89,6 @@ class Sessions:
             for call in calls:
                 call.stop_asking()
 
-    def _calls_of(self, session: Session | None) -> list[LegacyCall]:
+    def _calls_of(self, session: Session | None) -> list[HeldCall]:
         # With no session, a request id could be any client's.
         return self._calls.get(session, []) if session else []

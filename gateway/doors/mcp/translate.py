@@ -77,5 +77,13 @@ def write_answer(call: Call) -> dict[str, Any]:
     return {"content": content + notes, "isError": True, "_meta": {**meta, ERROR_KEY: call.error.to_json()}}
 
 
+def legacy_result(call: Call) -> dict[str, Any]:
+    """Before 2026-07-28 a structured result could only be an object. Any other is still there as text."""
+    result = write_answer(call)
+    if not isinstance(result.get("structuredContent", {}), dict):
+        del result["structuredContent"]
+    return result
+
+
 def _text(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}

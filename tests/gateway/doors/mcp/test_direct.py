@@ -13,7 +13,7 @@ from gateway.doors.mcp import direct
 from tests.support.gateway import ALLOW_ALL, schema, tool
 from tests.support.http_service import HANG
 from tests.support.mcp_server import http_server
-from tests.support.mcp_wire import events, modern
+from tests.support.mcp_wire import events, legacy, modern
 from tests.support.waiting import until
 
 RESERVED = "io.modelcontextprotocol/"
@@ -49,6 +49,8 @@ CHANGES = [
     *((("headers", "accept"), value) for value in ("*/*", "application/json", "text/event-stream", "")),
     *((("headers", "content-type"), value) for value in ("text/plain", "application/json; charset=utf-8", "")),
     (("headers", "MCP-Name"), "twice"),
+    (("headers", "mcp-protocol-version"), "2025-06-18"),
+    *((("headers", "mcp-session-id"), value) for value in (GONE, "s~elicitation", "a b")),
     (("headers", "mcp-param-region"), "east"),
 ]
 
@@ -81,7 +83,16 @@ async def gateway(start, api):
         )
 
 
-async def test_both_paths_behave_alike(gateway, api, monkeypatch):
+def legacy_call(name, arguments):
+    return legacy("session", id=1, method="tools/call", params={"name": name, "arguments": arguments, "_meta": {}})
+
+
+def modern_call(name, arguments):
+    return modern("tools/call", name=name, arguments=arguments)
+
+
+@pytest.mark.parametrize("write", [modern_call, legacy_call])
+async def test_both_paths_behave_alike(gateway, api, monkeypatch, write):
     await gateway.tool_names()
     takes, taken, recorded, chance = direct.Direct.takes, [], [], random.Random(1)
     monkeypatch.setattr(gateway.gateway.observer, "end", lambda _, record: recorded.append(record.outcome))
@@ -93,21 +104,24 @@ async def test_both_paths_behave_alike(gateway, api, monkeypatch):
         response = await gateway.http.post("/mcp", **request)
         await until(lambda: recorded)
         text = re.sub(r'"call_id":"\w+"', '"call_id":""', response.text)
-        kind = response.headers.get("content-type")
-        body = json.loads(text) if kind == "application/json" else text
-        return response.status_code, kind, body, [each.target for each in api.received], list(recorded)
+        # A client must take an answer as JSON or as the one event of a stream.
+        text = text.removeprefix("event: message\r\ndata: ")
+        body = json.loads(text) if text.startswith("{") else text
+        return response.status_code, body, [each.target for each in api.received], list(recorded)
 
     def noting(*arguments):
-        taken.append(takes(*arguments))
-        return taken[-1]
+        taken.append(bool(revision := takes(*arguments)))
+        return revision
 
-    plain = [modern("tools/call", name=name, arguments=arguments) for name, arguments in CALLS]
+    plain = [write(*each) for each in CALLS]
     asking = modern("tools/call", {"elicitation": {}}, name="m_ask", arguments={"rounds": 1})
-    mixed = [changed(chance.choice(plain), *chance.sample(CHANGES, 2)) for _ in range(100)]
+    # A legacy client that is asked a question would have to answer it.
+    unasking = [request for request in plain if request["json"]["params"]["name"] != "m_ask"]
+    mixed = [changed(chance.choice(unasking), *chance.sample(CHANGES, 2)) for _ in range(100)]
     for request in (*plain, asking, *(changed(plain[0], change) for change in CHANGES), *mixed):
         ours = await behaviour(request, noting)
         if taken[-1]:
-            assert ours == await behaviour(request, lambda *_: False), request
+            assert ours == await behaviour(request, lambda *_: None), request
     assert taken[: len(CALLS) + 1] == [name not in ("absent", "m_regional") for name, _ in CALLS] + [True]
     assert 50 < sum(taken) < len(taken) - 50
 
@@ -135,3 +149,12 @@ async def test_a_call_that_the_sdk_turns_away_is_recorded(gateway):
     request = changed(modern("tools/call", name="look"), (("headers", "mcp-name"), "another"))
     assert (await gateway.http.post("/mcp", **request)).status_code == 400
     assert [(each["tool"], each["outcome"]) for each in await until(gateway.audit)] == [("look", "malformed_request")]
+
+
+async def test_a_legacy_call_that_is_cancelled_gets_no_answer(gateway, api):
+    api.always("/look", HANG)
+    calling = asyncio.create_task(gateway.http.post("/mcp", **legacy_call("look", {})))
+    await until(lambda: api.received)
+    await gateway.http.post("/mcp", **legacy("session", method="notifications/cancelled", params={"requestId": 1}))
+    assert ((await calling).status_code, (await calling).text) == (200, "")
+    assert [each["outcome"] for each in gateway.audit()] == ["interrupted"]
