@@ -18,6 +18,7 @@ from tool_registry.routes import HttpRequest
 from tool_registry.tool import Tool
 
 IMPLICIT_RUN = "implicit"
+AFTER_EVERY_ID = "g"  # Ids are hex.
 
 _PROCESS = os.urandom(4).hex()
 _SERIAL = count(random.randrange(1 << 16))
@@ -86,6 +87,7 @@ class Call:
     repaired: bool = False
     rule: str | None = None
     verdict: str | None = None
+    allowed_by: str | None = None
     tries: list[Try] = field(default_factory=list)
     executed: Executed = Executed.NO
     result: Result | None = None  # With an error, this is the tool's own answer, if it gave one.

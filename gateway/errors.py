@@ -95,6 +95,7 @@ class Error(msgspec.Struct):
         lines += [f"- {violation.path or '/'}: {violation.message}" for violation in self.violations or ()]
         for label, value in (
             ("Earlier call" if self.code is Code.DUPLICATE_CALL else "The tool said", self.detail),
+            ("Rule", self.rule),
             ("You may have meant", self.suggested_arguments),
             ("Example of valid arguments", self.example),
         ):

@@ -1,7 +1,7 @@
 """Keeping up with what other replicas change: halts, pins and the key of the fingerprints.
 
-Every call needs these, and they live in a slot of their own, so a process works from copies. A call never goes ahead
-on a copy that is older than `MAX_AGE_SECONDS`.
+Every call needs these, and reading them would cost it another round trip, so a process works from copies. A call never
+goes ahead on a copy that is older than `MAX_AGE_SECONDS`.
 """
 
 import asyncio

@@ -16,8 +16,8 @@ from gateway.fleet import Follower
 from gateway.guards.duplicates import FirstAnswer, Replay
 from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger, Visit
+from gateway.inputs import validate
 from gateway.outputs import check_output
-from gateway.policy.decision import Standing
 from gateway.resilience.breaker import Circuits
 from gateway.resilience.capacity import Capacity
 from gateway.resilience.failures import CHECK_FIRST, circuit_open
@@ -27,7 +27,6 @@ from gateway.runs.shelf import Shelf, text_of
 from gateway.secrets import Scrubber
 from gateway.snapshot import Snapshot
 from gateway.telemetry.observer import Observer
-from tool_registry.routes import Unsendable
 from tool_registry.tool import Tool
 
 log = logging.getLogger("callgate")
@@ -102,7 +101,7 @@ class Pipeline:
         validate(call, tool, standing, snapshot)
 
         with self.capacity.place_for(tool, snapshot):
-            # One transaction: the run, policy, duplicates, limits and an approval; then loops.
+            # One transaction (guards/admission.py): the run, policy, duplicates, limits and an approval; then loops.
             await visit.admit(tool, standing)
             if wait_seconds := self.circuits.of(tool).wait_seconds():
                 raise Refused(circuit_open(tool, wait_seconds))
@@ -110,7 +109,7 @@ class Pipeline:
             # Record first: a crash after sending must leave evidence.
             await recorder.intent()
             await visit.stored()
-            if halted := self.halts.refusal(call):
+            if halted := self.halts.refusal(call):  # One may have come meanwhile, or may name a parent run.
                 raise Refused(halted)
             await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
         check_output(call, tool, snapshot)
@@ -155,26 +154,6 @@ class Pipeline:
         reachable = not tool.route or snapshot.upstreams[tool.upstream].state != "down"
         halted = any(halt.covers_tool(tool) for halt in self.halts.active)
         return reachable and not halted and not self.circuits.of(tool).wait_seconds()
-
-
-def validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> None:
-    checked = tool.schema.check(call.arguments, repair=tool.settings.repair)
-    if checked.violations:
-        raise Refused(refusals.invalid_arguments(tool, checked.violations, checked.suggestion))
-    call.arguments, call.repaired = checked.arguments, checked.repaired
-    call.notes += checked.notes
-    try:
-        call.request = snapshot.upstreams[tool.upstream].prepare(tool, call.arguments) if tool.route else None
-    except Unsendable as unsendable:
-        raise Refused(refusals.invalid_arguments(tool, [unsendable.violation])) from None
-    if call.request and (lost := call.request.lost):
-        # What leaves no trace in the request must not satisfy a rule.
-        given = call.arguments.items()
-        call.arguments = {name: value for name, value in given if not (name in lost and value in (None, [], {}))}
-    if standing.undeclared:
-        in_query = call.request is not None and call.request.body is None
-        if violations := list(standing.disguised(call.arguments, in_query=in_query)):
-            raise Refused(refusals.invalid_arguments(tool, violations))
 
 
 def _answer_again(call: Call, first: FirstAnswer) -> None:

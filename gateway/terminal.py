@@ -1,7 +1,7 @@
 """Writing to a terminal. What agents and tools wrote passes through here, so that it stays text."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -29,9 +29,9 @@ def json_text(value: Any, *, indent: int = 0) -> str:
     return "\n".join(map(visible, encoded.split("\n")))
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False, unlimited: bool = False) -> Console:
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not made.is_terminal:
+    if unlimited or not made.is_terminal:
         made.width = _UNLIMITED_WIDTH  # What reads a pipe wants whole lines.
     return made
 
@@ -54,31 +54,3 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         made.add_row(*(styled("-" if cell is None else cell) for cell in row))
     return made
-
-
-def outcome_text(outcome: str) -> Text:
-    return styled(outcome, "green" if outcome == "success" else "red")
-
-
-def answer_rows(answer: Mapping[str, Any]) -> Iterator[tuple[Text, object]]:
-    """The gateway's answer to a call, as labels and values."""
-    if answer["success"]:
-        yield outcome_text("success"), json_text(answer["result"])
-    else:
-        yield outcome_text(answer["error"]["code"]), answer["error"]["message"]
-        yield from ((styled(label, "dim"), value) for label, value in _particulars(answer["error"]))
-    yield from ((styled("note", "yellow"), note) for note in answer.get("notes", ()))
-
-
-def _particulars(error: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for violation in error.get("violations", ()):
-        yield violation["path"] or "/", violation["message"]
-    for key, label in (("detail", "tool said"), ("suggested_arguments", "suggestion"), ("example", "example")):
-        if key in error:
-            yield label, error[key] if isinstance(error[key], str) else json_text(error[key])
-    if "rule" in error:
-        yield "rule", error["rule"]
-    yield "executed", error["executed"]
-    yield "next step", error["next_step"]
-    for offer in error["alternatives"]:
-        yield "alternative", f"{offer['tool']}: {offer['reason']}"

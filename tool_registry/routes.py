@@ -12,7 +12,7 @@ from tool_registry.incoming import MAX_FIELDS, Incoming, Pairs, Unreadable
 from tool_registry.paths import Template
 from tool_registry.schemas import Violation
 from tool_registry.schemas.shapes import Shape
-from tool_registry.schemas.values import cut
+from tool_registry.schemas.values import cut, pointer
 
 CANNOT_BE_SET = "This argument cannot be set. Leave it out."
 WOULD_BE_LOST = "Cannot be empty, or hold a null item or an empty list or object: the tool would not see that at all."
@@ -37,7 +37,7 @@ class Unsendable(Exception):
     """Arguments that meet the schema, but cannot be put on the wire as they are."""
 
     def __init__(self, argument: str, message: str) -> None:
-        self.violation = Violation("/" + cut(argument, _LONGEST_NAME).replace("~", "~0").replace("/", "~1"), message)
+        self.violation = Violation(pointer((cut(argument, _LONGEST_NAME),)), message)
 
 
 class Tally:

@@ -10,7 +10,7 @@ from benchmarks.speed.stage import ROOT, Stage
 from benchmarks.speed.throughput import in_turns
 
 _SERVER_PACKAGES = {"aiohttp", "gateway", "httpx", "mcp", "pydantic", "redis", "starlette", "tool_registry", "uvicorn"}
-_COMMAND_LINE = ("gateway.cli", "gateway.terminal")
+_COMMAND_LINE = ("gateway.cli", "gateway.answer_text", "gateway.terminal")
 
 
 async def start(stage: Stage, options: Options) -> AsyncIterator[Figure]:

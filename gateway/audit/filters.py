@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
-from gateway.call import id_prefix
+from gateway.call import AFTER_EVERY_ID, id_prefix
 from gateway.errors import Code
 from tool_registry.models import parse_duration
 from tool_registry.nearest import did_you_mean
@@ -49,7 +49,7 @@ class Filter:
 
     def ids(self) -> tuple[str, str]:
         """Those that match lie between these."""
-        return id_prefix(self.since or 0), self.before or "g"
+        return id_prefix(self.since or 0), self.before or AFTER_EVERY_ID
 
     def admits(self, record: CallRecord) -> bool:
         low, high = self.ids()

@@ -88,6 +88,7 @@ class Recorder:
             verdict=call.verdict,
             roles=call.agent.roles,
             shadow=call.shadow,
+            allowed_by=call.allowed_by,
             approval_id=call.approval_id,
             approved_by=call.approved_by,
             parent=call.lineage[1] if len(call.lineage) > 1 else None,

@@ -70,6 +70,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     verdict: str | None = None  # Policy's: allow, deny or require_approval. None if the call never got that far.
     roles: tuple[str, ...] = ()
     shadow: list[Shadow] = []
+    allowed_by: str | None = None  # Where `rule` asked for approval: the rule that granted the call.
     approval_id: str | None = None
     approved_by: str | None = None
     parent: str | None = None

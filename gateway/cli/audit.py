@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gateway.answer_text import outcome_text
 from gateway.cli.options import Config, Json, Since, read_since
 from gateway.cli.output import Failure, counted, print_json, print_json_lines, print_lines, print_table
-from gateway.terminal import json_text, outcome_text, say
+from gateway.terminal import json_text, say
 
 if TYPE_CHECKING:
     from gateway.audit.filters import Filter
@@ -221,14 +222,16 @@ def ship(config: Config = None, json: Json = False) -> None:
 
 
 def _decider(call: "CallRecord") -> str | None:
-    return f"{call.rule}, approved by {call.approved_by}" if call.approved_by else call.rule
+    return f"{call.allowed_by}, approved by {call.approved_by}" if call.approved_by else call.rule
 
 
 def _print_events(events: list["EventRecord"], json: bool) -> None:
+    from gateway.errors import shorten
+
     if json:
         print_json({"events": [event.to_json() for event in events]})
     else:
-        rows = ((event.time, event.operator, event.action, json_text(event.detail)) for event in events)
+        rows = ((event.time, event.operator, event.action, shorten(json_text(event.detail), 160)) for event in events)
         print_table(["TIME", "OPERATOR", "ACTION", "DETAIL"], rows)
 
 

@@ -13,7 +13,11 @@ class Failure(Exception):
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console().print(table(headings, rows))
+    """A row of a listing is one line, which only the terminal wraps. Values beside labels wrap in their column."""
+    output = console(unlimited=any(headings))
+    with output.capture() as captured:
+        output.print(table(headings, rows))
+    print_lines(line.rstrip(" ") for line in captured.get().splitlines())
 
 
 def print_json(value: Any) -> None:

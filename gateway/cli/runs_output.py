@@ -6,13 +6,14 @@ from typing import Any
 
 from rich.text import Text
 
+from gateway.answer_text import outcome_text
 from gateway.audit.records import CallRecord, EventRecord
 from gateway.cli.output import counted, print_table
 from gateway.errors import shorten
 from gateway.review.diagnosis import Diagnosis
 from gateway.review.runs import RunSummary
 from gateway.review.story import Step, Story
-from gateway.terminal import console, json_text, outcome_text, say, styled
+from gateway.terminal import console, json_text, say, styled
 
 _STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow"}
 _EVENTS = {
@@ -46,7 +47,7 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
         )
         for run in runs
     )
-    print_table(["LAST CALL", "AGENT", "RUN", "STATUS", "CALLS", "FAILED", "STOPPED BY", "GOAL"], rows)
+    print_table(["LAST CALL", "AGENT", "RUN", "STATUS", "CALLS", "FAILED", "TROUBLE", "GOAL"], rows)
 
 
 def print_story(story: Story) -> None:
@@ -181,7 +182,7 @@ def _particulars(step: Step, numbers: dict[str, int]) -> Iterator[tuple[str, str
     if call.rule:
         yield "rule", call.rule
     if call.approved_by:
-        yield "approved", f"by {call.approved_by} ({call.approval_id})"
+        yield "approved", f"by {call.approved_by} ({call.approval_id}), and allowed by {call.allowed_by}"
     if call.attempts > 1:
         yield "attempts", ", ".join(each.outcome for each in call.tries)
     if call.executed == "unknown" and call.effect != "read":

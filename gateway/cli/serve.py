@@ -110,6 +110,7 @@ async def _serve_until_stopped(
             deployment.settings.telemetry.log_format,
             lambda text: live.snapshot.redactor.text(text),
         )
+        log.info("The console is at %s/console", serving.url)
         log.info("Serving on %s", serving.url)
         if worker:
             worker.started(stop)

@@ -2,16 +2,18 @@
 
 import os
 import sys
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
+from gateway.answer_text import answer_rows
 from gateway.cli import pins
 from gateway.cli.options import Config, Json
 from gateway.cli.output import Failure, print_json, print_table
-from gateway.terminal import answer_rows, json_text, say, say_lines, styled
+from gateway.terminal import json_text, say, say_lines, styled
 
 app = typer.Typer(help="Inspect and call tools.", no_args_is_help=True)
 
@@ -30,7 +32,7 @@ def list_tools(config: Config = None, agent: AsAgent = None, json: Json = False)
     if json:
         print_json({"tools": tools})
     else:
-        rows = ((styled(tool["name"], "bold"), tool["effect"], tool["description"].split("\n")[0]) for tool in tools)
+        rows = ((styled(tool["name"], "bold"), tool["effect"], _gist(tool["description"])) for tool in tools)
         print_table(["TOOL", "EFFECT", "DESCRIPTION"], rows)
 
 
@@ -81,10 +83,18 @@ def call(
         raise Failure("the answer is not Callgate's; check CALLGATE_URL")
     if json:
         print_json(answer)
+    elif not answer["success"] and answer["error"]["code"] == "unauthenticated":
+        raise Failure(
+            f"unauthenticated: {answer['error']['message']} This command needs an agent's key in CALLGATE_KEY."
+        )
     else:
         print_table(["", ""], answer_rows(answer))
     if not answer["success"]:
         raise typer.Exit(1)
+
+
+def _gist(description: str) -> str:
+    return textwrap.shorten(description.partition("\n")[0], 80, placeholder="…")
 
 
 def _described(config: Path | None, agent: str | None) -> list[dict[str, Any]]:

@@ -6,7 +6,8 @@ from typing import Any
 import httpx
 from rich.padding import Padding
 
-from gateway.terminal import answer_rows, console, json_text, say, styled, table
+from gateway.answer_text import answer_rows
+from gateway.terminal import console, json_text, say, styled, table
 
 _LABEL_WIDTH = len("invalid_arguments")
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import httpx
 
+from gateway.answer_text import outcome_text
 from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord
 from gateway.demo.agent import ScriptedAgent, expect, narrate, show_table
 from gateway.demo.sales import SalesService
-from gateway.terminal import outcome_text, say, styled
+from gateway.terminal import say, styled
 
 
 def _day(number: int, region: str = "east") -> dict[str, str]:

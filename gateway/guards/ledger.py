@@ -74,6 +74,7 @@ class Visit:
             await self.stored()
         if decision := admission.decision:
             call.rule, call.verdict, call.shadow = decision.rule_id, decision.verdict, admission.shadow
+            call.allowed_by = decision.allowed_by
         call.approval_id = admission.approval_id
         self._history = txn.logs[history_key]
         self._enter(admission.lineage)

@@ -1,7 +1,7 @@
 """The one decision function, which serves calling, listing, suggesting and testing."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,7 +12,7 @@ from gateway.identity import Agent
 from gateway.policy.conditions import Failure, cel_view
 from gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from gateway.policy.matching import Index
-from tool_registry.schemas import Violation
+from tool_registry.schemas import Violation, pointer
 from tool_registry.tool import Tool
 
 Facts = dict[str, Any]
@@ -25,6 +25,7 @@ class Decision:
     verdict: Verdict
     rule: Rule | None = None  # The rule that decided; for a default deny, an allow whose condition was not met.
     failure: Failure | None = None
+    allowed_by: str | None = None  # For a call that is held, the rule that would let it go.
 
     @property
     def rule_id(self) -> str | None:
@@ -57,9 +58,9 @@ class Standing:
         for given, value in arguments.items():
             name = watched.get(given.casefold())
             if name and given not in self.undeclared:
-                yield Violation(f"/{given}", f'Write it as "{name}".')
+                yield Violation(pointer((given,)), f'Write it as "{name}".')
             elif name and in_query and isinstance(value, list):
-                yield Violation(f"/{given}", "Must be a single value, not a list.")
+                yield Violation(pointer((given,)), "Must be a single value, not a list.")
 
     def shadows(self, facts: Facts) -> Iterator[Shadow]:
         for rule in self.shadow_rules:
@@ -98,7 +99,9 @@ def decide(rules: Iterable[Rule], facts: Facts, *, hopeful: bool = False) -> Dec
             allowed = Decision("allow", rule)
         else:
             held = Decision("require_approval", rule, failure)
-    return (held or allowed) if allowed else nearest
+    if allowed and held:
+        return replace(held, allowed_by=allowed.rule_id)
+    return allowed or nearest
 
 
 class Policy:

@@ -11,15 +11,15 @@ SCANNED_EVENTS = 5000
 
 
 @dataclass
-class Standing:
+class RunState:
     goal: str | None = None
     parent: str | None = None
     status: str | None = None  # completed, failed, cancelled or paused. None if nothing was reported.
     ended_at: str | None = None  # An event id.
 
 
-def read_standing(log: AuditReader, agent: str, run_id: str) -> Standing:
-    standing = Standing()
+def read_standing(log: AuditReader, agent: str, run_id: str) -> RunState:
+    standing = RunState()
     # The implicit run is never opened, paused or ended, and its events have no end.
     for event in log.events(agent=agent, run_id=run_id) if run_id != IMPLICIT_RUN else ():
         match event.action:

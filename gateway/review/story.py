@@ -11,6 +11,7 @@ import msgspec
 from gateway.audit.filters import Filter
 from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord, EventRecord
+from gateway.call import AFTER_EVERY_ID
 from gateway.errors import Code
 from gateway.review.diagnosis import Diagnosis, diagnose
 from gateway.review.standing import read_standing
@@ -67,7 +68,7 @@ def read_story(
     newest = log.calls(Filter(agent, run_id, before=before), newest_first=True)
     calls = list(islice(newest, last))[::-1]
     has_earlier = next(newest, None) is not None
-    start, end = calls[0].call_id if has_earlier and calls else "", before or "g"
+    start, end = calls[0].call_id if has_earlier and calls else "", before or AFTER_EVERY_ID
     events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
     standing = read_standing(log, agent, run_id)
     parent = standing.parent or next((call.parent for call in calls if call.parent), None)
@@ -95,6 +96,8 @@ def _steps(calls: Iterable[CallRecord]) -> Iterator[Step]:
             continue
         asked = _digest(call.tool, call.arguments, call.arguments_cut)
         answer = _digest(call.outcome, call.result, call.result_cut, (call.error or {}).get("detail"))
+        # Sending a call once it is approved repeats nothing.
+        asked += b"waits" * (call.outcome == Code.APPROVAL_REQUIRED)
         first, previous = seen.get(asked, (number, b""))
         seen[asked] = first, answer
         yield Step(number, call, None if first == number else first, answer == previous)
@@ -113,7 +116,7 @@ def _wider_halts(log: AuditReader, calls: list[CallRecord], parent: str | None) 
     lifts = {event.detail["id"]: event for event in events if event.action == "resume"}
     for halt in (event for event in events if event.action == "halt"):
         lift = lifts.get(halt.detail["id"])
-        until = lift.event_id if lift else "g"
+        until = lift.event_id if lift else AFTER_EVERY_ID
         if any(halt.event_id < call.call_id < until and _covers(halt.detail, call) for call in stopped):
             yield from (halt, lift) if lift else (halt,)
 

@@ -1,6 +1,5 @@
 """What a deployment's files would decide for one call. It takes the pipeline's steps, up to the decision."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,14 +8,14 @@ import msgspec
 from gateway.call import Call
 from gateway.errors import Code, Refused
 from gateway.identity import Agent
-from gateway.pipeline import validate
+from gateway.inputs import validate
 from gateway.policy.decision import Facts, Standing, decide
 from gateway.policy.files import Rule
 from gateway.secrets import REDACTED
 from gateway.snapshot import Snapshot
 from gateway.workbench.hidden import hidden_at, split_rules
 from tool_registry.nearest import did_you_mean
-from tool_registry.schemas import Violation
+from tool_registry.schemas import Violation, pointer_steps
 from tool_registry.tool import Tool
 
 UNKNOWN = "unknown"
@@ -103,13 +102,9 @@ def _validated(
     except Refused as refused:
         # The mark that stands for a hidden value need not fit the schema.
         faults = refused.error.violations or ()
-        real = [each for each in faults if not (case.from_log and hidden_at(arguments, _steps(each.path)))]
+        real = [each for each in faults if not (case.from_log and hidden_at(arguments, pointer_steps(each.path)))]
         return tool.schema.check(arguments, repair=tool.settings.repair).arguments, real
     return call.arguments, []
-
-
-def _steps(pointer: str) -> Iterator[str]:
-    return (step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
 
 
 def _decide(rules: list[Rule], blind: dict[str, list[str]], facts: Facts) -> tuple[str, str | None, str | None]:

@@ -110,7 +110,7 @@ async def test_the_providers_own_types_accept_the_exports_and_the_replies(gatewa
     assert [json.loads(reply)["result"] for reply in replies] == [{"total": 3580000}] * 4
 
 
-@pytest.mark.parametrize("heading", ["curl", "Python client"])
+@pytest.mark.parametrize("heading", ["curl", "Python client", "MCP SDK for Python"])
 async def test_a_plain_recipe_makes_one_call_in_its_run(gateway, heading):
     runner = program("curl") and "sh" if heading == "curl" else sys.executable
 

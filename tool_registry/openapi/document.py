@@ -6,7 +6,7 @@ from urllib.parse import unquote
 import msgspec
 
 from tool_registry.openapi.parsing import BadDocument
-from tool_registry.schemas.values import quote
+from tool_registry.schemas.values import pointer_steps, quote
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Parameter(msgspec.Struct):
 class Heading(msgspec.Struct, rename="camel"):
     """What names and describes an operation."""
 
-    operation_id: str | None = None
+    operation_id: str | None = None  # Only checked here: an operation is named before it is read.
     summary: str | None = None
     description: str | None = None
     tags: list[str] = []
@@ -75,8 +75,8 @@ class Document:
             raise Unsupported(f"{quote(reference)} is not a path inside the document, and nothing else is fetched")
         value: Any = self.root
         try:
-            for step in unquote(reference).split("/")[1:]:
-                value = value[int(step) if isinstance(value, list) else step.replace("~1", "/").replace("~0", "~")]
+            for step in pointer_steps(unquote(reference)):
+                value = value[int(step) if isinstance(value, list) else step]
         except (LookupError, TypeError, ValueError):
             raise Unsupported(f"{quote(reference)} is not in the document") from None
         return value

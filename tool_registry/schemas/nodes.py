@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urljoin
 
 import jsonschema_rs
 
-from tool_registry.schemas.values import Location, pointer, type_of
+from tool_registry.schemas.values import Location, pointer, pointer_steps, type_of
 
 Test = Callable[[Any], bool]
 
@@ -49,7 +49,7 @@ class Document:
         if fragment and not fragment.startswith("/"):
             return self._identified.get(f"{address}#{fragment}")
         resource = self.root if address == self.root.base else self._identified.get(address)
-        steps = [step.replace("~1", "/").replace("~0", "~") for step in fragment.split("/")[1:]]
+        steps = pointer_steps(fragment)
         return resource.follow(steps) if resource else None
 
     @cached_property

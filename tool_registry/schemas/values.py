@@ -49,6 +49,10 @@ def pointer(location: Location) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in location)
 
 
+def pointer_steps(text: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in text.split("/")[1:]]
+
+
 def value_at(value: Any, location: Location) -> Any:
     for step in location:
         value = value[step]

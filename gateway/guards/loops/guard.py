@@ -10,6 +10,7 @@ from gateway.guards.fingerprints import Fingerprints
 from gateway.guards.loops import likeness, patterns
 from gateway.guards.loops.history import (
     CALL_CHARS,
+    OUTAGE,
     RESULT_CHARS,
     Kind,
     Step,
@@ -26,10 +27,13 @@ from tool_registry.definition import Effect
 _IMPLICIT_MEMORY_SECONDS = 60
 _FIRST_WAIT_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 60
-_VARIATION_ALLOWANCE = 2  # On top of `repeats`: changing the arguments is at least an attempt to mend the call.
+_ALLOWANCE = (
+    2  # On top of `repeats`, for a try that may really end otherwise: with other arguments, or after an outage.
+)
 _DEFAULTS = settings.Loop()
 _REJECTIONS = {Code.INVALID_ARGUMENTS, Code.DENIED, Code.UNKNOWN_TOOL, Code.IDEMPOTENCY_CONFLICT}
-_FAILURES = {Code.TOOL_ERROR, Code.INVALID_OUTPUT, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT}
+_OUTAGES = {Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT}
+_FAILURES = {Code.TOOL_ERROR, Code.INVALID_OUTPUT, *_OUTAGES}
 
 
 def refusal(call: Call, history: bytes, fingerprints: Fingerprints, now: float) -> Error | None:
@@ -55,6 +59,8 @@ def step(call: Call, fingerprints: Fingerprints, now: float) -> bytes | None:
     made = Step(int(now), call.fingerprint[:CALL_CHARS], "", kind, _tool_name(call))
     if kind is not Kind.TOLD_TO_WAIT:
         made.result = fingerprints.of_bytes(_answer(call))[:RESULT_CHARS]
+    if call.error and call.error.code in _OUTAGES:
+        made.result = OUTAGE + made.result[1:]
     if kind in (Kind.FAILURE, Kind.REJECTED) and call.run_id != IMPLICIT_RUN:
         made.sketch = likeness.sketch(call.arguments, fingerprints)
     return made.encode()
@@ -86,12 +92,14 @@ def _find(call: Call, history: bytes, fingerprints: Fingerprints, now: float) ->
     if isinstance(setting, bool):
         return None
     repeats, made, tool = setting.repeats, call.fingerprint[:CALL_CHARS], _tool_name(call)
-    named, limit = call.run_id != IMPLICIT_RUN, repeats + _VARIATION_ALLOWANCE
+    named, limit = call.run_id != IMPLICIT_RUN, repeats + _ALLOWANCE
     repeated = times_made(history, made) >= repeats
     failing = named and uses_since_new_success(history, tool) >= limit
     if not (repeated or failing):
         return None
     steps = [step for step in decode(history) if step.kind != Kind.TOLD_TO_WAIT]
+    if any(step.call == made and step.met_outage for step in steps):
+        repeats = limit
     if not named:
         # Many tasks may share this run, and only an unbroken pattern is likely to be the work of one.
         return patterns.cycle([step for step in steps if step.time > now - _IMPLICIT_MEMORY_SECONDS], made, repeats)
@@ -135,9 +143,9 @@ def _tool_name(call: Call) -> str:
 
 
 def _may_wait(call: Call, loop: Loop) -> bool:
-    """A read may be waiting for the world to change, and an untried variation may be the one that works."""
+    """A read may be waiting for the world to change, an outage may end, and an untried variation may work."""
     is_read = call.tool is not None and call.tool.effect is Effect.READ
-    return (is_read or loop.varied) and loop.tries[-1].kind != Kind.REJECTED
+    return (is_read or loop.varied or loop.tries[-1].met_outage) and loop.tries[-1].kind != Kind.REJECTED
 
 
 def _seconds_left(loop: Loop, history: bytes, now: float) -> int:

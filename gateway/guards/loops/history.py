@@ -14,6 +14,7 @@ HISTORY_STEPS = 64  # Three turns of a cycle of twenty calls, or twenty turns of
 IDLE_SECONDS = 1800
 CALL_CHARS = 10
 RESULT_CHARS = 8
+OUTAGE = "?"  # Starts the result of a call that the tool never answered, or answered with a 5xx.
 
 
 class Kind(StrEnum):
@@ -45,6 +46,10 @@ class Step(msgspec.Struct):
     @property
     def is_new(self) -> bool:
         return self.kind in (Kind.NEW_SUCCESS, Kind.NEW_FAILURE)
+
+    @property
+    def met_outage(self) -> bool:
+        return self.result.startswith(OUTAGE)
 
     def repeats(self, other: "Step") -> bool:
         return self.call == other.call and self.result == other.result

@@ -1,6 +1,7 @@
 """MCP over the standard streams of a child process, which leads a process group of its own."""
 
 import asyncio
+import errno
 import os
 import re
 import signal
@@ -76,7 +77,8 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
                 start_new_session=True,
             )
         except OSError as error:
-            self.lose(f"The command could not be started: {os.strerror(error.errno or 0)}.")
+            missing = "its program is not on the PATH, nor at that path" if error.errno == errno.ENOENT else None
+            self.lose(f"The command could not be started: {missing or os.strerror(error.errno or 0)}.")
         except (ValueError, TypeError):
             self.lose("The command could not be started: it or its environment is malformed.")
         else:

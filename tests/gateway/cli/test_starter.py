@@ -44,5 +44,5 @@ def test_help_imports_no_server_code():
     ran = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True)
     modules = set(ran.stdout.splitlines()[-1].split())
     ours = {name for name in modules if name.startswith(("gateway.", "tool_registry"))}
-    assert {name for name in ours if not name.startswith("gateway.cli")} == {"gateway.terminal"}
+    assert {name for name in ours if not name.startswith("gateway.cli")} == {"gateway.answer_text", "gateway.terminal"}
     assert not modules & {"starlette", "uvicorn", "aiohttp", "mcp", "pydantic", "httpx"}

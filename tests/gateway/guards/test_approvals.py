@@ -139,3 +139,10 @@ async def test_redaction_hides_no_part_of_a_command_from_the_approver_alone(gate
     assert "[redacted]" in audited["arguments"]["command"]
     await gateway.admin("POST", f"/approvals/{shown['id']}/approve")
     assert [event["detail"]["arguments"] for event in gateway.events()] == [audited["arguments"]] * 2
+
+
+async def test_the_record_names_the_rule_that_granted_the_call_the_one_that_held_it_and_the_person(gateway):
+    await approved(gateway)
+    await gateway.call("refund", FIVE, run="r")
+    sent = gateway.audit()[-1]
+    assert (sent["allowed_by"], sent["rule"], sent["approved_by"]) == ("everything", "ask-first", "approver")

@@ -311,3 +311,12 @@ async def test_history_is_bounded_and_holds_nothing_that_the_agent_or_tool_wrote
     history = await stored_history(gateway)
     assert len(history.splitlines()) == loops.HISTORY_STEPS
     assert b"secret" not in history and max(map(len, history.splitlines())) <= 50
+
+
+async def test_a_write_that_meets_an_outage_has_more_tries_and_is_slowed_but_never_shut_out(start, api, clock):
+    gateway = await start(tool("send", "POST", breaker={"failures": 100}))
+    api.next("/send", *[503] * 5)
+    errors = [await gateway.error("send", run="r") for _ in range(6)]
+    assert [error["code"] for error in errors] == ["upstream_failed"] * 5 + ["loop_detected"]
+    clock.advance(errors[-1]["retry_after"])
+    assert await gateway.outcome("send", run="r") == "success"

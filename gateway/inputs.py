@@ -1,0 +1,29 @@
+"""Checking a call's arguments before anything relies on them."""
+
+from gateway import refusals
+from gateway.call import Call
+from gateway.errors import Refused
+from gateway.policy.decision import Standing
+from gateway.snapshot import Snapshot
+from tool_registry.routes import Unsendable
+from tool_registry.tool import Tool
+
+
+def validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> None:
+    checked = tool.schema.check(call.arguments, repair=tool.settings.repair)
+    if checked.violations:
+        raise Refused(refusals.invalid_arguments(tool, checked.violations, checked.suggestion))
+    call.arguments, call.repaired = checked.arguments, checked.repaired
+    call.notes += checked.notes
+    try:
+        call.request = snapshot.upstreams[tool.upstream].prepare(tool, call.arguments) if tool.route else None
+    except Unsendable as unsendable:
+        raise Refused(refusals.invalid_arguments(tool, [unsendable.violation])) from None
+    if call.request and (lost := call.request.lost):
+        # What leaves no trace in the request must not satisfy a rule.
+        given = call.arguments.items()
+        call.arguments = {name: value for name, value in given if not (name in lost and value in (None, [], {}))}
+    if standing.undeclared:
+        in_query = call.request is not None and call.request.body is None
+        if violations := list(standing.disguised(call.arguments, in_query=in_query)):
+            raise Refused(refusals.invalid_arguments(tool, violations))
