@@ -2,6 +2,7 @@
 services:
   balancer:
     image: haproxy:lts-alpine
+    restart: unless-stopped
     ports: ["127.0.0.1:8080:8080"]
     volumes: ["./examples/fleet/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
     networks: [front]
@@ -22,6 +23,7 @@ services:
     volumes:
       # Replicas on one machine may share this. Each writes a chain of its own, and ships what a dead one left.
       - records:/deployment
+      # A mounted file does not follow an editor that replaces it: restart the replicas after you change this one.
       - ./examples/fleet/callgate.yaml:/deployment/callgate.yaml:ro
       - ./tool_registry/definitions:/deployment/tools:ro
       - ./policies:/deployment/policies:ro

@@ -109,7 +109,7 @@ class Pipeline:
             # Record first: a crash after sending must leave evidence.
             await recorder.intent()
             await visit.stored()
-            if halted := self.halts.refusal(call):  # One may have come meanwhile, or may name a parent run.
+            if halted := await self.follower.halted(call):  # One may have come meanwhile, or may name a parent run.
                 raise Refused(halted)
             await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
         check_output(call, tool, snapshot)

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from gateway.errors import CannotStart, Unavailable
+from gateway.locks import folder_locked
 
 _PAGE_BYTES = 2048  # A commit writes whole pages, and changes only a little in each.
 _FULL_GROUP = 32
@@ -24,10 +25,11 @@ def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its other files the same mode.
     connection = sqlite3.connect(path, isolation_level=None, timeout=5)
-    if check_format(connection, path, version) == 0:
-        connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
+    with folder_locked(path.parent):  # Two processes that turn on WAL at once fail, whatever their timeout.
+        if check_format(connection, path, version) == 0:
+            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
     # A commit now survives the process. `GroupCommit` syncs, off the event loop, when it must survive the machine.
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA busy_timeout = 500")

@@ -93,7 +93,7 @@ class AuditLog:
             body = _encode(record)
             seq, digest = seq + 1, link(digest, body)
             rows.append((self.chain, seq, *record.columns(), body.decode(), digest))
-        self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._next_head = seq, digest
         # Every intent up to this mark has its outcome, so readers look for calls in flight only after it.
         settled = next(iter(self._in_flight.values()), self._head[0])

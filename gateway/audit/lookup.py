@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from gateway.audit.filters import Filter
-from gateway.audit.records import FACET
 from gateway.audit.sources import Source
 from gateway.call import IMPLICIT_RUN
 
@@ -17,11 +16,11 @@ _CALLS = "FROM records WHERE kind = 'call'"
 # Each step is one seek, from a facet to the next.
 _FACETS = f"""
 WITH RECURSIVE facets (name) AS (
-    SELECT (SELECT {FACET} {_CALLS} AND {FACET} >= ? ORDER BY 1 LIMIT 1)
+    SELECT (SELECT facet {_CALLS} AND facet >= ? ORDER BY 1 LIMIT 1)
     UNION ALL
-    SELECT (SELECT {FACET} {_CALLS} AND {FACET} > name ORDER BY 1 LIMIT 1) FROM facets WHERE name < ?
+    SELECT (SELECT facet {_CALLS} AND facet > name ORDER BY 1 LIMIT 1) FROM facets WHERE name < ?
 )
-SELECT name, (SELECT id {_CALLS} AND {FACET} = name AND id > ? AND id < ? ORDER BY id {{order}} LIMIT 1) FROM facets
+SELECT name, (SELECT id {_CALLS} AND facet = name AND id > ? AND id < ? ORDER BY id {{order}} LIMIT 1) FROM facets
 """
 
 Found = tuple[str, str | None]  # An id and its body. With no body, it only says where a facet's records begin.
@@ -43,7 +42,7 @@ def _merge_facets(source: Source, where: Filter, newest_first: bool) -> Iterator
     rows = max(4, min(PAGE_ROWS, _MERGED_ROWS // max(1, len(facets))))
     # A facet is not read until the merge has come to its first id.
     walks = (
-        chain([(first, None)], _walk(source, "call", {FACET: name, **where.columns()}, where, newest_first, rows))
+        chain([(first, None)], _walk(source, "call", {"facet": name, **where.columns()}, where, newest_first, rows))
         for name, first in facets
     )
     return heapq.merge(*walks, key=lambda found: found[0], reverse=newest_first)

@@ -39,10 +39,14 @@ class Database:
     @staticmethod
     def read_url(url: str) -> dict[str, Any]:
         try:
-            return conninfo_to_dict(url)
+            options = conninfo_to_dict(url)
         except psycopg.Error:
             # The library's own message would quote the password.
             raise CannotStart("audit.database is not a URL that PostgreSQL understands") from None
+        # Part of the password would be looked up as a host, and shown when that failed.
+        if "@" in url.partition("://")[2].partition("?")[0].partition("@")[2] or "@" in str(options.get("dbname")):
+            raise CannotStart("audit.database has an @ or / in its login: write them as %40 and %2F")
+        return options
 
     def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         if any(isinstance(value, str) and "\0" in value for value in values):

@@ -30,6 +30,7 @@ class Row(NamedTuple):
     run_id: str | None
     tool: str | None
     outcome: str | None
+    facet: str | None
     body: str
     hash: str
 

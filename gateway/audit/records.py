@@ -18,26 +18,19 @@ PRUNED, PRUNED_COPY, PRUNED_DATABASE = "prune", "prune_local", "prune_database"
 
 CUT = "[cut"  # Starts the mark that is left inside a value too long to be stored whole.
 
-# What sort of call it was. One index on this serves every combination of these filters. Names that a caller made up are
-# left out, so the number of facets is bounded by the deployment and not by the log.
-FACET = f"""(
-    coalesce(agent, '') || '\t' || CASE WHEN run_id = '{IMPLICIT_RUN}' THEN run_id ELSE '' END || '\t'
-    || CASE WHEN agent IS NULL OR outcome = 'unknown_tool' THEN '' ELSE coalesce(tool, '') END || '\t' || outcome
-)"""
-
-SCHEMA = f"""
+SCHEMA = """
 CREATE TABLE IF NOT EXISTS chains (
     chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL,
     pruned_through BIGINT NOT NULL, pruned_hash TEXT NOT NULL
 );
 CREATE TABLE IF NOT EXISTS records (
     chain TEXT NOT NULL, seq BIGINT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL,
-    agent TEXT, run_id TEXT, tool TEXT, outcome TEXT, body TEXT NOT NULL, hash TEXT NOT NULL,
+    agent TEXT, run_id TEXT, tool TEXT, outcome TEXT, facet TEXT, body TEXT NOT NULL, hash TEXT NOT NULL,
     PRIMARY KEY (chain, seq)
 );
 CREATE INDEX IF NOT EXISTS calls_by_id ON records (id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS calls_by_run ON records (run_id, id) WHERE kind = 'call';
-CREATE INDEX IF NOT EXISTS calls_by_facet ON records ({FACET}, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_facet ON records (facet, id) WHERE kind = 'call';
 CREATE INDEX IF NOT EXISTS events_by_run ON records (run_id, id) WHERE kind = 'event';
 CREATE INDEX IF NOT EXISTS events_by_id ON records (id) WHERE kind = 'event'
 """
@@ -90,8 +83,17 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     notes: list[str] = []
 
     def columns(self) -> tuple[str | None, ...]:
-        """What is copied out of the body to be indexed: kind, id, agent, run_id, tool and outcome."""
-        return self.kind, self.call_id, self.agent, self.run_id, self.tool, self.outcome
+        """What is copied out of the body to be indexed: kind, id, agent, run_id, tool, outcome and facet."""
+        facet = self._facet() if self.kind == "call" else None
+        return self.kind, self.call_id, self.agent, self.run_id, self.tool, self.outcome, facet
+
+    def _facet(self) -> str:
+        """What sort of call it was. One index on this serves every combination of filters.
+
+        Names that a caller made up are left out, so the deployment bounds the number of facets, and not the log.
+        """
+        run_id, tool = IMPLICIT_RUN if self.run_id == IMPLICIT_RUN else "", self.tool if self.effect else ""
+        return f"{self.agent or ''}\t{run_id}\t{tool}\t{self.outcome}"
 
     def to_json(self) -> dict[str, Any]:
         """With every field, so that readers of an export need not know the defaults."""
@@ -111,7 +113,8 @@ class EventRecord(msgspec.Struct, kw_only=True):
     def columns(self) -> tuple[str | None, ...]:
         about_a_run = self.detail.get("scope") == "run"
         run_id = self.detail.get("name" if about_a_run else "run_id")
-        return self.kind, self.event_id, _indexable(self.detail.get("agent")), _indexable(run_id), None, self.action
+        agent = _indexable(self.detail.get("agent"))
+        return self.kind, self.event_id, agent, _indexable(run_id), None, self.action, None
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__struct_fields__ if name != "kind"}

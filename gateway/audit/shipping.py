@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("callgate")
 
 SHIP_SECONDS = 0.5
+BEHIND_SECONDS = 10
 _BATCH_ROWS = 1000
 _ALIVE_SECONDS = 10  # With no word from a writer for this long, its calls in flight show as interrupted.
 _CLOSING_SECONDS = 10
@@ -89,7 +90,17 @@ class Shipper:
         self._own_chain = ""
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="shipper", daemon=True)
-        self.problem: str | None = None  # Holds no address, for /readyz.
+        self._failing = False
+        self._caught_up = time.monotonic()
+
+    @property
+    def problem(self) -> str | None:
+        """Holds no address, for /readyz."""
+        if self._failing:
+            return "not shipping; records are kept on this replica, and the log says why"
+        if (seconds := time.monotonic() - self._caught_up) > BEHIND_SECONDS:
+            return f"behind by {seconds:.0f} s; the database is slow or frozen, and records are kept on this replica"
+        return None
 
     def start(self, own_chain: str) -> None:
         self._own_chain = own_chain
@@ -99,7 +110,7 @@ class Shipper:
         self._closing.set()
         if self._thread.is_alive():
             await asyncio.to_thread(self._thread.join, _CLOSING_SECONDS)
-        if self.problem or self._thread.is_alive():
+        if self._failing or self._thread.is_alive():
             log.error("Some audit records are not shipped. Keep the .callgate folder until `callgate audit ship` works")
 
     def _run(self) -> None:
@@ -111,7 +122,7 @@ class Shipper:
                     self._ship_until_closed(database)
                 return
             except Exception as error:
-                self.problem = "not shipping; records are kept on this replica, and the log says why"
+                self._failing = True
                 if told != (told := str(error)):
                     log.error("Audit records are kept here for now: %s", error)
                 self._closing.wait(SHIP_SECONDS)
@@ -125,7 +136,8 @@ class Shipper:
             if last_round or time.monotonic() > swept:
                 ship(self._folder, database, lambda chain: chain.chain != self._own_chain)
                 swept = time.monotonic() + _ALIVE_SECONDS
-            if self.problem:
-                self.problem = None
+            self._caught_up = time.monotonic()
+            if self._failing:
+                self._failing = False
                 log.warning("Audit records are being shipped again")
             self._closing.wait(SHIP_SECONDS)

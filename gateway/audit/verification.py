@@ -102,4 +102,4 @@ def _columns_agree(row: Row) -> bool:
         record = decode_event(row.body) if row.kind == "event" else decode_call(row.body)
     except msgspec.DecodeError:
         return False
-    return record.columns() == (row.kind, row.id, row.agent, row.run_id, row.tool, row.outcome)
+    return record.columns() == (row.kind, row.id, row.agent, row.run_id, row.tool, row.outcome, row.facet)

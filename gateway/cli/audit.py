@@ -1,6 +1,7 @@
 """callgate audit"""
 
 import getpass
+import os
 import time
 from contextlib import closing
 from itertools import islice
@@ -194,7 +195,7 @@ def prune(
     pruning = Pruning(*audit_place(config), local, cutoff)
     try:
         with as_failure():
-            count = pruning.count() if dry_run else asyncio.run(pruning.carry_out(now, getpass.getuser()))
+            count = pruning.count() if dry_run else asyncio.run(pruning.carry_out(now, _who_runs_this()))
     except NotPruned as error:
         raise Failure(f"nothing was deleted: {error}") from None
     if json:
@@ -219,6 +220,13 @@ def ship(config: Config = None, json: Json = False) -> None:
         print_json({"records": count})
     else:
         say(f"Shipped {counted(count, 'record')}.")
+
+
+def _who_runs_this() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return f"uid {os.getuid()}"
 
 
 def _decider(call: "CallRecord") -> str | None:

@@ -153,3 +153,12 @@ async def test_a_running_gateway_follows_a_sentinel_failover(start, api, tmp_pat
         assert (await gateway.call("pay", key="k"))["replay_of"] == paid["call_id"]
         await gateway.stop()
     assert len(api.received) == 1
+
+
+async def test_store_settings_that_can_never_work_stop_the_start(start, redis_store, tmp_path):
+    (junk := tmp_path / "junk.pem").write_text("junk")
+    with pytest.raises(CannotStart, match="Redis is not a cluster"):
+        await start(store={**redis_store, "cluster": True})
+    for key in ("ca_file", "cert_file"):
+        with pytest.raises(CannotStart, match=r"junk\.pem should hold a certificate"):
+            await start(store={"url": redis_store["url"].replace("redis", "rediss"), key: str(junk)})

@@ -126,3 +126,17 @@ async def test_every_key_expires_but_the_fleets_own(fleet, redis_server, redis_s
     lasting = {key.decode().partition(":")[2] for key in keys if redis_server.client.ttl(key) == -1}
     assert len(keys) > 10
     assert lasting == {"{@}:@format", "{@}:fingerprint-key"}
+
+
+async def test_a_halt_stops_a_call_that_was_slow_to_be_admitted(fleet, api, monkeypatch):
+    monkeypatch.setattr(following, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(following, "MAX_AGE_SECONDS", 0)
+    first, second = await fleet(tool("look"), count=2)
+    begin = second.gateway.audit.begin
+
+    async def halt_meanwhile(record, *, synced):
+        await first.admin("POST", "/halts", {"scope": "all"})
+        await begin(record, synced=synced)
+
+    monkeypatch.setattr(second.gateway.audit, "begin", halt_meanwhile)
+    assert (await second.outcome("look"), api.received) == ("halted", [])

@@ -1,4 +1,6 @@
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from gateway import sqlite
 from gateway.sqlite import GroupCommit, open_database
@@ -22,3 +24,16 @@ async def test_the_journal_stays_short_under_commits_that_never_pause(tmp_path, 
             count += 1
     assert database.execute("SELECT count(*) FROM rows").fetchone() == (count,)
     await commits.close()
+
+
+def test_many_can_make_one_database_at_once(tmp_path):
+    together = threading.Barrier(4)
+
+    def open_each(_):
+        for number in range(20):
+            together.wait(10)
+            open_database(tmp_path / f"{number}.db", "CREATE TABLE IF NOT EXISTS rows (body)", 1).close()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(open_each, range(4)))
+    assert len(list(tmp_path.glob("*.db"))) == 20

@@ -1,5 +1,6 @@
 """The connection to Redis: one server, a master found through Sentinel, or a cluster."""
 
+import ssl
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from yarl import URL
 
 from gateway.config.addresses import split_address
 from gateway.config.store import StoreSettings
+from gateway.errors import CannotStart
 
 MAX_CONNECTIONS = 32
 _SOCKET_SECONDS = 2
@@ -24,6 +26,7 @@ def connect(settings: StoreSettings, folder: Path) -> tuple[Redis | RedisCluster
     for option, name in (("ssl_ca_certs", settings.ca_file), ("ssl_certfile", settings.cert_file)):
         if name:
             tls[option] = str((folder / name).resolve(strict=True))
+            _check_certificate(option, tls[option], name)
     options: dict[str, Any] = {
         "username": url.user,
         "password": url.password,
@@ -42,6 +45,16 @@ def connect(settings: StoreSettings, folder: Path) -> tuple[Redis | RedisCluster
     sentinel = Sentinel(map(split_address, settings.sentinels), sentinel_kwargs=to_sentinels)
     name = urlsplit(settings.url).netloc.rpartition("@")[2].partition(":")[0]  # A host would lose its capitals.
     return sentinel.master_for(name, db=database, **options), sentinel
+
+
+def _check_certificate(option: str, path: str, name: str) -> None:
+    """The library reads it only as it connects, where a bad file would look like an outage."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        (context.load_verify_locations if option == "ssl_ca_certs" else context.load_cert_chain)(path)
+    except ssl.SSLError:
+        wanted = "a certificate" if option == "ssl_ca_certs" else "a certificate and its key"
+        raise CannotStart(f"{name} should hold {wanted}, in PEM form") from None
 
 
 async def describe_masters(client: Redis | RedisCluster) -> list[dict[str, Any]]:

@@ -50,7 +50,7 @@ class RedisStore:
         self._lanes: dict[str, Lane] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._fit = False
-        self._failing: str | None = None
+        self._failing: dict[str, str] = {}  # Why, by scope. In a cluster, some may work while others do not.
         self._clock_offset = 0.0  # The server's time less our monotonic time, as of the last reply.
 
     @classmethod
@@ -108,7 +108,9 @@ class RedisStore:
 
     def _open_lane(self, scope: str) -> Lane:
         new_batch = partial(Batch, self._prefix(scope), self._process, self._guesses)
-        lane = Lane(lambda learned: new_batch(learned, self._clock.now()), self._deliver, self._serials.__next__)
+        lane = Lane(
+            lambda learned: new_batch(learned, self._clock.now()), partial(self._deliver, scope), self._serials.__next__
+        )
 
         async def run() -> None:
             try:
@@ -122,7 +124,7 @@ class RedisStore:
         return lane
 
     async def _deliver(
-        self, batch: Batch, serial: int, deadline: float, repeated: bool, wants_turn: bool
+        self, scope: str, batch: Batch, serial: int, deadline: float, repeated: bool, wants_turn: bool
     ) -> dict[str, Entry]:
         try:
             async with self._connections:
@@ -132,12 +134,11 @@ class RedisStore:
                 arguments = batch.arguments(self._process, serial, deadline_ms, repeated, wants_turn)
                 time_ms, *reply = await self._run_script(batch.keys(), arguments)
         except (*_FAULTS, CannotStart) as error:
-            if self._failing != (cause := _without_addresses(error)):
-                self._failing = cause
+            if (cause := _without_addresses(error)) not in self._failing.values():
                 log.error("Calls are being refused: %s (%s)", cause, error)
+            self._failing[scope] = cause
             raise Unavailable(cause) from error
-        if self._failing:
-            self._failing = None
+        if self._failing.pop(scope, None) and not self._failing:
             log.warning("Redis answers again")
         self._clock_offset = time_ms / 1000 - time.monotonic()
         return batch.take_reply(*reply) if reply else {}
@@ -153,6 +154,10 @@ class RedisStore:
             masters = await describe_masters(self._client)
         except exceptions.AuthenticationError:
             raise CannotStart("Redis refuses the user name or password") from None
+        except exceptions.RedisClusterException as error:
+            if "not enabled" in str(error):
+                raise CannotStart("Redis is not a cluster: remove `cluster: true` from the store") from None
+            raise
         for info in masters:
             if info.get("loading"):  # Until it has read its append-only file, it says that it has none.
                 raise exceptions.BusyLoadingError("its settings cannot be checked yet")

@@ -28,7 +28,7 @@ async def test_every_filter_finds_what_a_scan_would(tmp_path, request, monkeypat
     fixed = {"kind": "call", "time": "", "arguments": {}, "executed": "no", "door": "http", "version": ""}
     for second in range(300):
         fields = {name: chance.choice([*values, *[None] * (name == "agent")]) for name, values in VALUES.items()}
-        records.append(CallRecord(call_id=new_id(second), **fixed, **fields))
+        records.append(CallRecord(call_id=new_id(second), effect=chance.choice(["read", None]), **fixed, **fields))
         await log.end(records[-1])
     await log.close()
     url = None
@@ -43,3 +43,13 @@ async def test_every_filter_finds_what_a_scan_would(tmp_path, request, monkeypat
             newest_first = chance.random() < 0.5
             expected = list(filter(where.admits, records[::-1] if newest_first else records))
             assert list(reader.calls(where, newest_first=newest_first)) == expected, where
+
+
+async def test_names_that_a_caller_makes_up_add_no_facets(start):
+    gateway = await start()
+    for n in range(5):
+        await gateway.call(f"tool{n}", run=f"run{n}")
+        await gateway.call(f"tool{n}", [1], run=f"run{n}")
+    with AuditReader(gateway.folder / ".callgate") as log:
+        assert log.source.query("SELECT count(DISTINCT facet) FROM records") == [(2,)]
+        assert len(list(log.calls(Filter(tool="tool3")))) == 2

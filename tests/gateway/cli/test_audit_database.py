@@ -4,13 +4,14 @@ import asyncio
 import json
 import shutil
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from gateway.audit import shipping
 from gateway.audit.filters import Filter
 from gateway.audit.reader import AuditReader
+from gateway.audit.sources import database_class
 from gateway.errors import CannotStart, Unavailable
 from tests.support.gateway import KEYS, tool
 from tests.support.postgres_server import PASSWORD
@@ -137,3 +138,21 @@ async def test_a_later_format_is_refused(replica, postgres, database, tmp_path):
     postgres.execute(database, "INSERT INTO callgate.format VALUES (99)")
     with pytest.raises(CannotStart, match="format 99"):
         AuditReader(tmp_path, postgres.url(database))
+
+
+@pytest.mark.parametrize("login", ["user:a@canary", "user:a/canary", "user:1/a@canary"])
+async def test_a_password_that_breaks_the_url_stops_the_start_unshown(start, login):
+    with pytest.raises(CannotStart, match="%40 and %2F") as refused:
+        await start(audit={"database": f"postgresql://{login}@127.0.0.1:1/callgate"})
+    assert "canary" not in str(refused.value)
+
+
+async def test_a_database_that_takes_no_writes_is_reported(replica, postgres, database, shipped, monkeypatch):
+    gateway = await replica()
+    await gateway.call("look")
+    await shipped(1)
+    monkeypatch.setattr(shipping, "BEHIND_SECONDS", 0.1)
+    with closing(database_class()(postgres.url(database))) as rival, rival.transaction():
+        rival.query("LOCK TABLE writers")
+        assert "behind" in await until(lambda: gateway.gateway.shipper.problem)
+    await until(lambda: not gateway.gateway.shipper.problem)
