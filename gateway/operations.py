@@ -31,7 +31,11 @@ class Operations:
         self._operator = operator
 
     async def approvals(self) -> list[dict[str, Any]]:
-        return [each.to_json(to_decide=may(self._operator, "approver")) for each in await self._gateway.inbox.open()]
+        return [each.to_json() | {"arguments": self.arguments_of(each)} for each in await self._gateway.inbox.open()]
+
+    def arguments_of(self, approval: Approval) -> Any:
+        """As this operator may see them."""
+        return approval.for_approver if may(self._operator, "approver") else approval.arguments
 
     async def decide(self, approval_id: str, status: Status, reason: str | None) -> Approval:
         action = "approve" if status == "approved" else "reject"

@@ -56,11 +56,11 @@ class Tokens:
             self._verifier.keys.close()
 
     def _verifier_for(self, settings: JwtSettings) -> "_Verifier":
-        from gateway.jwks import KeySet
-
         old = self._verifier
         if old and old.settings is settings:
             return old
+        from gateway.jwks import KeySet
+
         # The keys outlive a reload, so that an edit made while the provider is down locks nobody out.
         source = settings.issuer, settings.jwks_url
         keys = old.keys if old and old.keys.source == source else KeySet(*source, self._clock)

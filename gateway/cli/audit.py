@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gateway.answer_text import outcome_text
-from gateway.cli.options import Config, Json, Since, read_since
+from gateway.cli.options import Config, Json, Local, Since, read_since
 from gateway.cli.output import Failure, counted, print_json, print_json_lines, print_lines, print_table
 from gateway.terminal import json_text, say
 
@@ -27,7 +27,6 @@ Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent
 Run = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's calls.")]
 Tool = Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")]
 Events = Annotated[bool, typer.Option("--events", help="What operators did, and reloads, in place of calls.")]
-Local = Annotated[bool, typer.Option("--local", help="This machine's own log, though there is an audit.database.")]
 Outcome = Annotated[str | None, typer.Option(metavar="CODE", help="success, interrupted, running or an error code.")]
 
 

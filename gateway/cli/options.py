@@ -18,6 +18,7 @@ UnreadConfig = Annotated[
     Path | None, typer.Option("--config", "-c", metavar="PATH", help="Every command takes this; this one needs none.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Local = Annotated[bool, typer.Option("--local", help="This machine's own log, though there is an audit.database.")]
 Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The address to serve on.")]
 Since = Annotated[
     str | None, typer.Option(metavar="WHEN", help="A duration ago (30m, 7d) or an ISO time; UTC unless it says.")

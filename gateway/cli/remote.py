@@ -25,6 +25,14 @@ def only_remote(config: Path | None) -> bool:
     return bool(os.environ.get("CALLGATE_URL")) and config is None and not DEFAULT_CONFIG.exists()
 
 
+def refused(path: str, error: Mapping[str, Any]) -> Failure:
+    message = error["message"]
+    if error["code"] == "unauthenticated":
+        holder = "an operator" if path.startswith("/admin/") else "an agent"
+        message += f" This command needs {holder}'s key in CALLGATE_KEY."
+    return Failure(f"{error['code']}: {message}")
+
+
 class Remote:
     def __init__(self, config: Path | None) -> None:
         self._url = _gateway_url(config)
@@ -47,11 +55,7 @@ class Remote:
         """As `send`, but a refusal ends the command."""
         answer = self.send(method, path, **options)
         if answer.get("success") is False:
-            code, message = answer["error"]["code"], answer["error"]["message"]
-            if code == "unauthenticated":
-                holder = "an operator" if path.startswith("/admin/") else "an agent"
-                message += f" This command needs {holder}'s key in CALLGATE_KEY."
-            raise Failure(f"{code}: {message}")
+            raise refused(path, answer["error"])
         return answer
 
     def send(

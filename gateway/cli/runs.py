@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from gateway.cli.audit import Local
-from gateway.cli.options import Config, Json, Since, read_since
+from gateway.cli.options import Config, Json, Local, Since, read_since
 from gateway.cli.output import Failure, print_json
 from gateway.terminal import say
 
@@ -89,10 +88,7 @@ def export(
     json: Annotated[bool, typer.Option("--json", help="It always prints JSON.")] = False,
 ) -> None:
     """Print a run's trajectory as JSON: its goal, steps, events and diagnosis."""
-    from gateway.cli.log_access import open_audit_log
-
-    with open_audit_log(config, local=local) as log:
-        print_json(_read(log, run, agent, last).to_json())
+    show(run, config, agent, last, local, json=True)
 
 
 @app.command()

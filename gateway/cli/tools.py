@@ -2,7 +2,6 @@
 
 import os
 import sys
-import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -67,7 +66,7 @@ def call(
     json: Json = False,
 ) -> None:
     """Call a tool through the running gateway at CALLGATE_URL (default: the settings' address) with CALLGATE_KEY."""
-    from gateway.cli.remote import Remote
+    from gateway.cli.remote import Remote, refused
 
     remote = Remote(config)
     headers = {"Content-Type": "application/json"}
@@ -77,16 +76,14 @@ def call(
         headers["X-Run-Id"] = run
     # The arguments go as typed: judging them is the gateway's job, and it records what it refuses.
     body = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
-    segment = quote(os.fsencode(name), safe="").replace(".", "%2E")
-    answer = remote.send("POST", f"/v1/tools/{segment}", content=body, headers=headers)
+    path = "/v1/tools/" + quote(os.fsencode(name), safe="").replace(".", "%2E")
+    answer = remote.send("POST", path, content=body, headers=headers)
     if "success" not in answer:
         raise Failure("the answer is not Callgate's; check CALLGATE_URL")
     if json:
         print_json(answer)
     elif not answer["success"] and answer["error"]["code"] == "unauthenticated":
-        raise Failure(
-            f"unauthenticated: {answer['error']['message']} This command needs an agent's key in CALLGATE_KEY."
-        )
+        raise refused(path, answer["error"])
     else:
         print_table(["", ""], answer_rows(answer))
     if not answer["success"]:
@@ -94,7 +91,9 @@ def call(
 
 
 def _gist(description: str) -> str:
-    return textwrap.shorten(description.partition("\n")[0], 80, placeholder="…")
+    from gateway.errors import shorten
+
+    return shorten(description.partition("\n")[0])
 
 
 def _described(config: Path | None, agent: str | None) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.call import Call
 from gateway.doors import requests
 from gateway.doors.patience import WhenSlow, abandon_on_hang_up
-from gateway.doors.responses import JSON, answer, error_response, json_response, send_body, success_body, turn_away
+from gateway.doors.responses import answer, error_response, json_response, send_json, success_body, turn_away
 from gateway.errors import Refused, Unavailable, shorten, unavailable
 from gateway.identity import Agent
 from gateway.service import Gateway
@@ -47,7 +47,7 @@ class HttpDoor:
             await self._gateway.call(call)
         if call.error:
             return await answer(call)(scope, receive, send)
-        return await send_body(send, 200, [JSON], success_body(call))
+        return await send_json(send, 200, success_body(call))
 
     async def _list(self, request: Request) -> Response:
         agent = await requests.identify(request, self._gateway)

@@ -12,13 +12,10 @@ from gateway.doors.oauth import challenge
 from gateway.errors import HTTP_STATUS, Code, Error
 from gateway.service import Gateway
 
-JSON = (b"content-type", b"application/json")
 
-
-async def send_body(send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
-    await send(
-        {"type": "http.response.start", "status": status, "headers": [*headers, (b"content-length", b"%d" % len(body))]}
-    )
+async def send_json(send: Send, status: int, body: bytes) -> None:
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
 

@@ -42,11 +42,10 @@ class Approval(msgspec.Struct):
     decided_by: str | None = None
     reason: str | None = None
 
-    def to_json(self, *, to_decide: bool = False) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         shown = {
             name: getattr(self, name) for name in self.__struct_fields__ if name not in ("binding", "for_approver")
         }
-        shown["arguments"] = self.for_approver if to_decide else self.arguments
         return shown | {"requested": timestamp(self.requested), "expires": timestamp(self.expires)}
 
 

@@ -106,8 +106,7 @@ class Visit:
             raise
 
     async def settle(self) -> None:
-        if self._storing:
-            await self.stored()
+        await self.stored()
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
         if self._held is None and call.error and call.error.code is Code.GATEWAY_UNAVAILABLE:
             return  # It has nothing to give back, and may have waited for the store once already.

@@ -12,7 +12,7 @@ from gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, CallRecord
 from gateway.call import IMPLICIT_RUN
 from gateway.errors import Code, shorten
 from gateway.review.diagnosis import Setbacks, has_failed
-from gateway.review.standing import read_standing
+from gateway.review.run_state import read_run_state
 from gateway.runs.record import ENDED
 
 MAX_NAMES = 10_000
@@ -68,11 +68,11 @@ class _Tally:
             elif has_failed(call) and len(failing) < MAX_NAMES:
                 failing.add(call.tool)
         if named and length:
-            standing = read_standing(log, agent, run_id)
-            self.lengths[bisect_right(_SHORTEST, length) - 1][standing.status] += 1
-            if found := setbacks.diagnosis(standing.status, standing.ended_at):
+            state = read_run_state(log, agent, run_id)
+            self.lengths[bisect_right(_SHORTEST, length) - 1][state.status] += 1
+            if found := setbacks.diagnosis(state.status, state.ended_at):
                 self.causes.add((found.category, found.cause, found.tool), run_id)
-            elif standing.status == "failed":
+            elif state.status == "failed":
                 self.totals["unexplained"] += 1
 
     def _add_call(self, call: CallRecord, *, follows_failure: bool) -> None:

@@ -11,7 +11,7 @@ from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord
 from gateway.errors import Code
 from gateway.review.diagnosis import Diagnosis, diagnose, has_failed
-from gateway.review.standing import read_standing
+from gateway.review.run_state import read_run_state
 
 SCANNED_CALLS = 10_000  # For one page, in search of runs.
 SUMMARISED_CALLS = 1000  # For one run.
@@ -70,18 +70,18 @@ def _summarise(
     log: AuditReader, agent: str, run_id: str, latest: CallRecord, earlier: Iterator[CallRecord]
 ) -> RunSummary:
     calls = [latest, *islice(earlier, SUMMARISED_CALLS - 1)][::-1]
-    standing = read_standing(log, agent, run_id)
+    state = read_run_state(log, agent, run_id)
     return RunSummary(
         agent=agent,
         run_id=run_id,
-        goal=standing.goal,
-        parent=standing.parent or next((call.parent for call in calls if call.parent), None),
-        status=standing.status,
+        goal=state.goal,
+        parent=state.parent or next((call.parent for call in calls if call.parent), None),
+        status=state.status,
         first_time=calls[0].time,
         last_time=latest.time,
         calls=len(calls),
         failures=sum(map(has_failed, calls)),
         loops=sum(call.outcome == Code.LOOP_DETECTED for call in calls),
         has_earlier=next(earlier, None) is not None,
-        diagnosis=diagnose(calls, standing.status, standing.ended_at),
+        diagnosis=diagnose(calls, state.status, state.ended_at),
     )

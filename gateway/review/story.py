@@ -14,7 +14,7 @@ from gateway.audit.records import CallRecord, EventRecord
 from gateway.call import AFTER_EVERY_ID
 from gateway.errors import Code
 from gateway.review.diagnosis import Diagnosis, diagnose
-from gateway.review.standing import read_standing
+from gateway.review.run_state import read_run_state
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -70,21 +70,21 @@ def read_story(
     has_earlier = next(newest, None) is not None
     start, end = calls[0].call_id if has_earlier and calls else "", before or AFTER_EVERY_ID
     events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
-    standing = read_standing(log, agent, run_id)
-    parent = standing.parent or next((call.parent for call in calls if call.parent), None)
+    state = read_run_state(log, agent, run_id)
+    parent = state.parent or next((call.parent for call in calls if call.parent), None)
     return Story(
         agent=agent,
         run_id=run_id,
-        goal=standing.goal,
+        goal=state.goal,
         parent=parent,
-        status=standing.status,
+        status=state.status,
         steps=list(_steps(calls)),
         events=sorted(
             (event for event in (*events, *_wider_halts(log, calls, parent)) if event.event_id < end),
             key=lambda event: event.event_id,
         ),
         has_earlier=has_earlier,
-        diagnosis=None if before else diagnose(calls, standing.status, standing.ended_at),
+        diagnosis=None if before else diagnose(calls, state.status, state.ended_at),
     )
 
 
@@ -94,10 +94,9 @@ def _steps(calls: Iterable[CallRecord]) -> Iterator[Step]:
         if call.stands_in_for:
             yield Step(number, call)
             continue
-        asked = _digest(call.tool, call.arguments, call.arguments_cut)
+        # Asking for approval is kept apart, since sending a call once it is approved repeats nothing.
+        asked = _digest(call.tool, call.arguments, call.arguments_cut, call.outcome == Code.APPROVAL_REQUIRED)
         answer = _digest(call.outcome, call.result, call.result_cut, (call.error or {}).get("detail"))
-        # Sending a call once it is approved repeats nothing.
-        asked += b"waits" * (call.outcome == Code.APPROVAL_REQUIRED)
         first, previous = seen.get(asked, (number, b""))
         seen[asked] = first, answer
         yield Step(number, call, None if first == number else first, answer == previous)

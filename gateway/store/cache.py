@@ -22,8 +22,7 @@ class Cache(Generic[V]):
         return entry[0]
 
     def set(self, key: str, value: V, size: int) -> None:
-        if replaced := self._entries.pop(key, None):
-            self._bytes -= replaced[1]
+        self.drop(key)
         self._entries[key] = value, size + _OVERHEAD_BYTES
         self._bytes += size + _OVERHEAD_BYTES
         while self._bytes > self._max_bytes:

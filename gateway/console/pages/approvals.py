@@ -7,7 +7,6 @@ from gateway.console.browser import link, redirect
 from gateway.console.visit import Page, Visit
 from gateway.errors import not_found, shorten
 from gateway.guards.approvals import Status
-from gateway.operations import may
 from gateway.review.story import read_story
 
 _PAGE_REQUESTS = 25
@@ -37,7 +36,7 @@ async def show(visit: Visit) -> Page:
         "approvals",
         sheet=sheet,
         chosen=chosen,
-        arguments=chosen.for_approver if may(visit.operator, "approver") else chosen.arguments,
+        arguments=visit.operations.arguments_of(chosen),
         run_id=run_id,
         implicit=run_id == IMPLICIT_RUN,
         story=story,

@@ -4,7 +4,7 @@ from collections import Counter
 
 from gateway.console.traffic import read_traffic
 from gateway.console.visit import Page, Visit
-from gateway.review.standing import standing_pauses
+from gateway.review.run_state import standing_pauses
 from gateway.status import status
 
 _PERIODS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 7 * 86_400}
@@ -13,14 +13,15 @@ _PERIODS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 7 * 86_400}
 async def show(visit: Visit) -> Page:
     period = asked if (asked := visit.exact("period")) in _PERIODS else "24h"
     now = visit.gateway.clock.now()
-    traffic = await visit.read_if_possible(lambda log: read_traffic(log, now - _PERIODS[period], now))
-    pauses = await visit.read_if_possible(lambda log: standing_pauses(log, now - _PERIODS[period]))
+    since = now - _PERIODS[period]
+    read = await visit.read_if_possible(lambda log: (read_traffic(log, since, now), standing_pauses(log, since)))
+    traffic, pauses = read or (None, [])
     snapshot, state = visit.gateway.live.snapshot, await status(visit.gateway)
     upstreams = snapshot.deployment.settings.upstreams
     return Page(
         "overview",
         state=state,
-        pauses=pauses or [],
+        pauses=pauses,
         open_circuits=Counter(tool.upstream for name in state["circuits"] if (tool := snapshot.tools.get(name))),
         unprobed={name for name, settings in upstreams.items() if not settings.imports},  # Their state is always up.
         traffic=traffic,

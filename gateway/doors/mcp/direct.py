@@ -22,9 +22,9 @@ from gateway.call import Call
 from gateway.doors.mcp.legacy_call import HeldCall
 from gateway.doors.mcp.round_trips import StateSeal, answerable, modern_result
 from gateway.doors.mcp.sessions import Session, Sessions
-from gateway.doors.mcp.translate import legacy_result
+from gateway.doors.mcp.translate import as_event, legacy_result
 from gateway.doors.patience import WhenSlow, abandon_on_hang_up
-from gateway.doors.responses import JSON, send_body
+from gateway.doors.responses import send_json
 from gateway.service import Gateway
 from gateway.upstreams.delivery import RoundTrip
 from gateway.upstreams.mcp.results import is_plain
@@ -131,11 +131,10 @@ class _Response:
             await self._stream(b": ping\r\n\r\n", more=True)
 
     async def end(self, status: int, message: dict[str, Any]) -> None:
-        body = msgspec.json.encode(message)
         if self._streaming:
-            await self._stream(b"event: message\r\ndata: %s\r\n\r\n" % body, more=False)
+            await self._stream(as_event(message), more=False)
         else:
-            await send_body(self._send, status, [JSON], body)
+            await send_json(self._send, status, msgspec.json.encode(message))
 
     async def end_unanswered(self) -> None:
         await self._stream(b"", more=False)

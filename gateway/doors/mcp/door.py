@@ -68,17 +68,17 @@ class McpDoor:
                     # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
                     body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
                 return await self._call_through_sdk(request, call, message, _replay(body, receive), send)
-        return await self._hand_to_sdk(request, agent, message, _replay(body, receive), send)
+        return await self._hand_to_sdk(request, message, _replay(body, receive), send)
 
     async def _call_through_sdk(self, request: Request, call: Call, message: Any, receive: Receive, send: Send) -> None:
         request.state.call, request.state.handled = call, False
-        await self._hand_to_sdk(request, call.agent, message, receive, send)
+        await self._hand_to_sdk(request, message, receive, send)
         if not request.state.handled:
             call.error = requests.malformed("The request was not valid MCP.").error
             await self._gateway.call(call)
 
-    async def _hand_to_sdk(self, request: Request, agent: Agent, message: Any, receive: Receive, send: Send) -> None:
-        current_agent.set(agent)
+    async def _hand_to_sdk(self, request: Request, message: Any, receive: Receive, send: Send) -> None:
+        current_agent.set(request.state.agent)
         version = request.headers.get("mcp-protocol-version")
         if request.method == "POST" and (version is None or version in HANDSHAKE_PROTOCOL_VERSIONS):
             return await self._serve_legacy(request, message, receive, send)

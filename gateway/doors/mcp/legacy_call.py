@@ -9,13 +9,13 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from starlette.types import Message, Send
 
 from gateway.call import Call
 from gateway.doors import requests
 from gateway.doors.mcp.reports import Reports
 from gateway.doors.mcp.round_trips import ANSWER_SECONDS
+from gateway.doors.mcp.translate import as_event
 from gateway.errors import Code, Error, Refused
 from gateway.service import Gateway
 from gateway.upstreams.delivery import RoundTrip
@@ -42,8 +42,7 @@ class ResponseStream:
 
     async def add(self, message: dict[str, Any]) -> None:
         await self._started.wait()
-        event = b"event: message\r\ndata: " + msgspec.json.encode(message) + b"\r\n\r\n"
-        await self.send({"type": "http.response.body", "body": event, "more_body": True})
+        await self.send({"type": "http.response.body", "body": as_event(message), "more_body": True})
 
 
 class HeldCall:
@@ -96,7 +95,7 @@ class LegacyCall(HeldCall):
 
     def cancel(self) -> None:
         self._stream.muted = True  # A cancelled request gets no response.
-        self._call.abandon()
+        super().cancel()
         self.stop_asking()
 
     def stop_asking(self) -> None:

@@ -23,7 +23,7 @@ ANSWERABLE = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), 
 
 def answerable(declared: object) -> dict[str, Any]:
     """The part of a client's capabilities that upstreams are told of."""
-    if not declared or not isinstance(declared, dict):
+    if not isinstance(declared, dict):
         return {}
     return {
         name: {refinement: {} for refinement in refinements if refinement in declared[name]}

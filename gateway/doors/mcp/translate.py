@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from starlette.requests import Request
 
 from gateway.call import Call
@@ -83,6 +84,10 @@ def legacy_result(call: Call) -> dict[str, Any]:
     if not isinstance(result.get("structuredContent", {}), dict):
         del result["structuredContent"]
     return result
+
+
+def as_event(message: dict[str, Any]) -> bytes:
+    return b"event: message\r\ndata: %s\r\n\r\n" % msgspec.json.encode(message)
 
 
 def _text(text: str) -> dict[str, str]:

@@ -27,9 +27,8 @@ from tool_registry.definition import Effect
 _IMPLICIT_MEMORY_SECONDS = 60
 _FIRST_WAIT_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 60
-_ALLOWANCE = (
-    2  # On top of `repeats`, for a try that may really end otherwise: with other arguments, or after an outage.
-)
+# On top of `repeats`, for a try that may really end otherwise: with other arguments, or after an outage.
+_ALLOWANCE = 2
 _DEFAULTS = settings.Loop()
 _REJECTIONS = {Code.INVALID_ARGUMENTS, Code.DENIED, Code.UNKNOWN_TOOL, Code.IDEMPOTENCY_CONFLICT}
 _OUTAGES = {Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT}

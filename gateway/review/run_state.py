@@ -18,21 +18,21 @@ class RunState:
     ended_at: str | None = None  # An event id.
 
 
-def read_standing(log: AuditReader, agent: str, run_id: str) -> RunState:
-    standing = RunState()
+def read_run_state(log: AuditReader, agent: str, run_id: str) -> RunState:
+    state = RunState()
     # The implicit run is never opened, paused or ended, and its events have no end.
     for event in log.events(agent=agent, run_id=run_id) if run_id != IMPLICIT_RUN else ():
         match event.action:
             case "run_opened":
-                standing.goal = standing.goal or event.detail["goal"]
-                standing.parent = standing.parent or event.detail["parent"]
+                state.goal = state.goal or event.detail["goal"]
+                state.parent = state.parent or event.detail["parent"]
             case "run_ended":
-                standing.status, standing.ended_at = event.detail["status"], event.event_id
+                state.status, state.ended_at = event.detail["status"], event.event_id
             case "run_paused":
-                standing.status = "paused"
+                state.status = "paused"
             case "resume_run":
-                standing.status = None
-    return standing
+                state.status = None
+    return state
 
 
 def standing_pauses(log: AuditReader, since: float) -> list[EventRecord]:
