@@ -51,6 +51,15 @@ class Live:
                     if self._relisting:
                         await asyncio.shield(self._relisting)
 
+    def hold_to(self, pins: Pins) -> None:
+        """A server may have listed its tools while the store was opening. Those are withdrawn until pins are read."""
+        self.pins = pins
+        upstreams = self.snapshot.upstreams.items()
+        if listed := [name for name, upstream in upstreams if upstream.mcp and upstream.mcp.tools is not None]:
+            self.rebuild()
+            for name in listed:
+                self._want_pins(name)
+
     def rebuild(self) -> None:
         self._swap(build_snapshot(self.snapshot.deployment, self.snapshot.upstreams, self.pins))
 

@@ -142,7 +142,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
             await upstream.file_read()
         live.require_sound()
         store = await stack.enter_async_context(open_store(deployment.settings.store, folder, clock))
-        live.pins = Pins(store)
+        live.hold_to(Pins(store))
         database = deployment.settings.audit.database
         if shipper := Shipper(folder, database) if database else None:
             stack.push_async_callback(shipper.close)  # After the log closes, so that its last records go too.
