@@ -158,7 +158,7 @@ class Live:
 def _link(deployment: Deployment, name: str) -> object:
     """What an upstream's connection is made from. Its other settings can change while it stays open."""
     settings = deployment.settings.upstreams.get(name)
-    apart = {*CallSettings.model_fields, "prefix", "pin", "concurrency"}
+    apart = {*CallSettings.model_fields, "prefix", "pin", "trust_hints", "concurrency"}
     return settings and (settings.model_dump(exclude=apart), deployment.documents.get(name))
 
 

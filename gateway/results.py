@@ -25,11 +25,12 @@ _MAX_STRUCTURED_DEPTH = 64
 class Result:
     """A reply with the gateway's own credentials taken out."""
 
-    __slots__ = ("data", "kind", "reply", "text", "value")
+    __slots__ = ("data", "kind", "notes", "reply", "text", "value")
 
     def __init__(self, reply: Reply, scrubber: Scrubber) -> None:
         original = reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result)
         self.data = scrubber.data(original)
+        self.notes: list[str] = []
         self.reply: Reply
         self.value: Any  # The `result` of the HTTP door, which is also what checks and the audit log see.
         if isinstance(reply, HttpReply):

@@ -79,3 +79,6 @@ class Secrets:
         credentials = {value for value in credentials if len(value) >= _MIN_ELSEWHERE}
         self.in_results = Scrubber(value for value in credentials if len(value) >= _MIN_IN_RESULTS)
         self.elsewhere = Scrubber(credentials | {value for value in private if len(value) >= _MIN_IN_RESULTS})
+
+    def for_reply(self, upstream: str, *, failed: bool) -> Scrubber:
+        return self.elsewhere if failed else self.in_results

@@ -1,7 +1,7 @@
 """The keys of callgate.yaml."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from yarl import URL
@@ -114,6 +114,14 @@ class UpstreamSettings(CallSettings):
     """The most calls that one process has open to this upstream. One of several tools may take three quarters."""
     pin: bool = True
     """Hold back an MCP tool that is new or changed until an operator accepts it."""
+    trust_hints: bool = True
+    """Believe an MCP server's annotations. With `false`, each of its tools is a destructive write."""
+    session: Annotated[Literal["agent", "run", "shared"], AnyCase] = "agent"
+    """Who shares a session with an MCP server, and so its state: an agent's calls, a run's, or everyone's."""
+    max_sessions: int = Field(default=32, ge=1)
+    """The most sessions that one process keeps with an MCP server."""
+    session_idle: Seconds = 1800
+    """How long a session that nobody uses is kept."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -127,8 +135,9 @@ class UpstreamSettings(CallSettings):
             raise ValueError("headers cannot reach a command; use mcp.env")
         if self.mcp and self.idempotency_header:
             raise ValueError("idempotency_header is only for an HTTP upstream")
-        if "pin" in self.model_fields_set and not self.mcp:
-            raise ValueError("pin is only for an MCP upstream")
+        for key in ("pin", "trust_hints", "session", "max_sessions", "session_idle"):
+            if key in self.model_fields_set and not self.mcp:
+                raise ValueError(f"{key} is only for an MCP upstream")
         if self.prefix is not None and not self.imports:
             raise ValueError("prefix is only for an upstream whose tools are imported")
         return self
@@ -165,10 +174,12 @@ class Settings(Section):
     """The folder of tool definitions."""
     policies: str = "policies"
     """The folder of policy files."""
+    state_dir: Annotated[str, Field(min_length=1)] = ".callgate"
+    """The folder of the audit log and the embedded store. `CALLGATE_STATE_DIR` overrides it."""
     allowed_origins: tuple[HttpUrl, ...] = ()
     """Web origins, beside loopback ones, whose pages may use the MCP door."""
     store: StoreSettings | None = None
-    """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in the `.callgate` folder."""
+    """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
     concurrency: int = Field(default=1024, ge=1)
     """The most calls that one process handles at once. More are refused, not queued."""
     linger: Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})] | None = (

@@ -48,8 +48,9 @@ class Sender:
         finally:
             circuit.settle(permit, healthy)
         if delivery.reply is not None:
-            secrets = snapshot.deployment.secrets
-            call.result = Result(delivery.reply, secrets.in_results if verdict is SUCCESS else secrets.elsewhere)
+            scrubber = snapshot.deployment.secrets.for_reply(tool.upstream, failed=verdict is not SUCCESS)
+            call.result = Result(delivery.reply, scrubber)
+            call.notes += call.result.notes
         if verdict is not SUCCESS:
             raise Refused(describe_failure(call, tool, delivery, verdict))
 
@@ -96,6 +97,9 @@ class Sender:
             log_listener=call.log_listener,
             round_trip=call.round_trip,
             request=call.request,
+            agent=call.agent.name,
+            run_id=call.run_id,
+            notes=call.notes,
         )
         if tool.idempotency_header:
             attempt.headers = {tool.idempotency_header: call.key_digest or call.id}

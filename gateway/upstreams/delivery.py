@@ -42,6 +42,9 @@ class Attempt:
     log_listener: LogListener | None = None
     round_trip: RoundTrip | None = None
     request: HttpRequest | None = None  # The arguments on the wire, for an HTTP tool.
+    agent: str = ""  # With the run, chooses the session of an MCP server.
+    run_id: str = ""
+    notes: list[str] = field(default_factory=list)  # Where the upstream adds what the agent should be told.
     # Set by the upstream just before the first byte may leave. While it is false, the tool provably did not run.
     sent: bool = False
 
