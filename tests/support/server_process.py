@@ -8,17 +8,23 @@ import httpx
 
 from tests.support.commands import CALLGATE, environment
 from tests.support.gateway import NO_TLS, Running
+from tests.support.needs import ROOT
 
 
 class ServerProcess(Running):
-    def __init__(self, config, *options):
+    def __init__(self, config, *options, source=ROOT, env=None):
+        """`source` is the checkout whose code it runs."""
         super().__init__(config, None)
+        self._source = source
+        self._env = environment(PYTHONPATH=str(source), **env or {})
         self._options = options
         self.output = ""
 
     async def start(self):
         command = [*CALLGATE, "serve", "-c", str(self.config), *self._options]
-        self.process = await asyncio.create_subprocess_exec(*command, env=environment(), stderr=asyncio.subprocess.PIPE)
+        self.process = await asyncio.create_subprocess_exec(
+            *command, cwd=self._source, env=self._env, stderr=asyncio.subprocess.PIPE
+        )
         self._stack.push_async_callback(self.kill)
         while not (
             found := re.search(r"Serving on (http://[\d.:]+)", line := (await self.process.stderr.readline()).decode())
@@ -43,8 +49,8 @@ class ServerProcess(Running):
 
 
 @asynccontextmanager
-async def server_process(config, *options):
-    server = ServerProcess(config, *options)
+async def server_process(config, *options, **launch):
+    server = ServerProcess(config, *options, **launch)
     try:
         yield await server.start()
     finally:
