@@ -6,6 +6,7 @@ from functools import cached_property
 
 from gateway.audit.redaction import Redactor
 from gateway.config.deployment import Deployment
+from gateway.config.settings import UpstreamSettings
 from gateway.identity import Agent
 from gateway.pins import Change, Pins
 from gateway.policy.conditions import Expression, InvalidExpression
@@ -15,12 +16,13 @@ from gateway.policy.lint import lint_policy
 from gateway.policy.matching import selects_agent
 from gateway.upstreams.upstream import Upstream
 from tool_registry.builtin import BUILTIN_TOOLS
-from tool_registry.catalog import Origin, build_catalog
+from tool_registry.catalog import Catalog, Origin, build_catalog
+from tool_registry.definition import Effect
 from tool_registry.files import Problem
-from tool_registry.mcp_import import Imported, import_mcp
+from tool_registry.mcp_import import Imported, McpTool, import_mcp
 from tool_registry.search import SearchIndex
 from tool_registry.settings import combine
-from tool_registry.tool import Tool
+from tool_registry.tool import DESTRUCTIVE, Tool
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,7 @@ class Snapshot:
 def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pins: Pins | None) -> Snapshot:
     changes: list[Change] = []
     origins = {
-        name: _origin(
-            deployment, each, _imported(each, pins if deployment.settings.upstreams[name].pin else None, changes)
-        )
+        name: _origin(deployment, each, _imported(each, deployment.settings.upstreams[name], pins, changes))
         for name, each in upstreams.items()
     }
     sound = deployment.settings_sound
@@ -74,6 +74,12 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
             problems.append(origins[name].source.warning(f"{name}: {problem}"))
         if upstream.document_error:
             problems.append(origins[name].source.at("openapi").error(upstream.document_error))
+    for name, tools in _presumed_destructive(deployment, catalog).items():
+        message = (
+            f"{name} does not say whether these tools are destructive, so they count as such: {', '.join(tools)}. "
+            "In a tool file, give each `effect: read`, `destructive: false` or `destructive: true`"
+        )
+        problems.append(origins[name].source.warning(message))
     expectations = _compile_expectations(deployment, problems)
     return Snapshot(
         deployment,
@@ -99,14 +105,39 @@ def _compile_expectations(deployment: Deployment, problems: list[Problem]) -> di
     return compiled
 
 
-def _imported(upstream: Upstream, pins: Pins | None, changes: list[Change]) -> Imported | None:
-    if pins is None or upstream.mcp is None or upstream.mcp.tools is None:
+def _presumed_destructive(deployment: Deployment, catalog: Catalog) -> dict[str, list[str]]:
+    """By upstream, the tools that have the label although neither their server nor an operator has said so."""
+    decided = {
+        definition.name
+        for definition in (entry.definition for entry in deployment.definitions)
+        if "destructive" in definition.model_fields_set
+        or DESTRUCTIVE in definition.labels
+        or definition.effect is Effect.IRREVERSIBLE
+    }
+    names: dict[str, list[str]] = {}
+    for name, tool in catalog.tools.items():
+        if (
+            isinstance(tool, McpTool)
+            and tool.presumed_destructive
+            and DESTRUCTIVE in tool.labels
+            and name not in decided
+        ):
+            names.setdefault(tool.upstream, []).append(name)
+    return names
+
+
+def _imported(
+    upstream: Upstream, settings: UpstreamSettings, pins: Pins | None, changes: list[Change]
+) -> Imported | None:
+    if upstream.mcp is None or upstream.mcp.tools is None:
         return upstream.imported()
+    if pins is None or not settings.pin:
+        return import_mcp(upstream.name, upstream.mcp.tools, trust_hints=settings.trust_hints)
     if (review := pins.review(upstream.name, upstream.mcp.tools)) is None:
         return None
     pinned, found = review
     changes += found
-    imported = import_mcp(upstream.name, pinned)
+    imported = import_mcp(upstream.name, pinned, trust_hints=settings.trust_hints)
     for change in found:
         what = "its definition changed" if change.pinned else "it is new"
         imported.set_aside[change.name] = f"{what}; review it with `callgate tools diff`, then `callgate tools accept`"

@@ -21,7 +21,12 @@ class Imported:
     paths: list[str] = field(default_factory=list)  # All that an HTTP service has, whether they became tools or not.
 
 
-def import_mcp(upstream: str, listing: Iterable[dict[str, Any]]) -> Imported:
+@dataclass(frozen=True, eq=False)
+class McpTool(Tool):
+    presumed_destructive: bool = False  # Only because its server does not say.
+
+
+def import_mcp(upstream: str, listing: Iterable[dict[str, Any]], *, trust_hints: bool = True) -> Imported:
     imported = Imported()
     seen = set()
     for entry in listing:
@@ -30,22 +35,26 @@ def import_mcp(upstream: str, listing: Iterable[dict[str, Any]]) -> Imported:
             continue
         seen.add(name)
         try:
-            imported.tools.append(_tool(upstream, entry))
+            imported.tools.append(_tool(upstream, entry, trust_hints))
         except SchemaError as error:
             imported.set_aside[name] = f"its input schema is invalid: {error.faults[0][1]}"
     return imported
 
 
-def _tool(upstream: str, entry: dict[str, Any]) -> Tool:
+def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool) -> McpTool:
+    if not trust_hints:
+        entry = {**entry, "annotations": {"destructiveHint": True}}
     hints = entry.get("annotations") or {}
     read_only = hints.get("readOnlyHint") is True
-    return Tool(
+    presumed_destructive = not read_only and hints.get("destructiveHint") is None
+    return McpTool(
         name=entry["name"],
         upstream=upstream,
         route=McpRoute(entry["name"]),
         effect=Effect.READ if read_only else Effect.IDEMPOTENT if hints.get("idempotentHint") is True else Effect.WRITE,
         schema=Schema(entry.get("inputSchema") or {"type": "object"}),
         description=entry.get("description") or "",
-        labels=frozenset([DESTRUCTIVE] if hints.get("destructiveHint") is True else []),
+        labels=frozenset([DESTRUCTIVE] if presumed_destructive or hints.get("destructiveHint") else []),
         mcp_fields={key: entry[key] for key in _PASSED_ON if entry.get(key) is not None},
+        presumed_destructive=presumed_destructive,
     )

@@ -73,6 +73,7 @@ class Fault(Enum):
     TOOL_ERROR = auto()  # `isError`, or a JSON-RPC error that blames the request; the reply is an `McpReply`.
     GARBLED = auto()  # An answer that is neither a result nor a refusal, such as a JSON-RPC internal error.
     TOO_LARGE = auto()  # The tool answered with more than MAX_RESULT_BYTES.
+    NO_SESSION = auto()  # Nothing was sent, for a reason that concerns this caller alone; see `Delivery.cause`.
 
 
 @dataclass(slots=True)
@@ -80,6 +81,8 @@ class Delivery:
     reply: Reply | None = None
     fault: Fault | None = None
     retry_after: float | None = None
+    rejected: bool = False  # A TOOL_ERROR that the server raised in place of running the tool.
+    cause: str = ""  # Of NO_SESSION, as a clause for the agent.
 
 
 def parse_retry_after(header: str | None, now: float) -> float | None:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gateway.clock import Clock
 from gateway.config.settings import UpstreamSettings
 from gateway.errors import Error, Refused, unavailable
 from gateway.upstreams.delivery import Attempt, Delivery
 from gateway.upstreams.http import HttpUpstream
 from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
+from gateway.upstreams.mcp.history import SessionHistory
 from tool_registry.mcp_import import Imported, import_mcp
 from tool_registry.routes import CANNOT_BE_SET, HttpRequest, McpRoute, Unsendable
 from tool_registry.sending import build_request
@@ -23,7 +25,15 @@ def routes_unknown(upstream: str) -> Error:
 
 
 class Upstream:
-    def __init__(self, name: str, settings: UpstreamSettings, folder: Path, on_listing: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: UpstreamSettings,
+        folder: Path,
+        on_listing: Callable[[], None],
+        clock: Clock | None = None,
+        history: SessionHistory | None = None,
+    ) -> None:
         self.name = name
         self.settings = settings
         self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None

@@ -146,7 +146,7 @@ class Fixture:
             case "fail":
                 return text_result("No such order.", is_error=True)
             case "rpc_error":
-                raise MCPError(arguments["code"], "The fixture objects.")
+                raise MCPError(arguments["code"], arguments.get("text", "The fixture objects."))
             case "big":
                 return text_result("x" * arguments["size"])
             case "hang":

@@ -42,7 +42,7 @@ def test_the_effect_follows_the_annotations():
     hints = {"a": {}, "b": {"readOnlyHint": True}, "c": {"idempotentHint": True, "destructiveHint": True}}
     tools = catalog(fx=[{"name": name, "annotations": hint} for name, hint in hints.items()]).tools.values()
     assert [(tool.effect, set(tool.labels)) for tool in tools] == [
-        (Effect.WRITE, set()),
+        (Effect.WRITE, {"destructive"}),
         (Effect.READ, set()),
         (Effect.IDEMPOTENT, {"destructive"}),
     ]

@@ -1,5 +1,6 @@
 """What a server's answer to `tools/call` means for the call."""
 
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -32,6 +33,8 @@ _CODES_THAT_BLAME_THE_REQUEST = {
     URL_ELICITATION_REQUIRED,
 }
 _UNHANDLED_EXCEPTION = 0  # As sent by version 1 of the Python SDK.
+# The TypeScript SDK also says "invalid params" of a result that fails the tool's output schema.
+_BLAMES_THE_RESULT = re.compile(r"structured content|output validation", re.IGNORECASE)
 
 
 class _Text(msgspec.Struct, forbid_unknown_fields=True):
@@ -105,7 +108,7 @@ def _cannot_answer(required: dict[str, Any]) -> Delivery:
     reply = _error_reply(f"The tool stopped to ask for input, which this caller cannot give. It needs {need}.")
     if required:
         reply.result["_meta"] = {REQUIRED_CAPABILITIES_KEY: required}
-    return Delivery(reply, Fault.TOOL_ERROR)
+    return Delivery(reply, Fault.TOOL_ERROR, rejected=True)
 
 
 def from_error(error: MCPError) -> Delivery:
@@ -114,7 +117,8 @@ def from_error(error: MCPError) -> Delivery:
             return _cannot_answer(required)
     is_tools_own = error.code not in _RESERVED_CODES and error.code != _UNHANDLED_EXCEPTION
     if is_tools_own or error.code in _CODES_THAT_BLAME_THE_REQUEST:
-        return Delivery(_error_reply(error.message), Fault.TOOL_ERROR)
+        rejected = not is_tools_own and not _BLAMES_THE_RESULT.search(error.message)
+        return Delivery(_error_reply(error.message), Fault.TOOL_ERROR, rejected=rejected)
     return Delivery(_error_reply(error.message) if error.message else None, Fault.GARBLED)
 
 

@@ -80,6 +80,16 @@ async def test_a_json_rpc_error_says_whose_fault_it_is(upstream, code, fault):
     assert delivery.reply.result["isError"] is True
 
 
+async def test_only_an_error_that_comes_in_place_of_the_tool_is_a_rejection(upstream):
+    async def rejected(name, **arguments):
+        return (await upstream.send(name, Attempt(arguments))).rejected
+
+    assert [await rejected("rpc_error", code=code) for code in (-32602, -32601, -32021)] == [True] * 3
+    assert [await rejected("rpc_error", code=code) for code in (-32603, 0, 7)] == [False] * 3
+    assert not await rejected("rpc_error", code=-32602, text="Invalid structured content for tool pay")
+    assert not await rejected("fail")
+
+
 async def test_large_results_are_whole_and_one_past_the_limit_spoils_nothing(upstream):
     for size in (200_000, 2_000_000, 15 * 1024 * 1024):
         assert len(text_of(await upstream.send("big", Attempt({"size": size})))) == size
