@@ -26,7 +26,8 @@ def _particulars(error: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for violation in error.get("violations", ()):
         yield violation["path"] or "/", violation["message"]
     detail = "earlier call" if error["code"] == "duplicate_call" else "tool said"
-    for key, label in (("detail", detail), ("suggested_arguments", "suggestion"), ("example", "example")):
+    example = "shape" if error.get("example_is_shape") else "example"
+    for key, label in (("detail", detail), ("suggested_arguments", "suggestion"), ("example", example)):
         if key in error:
             yield label, error[key] if isinstance(error[key], str) else json_text(error[key])
     if "rule" in error:

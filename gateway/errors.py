@@ -80,6 +80,7 @@ class Error(msgspec.Struct):
     retry_after: int | None = None
     violations: list[Violation] | None = None
     example: dict[str, Any] | None = None
+    example_is_shape: bool | None = None
     suggested_arguments: dict[str, Any] | None = None
     rule: str | None = None
     approval_id: str | None = None
@@ -97,7 +98,7 @@ class Error(msgspec.Struct):
             ("Earlier call" if self.code is Code.DUPLICATE_CALL else "The tool said", self.detail),
             ("Rule", self.rule),
             ("You may have meant", self.suggested_arguments),
-            ("Example of valid arguments", self.example),
+            ("Shape of valid arguments" if self.example_is_shape else "Example of valid arguments", self.example),
         ):
             if value is not None:
                 lines.append(f"{label}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}")

@@ -1,9 +1,13 @@
 """Telling a model why its call was not made."""
 
+from typing import Any
+
 from gateway.errors import Code, Error, shorten
 from gateway.policy.decision import Decision
-from tool_registry.schemas import MAX_VIOLATIONS, Violation
+from tool_registry.schemas import MAX_VIOLATIONS, Violation, pointer_steps
 from tool_registry.tool import Tool
+
+_ONLY_A_SHAPE = " The example is only a shape: values in it that you did not give are made up, so do not send them."
 
 
 def unknown_tool(name: str) -> Error:
@@ -35,7 +39,19 @@ def denied(tool: Tool, decision: Decision, *, barred: bool) -> Error:
     return Error(Code.DENIED, message, f"{advice} If the task needs it, say so to the user.", rule=decision.rule_id)
 
 
-def invalid_arguments(tool: Tool, violations: list[Violation], suggestion: dict[str, object] | None = None) -> Error:
+def invalid_arguments(
+    tool: Tool,
+    violations: list[Violation],
+    suggestion: dict[str, Any] | None = None,
+    *,
+    given: dict[str, Any] | None = None,
+) -> Error:
+    # An argument that meets the schema and is refused all the same has no place in a valid shape.
+    if given and tool.schema.accepts(given):
+        refused = {step for violation in violations for step in pointer_steps(violation.path)[:1]}
+        given = {name: value for name, value in given.items() if name not in refused}
+    example = tool.example(given)
+    is_shape = example is not None and not tool.examples
     count = len({violation.path for violation in violations} - {""})
     wrong = (
         f"{count} arguments are"
@@ -47,8 +63,9 @@ def invalid_arguments(tool: Tool, violations: list[Violation], suggestion: dict[
     return Error(
         Code.INVALID_ARGUMENTS,
         f"{tool.name} was not called: {wrong} wrong.",
-        "Correct the arguments and call again.",
+        "Correct the arguments and call again." + (_ONLY_A_SHAPE if is_shape else ""),
         violations=violations,
-        example=tool.example(),
+        example=example,
+        example_is_shape=is_shape or None,
         suggested_arguments=suggestion,
     )

@@ -78,6 +78,8 @@ class HttpRoute(Protocol):
 
     def argument_for(self, placeholder: str) -> str: ...
 
+    def in_body(self, argument: str) -> bool: ...
+
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         """Raises Unsendable."""
 
@@ -105,6 +107,9 @@ class WrittenRoute:
 
     def argument_for(self, placeholder: str) -> str:
         return placeholder
+
+    def in_body(self, argument: str) -> bool:
+        return self._has_body and argument not in self.path_arguments
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         rest = arguments.copy()

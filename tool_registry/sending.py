@@ -17,6 +17,7 @@ from tool_registry.routes import (
 from tool_registry.tool import Tool
 
 _OTHER_ROUTE = "This value would lead to another operation of the service."
+_NO_NULL_IN_FORMS = "A form cannot carry a null, so nothing would be cleared. To keep the present value, leave it out."
 
 
 def build_request(tool: Tool, route: HttpRoute, arguments: dict[str, Any]) -> HttpRequest:
@@ -44,6 +45,8 @@ def _refuse_losses(tool: Tool, arguments: dict[str, Any], lost: Collection[str])
         matters = name in tool.schema.required or (tool.effect is not Effect.READ and value is not None)
         if matters and name in lost:
             raise Unsendable(name, WOULD_BE_LOST)
+        if name in lost and tool.null_may_clear(name):
+            raise Unsendable(name, _NO_NULL_IN_FORMS)
 
 
 def _refuse_other_routes(siblings: Siblings, route: HttpRoute, path: str, undeclared: dict[str, Any]) -> None:

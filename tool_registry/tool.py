@@ -11,8 +11,9 @@ import msgspec
 from tool_registry.definition import Alternative, Effect
 from tool_registry.paths import Siblings
 from tool_registry.routes import HttpRoute, McpRoute
-from tool_registry.schemas import Schema
+from tool_registry.schemas import Checked, Schema
 from tool_registry.settings import CallSettings
+from tool_registry.updates import is_update
 
 DESTRUCTIVE = "destructive"
 
@@ -72,8 +73,27 @@ class Tool:
     def idempotency_header(self) -> str | None:
         return None if self.route is None or isinstance(self.route, McpRoute) else self.settings.idempotency_header
 
-    def example(self) -> dict[str, Any] | None:
-        return self.examples[0] if self.examples else self.schema.example()
+    @cached_property
+    def is_update(self) -> bool:
+        return is_update(self.name, self.description, self.effect, self.route)
+
+    @property
+    def drops_nulls(self) -> bool:
+        """Whether a null stands for any optional argument that is left out, as a provider's strict mode needs."""
+        return self.settings.repair and not self.is_update
+
+    def null_may_clear(self, argument: str) -> bool:
+        return self.is_update and (
+            self.route is None or isinstance(self.route, McpRoute) or self.route.in_body(argument)
+        )
+
+    def check(self, arguments: dict[str, Any], *, keep_nulls: bool = False) -> Checked:
+        """`keep_nulls` is for a caller that means every null that it sends, as a program does."""
+        keeps_null = (lambda _: True) if keep_nulls else self.null_may_clear
+        return self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
+
+    def example(self, given: dict[str, Any] | None = None) -> dict[str, Any] | None:
+        return self.examples[0] if self.examples else self.schema.example(given)
 
 
 def effect_of_method(method: str) -> tuple[Effect, frozenset[str]]:

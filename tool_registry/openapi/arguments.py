@@ -74,6 +74,8 @@ class Arguments:
             return
         content_type, media = min(offers[kind], key=lambda offer: media_type(offer[0]) != kind)
         schema = self._converter.convert(media.schema)
+        if media_type(content_type).endswith("merge-patch+json"):
+            schema = self._converter.as_merge_patch(schema)
         fields = self._fields(schema)
         files = self._take_files(fields, media) if fields and kind == bodies.MULTIPART else {}
         if fields is None:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from tool_registry.openapi.document import Document, Unsupported
+from tool_registry.schemas.nodes import is_int_or_string
 
 _ONE = {
     *("items", "unevaluatedItems", "contains", "not", "if", "then", "else"),
@@ -19,6 +20,7 @@ _COPIED = ANNOTATIONS | {
     *("required", "dependentRequired", "minProperties", "maxProperties"),
 }
 _LOCAL = "#/$defs/"
+_AS_PATCH = ":patch"  # No other name has a colon.
 
 
 class Converter:
@@ -48,8 +50,31 @@ class Converter:
         if "discriminator" in schema and "oneOf" in converted and "anyOf" not in converted:
             converted["anyOf"] = converted.pop("oneOf")  # Branches may overlap, since the server goes by the tag.
         _modernise(converted)
+        if is_int_or_string(schema) and converted.get("type", "string") == "string":
+            converted["type"] = ["integer", "string"]  # Swagger 2.0 had no way to say so.
         self._leave_out_properties(schema, converted)
         return _or_null(converted) if True in (schema.get("nullable"), schema.get("x-nullable")) else converted
+
+    def as_merge_patch(self, converted: Any) -> Any:
+        """In a merge patch, null removes a member of any object that is not inside an array (RFC 7396)."""
+        if not isinstance(converted, dict):
+            return converted
+        patch = dict(converted)
+        if "$ref" in patch:
+            patch["$ref"] += _AS_PATCH
+        for key in patch.keys() & {"allOf", "anyOf", "oneOf"}:
+            patch[key] = [self.as_merge_patch(each) for each in patch[key]]
+        if "additionalProperties" in patch:
+            patch["additionalProperties"] = self._removable(patch["additionalProperties"])
+        if "properties" in patch:
+            patch["properties"] = {
+                name: self.as_merge_patch(each) if name in patch.get("required", ()) else self._removable(each)
+                for name, each in patch["properties"].items()
+            }
+        return patch
+
+    def _removable(self, converted: Any) -> Any:
+        return _or_null(self.as_merge_patch(converted)) if isinstance(converted, dict) else converted
 
     def standalone(self, converted: dict[str, Any]) -> dict[str, Any]:
         definitions, waiting = {}, _names_in(converted)
@@ -95,7 +120,9 @@ class Converter:
 
     def _definition(self, name: str) -> tuple[Any, list[str]]:
         if name not in self._definitions:
-            converted = self.convert(self._document.target(self._references[name]))
+            converted = self.convert(self._document.target(self._references[name.removesuffix(_AS_PATCH)]))
+            if name.endswith(_AS_PATCH):
+                converted = self.as_merge_patch(converted)
             self._definitions[name] = converted, _names_in(converted)
         return self._definitions[name]
 

@@ -76,6 +76,9 @@ class OperationRoute:
     def argument_for(self, placeholder: str) -> str:
         return self.slots["path"][placeholder].argument
 
+    def in_body(self, argument: str) -> bool:
+        return argument not in self._parameters
+
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         tally = Tally()
         pairs = [

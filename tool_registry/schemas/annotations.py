@@ -1,6 +1,6 @@
 """Read what a schema says about a value beyond its validity: defaults and secrets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -10,7 +10,9 @@ from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import Location
 
 
-def with_defaults(nodes: list[Node], shape: Shape, value: dict[str, Any] | list[Any]) -> Any:
+def with_defaults(
+    nodes: list[Node], shape: Shape, value: dict[str, Any] | list[Any], only: Mapping[str, Any] | None
+) -> Any:
     """The value with the defaults of the branches that it meets; the same object if there are none to add."""
     if not shape.holds_default:
         return value
@@ -19,9 +21,15 @@ def with_defaults(nodes: list[Node], shape: Shape, value: dict[str, Any] | list[
     else:
         nodes = [part for node in nodes for part in node.always]
     changes: dict[Any, Any] = {}
-    for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+    members: Iterable[tuple[str | int, Any]]
+    if only is None:
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+    else:
+        members = [(name, value[name]) for name in only if name in value] if isinstance(value, dict) else []
+    for step, member in members:
         if isinstance(member, dict | list) and (below := shape.member(step)).holds_default:
-            filled = with_defaults([each for node in nodes for each in node.member(step)], below, member)
+            schemas = [each for node in nodes for each in node.member(step)]
+            filled = with_defaults(schemas, below, member, only and only[str(step)])
             if filled is not member:
                 changes[step] = filled
     if isinstance(value, list):

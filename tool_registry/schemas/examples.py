@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
+from tool_registry.schemas.faults import distance
 from tool_registry.schemas.nodes import Node, closure
+from tool_registry.schemas.values import has_type
 
 FORMATS = {
     "date": ("a date", "2024-09-01"),
@@ -31,16 +33,24 @@ FORMATS = {
 }
 
 _MOST_STEPS = 2_000
+_STEPS_TO_MEND = 20
 _DEEPEST = 12
+_DEEPEST_SHOWN, _KEYS_SHOWN = 3, 4
+_LONGEST_TRIED = 20
 _LONGEST = 256
 _TEXTS = ("text", "TEXT", "1", "a1", "1.0.0", "#336699", *(sample for _, sample in FORMATS.values()))
 _QUOTED = re.compile(r"""(?:such as|e\.g\.|for example|example:),? ['"`]([^'"`]{1,60})['"`]""", re.IGNORECASE)
 _TYPE_ORDER = ("object", "string", "integer", "number", "boolean", "array", "null")
 
 
-def example_of(node: Node, preferred_type: str = "string") -> list[Any]:
+def example_of(node: Node) -> list[Any]:
     """A valid value, as a list of one or none."""
-    return deepcopy(_Maker().make([node], preferred_type))
+    return deepcopy(_Maker().make([node]))
+
+
+def arguments_like(root: Node, given: dict[str, Any]) -> list[dict[str, Any]]:
+    """Valid arguments that keep what they can of those given, as a list of one or none."""
+    return deepcopy([each for each in _Maker().mend([root], given) if isinstance(each, dict)])
 
 
 class _Maker:
@@ -49,6 +59,37 @@ class _Maker:
     def __init__(self) -> None:
         self._steps = 0
         self._open: list[list[Node]] = []
+
+    def mend(self, nodes: list[Node], given: Any) -> list[Any]:
+        """The given value, with a made one in place of each part that is wrong or missing."""
+        if given != {} and all(node.accepts(given) for node in nodes):
+            return [given]
+        if isinstance(given, dict | list) and given:
+            for form in self._forms(closure(nodes, lambda node: node.parts), set(), given):
+                for value in self._objects(form, given) if isinstance(given, dict) else self._lists(form, given):
+                    if all(node.accepts(value) for node in nodes):
+                        return [value]
+        return self.make(nodes, "object" if isinstance(given, dict) else "string")
+
+    def _forms(self, nodes: list[Node], chosen: set[tuple[Node, str]], given: Any) -> Iterator[list[Node]]:
+        """The nodes with one branch of each union, the nearest to the given value first."""
+        self._steps += _STEPS_TO_MEND
+        if self._steps > _MOST_STEPS // 2:  # The other half is kept for making values.
+            return
+        for node in nodes:
+            for keyword, branches in node.unions.items():
+                if (node, keyword) not in chosen:
+                    for branch in sorted(branches, key=lambda each: distance(each, given)):
+                        yield from self._forms(nodes + branch.always, chosen | {(node, keyword)}, given)
+                    return
+        if all(has_type(given, node.own_types) for node in nodes if node.own_types):
+            yield nodes + [part for node in nodes for each in node.triggered_by(given) for part in each.always]
+
+    def _lists(self, nodes: list[Node], given: list[Any]) -> Iterator[list[Any]]:
+        longest = min(int(node.keywords.get("maxItems", len(given))) for node in nodes)
+        items = [item for at, each in enumerate(given[:longest]) for item in self.mend(_members(nodes, at), each)]
+        yield items
+        yield [item for at, item in enumerate(items) if item not in items[:at]]
 
     def make(self, nodes: list[Node], preferred_type: str = "string", unlike: list[Any] | None = None) -> list[Any]:
         if (nodes and nodes in self._open) or len(self._open) > _DEEPEST:
@@ -67,8 +108,8 @@ class _Maker:
         if self._steps > _MOST_STEPS:
             return
         for node in nodes:
-            yield from node.keywords.get("examples", ())
-            yield from [node.written["default"]] if node.written.get("default") is not None else []
+            stated = (*node.keywords.get("examples", ()), node.written.get("default"))
+            yield from (value for value in stated if value not in (None, {}))
             yield from node.own_options
         for node in nodes:
             for keyword, branches in node.unions.items():
@@ -85,7 +126,7 @@ class _Maker:
     def _of_type(self, name: str, nodes: list[Node], keywords: dict[str, Any]) -> Iterator[Any]:
         match name:
             case "object":
-                yield from self._objects(nodes)
+                yield from self._objects(nodes, {})
             case "array":
                 yield from self._arrays(nodes, keywords)
             case "string":
@@ -97,17 +138,29 @@ class _Maker:
             case _:
                 yield None
 
-    def _objects(self, nodes: list[Node]) -> Iterator[dict[str, Any]]:
-        """The required keys, and then one more at a time, for schemas that ask for more than they list."""
+    def _objects(self, nodes: list[Node], given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """The given and required keys, and then one more at a time, for schemas that ask for more than they list."""
         required = dict.fromkeys(name for node in nodes for name in node.required)
+        declared = dict.fromkeys(name for node in nodes for name in node.properties)
+        folded = {name.casefold() for name in declared}
         value: dict[str, Any] = {}
-        for name in required:
-            if not (made := self.make([each for node in nodes for each in node.member(name)])):
-                return
-            value[name] = made[0]
+        for name in given | required:
+            if name in declared or name in required or name.casefold() not in folded:
+                schemas = _members(nodes, name)
+                if made := self.mend(schemas, given[name]) if name in given else self.make(schemas):
+                    value[name] = made[0]
+                elif name in required:
+                    return
+        others = [name for name in declared if name not in value]
+        if not value and len(self._open) <= _DEEPEST_SHOWN:  # An empty object shows nothing of its shape.
+            names = others[:_KEYS_SHOWN] or (["key"] if nodes and nodes[0].location else [])
+            shown = {name: made for name in names for made in self.make(_members(nodes, name))}
+            yield from [shown] if shown else []
         yield value
-        for name in [name for node in nodes for name in node.properties if name not in required] or ["key"]:
-            for member in self.make([each for node in nodes for each in node.member(name)]):
+        for name in reversed(given) if len(given) <= _LONGEST_TRIED else ():
+            yield {key: member for key, member in value.items() if key != name}  # Two keys may exclude each other.
+        for name in others or ["key"]:
+            for member in self.make(_members(nodes, name)):
                 value = value | {name: member}
                 yield value
 
@@ -115,13 +168,17 @@ class _Maker:
         length = max(int(keywords.get("minItems", 0)), 1, *(len(node.first_items) for node in nodes))
         items: list[Any] = []
         for index in range(min(length, _LONGEST)):
-            schemas = [each for node in nodes for each in node.member(index)]
+            schemas = _members(nodes, index)
             schemas += [wanted for node in nodes if (wanted := node.one("contains"))]
             if not (made := self.make(schemas, unlike=items if keywords.get("uniqueItems") else None)):
                 break
             items += made
         yield items
         yield []
+
+
+def _members(nodes: list[Node], step: str | int) -> list[Node]:
+    return [each for node in nodes for each in node.member(step)]
 
 
 def _strings(keywords: dict[str, Any]) -> Iterator[str]:

@@ -4,7 +4,7 @@ The validator's own list of errors is built whole, copies the value into each er
 level of a recursive `anyOf`. So this walk asks it only for verdicts, enters one branch of each union, and can stop.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -33,15 +33,19 @@ class Fault:
     node: Node
     optional: bool = False
     """The value is that of a declared key which may be left out."""
+    meant: bool = False
+    """The value is a null that the caller may have sent on purpose."""
     certain: bool = True
     """No other branch of a union was as close as the one that this fault is in."""
     related: str = ""
     """The key that requires this one, the key that it collides with, or the keys to choose from."""
 
 
-def find_faults(root: Node, value: Any) -> list[Fault]:
+def find_faults(root: Node, value: Any, keeps_null: Callable[[str], bool]) -> list[Fault]:
     """The faults of a value that is known to be invalid: at least one, and at most MOST_FAULTS."""
     faults = list(islice(_Search().faults(root, value, ()), MOST_FAULTS))
+    for fault in faults:
+        fault.meant = fault.optional and keeps_null(str(fault.location[0]))
     return faults or [Fault((), value, "other", root)]
 
 
@@ -129,8 +133,9 @@ class _Search:
         if not fitting:
             yield Fault(location, value, "kind", node)
             return
-        distances = [_distance(branch, value) for branch in fitting] if len(fitting) > 1 else [(0, 0, 0)]
-        closest = [branch for branch, distance in zip(fitting, distances, strict=True) if distance == min(distances)]
+        distances = [distance(branch, value) for branch in fitting] if len(fitting) > 1 else [(0, 0, 0)]
+        least = min(distances)
+        closest = [branch for branch, far in zip(fitting, distances, strict=True) if far == least]
         if isinstance(value, dict) and len(closest) > 1 and (fault := _undecided(node, closest, value, location)):
             yield fault
             return
@@ -147,7 +152,7 @@ def _could_be_of_kind(branch: Node, value: Any) -> bool:
     return branch.contents is not False and _is_of_kind(branch, value) and has_type(value, branch.types or _ANY_TYPE)
 
 
-def _distance(branch: Node, value: Any) -> tuple[int, int, int]:
+def distance(branch: Node, value: Any) -> tuple[int, int, int]:
     """How far a value is from a branch: by wrong tags, then by missing or unknown keys, then by wrong members."""
     if isinstance(value, list):
         sample = list(enumerate(value[:20]))

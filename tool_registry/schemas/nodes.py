@@ -241,6 +241,17 @@ class Node:
         return [option for node in self.possible for option in node.own_options if self.accepts(option)]
 
     @cached_property
+    def options_by_lower_case(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for option in dict.fromkeys(each for each in self.options if isinstance(each, str)):
+            found.setdefault(option.lower(), []).append(option)
+        return found
+
+    @cached_property
+    def tells_digits_from_numbers(self) -> bool:
+        return any(is_int_or_string(node.written) for node in self.possible)
+
+    @cached_property
     def own_types(self) -> frozenset[str]:
         stated = self.keywords.get("type") or [type_of(option) for option in self.own_options]
         return frozenset([stated] if isinstance(stated, str) else stated)
@@ -254,6 +265,11 @@ class Node:
     def get(self, keyword: str, default: Any = None) -> Any:
         """A keyword of this node, or of one that always applies with it."""
         return next((node.keywords[keyword] for node in self.always if keyword in node.keywords), default)
+
+
+def is_int_or_string(schema: dict[str, Any]) -> bool:
+    """Kubernetes' marks for a value such as a port, where 8080 is a number and "8080" is a name."""
+    return schema.get("format") == "int-or-string" or schema.get("x-kubernetes-int-or-string") is True
 
 
 def closure(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:

@@ -52,13 +52,14 @@ def options_of(fault: Fault) -> list[Any]:
 def _reread(fault: Fault) -> Changes:
     value, types = fault.value, fault.node.types
     if value is None and fault.optional:
-        return {fault.location: DROP}
-    if fault.rule != "kind" or not fault.location:
+        return {} if fault.meant else {fault.location: DROP}
+    if fault.rule != "kind" or not fault.location or fault.node.tells_digits_from_numbers:
         return {}
     readings: list[Any] = []
     if isinstance(value, str):
-        folded = value.casefold()
-        readings += {option for option in _texts(fault.node.options) if option.casefold() == folded}
+        readings += fault.node.options_by_lower_case.get(value.lower(), ())
+        if readings and _case_may_matter(value, readings[0]):
+            return {}
         for parsed in _parse(value, _DEEPEST - len(fault.location)):
             # Where some text is allowed, other text is read as another type only if that settles the matter.
             if has_type(parsed, types) and ("string" not in types or fault.node.accepts(parsed)):
@@ -67,6 +68,13 @@ def _reread(fault: Fault) -> Changes:
         # An integer's digits are those that the caller wrote. A fraction's are not: 1.10 arrives as 1.1.
         readings += [str(value)] if fault.node.accepts(str(value)) else []
     return {fault.location: readings[0]} if len(readings) == 1 else {}
+
+
+def _case_may_matter(*spellings: str) -> bool:
+    """In a word it does not. In a unit or a flag it does: `M` and `m`, `MBps` and `Mbps`, `-R` and `-r`."""
+    letters = sum(map(str.isalpha, spellings[0]))
+    uniform = all(text.islower() or text.isupper() or text.istitle() for text in spellings)
+    return letters < (3 if uniform else 6)
 
 
 def _parse(text: str, levels: int) -> list[Any]:
@@ -119,7 +127,7 @@ def _guesses(fault: Fault) -> list[Any]:
             guesses.append(_LOOSE_WORDS[text.lower()])
     elif isinstance(value, list):
         guesses += value if len(value) == 1 else []
-    elif isinstance(value, int | float):
+    elif isinstance(value, int | float) and not node.tells_digits_from_numbers:
         guesses.append(json.dumps(value))
     guesses = [each for each in guesses if node.accepts(each)]
     if "array" in node.types and value is not None and not isinstance(value, list):

@@ -11,7 +11,7 @@ import msgspec
 from tool_registry.nearest import nearest
 from tool_registry.schemas import annotations, repairs, wording
 from tool_registry.schemas.compiling import compile_schema
-from tool_registry.schemas.examples import example_of
+from tool_registry.schemas.examples import arguments_like
 from tool_registry.schemas.faults import MOST_FAULTS, Fault, find_faults
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.survey import Survey
@@ -47,16 +47,27 @@ class Schema:
         validator, self._graph = compile_schema(document)
         self._is_valid = validator.is_valid
 
-    def check(self, arguments: dict[str, Any], *, repair: bool = True) -> Checked:
-        """Validate arguments, and repair what can be repaired without loss. The input is never changed."""
+    def check(
+        self, arguments: dict[str, Any], *, repair: bool = True, keeps_null: Callable[[str], bool] = lambda _: False
+    ) -> Checked:
+        """Validate arguments, and repair what can be repaired without loss. The input is never changed.
+
+        `keeps_null` tells the arguments in which a null has a meaning, and so is never left out.
+        """
         try:
             if self._is_valid(arguments):
                 survey = Survey(self._shape, arguments)
                 if not (survey.collisions or survey.undeclared or survey.whole_floats):
                     return Checked(arguments, [], [])
-            return self._check_closely(arguments, repair)
+            return self._check_closely(arguments, repair, keeps_null)
         except (ValueError, RecursionError) as error:
             return Checked(arguments, [], [_unreadable(error)])
+
+    def accepts(self, value: Any) -> bool:
+        try:
+            return self._is_valid(value)
+        except (ValueError, RecursionError):
+            return False
 
     def violations(self, value: Any) -> list[Violation]:
         """How a value fails the schema, as it stands."""
@@ -65,14 +76,24 @@ class Schema:
         except (ValueError, RecursionError) as error:
             return [_unreadable(error)]
 
-    def example(self) -> dict[str, Any] | None:
-        """Arguments that pass the schema, if any could be made from it."""
-        return deepcopy(self._example)
+    def example(self, given: dict[str, Any] | None = None) -> dict[str, Any] | None:
+        """Arguments that pass the schema, if any could be made: what is valid of `given`, and the rest made up."""
+        made = arguments_like(self._graph.root, given) if given else []
+        return next((each for each in made if self._passes(each)), None) or deepcopy(self._example)
 
-    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The arguments with each omitted one's `default`; the same object if there is none to add."""
-        filled: dict[str, Any] = annotations.with_defaults([self._graph.root], self._shape, arguments)
+    def with_defaults(self, arguments: dict[str, Any], only: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The arguments with each omitted one's `default`; the same object if there is none to add.
+
+        `only` names the members to go into, each with an `only` of its own, or None for all of it.
+        """
+        if not self.has_defaults:
+            return arguments
+        filled: dict[str, Any] = annotations.with_defaults([self._graph.root], self._shape, arguments, only)
         return filled
+
+    @cached_property
+    def has_defaults(self) -> bool:
+        return self._shape.holds_default
 
     def secret_locations(self, value: Any) -> list[Location]:
         """Where the value, valid or not, holds something marked `writeOnly` or `format: password`."""
@@ -103,11 +124,11 @@ class Schema:
 
     @cached_property
     def _example(self) -> dict[str, Any] | None:
-        made = [each for each in example_of(self._graph.root, "object") if isinstance(each, dict)]
+        made = arguments_like(self._graph.root, {})
         return next((each for each in made if self._passes(each)), None)
 
-    def _check_closely(self, given: dict[str, Any], repair: bool) -> Checked:
-        arguments, faults = given, self._faults(given)
+    def _check_closely(self, given: dict[str, Any], repair: bool, keeps_null: Callable[[str], bool]) -> Checked:
+        arguments, faults = given, self._faults(given, keeps_null)
         done: list[tuple[Location, Any, Any]] = []
         for _ in range(_ROUNDS if repair else 0):
             changes = _changes(faults, repairs.repair)
@@ -115,23 +136,25 @@ class Schema:
                 break
             done += [(location, value_at(arguments, location), after) for location, after in changes.items()]
             arguments = replaced(arguments, changes)
-            faults = self._faults(arguments)
+            faults = self._faults(arguments, keeps_null)
         survey = Survey(self._shape, arguments)
         if repair:
             done += [(location, number, int(number)) for location, number in survey.whole_floats.items()]
             arguments = replaced(arguments, {at: int(number) for at, number in survey.whole_floats.items()})
         faults = _with_collisions(faults, survey)
         notes = self._notes(done, survey, {fault.location for fault in faults})
-        suggestion = self._suggest(arguments, faults) if faults else None
+        suggestion = self._suggest(arguments, faults, keeps_null) if faults else None
         return Checked(arguments, notes, self._violations(faults), suggestion, repaired=bool(done))
 
-    def _suggest(self, arguments: dict[str, Any], faults: list[Fault]) -> dict[str, Any] | None:
+    def _suggest(
+        self, arguments: dict[str, Any], faults: list[Fault], keeps_null: Callable[[str], bool]
+    ) -> dict[str, Any] | None:
         for _ in range(_ROUNDS):
             changes = _changes(faults, partial(repairs.guess, arguments=arguments))
             if not changes:
                 return None
             arguments = dict(replaced(arguments, changes))
-            faults = _with_collisions(self._faults(arguments), Survey(self._shape, arguments))
+            faults = _with_collisions(self._faults(arguments, keeps_null), Survey(self._shape, arguments))
             if not faults:
                 return arguments
         return None
@@ -139,8 +162,8 @@ class Schema:
     def _passes(self, arguments: dict[str, Any]) -> bool:
         return self._is_valid(arguments) and not Survey(self._shape, arguments).collisions
 
-    def _faults(self, value: Any) -> list[Fault]:
-        return [] if self._is_valid(value) else find_faults(self._graph.root, value)
+    def _faults(self, value: Any, keeps_null: Callable[[str], bool] = lambda _: False) -> list[Fault]:
+        return [] if self._is_valid(value) else find_faults(self._graph.root, value, keeps_null)
 
     def _violations(self, faults: list[Fault]) -> list[Violation]:
         shown = list(dict.fromkeys(map(self._violation, faults[:MAX_VIOLATIONS])))

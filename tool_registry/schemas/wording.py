@@ -12,6 +12,7 @@ from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import DROP, Location, cut, quote, type_of
 
 _MOST_LISTED = 20
+_NULL_NOT_LEFT_OUT = " It cannot be cleared with null. To keep its present value, leave it out."
 _TYPE_NAMES = {
     "string": "a string",
     "integer": "an integer",
@@ -117,7 +118,7 @@ def _subject(value: Any, secret: bool) -> str:
 def _wrong_kind(fault: Fault, subject: str, secret: bool) -> str:
     options = options_of(fault)
     wanted = _one_of(options) if fault.rule == "tag" else _expected(fault.node)
-    advice = ""
+    advice = _NULL_NOT_LEFT_OUT if fault.meant else ""
     if isinstance(fault.value, str) and not secret:
         advice = did_you_mean(fault.value, [option for option in options if isinstance(option, str)])
     return f"{subject} is not {wanted}.{advice}"
