@@ -1,10 +1,11 @@
 """Putting written definitions and imported tools together into the one table that calls are routed by."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tool_registry.definition import Effect, Written
+from tool_registry.definition import Definition, Effect, Written
 from tool_registry.files import Problem, Source
 from tool_registry.mcp_import import Imported
 from tool_registry.names import public_name
@@ -13,7 +14,7 @@ from tool_registry.paths import Siblings
 from tool_registry.routes import McpRoute, WrittenRoute
 from tool_registry.schemas import Schema, SchemaError
 from tool_registry.settings import CallSettings, combine
-from tool_registry.tool import Tool, effect_of_method
+from tool_registry.tool import DESTRUCTIVE, Tool, effect_of_method
 
 _ANY_OBJECT = Schema({"type": "object"})
 
@@ -141,11 +142,8 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
             for violation in checker.violations(example):
                 message = f"this example fails the schema at {violation.path or '/'}: {violation.message}"
                 problems.append(source.at("examples", index).error(message))
-    if base and isinstance(base.route, WrittenRoute) and schema and schema.properties:
-        for name in base.route.path_arguments:
-            if name not in schema.properties:
-                message = f"{{{name}}} is not in the schema.{did_you_mean(name, schema.properties)}"
-                problems.append(source.at("http", "path").error(message))
+    if base and isinstance(base.route, WrittenRoute):
+        problems += map(source.at("http", "path").error, _path_faults(base.route, schema.properties if schema else {}))
     if base and definition.idempotency_header and isinstance(base.route, McpRoute):
         problems.append(source.at("idempotency_header").error("idempotency_header is only for an HTTP tool"))
     catalog.problems += problems
@@ -162,7 +160,7 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
         when_to_use=definition.when_to_use or "",
         when_not_to_use=definition.when_not_to_use or "",
         effect=definition.effect or base.effect,
-        labels=base.labels | definition.labels,
+        labels=_labels(base, definition),
         schema=schema or base.schema,
         output_schema=output_schema,
         fallback=definition.fallback,
@@ -171,6 +169,27 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
         alternatives=definition.alternatives,
         settings=combine(base.settings, definition),
     )
+
+
+def _path_faults(route: WrittenRoute, properties: Mapping[str, Any]) -> Iterator[str]:
+    for name in route.path_arguments:
+        if name in properties:
+            continue
+        if (bare := re.search(r"[\w.-]+", name)) and bare[0] != name:
+            yield f"{{{name}}} holds more than an argument's name; write {{{bare[0]}}}, and give its type in the schema"
+        elif properties:
+            yield f"{{{name}}} is not in the schema.{did_you_mean(name, properties)}"
+    # Only the schema tells these from real segments, such as OData's /$count.
+    for mark, name in re.findall(r"/([$*])(\w+)", route.path):
+        if name in properties and name not in route.path_arguments:
+            yield f"{mark}{name} would be sent as it stands; write {{{name}}} for the argument"
+
+
+def _labels(base: Tool, definition: Definition) -> frozenset[str]:
+    destructive = definition.destructive
+    if destructive is None:
+        destructive = DESTRUCTIVE in base.labels and definition.effect is not Effect.READ
+    return base.labels - {DESTRUCTIVE} | definition.labels | ({DESTRUCTIVE} if destructive else set())
 
 
 def _base_tool(catalog: Catalog, entry: Written, origins: Mapping[str, Origin], problems: list[Problem]) -> Tool | None:

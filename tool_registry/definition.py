@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, model_validator
 
-from tool_registry.files import Problem, Source
+from tool_registry.files import Problem, Source, has_errors
 from tool_registry.models import AnyCase, FileModel, UpperCase, parse_model
 from tool_registry.names import VALID_NAME
+from tool_registry.paths import foreign_placeholder
 from tool_registry.settings import CallSettings
+from tool_registry.written_schemas import read_schema
 
 SCHEMA_KEYS = ("input_schema", "inputSchema", "parameters")
 
@@ -35,6 +37,8 @@ def _tool_name(name: str) -> str:
 
 
 def _path_template(path: str) -> str:
+    if found := foreign_placeholder(path):
+        raise ValueError(found)
     if not re.fullmatch(r"/(?:[^{}#\s]|\{[^{}/?]+\})*", path) or "{" in path.partition("?")[2]:
         raise ValueError("should start with / and hold no spaces or #; {name} stands for an argument, before any ?")
     return path
@@ -74,6 +78,8 @@ class Definition(CallSettings):
     """The request to send. A tool that is not imported needs this and `upstream`."""
     effect: Annotated[Effect, AnyCase] | None = None
     """What it changes, which decides whether it is sent again. By default, from its method or MCP annotations."""
+    destructive: bool | None = None
+    """Whether it has the label `destructive`. By default, from its method or MCP annotations; a read has not."""
     input_schema: dict[str, Any] | None = None
     """JSON Schema for the arguments; by default, any object. `inputSchema` and `parameters` mean the same."""
     output_schema: dict[str, Any] | None = None
@@ -108,9 +114,16 @@ def parse_definitions(document: Any, source: Source, problems: list[Problem]) ->
         keys = [key for key in SCHEMA_KEYS if isinstance(entry, dict) and key in entry]
         if len(keys) > 1:
             problems.append(place.at(keys[1]).error(f"{keys[0]} and {keys[1]} mean the same; keep one"))
-        if keys:
+        in_schemas: list[Problem] = []
+        if isinstance(entry, dict):
+            entry = entry | {
+                key: read_schema(entry[key], place.at(key), in_schemas)
+                for key in (*keys, "output_schema")
+                if isinstance(entry.get(key), dict)
+            }
             entry = {SCHEMA_KEYS[0] if key in keys else key: value for key, value in entry.items()}
-        if definition := parse_model(Definition, entry, place, problems):
+        problems += in_schemas
+        if (definition := parse_model(Definition, entry, place, problems)) and not has_errors(in_schemas):
             written.append(Written(definition, place, *keys[:1]))
         elif isinstance(entry, dict):
             faulty.add(str(entry.get("name")))

@@ -9,9 +9,24 @@ from typing import Generic, TypeVar
 from urllib.parse import parse_qsl, quote, unquote
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+# As Express, Rails, Flask, Next.js, shells and template languages write one. A colon after a word is a real one.
+_FOREIGN = re.compile(
+    r"(?<=[/=.(-]):([A-Za-z_]\w*)|<(?:\w+:)?([\w-]+)>|(?<=/)\[+\.*([\w-]+)\]|[$#%]\{([\w-]+)\}|\{\{ *([\w-]+) *\}\}"
+    r"|%\((\w+)\)s|%s\b"
+)
 
 Literals = tuple[str, ...]  # The text around the placeholders of one segment: "{id}.json" has ("", ".json").
 T = TypeVar("T")
+
+
+def foreign_placeholder(template: str) -> str | None:
+    """What to write in place of a placeholder that would be sent as it stands."""
+    if not (found := _FOREIGN.search(template)):
+        return None
+    if "?" in template[: found.start()]:
+        return f"{found[0]} would be sent as it stands; leave it out, since other arguments go in the query or body"
+    name = next(filter(None, found.groups()), "name")
+    return f"{found[0]} would be sent as it stands; write {{{name}}} for an argument, or percent-encode real text"
 
 
 class Template:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
-from tool_registry.models import FileModel, Seconds, Section
+from tool_registry.models import FileModel, Seconds, Section, parse_boolean
 
 
 class Retry(FileModel):
@@ -51,7 +51,9 @@ class CallSettings(Section):
     @classmethod
     def _loop(cls, value: Any, _: ValidatorFunctionWrapHandler) -> Loop | bool:
         # Validated apart from the union, so that a mistake is reported once and by its own name.
-        return value if value is False else Loop.model_validate({} if value is True else value)
+        if isinstance(value, dict | Loop):
+            return Loop.model_validate(value)
+        return parse_boolean(value) and Loop()
 
 
 def combine(*layers: CallSettings) -> CallSettings:

@@ -7,6 +7,9 @@ from typing import Any
 from tool_registry.files import Location, Problem, Source
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
+# A whole word, as shells, Windows, Kubernetes and template languages write a variable.
+_NAME = "[A-Z][A-Z0-9_]{2,}"
+_FOREIGN = re.compile(rf"(?<![^\s:=/])(\$(env:)?{_NAME}|%{_NAME}%|\$\({_NAME}\)|\{{\{{ *[\w.]+ *\}}\}})(?![^\s:/@])")
 
 
 class Expander:
@@ -23,9 +26,13 @@ class Expander:
         if isinstance(value, list):
             return [self.expand(item, source.at(index)) for index, item in enumerate(value)]
         if isinstance(value, str):
+            # A command may be a script, whose variables are its own.
+            find = _FOREIGN.fullmatch if "command" in source.location else _FOREIGN.search
+            if find(_REFERENCE.sub("_", value)):
+                self._problems.append(source.error("a variable is read only when it is written ${NAME}"))
             return _REFERENCE.sub(lambda reference: self._read(reference, source), value)
         # A version or an id that looks like a number stays as typed; a setting that wants a number reads it from that.
-        return source.spellings.get(source.location, value)
+        return value if isinstance(value, bool) or source.spelling in (None, str(value)) else source.spelling
 
     def _read(self, reference: re.Match[str], source: Source) -> str:
         name, default = reference.groups()
@@ -33,11 +40,16 @@ class Expander:
             return "${"
         if name is None:
             self._problems.append(source.error("write ${NAME} or ${NAME:-default}, or $${ for the text ${"))
-        elif value := self._environ.get(name):
+        elif "${" in (default or ""):
+            self._problems.append(source.error(f"the default for {name} cannot hold another variable"))
+        elif (value := self._environ.get(name, "")).strip():
             self.used.append((source.location, name, value))
             return value
-        elif default is not None or name in self._environ:
-            return default or ""
+        elif default is not None:
+            return default
+        elif name in self._environ:
+            message = f"the environment variable {name} is empty; if that is meant, write ${{{name}:-}}"
+            self._problems.append(source.error(message))
         else:
             self._problems.append(source.error(f"the environment variable {name} is not set"))
         return reference[0]

@@ -3,10 +3,10 @@
 from ipaddress import ip_address
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, Field
 from yarl import URL
 
-from tool_registry.models import AnyCase, Seconds, Section
+from tool_registry.models import AnyCase, OneOrMany, Seconds, Section
 
 Role = Literal["admin", "approver", "auditor"]  # From the most powerful to the least.
 
@@ -37,12 +37,7 @@ Filled = Annotated[str, Field(min_length=1)]
 class JwtSettings(Section):
     issuer: SecureUrl
     """The identity provider, exactly as its tokens' `iss` names it. It is `https`, except on loopback."""
-    audience: Annotated[
-        tuple[Filled, ...],
-        Field(min_length=1),
-        BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-        WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
-    ]
+    audience: Annotated[tuple[Filled, ...], Field(min_length=1), OneOrMany]
     """What a token's `aud` must hold, or a list of which it must hold one. Use a value that no other service uses."""
     jwks_url: SecureUrl | None = None
     """The provider's key set. By default it is discovered, by OpenID Connect or else RFC 8414, with no redirects."""

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 from yarl import URL
 
-from gateway.config.addresses import Address
+from gateway.config.addresses import ListenAddress
 from gateway.config.jwt import JwtSettings, Role
 from gateway.config.store import StoreSettings
 from gateway.config.telemetry import TelemetrySettings, WebhookSettings
-from tool_registry.models import AnyCase, FileModel, Seconds, Section, parse_duration
+from tool_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section
+from tool_registry.paths import PLACEHOLDER, foreign_placeholder
 from tool_registry.routes import as_text
 from tool_registry.settings import CallSettings
 
@@ -34,6 +35,25 @@ def _http_url(value: str) -> str:
     return value
 
 
+def _no_placeholder(value: str) -> str:
+    host_and_path = value.partition("?")[0].rpartition("@")[2]
+    if PLACEHOLDER.search(host_and_path) or foreign_placeholder(host_and_path):
+        raise ValueError("holds a placeholder, which nothing fills; give the value, or ${NAME} for a variable")
+    return value
+
+
+def _no_backspace(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    if "\b" in pattern.pattern:
+        raise ValueError(r"in double quotes \b is a backspace; use single quotes")
+    return pattern
+
+
+def _command(value: Any) -> Any:
+    if isinstance(value, str) and len(value.split()) != 1:
+        raise ValueError("should be a list of the program and each argument, as in [a, b]; no shell reads it")
+    return [value] if isinstance(value, str) else value
+
+
 def _path_or_url(value: str) -> str:
     if not value:
         raise ValueError("should be the path of a file, or a URL")
@@ -51,14 +71,12 @@ HeaderName = Annotated[str, _matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "is not a 
 HeaderValue = Annotated[Text, _matching(r"[^\x00-\x1f\x7f]*", "cannot hold a line break or other control character")]
 Key = Annotated[Text, _matching(r"[!-~]+", "cannot be empty, or hold spaces or characters outside ASCII")]
 Digest = Annotated[str, AnyCase, _matching(r"[0-9a-f]{64}", "should be 64 hex digits, as `callgate key` prints")]
-OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-_ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
 
 
 class KeyHolder(Section):
-    key: Annotated[tuple[Key, ...], OneOrMany, _ONE_OR_MANY] = Field((), repr=False)
+    key: Annotated[tuple[Key, ...], OneOrMany] = Field((), repr=False)
     """The key itself, best read from the environment. A list lets keys overlap while you rotate them."""
-    key_sha256: Annotated[tuple[Digest, ...], OneOrMany, _ONE_OR_MANY] = ()
+    key_sha256: Annotated[tuple[Digest, ...], OneOrMany] = ()
     """The key's SHA-256 in hex, as `callgate key` prints it, or a list of them. This or `key` is required."""
 
     @model_validator(mode="after")
@@ -79,7 +97,7 @@ class OperatorSettings(KeyHolder):
 
 
 class McpSettings(Section):
-    command: tuple[Text, ...] = ()
+    command: Annotated[tuple[Text, ...], BeforeValidator(_command)] = ()
     """The program and its arguments, for a server that speaks over stdio. It starts in the deployment's folder."""
     env: dict[str, Text] = Field({}, repr=False)
     """The command's environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
@@ -96,15 +114,15 @@ class McpSettings(Section):
 
 
 class UpstreamSettings(CallSettings):
-    url: HttpUrl | None = None
+    url: Annotated[HttpUrl, AfterValidator(_no_placeholder)] | None = None
     """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     """Sent with every request. Agents never see them."""
     openapi: Annotated[str, AfterValidator(_path_or_url)] | None = None
     """A Swagger or OpenAPI document, as a file or a URL. Each operation becomes a tool. Its servers are never used."""
-    operations: Annotated[tuple[str, ...], OneOrMany, _ONE_OR_MANY] | None = None
+    operations: tuple[str, ...] | None = None
     """Import only the operations whose id matches one of these globs."""
-    tags: Annotated[tuple[str, ...], OneOrMany, _ONE_OR_MANY] | None = None
+    tags: tuple[str, ...] | None = None
     """Import only the operations with a tag that matches one of these globs."""
     mcp: McpSettings | None = None
     """An MCP server whose tools are imported. It takes either `command` or `url`."""
@@ -154,7 +172,7 @@ class AuditSettings(Section):
     """The PostgreSQL to which every replica ships its records. It needs `callgate[postgres]`."""
     redact_keys: tuple[str, ...] = ()
     """More names of arguments and result fields whose values are never stored."""
-    redact_patterns: tuple[re.Pattern[str], ...] = ()
+    redact_patterns: Annotated[tuple[Annotated[re.Pattern[str], AfterValidator(_no_backspace)], ...], OneOrMany] = ()
     """Regular expressions for more text that is never stored."""
     max_bytes: int = Field(default=8192, ge=256)
     """Arguments or a result of more bytes than this are stored cut, with their size and hash."""
@@ -168,8 +186,8 @@ class ApprovalSettings(FileModel):
 
 
 class Settings(Section):
-    listen: Address = "127.0.0.1:8080"
-    """The host and port to serve on."""
+    listen: ListenAddress = "127.0.0.1:8080"
+    """The host and port to serve on. A port alone is on 127.0.0.1."""
     tools: str = "tools"
     """The folder of tool definitions."""
     policies: str = "policies"
@@ -182,9 +200,7 @@ class Settings(Section):
     """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
     concurrency: int = Field(default=1024, ge=1)
     """The most calls that one process handles at once. More are refused, not queued."""
-    linger: Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})] | None = (
-        None
-    )
+    linger: SecondsOrZero | None = None
     """How long a replica that is told to stop serves on, unready, for its load balancer to notice. 5s with a store."""
     audit: AuditSettings = AuditSettings()
     """What the audit log keeps, and where."""

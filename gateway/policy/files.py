@@ -1,5 +1,6 @@
 """Policy as it is written in a file."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
@@ -48,10 +49,17 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _one_name(glob: str) -> str:
+    if re.search(r"[\s,;]", glob) or not glob.isprintable():
+        raise ValueError(f"no name is like {glob!r}; put a comma between names, inside brackets, as in [a, b]")
+    return glob
+
+
 Verdict = Literal["allow", "deny", "require_approval"]
 _AS_TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Condition = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=True)), _AS_TEXT]
 Amount = Annotated[Expression, PlainValidator(_amount), _AS_TEXT]
+Glob = Annotated[str, AfterValidator(_one_name)]
 Id = Annotated[str, AfterValidator(_one_line)]
 
 
@@ -77,11 +85,11 @@ class Audience(FileModel):
 class Selector(Audience):
     """Who and what."""
 
-    tools: tuple[str, ...] | None = None
+    tools: tuple[Glob, ...] | None = None
     """What: tools' names, as globs."""
     effects: tuple[Annotated[Effect, AnyCase], ...] | None = None
     """What: tools' effects."""
-    upstreams: tuple[str, ...] | None = None
+    upstreams: tuple[Glob, ...] | None = None
     """What: upstreams' names, as globs."""
 
 
@@ -220,6 +228,9 @@ class PolicyFiles:
         for place, entry in _entries(document, source, "rules"):
             if (rule := parse_model(Rule, entry, place, problems)) and self._claim_id(rule.id, place, problems):
                 self.rules.append(rule)
+                if variable := re.search(r"\$\{[A-Z][A-Z0-9_]*\}", str(entry.get("when"))):
+                    message = f"{variable[0]} is plain text here; only callgate.yaml reads the environment"
+                    problems.append(place.at("when").warning(message))
         for place, entry in _entries(document, source, "limits"):
             if (limit := parse_model(Limit, entry, place, problems)) and self._claim_id(limit.id, place, problems):
                 self.limits.append(limit)
@@ -229,6 +240,8 @@ class PolicyFiles:
         for place, entry in _entries(document, source, "tests"):
             if test := parse_model(PolicyTest, entry, place, problems):
                 self.tests.append((test, place))
+                problems += place.at("args").check_leading_zeros(test.args)
+                problems += place.at("claims").check_leading_zeros(test.claims)
 
     def _claim_id(self, name: str, place: Source, problems: list[Problem]) -> bool:
         first = self.sources.setdefault(name, place)
@@ -239,4 +252,5 @@ class PolicyFiles:
 
 def _entries(document: Any, source: Source, section: str) -> list[tuple[Source, Any]]:
     entries = document.get(section) if isinstance(document, dict) else None
+    entries = [entries] if isinstance(entries, dict) else entries
     return [(source.at(section, at), entry) for at, entry in enumerate(entries)] if isinstance(entries, list) else []

@@ -1,19 +1,19 @@
-"""A document's bytes as JSON values.
+"""A document's bytes as JSON values. Documents run to megabytes, so no lines are kept for what is sound."""
 
-Documents run to megabytes, too much for the reader of a deployment's own files, which keeps the line of every key.
-Here libyaml finds the structure, and scalars are read by the same YAML 1.2 rules.
-"""
-
+from codecs import BOM_UTF8
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import msgspec
-import yaml
 
-from tool_registry.files import MAX_VALUES, plain_scalar
+from tool_registry.json_text import read_json
+from tool_registry.parsed import Parsed, Unreadable
+from tool_registry.written_schemas import keep_text
+from tool_registry.yaml_text import read_yaml
 
 MAX_DOCUMENT_BYTES = 32 * 1024 * 1024
-MAX_DEPTH = 200
 
 
 class BadDocument(Exception):
@@ -27,75 +27,31 @@ class BadDocument(Exception):
 def parse(content: bytes) -> Any:
     if len(content) > MAX_DOCUMENT_BYTES:
         raise BadDocument(f"is over {MAX_DOCUMENT_BYTES >> 20} MiB")
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(content)
     try:
-        return _Builder(content).document()
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 0
-        raise BadDocument(f"is not valid YAML or JSON: {error.problem}", line) from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise BadDocument(f"is not valid YAML or JSON: {getattr(error, 'reason', error)}") from None
+        parsed = _read(content.removeprefix(BOM_UTF8))
+        for line, message in parsed.errors:
+            raise Unreadable(message, line)
+    except Unreadable as fault:
+        raise BadDocument(f"cannot be read: {fault}", fault.line) from None
+    return parsed.value
 
 
-class _Builder:
-    def __init__(self, content: bytes) -> None:
-        self._next: Any = yaml.CSafeLoader(content).get_event
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._count = 0  # As if each alias were written out.
-
-    def document(self) -> Any:
-        self._next()
-        if isinstance(self._next(), yaml.StreamEndEvent):
-            return None
-        value = self._value(self._next(), 0)
-        self._next()
-        if not isinstance(event := self._next(), yaml.StreamEndEvent):
-            raise _fault("holds more than one YAML document", event)
-        return value
-
-    def _value(self, event: Any, depth: int) -> Any:
-        kind, before = type(event), self._count
-        self._count += 1
-        if depth > MAX_DEPTH or before > MAX_VALUES:
-            raise _fault(f"is over {MAX_DEPTH} levels deep, or holds more than {MAX_VALUES:,} values", event)
-        if kind is yaml.ScalarEvent:
-            is_text = event.style or event.tag in ("!", "tag:yaml.org,2002:str")
-            value = event.value if is_text else plain_scalar(event.value)
-        elif kind is yaml.MappingStartEvent:
-            value = self._mapping(depth + 1)
-        elif kind is yaml.SequenceStartEvent:
-            value = []
-            while type(item := self._next()) is not yaml.SequenceEndEvent:
-                value.append(self._value(item, depth + 1))
-        elif event.anchor in self._anchors:
-            value, size = self._anchors[event.anchor]
-            self._count += size
-            return value
-        else:
-            raise _fault("has an alias that is undefined or contains itself", event)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._count - before
-        return value
-
-    def _mapping(self, depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        while type(key := self._next()) is not yaml.MappingEndEvent:
-            if type(key) is not yaml.ScalarEvent:
-                raise _fault("has a key that is not text", key)
-            value = self._value(self._next(), depth)
-            if key.value == "<<" and not key.style:
-                for part in value if isinstance(value, list) else [value]:
-                    if not isinstance(part, dict):
-                        raise _fault("merges something that is not a mapping", key)
-                    merged = part | merged
-            elif key.value in own:
-                raise _fault(f'repeats the key "{key.value}"', key)
-            else:
-                own[key.value] = value
-        return merged | own if merged else own
+def _read(content: bytes) -> Parsed:
+    try:
+        value = msgspec.json.decode(content)
+        # A repeated key is dropped, and its quotes with it. Only then is the slower reader needed, to find it.
+        is_whole = msgspec.json.encode(value).count(b'"') == content.count(b'"') + content.count(b"\\u0022")
+    except (ValueError, RecursionError):
+        return _read_yaml(content)
+    return Parsed(value) if is_whole else read_json(content)
 
 
-def _fault(message: str, event: Any) -> BadDocument:
-    return BadDocument(message, event.start_mark.line + 1)
+def _read_yaml(content: bytes) -> Parsed:
+    parsed, *others = read_yaml(content, hand_written=False) or [Parsed()]
+    if others:
+        raise Unreadable("it holds more than one YAML document", others[0].lines[()])
+    schemas = {at[:-1] for at in parsed.spellings if at[-1:] in (("const",), ("default",))}
+    for location in schemas | {at[:-2] for at in parsed.spellings if at[-2:-1] == ("enum",)}:
+        with suppress(LookupError):  # What `<<` merged is no longer where it was written.
+            keep_text(reduce(getitem, location, parsed.value), location, parsed.spellings)
+    return parsed

@@ -95,17 +95,17 @@ async def test_files_load_as_people_save_and_type_them(load, encoding):
         ("tool", "examples:", "effect: reed\nexamples:", 't.yaml:10: error: effect: "reed" is not one of read,'),
         ("tool", "when_not_to_use", "when_to_use", "t.yaml:1: warning: query has no when_not_to_use"),
         ("tool", "upstream: sales", "\tupstream: sales", "t.yaml:3: error: not valid YAML"),
-        ("tool", "For Zoë.", "&a [*a]", "t.yaml: error: is nested too deeply"),
+        ("tool", "For Zoë.", "&a [*a]", "t.yaml:2: error: an alias is undefined or contains itself"),
         ("policy", "tools:", "tols:", 'p.yaml:5: error: unknown key "tols". Did you mean "tools"?'),
         ("policy", "    roles: [reader]\n", "", "p.yaml:2: error: an allow must say who"),
         ("policy", "[query]", "", "p.yaml:5: error: tools: is blank"),
-        ("policy", "[query]", "query", "p.yaml:5: error: tools: should be a list"),
+        ("policy", "[query]", "query, other", "p.yaml:5: error: tools: several values go in brackets"),
         ("policy", "[query]", "[qery]", 'p.yaml:5: warning: read: "qery" matches no tool. Did you mean "query"?'),
         ("policy", "[query]", "[]", "p.yaml:2: warning: read matches no tool"),
         ("policy", "[query]", "[query]\n    when: arg.x == 1", "p.yaml:6: error: when: bad condition: undeclared"),
         ("policy", "[query]", "[query]\n    when: agent.role == 1", "p.yaml:6: error: when: bad condition: agent has"),
         ("policy", "[query]", "[query]\n    when: 1 + 1", "p.yaml:6: error: when: bad condition: it should be true"),
-        ("policy", "[query]", "[query]\n    when: !has(args.x)", "p.yaml:6: error: the YAML tag"),
+        ("policy", "[query]", "[query]\n    when: !has(args.x)", "p.yaml:6: error: text that starts with !"),
     ],
 )
 async def test_a_fault_is_reported_with_its_file_and_line(load, file, old, new, expected):
@@ -127,7 +127,7 @@ async def test_faults_in_every_file_are_reported_at_once_and_stop_the_start(load
 
 
 async def test_a_file_in_another_encoding_is_named(load):
-    assert "t.yaml: error: not valid YAML: invalid continuation byte; save it as UTF-8" in str(
+    assert "t.yaml:2: error: not valid YAML: invalid trailing UTF-8 octet; save it as UTF-8" in str(
         (await load(encoding="latin-1")).problems[-1]
     )
 

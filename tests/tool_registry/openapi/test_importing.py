@@ -56,7 +56,7 @@ def test_yaml_is_read_as_a_deployments_own_files_are():
             20,
         ),
         (b"[" * 100_000, "deep|depth", 1),
-        (b"\xff\xff\xff", "not valid YAML", 0),
+        (b"\xff\xff\xff", "not valid YAML", 1),
         (b"<html></html>", "is not Swagger", 0),
         (b"", "is not Swagger", 0),
         (b"openapi: 4.0.0", '"4.0.0"', 0),
