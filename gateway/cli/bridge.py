@@ -1,4 +1,4 @@
-"""MCP between this process's standard streams and a gateway's `/mcp`. Messages pass unchanged, in either era."""
+"""MCP between this process's standard streams and a gateway's `/mcp`. Messages of either era pass through."""
 
 import asyncio
 import os
@@ -27,6 +27,9 @@ CANCEL_SECONDS = 0.75
 _MAX_EVENT_BYTES = 16 * MAX_RESULT_BYTES
 # More than the gateway takes, so that the refusal is its own and finds its way to the right request.
 _MAX_LINE_BYTES = 16 * 1024 * 1024
+# The TypeScript clients hang up when their buffer passes 10 MiB, and it may hold a little of the next line.
+_MAX_PAGE_BYTES = 10 * 1024 * 1024 - 128 * 1024
+_CANCEL_AGAIN_SECONDS = 0.25
 _SESSION_HEADER = "mcp-session-id"
 _HEADERS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 
@@ -106,6 +109,8 @@ class _Bridge:
             match message, response:
                 case {"method": "initialize"}, {"result": {"protocolVersion": str(version)}}:
                     self._session_headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = version
+                case {"method": "tools/list"}, {"result": {"tools": list(tools)} as result}:
+                    result |= _page(tools, (message.get("params") or {}).get("cursor"))
                 case {"method": "tools/call"}, {"error": {"code": code}} if code == HEADER_MISMATCH:
                     # Turned away before it ran. A stdio client knows nothing of the arguments that HTTP mirrors.
                     await self._learn_mirrored_arguments(message)
@@ -166,10 +171,13 @@ class _Bridge:
     async def _cancel(self, request: _Request) -> None:
         request.cancelled = True
         if _modern_version(request.message) is None:
-            # Hanging up is no cancel in this era, and the notification must not overtake its request.
-            await request.arrived.wait()
-            params = {"requestId": request.message["id"]}
-            await self._tell({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+            # Hanging up is no cancel in this era, and a notification that overtakes its request does nothing.
+            # Only the response's headers show that it has arrived, and they may wait for the tool's first word.
+            params, arrived = {"requestId": request.message["id"]}, False
+            while not arrived:
+                with suppress(TimeoutError):
+                    arrived = await asyncio.wait_for(request.arrived.wait(), _CANCEL_AGAIN_SECONDS)
+                await self._tell({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
         request.task.cancel()
 
     async def _tell(self, message: Message) -> None:
@@ -197,6 +205,23 @@ class _Bridge:
             named[inbound.MCP_NAME_HEADER] = name
             mirrored = inbound.mcp_param_headers(self._mirrored_arguments.get(name, {}), params.get("arguments"))
         return _HEADERS | {header: inbound.encode_header_value(value) for header, value in named.items()} | mirrored
+
+
+def _page(tools: list[Message], cursor: str | None) -> Message:
+    """The gateway lists all at once, since some clients read only one page. A cursor is the next tool's name."""
+    names = [tool["name"] for tool in tools]
+    page, room = [], _MAX_PAGE_BYTES
+    for tool in tools[names.index(cursor) if cursor in names else 0 :]:
+        size = len(msgspec.json.encode(tool)) + 1
+        if size > _MAX_PAGE_BYTES:
+            say(f"callgate: {tool['name']} is not listed, since it alone is about 10 MiB or more.", stderr=True)
+        elif size > room:
+            say("callgate: The list of tools is about 10 MiB or more, so it is sent in pages.", stderr=True)
+            return {"tools": page, "nextCursor": tool["name"]}
+        else:
+            page.append(tool)
+            room -= size
+    return {"tools": page}
 
 
 def _modern_version(message: Message) -> str | None:

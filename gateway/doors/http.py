@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.call import Call
 from gateway.doors import requests
+from gateway.doors.listing import Listing
 from gateway.doors.patience import WhenSlow, abandon_on_hang_up
 from gateway.doors.responses import answer, error_response, json_response, send_json, success_body, turn_away
 from gateway.errors import Refused, Unavailable, shorten, unavailable
@@ -54,26 +54,26 @@ class HttpDoor:
         if not isinstance(agent, Agent):
             return await turn_away(request, self._gateway, "http")
         try:
-            view, limit = _read_format(request), _read_limit(request)
+            listing, limit = _read_format(request), _read_limit(request)
             tools = await self._gateway.tools_for(agent, requests.read_run_id(requests.header(request, b"x-run-id")))
         except Refused as refusal:
             return error_response(refusal.error, call_id=None, run_id=None)
         except Unavailable:
             return error_response(unavailable("the gateway cannot reach its store"), call_id=None, run_id=None)
         if query := request.query_params.get("q", "").strip():
-            tools = self._gateway.live.snapshot.search.rank(query, set(tools).__contains__, len(tools))
-        tools = tools[:limit]
-        # The first export of a large catalogue takes a while, and calls should not wait for it.
-        return json_response({"tools": await asyncio.to_thread(lambda: [view(tool) for tool in tools])})
+            snapshot, among = self._gateway.live.snapshot, set(tools).__contains__
+            # The first search of a large catalogue builds its index, and calls should not wait for that.
+            tools = await asyncio.to_thread(lambda: snapshot.search.rank(query, among, len(tools)))
+        return json_response({"tools": await listing.of(tools[:limit])})
 
 
-def _read_format(request: Request) -> Callable[[Tool], dict[str, Any]]:
+def _read_format(request: Request) -> Listing:
     name = request.query_params.get("format")
     if name is None:
-        return describe
+        return _ORIGINALS
     if name not in FORMATS:
         raise requests.malformed(f'"{shorten(name)}" is not a format.', f"Use one of {', '.join(FORMATS)}, or none.")
-    return partial(export, format=name)
+    return _EXPORTS[name]
 
 
 def _read_limit(request: Request) -> int | None:
@@ -94,3 +94,7 @@ def describe(tool: Tool) -> dict[str, Any]:
         "examples": tool.examples,
     }
     return entry | ({"output_schema": tool.output_schema.document} if tool.output_schema else {})
+
+
+_ORIGINALS = Listing(describe)
+_EXPORTS = {name: Listing(partial(export, format=name)) for name in FORMATS}

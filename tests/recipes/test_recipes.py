@@ -49,11 +49,12 @@ def frameworks():
 async def gateway(start, api):
     api.always("/query_sales", {"total": 3580000})
     arguments = schema(["date", "region"], date={"type": "string"}, region={"enum": ["east", "west"]})
+    total = schema(["total"], total={"type": "integer"}) | {"additionalProperties": False}
     alternatives = [{"tool": "sales_cache", "when": "Yesterday's figures are good enough."}]
     deny = {**ALLOW_ALL, "id": "east-only", "decision": "deny", "tools": ["query_sales"]}
     deny |= {"when": 'args.region == "west"', "message": "Analysts may read the east region only."}
     return await start(
-        tool("query_sales", input_schema=arguments, alternatives=alternatives),
+        tool("query_sales", input_schema=arguments, output_schema=total, alternatives=alternatives),
         tool("sales_cache"),
         rules=[ALLOW_ALL, deny],
     )
@@ -90,7 +91,7 @@ async def test_a_framework_shows_its_model_whole_refusals_and_names_its_run(gate
             assert "Next step:" in whole
             assert whole in texts(seen)
     assert "3580000" in texts(success)
-    assert ("EAST" in texts(success)) == (framework != "pydantic_ai")  # The note, whose loss the page warns of.
+    assert "EAST" in texts(success)  # The note.
 
 
 async def test_a_hand_written_loop_shows_its_model_whole_refusals_and_notes(gateway, frameworks):

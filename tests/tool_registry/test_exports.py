@@ -167,8 +167,8 @@ def test_references_that_multiply_give_a_view_of_bounded_size():
     assert not is_strict(tool)
 
 
-def test_a_view_is_made_once_and_leaves_the_original_alone():
+def test_a_view_leaves_the_original_alone():
     tool = make_tool(schema=json.loads(json.dumps(TREE)))
 
-    assert all(export(tool, format) is export(tool, format) for format in FORMATS)
+    assert all(export(tool, format) == export(tool, format) for format in FORMATS)
     assert tool.schema.document == TREE

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from tool_registry.exports.inlining import inline
 from tool_registry.exports.portable import ANTHROPIC, GEMINI, OPENAI, Dialect, portable
@@ -48,12 +47,8 @@ FORMATS: dict[str, Callable[[Tool], dict[str, Any]]] = {
     "anthropic": _anthropic,
     "gemini": _gemini,
 }
-_views: WeakKeyDictionary[Tool, dict[str, dict[str, Any]]] = WeakKeyDictionary()
 
 
 def export(tool: Tool, format: str) -> dict[str, Any]:
-    """The tool in one of FORMATS. The view is kept for as long as the tool, and must not be changed."""
-    views = _views.setdefault(tool, {})
-    if format not in views:
-        views[format] = FORMATS[format](tool)
-    return views[format]
+    """The tool in one of FORMATS."""
+    return FORMATS[format](tool)

@@ -36,7 +36,13 @@ class Inlined:
 
 
 def inline(schema: Schema) -> Inlined:
-    root = compile_schema(schema.document)[1].root
+    """Of arguments, which are always an object."""
+    inlined = inline_value(schema.document)
+    return Inlined(inlined.schema | {"type": "object"}, inlined.whole)
+
+
+def inline_value(document: Json | bool) -> Inlined:
+    root = compile_schema(document)[1].root
     budget = _SPARE_SUBSCHEMAS + 2 * sum(map(_weight, root.subtree()))
     for depth in _DEPTHS:
         with suppress(_TooLarge):
@@ -65,7 +71,7 @@ class _Writer:
         self._whole = True
 
     def run(self, root: Node) -> Inlined:
-        return Inlined(self._write(root) | {"type": "object"}, self._whole)
+        return Inlined(self._write(root), self._whole)
 
     def _write(self, node: Node) -> Json:
         self._budget -= sum(map(_weight, node.always))

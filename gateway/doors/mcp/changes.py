@@ -4,11 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.requests import Request
 
 from gateway.doors import requests
-from gateway.doors.mcp.translate import describe
+from gateway.doors.mcp.entries import listing_in
 from gateway.identity import Agent
+from gateway.pacing import paced
 from gateway.service import Gateway
 
 MAX_STREAMS_PER_AGENT = 1000
@@ -22,7 +24,7 @@ class ListChanges:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._streams: Counter[str] = Counter()
-        self._digests: dict[Agent, str] = {}  # Of the snapshot in force.
+        self._digests: dict[Agent, asyncio.Task[str]] = {}  # Of the snapshot in force.
         self._changed = asyncio.Event()
         self._closed = False
         gateway.live.listeners.append(self._wake)
@@ -40,7 +42,7 @@ class ListChanges:
             raise TooManyStreams
         self._streams[name] += 1
         try:
-            changed, known = self._changed, self._digest(request.state.agent)
+            changed, known = self._changed, await self._digest(request.state.agent)
             await on_start()
             while not self._closed:
                 await changed.wait()
@@ -49,7 +51,7 @@ class ListChanges:
                 if not isinstance(agent, Agent):
                     return
                 # Any other change is none of its business, and would make it drop its model's prompt cache.
-                if (latest := self._digest(agent)) != known:
+                if (latest := await self._digest(agent)) != known:
                     known = latest
                     await on_change()
         finally:
@@ -60,9 +62,13 @@ class ListChanges:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _digest(self, agent: Agent) -> str:
-        key = agent
-        if key not in self._digests:
-            tools = self._gateway.live.snapshot.tools_for(agent)
-            self._digests[key] = self._gateway.fingerprints.of([describe(tool) for tool in tools])
-        return self._digests[key]
+    def _digest(self, agent: Agent) -> Awaitable[str]:
+        """Worked out once for all of an agent's streams."""
+        if agent not in self._digests:
+            self._digests[agent] = asyncio.create_task(self._work_out(agent))
+        return asyncio.shield(self._digests[agent])
+
+    async def _work_out(self, agent: Agent) -> str:
+        snapshot = self._gateway.live.snapshot
+        tools = [tool async for tool in paced(snapshot.tools.values()) if snapshot.offers(agent, tool)]
+        return self._gateway.fingerprints.of_bytes(bytes(await listing_in(MODERN_PROTOCOL_VERSIONS[-1]).of(tools)))

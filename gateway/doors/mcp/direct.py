@@ -4,7 +4,6 @@ It takes only what the SDK would accept, and for which nothing but the answer wi
 protocol error in a request, is left to the SDK. tests/gateway/doors/mcp/test_direct.py holds the two to one behaviour.
 """
 
-import asyncio
 from functools import lru_cache, partial
 from typing import Any
 
@@ -20,29 +19,23 @@ from starlette.types import Send
 
 from gateway.call import Call
 from gateway.doors.mcp.legacy_call import HeldCall
+from gateway.doors.mcp.replies import Reply
 from gateway.doors.mcp.round_trips import StateSeal, answerable, modern_result
 from gateway.doors.mcp.sessions import Session, Sessions
-from gateway.doors.mcp.translate import as_event, legacy_result
+from gateway.doors.mcp.translate import legacy_result
 from gateway.doors.patience import WhenSlow, abandon_on_hang_up
-from gateway.doors.responses import send_json
 from gateway.service import Gateway
 from gateway.upstreams.delivery import RoundTrip
 from gateway.upstreams.mcp.results import is_plain
 from tool_registry.routes import McpRoute
 
 MODERN = "2026-07-28"
-PING_SECONDS = 15  # As in the SDK. A proxy or client that hears nothing for long hangs up.
 
 _LEGACY = ("2025-06-18", "2025-11-25")
 _JUDGED = frozenset([b"mcp-protocol-version", b"mcp-method", b"mcp-name", b"accept", b"content-type"])
 _ENVELOPE = (types.PROTOCOL_VERSION_META_KEY, types.CLIENT_CAPABILITIES_META_KEY, types.CLIENT_INFO_META_KEY)
 _MAX_CACHED_BYTES = 2048
 _PARAMS = {"name", "arguments", "_meta"}
-_STREAM = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache, no-transform"),
-    (b"x-accel-buffering", b"no"),
-]
 
 
 class Direct:
@@ -68,13 +61,13 @@ class Direct:
         revision = _accepted_revision(headers, envelope, tool.name)
         # Only an MCP tool can say anything before its answer.
         if isinstance(tool.route, McpRoute) and (
-            "progressToken" in meta or (revision != MODERN and self._listens(request))
+            "progressToken" in meta or (revision != MODERN and self._sessions.listens(Session.of(request)))
         ):
             return None
         return revision
 
     async def serve(self, revision: str, request: Request, message: dict[str, Any], call: Call, send: Send) -> None:
-        response = _Response(send)
+        response = Reply(send, message["id"])
         try:
             if revision == MODERN:
                 result = _as_the_sdk_would(await self._call(request, message, call, response), revision)
@@ -82,16 +75,14 @@ class Direct:
             elif answer := await self._call_legacy(request, message, call, response):
                 result = _as_the_sdk_would(answer, revision)
             else:
-                return await response.end_unanswered()
+                return await response.end_cancelled()
             status, reply = 200, {"result": result}
         except MCPError as error:
             status = ERROR_CODE_HTTP_STATUS.get(error.code, 200)
             reply = {"error": error.error.model_dump(exclude_none=True)}
-        return await response.end(status, {"jsonrpc": "2.0", "id": message["id"], **reply})
+        return await response.end(status, msgspec.json.encode({"jsonrpc": "2.0", "id": message["id"], **reply}))
 
-    async def _call(
-        self, request: Request, message: dict[str, Any], call: Call, response: "_Response"
-    ) -> dict[str, Any]:
+    async def _call(self, request: Request, message: dict[str, Any], call: Call, response: Reply) -> dict[str, Any]:
         call.round_trip = RoundTrip(answerable(message["params"]["_meta"][types.CLIENT_CAPABILITIES_META_KEY]))
         seal = StateSeal(call, self._gateway.fingerprints, self._gateway.clock)
         with WhenSlow(partial(abandon_on_hang_up, request.receive, call), response.keep_pinging):
@@ -99,51 +90,13 @@ class Direct:
         return modern_result(call, seal)
 
     async def _call_legacy(
-        self, request: Request, message: dict[str, Any], call: Call, response: "_Response"
+        self, request: Request, message: dict[str, Any], call: Call, response: Reply
     ) -> dict[str, Any] | None:
         """In these revisions hanging up does not cancel a call, and one that is cancelled gets no answer."""
         held = HeldCall(message["id"], call)
-        with self._sessions.holding(Session.of(request), held), WhenSlow(response.open_stream):
+        with self._sessions.holding(Session.of(request), held), WhenSlow(response.acknowledge, response.keep_pinging):
             await self._gateway.call(call)
         return None if call.abandoned else legacy_result(call)
-
-    def _listens(self, request: Request) -> bool:
-        """Whether a legacy client would take a tool's questions or its log."""
-        session = Session.of(request)
-        return session is not None and bool(session.capabilities or self._sessions.log_level(session))
-
-
-class _Response:
-    """Plain JSON, unless the call takes so long that it becomes a stream."""
-
-    def __init__(self, send: Send) -> None:
-        self._send = send
-        self._streaming = False
-
-    async def open_stream(self) -> None:
-        """The headers tell a legacy client that its call has arrived, and so can be cancelled."""
-        await self._stream(b"", more=True)
-        await self.keep_pinging()
-
-    async def keep_pinging(self) -> None:
-        while True:
-            await asyncio.sleep(PING_SECONDS)
-            await self._stream(b": ping\r\n\r\n", more=True)
-
-    async def end(self, status: int, message: dict[str, Any]) -> None:
-        if self._streaming:
-            await self._stream(as_event(message), more=False)
-        else:
-            await send_json(self._send, status, msgspec.json.encode(message))
-
-    async def end_unanswered(self) -> None:
-        await self._stream(b"", more=False)
-
-    async def _stream(self, data: bytes, *, more: bool) -> None:
-        if not self._streaming:
-            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
-            self._streaming = True
-        await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
 
 def _is_id(value: object) -> bool:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from mcp_types import LOG_LEVEL_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,7 +16,8 @@ from gateway.call import Call
 from gateway.doors import requests
 from gateway.doors.mcp.changes import ListChanges
 from gateway.doors.mcp.direct import Direct
-from gateway.doors.mcp.legacy_call import LegacyCall, ResponseStream
+from gateway.doors.mcp.legacy_call import LegacyCall
+from gateway.doors.mcp.replies import SdkReply
 from gateway.doors.mcp.server import SdkServer, current_agent
 from gateway.doors.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
 from gateway.doors.mcp.translate import read_call
@@ -23,6 +25,7 @@ from gateway.doors.responses import json_response, turn_away
 from gateway.errors import HTTP_STATUS, Code, Refused
 from gateway.identity import Agent
 from gateway.service import Gateway
+from tool_registry.routes import McpRoute
 
 _PARSE_ERROR = -32700
 _INVALID_REQUEST = -32600
@@ -79,6 +82,12 @@ class McpDoor:
 
     async def _hand_to_sdk(self, request: Request, message: Any, receive: Receive, send: Send) -> None:
         current_agent.set(request.state.agent)
+        match message:
+            case {"method": "tools/list" | "tools/call", "id": request_id}:
+                reply = request.state.reply = SdkReply(
+                    send, request_id, may_stream=self._may_speak_first(request, message)
+                )
+                send = reply.take
         version = request.headers.get("mcp-protocol-version")
         if request.method == "POST" and (version is None or version in HANDSHAKE_PROTOCOL_VERSIONS):
             return await self._serve_legacy(request, message, receive, send)
@@ -93,11 +102,11 @@ class McpDoor:
             case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
                 self._sessions.cancel(session, request_id)
             case {"method": "tools/call", "id": request_id, "params": {"name": str()} as params}:
-                stream, read_again = ResponseStream(send), partial(read_call, request, request.state.agent, params)
-                legacy = request.state.legacy = LegacyCall(request_id, request.state.call, read_again, stream)
+                reply, read_again = request.state.reply, partial(read_call, request, request.state.agent, params)
+                legacy = request.state.legacy = LegacyCall(request_id, request.state.call, read_again, reply)
                 try:
                     with self._sessions.holding(session, legacy):
-                        return await self.sdk.manager.handle_request(scope, receive, stream.send)
+                        return await self.sdk.manager.handle_request(scope, receive, send)
                 finally:
                     legacy.stop_asking()
             case {"id": _} if "method" not in message and ("result" in message or "error" in message):
@@ -105,6 +114,16 @@ class McpDoor:
                 response = Response(status_code=202) if taken else _protocol_error(400, _INVALID_REQUEST, _UNAWAITED)
                 return await response(scope, receive, send)
         return await self.sdk.manager.handle_request(scope, receive, send)
+
+    def _may_speak_first(self, request: Request, message: Any) -> bool:
+        """Whether progress, a log message or a question could come before the answer."""
+        match message:
+            case {"method": "tools/call", "params": {"name": str(name)} as params}:
+                tool, meta = self._gateway.live.snapshot.tools.get(name), params.get("_meta")
+                speaks = tool is None or isinstance(tool.route, McpRoute) or tool.fallback is not None
+                asked = isinstance(meta, dict) and ("progressToken" in meta or LOG_LEVEL_META_KEY in meta)
+                return speaks and (asked or self._sessions.listens(Session.of(request)))
+        return False
 
     def _origin_allowed(self, origin: str | None) -> bool:
         if origin is None:

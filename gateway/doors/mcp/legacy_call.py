@@ -9,13 +9,13 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
-from starlette.types import Message, Send
+import msgspec
 
 from gateway.call import Call
 from gateway.doors import requests
+from gateway.doors.mcp.replies import SdkReply
 from gateway.doors.mcp.reports import Reports
 from gateway.doors.mcp.round_trips import ANSWER_SECONDS
-from gateway.doors.mcp.translate import as_event
 from gateway.errors import Code, Error, Refused
 from gateway.service import Gateway
 from gateway.upstreams.delivery import RoundTrip
@@ -26,23 +26,6 @@ POLL_SECONDS = 0.25
 
 class _Unanswered(Exception):
     """Its text ends the sentence "The tool asked for input, but"."""
-
-
-class ResponseStream:
-    """The SDK's event stream for one request. Without sessions the SDK sends no requests on it, so we add our own."""
-
-    def __init__(self, send: Send) -> None:
-        self._send = send
-        self._started = asyncio.Event()
-        self.muted = False
-
-    async def send(self, message: Message) -> None:
-        await self._send({**message, "body": b""} if self.muted and "body" in message else message)
-        self._started.set()
-
-    async def add(self, message: dict[str, Any]) -> None:
-        await self._started.wait()
-        await self.send({"type": "http.response.body", "body": as_event(message), "more_body": True})
 
 
 class HeldCall:
@@ -63,10 +46,10 @@ class HeldCall:
 
 
 class LegacyCall(HeldCall):
-    def __init__(self, request_id: object, call: Call, read_again: Callable[[], Call], stream: ResponseStream) -> None:
+    def __init__(self, request_id: object, call: Call, read_again: Callable[[], Call], reply: SdkReply) -> None:
         super().__init__(request_id, call)
         self._read_again = read_again
-        self._stream = stream
+        self._reply = reply
         self._can_ask = True
         self._waiting: asyncio.Timeout | None = None
         self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
@@ -94,7 +77,7 @@ class LegacyCall(HeldCall):
             self._call = self._read_again()
 
     def cancel(self) -> None:
-        self._stream.muted = True  # A cancelled request gets no response.
+        self._reply.cancelled = True
         super().cancel()
         self.stop_asking()
 
@@ -135,7 +118,8 @@ class LegacyCall(HeldCall):
         if params.get("mode") == "url":
             params = {"elicitationId": question_id, **params}  # Required in 2025-11-25, and gone since.
         answer = self._answers[question_id] = asyncio.get_running_loop().create_future()
-        await self._stream.add({"jsonrpc": "2.0", "id": question_id, "method": question["method"], "params": params})
+        request = {"jsonrpc": "2.0", "id": question_id, "method": question["method"], "params": params}
+        await self._reply.tell(msgspec.json.encode(request))  # Without sessions, the SDK sends no requests.
         result = (await answer).get("result")
         if not isinstance(result, dict):
             raise _Unanswered(f"your MCP client refused its {question['method']} request")

@@ -15,10 +15,12 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from gateway.doors.mcp.changes import MAX_STREAMS_PER_AGENT, ListChanges, TooManyStreams
+from gateway.doors.mcp.entries import EMPTY_LIST, listing_in
 from gateway.doors.mcp.reports import Reports
 from gateway.doors.mcp.round_trips import StateSeal, modern_result, read_round_trip
 from gateway.doors.mcp.sessions import Session, Sessions
-from gateway.doors.mcp.translate import describe, legacy_result, run_ids
+from gateway.doors.mcp.translate import legacy_result, run_ids
+from gateway.doors.patience import WhenSlow
 from gateway.doors.requests import header, read_run_id
 from gateway.errors import Refused, Unavailable
 from gateway.identity import Agent
@@ -57,16 +59,13 @@ class SdkServer:
         request = context.request
         try:
             run_id = read_run_id(header(request, b"x-run-id"), *run_ids(request, context.meta or {}))
-            tools = [describe(tool) for tool in await self._gateway.tools_for(request.state.agent, run_id)]
+            tools = await self._gateway.tools_for(request.state.agent, run_id)
         except Refused as refusal:
             raise MCPError(types.INVALID_PARAMS, refusal.error.message) from None
         except Unavailable:
             raise MCPError(types.INTERNAL_ERROR, "The gateway cannot reach its store. Try again.") from None
-        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            for tool in tools:  # Before 2026-07-28 a structured result could only be an object.
-                if tool.get("outputSchema", {}).get("type") != "object":
-                    tool.pop("outputSchema", None)
-        return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        request.state.reply.result_fields = {"tools": await listing_in(context.protocol_version).of(tools)}
+        return dict(EMPTY_LIST)
 
     async def _call(self, context: Context, _: object) -> dict[str, Any]:
         assert context.request
@@ -106,7 +105,8 @@ class SdkServer:
             with self._sessions.holding(session, legacy):
                 return legacy_result(await legacy.run(self._gateway, session.capabilities if session else {}, reports))
 
-        return await self._relay(context, reports, run())
+        with WhenSlow(context.request.state.reply.acknowledge):
+            return await self._relay(context, reports, run())
 
     def _reports(self, context: Context, log_level: object) -> Reports:
         scrubber = self._gateway.live.snapshot.deployment.secrets.elsewhere

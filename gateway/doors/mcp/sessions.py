@@ -76,6 +76,10 @@ class Sessions:
     def log_level(self, session: Session | None) -> str | None:
         return self._log_levels.get(session)
 
+    def listens(self, session: Session | None) -> bool:
+        """Whether its client would take a tool's questions or its log."""
+        return session is not None and bool(session.capabilities or self.log_level(session))
+
     def set_log_level(self, session: Session | None, level: str) -> None:
         if session:
             self._log_levels.pop(session, None)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 from starlette.requests import Request
 
 from gateway.call import Call
@@ -13,29 +12,12 @@ from gateway.errors import Code, Refused
 from gateway.identity import Agent
 from gateway.trace import TRACEPARENT, read_trace
 from gateway.upstreams.delivery import McpReply
-from tool_registry.definition import Effect
-from tool_registry.tool import DESTRUCTIVE, Tool
+from tool_registry.exports.output import with_notes
 
 RUN_KEY = "dev.callgate/run"
 IDEMPOTENCY_KEY = "dev.callgate/idempotency-key"
 CALL_KEY = "dev.callgate/call"
 ERROR_KEY = "dev.callgate/error"
-
-
-def describe(tool: Tool) -> dict[str, Any]:
-    entry = {**tool.mcp_fields, "name": tool.name, "description": tool.full_description}
-    entry["inputSchema"] = tool.published_schema
-    # The effect in force, which an operator may have corrected, and not what the upstream claimed.
-    hints = {"readOnlyHint": tool.effect is Effect.READ, "idempotentHint": tool.effect.repeatable}
-    if DESTRUCTIVE in tool.labels or tool.effect is Effect.IRREVERSIBLE:
-        hints["destructiveHint"] = True
-    entry["annotations"] = {**entry.get("annotations", {}), **hints}
-    document = tool.output_schema and tool.output_schema.document
-    if isinstance(document, dict) and document.get("type") == "object":
-        entry["outputSchema"] = document
-    if tool.fallback or tool.settings.inline_limit:
-        entry.pop("outputSchema", None)  # Clients would reject a preview, or another tool's answer.
-    return entry
 
 
 def read_call(request: Request, agent: Agent, params: Mapping[str, Any]) -> Call:
@@ -68,7 +50,11 @@ def write_answer(call: Call) -> dict[str, Any]:
         assert call.result
         result = (call.preview or call.result).for_mcp()
         result = {**result, "_meta": {**(result.get("_meta") or {}), **meta}}
-        return result if call.result.needs_input else {**result, "content": [*result.get("content", ()), *notes]}
+        if call.result.needs_input:
+            return result
+        if notes and result.get("structuredContent") is not None:  # Many clients show their model nothing else.
+            result["structuredContent"] = with_notes(result["structuredContent"], call.notes)
+        return {**result, "content": [*result.get("content", ()), *notes]}
     content = [_text(call.error.to_text())]
     if call.error.code is Code.TOOL_ERROR and call.result and isinstance(call.result.reply, McpReply):
         # Its text is in ours. A screenshot of what went wrong is not.
@@ -84,10 +70,6 @@ def legacy_result(call: Call) -> dict[str, Any]:
     if not isinstance(result.get("structuredContent", {}), dict):
         del result["structuredContent"]
     return result
-
-
-def as_event(message: dict[str, Any]) -> bytes:
-    return b"event: message\r\ndata: %s\r\n\r\n" % msgspec.json.encode(message)
 
 
 def _text(text: str) -> dict[str, str]:

@@ -1,10 +1,11 @@
 import asyncio
+import json
 
 import pytest
 
 from gateway.call import Call
 from gateway.identity import Agent
-from tests.support.mcp_wire import events, legacy, open_session
+from tests.support.mcp_wire import legacy, open_session
 from tests.support.waiting import until
 
 
@@ -55,17 +56,17 @@ async def test_only_the_same_agent_session_and_id_can_cancel(governing, server, 
         for stranger in (cancel(session, agent="bob"), cancel(other), cancel(None), cancel(session, "7")):
             assert (await gateway.http.post("/mcp", **stranger)).status_code == 202
         server.released.set()
-        assert [event["id"] async for event in events(response)] == [7]
+        assert json.loads(await response.aread())["id"] == 7
     assert await outcome_of_hang(gateway) == "success"
     assert gateway.audit()[0]["run_id"] == "implicit"
 
 
-async def test_a_cancelled_legacy_request_ends_with_no_response(governing, server):
+async def test_a_cancelled_legacy_request_ends_as_cancelled(governing, server):
     gateway = await governing()
     async with gateway.http.stream("POST", "/mcp", **hang("session")) as response:
         await until(lambda: server.calls)
         await gateway.http.post("/mcp", **cancel("session"))
-        assert [event async for event in events(response)] == []
+        assert json.loads(await response.aread())["error"]["code"] == -32800
 
 
 async def test_a_call_cancelled_before_it_is_sent_is_never_sent(governing, server):

@@ -9,11 +9,11 @@ import re
 import pytest
 from aiohttp import web
 
-from gateway.doors.mcp import direct
+from gateway.doors.mcp import direct, replies
 from tests.support.gateway import ALLOW_ALL, schema, tool
 from tests.support.http_service import HANG
 from tests.support.mcp_server import http_server
-from tests.support.mcp_wire import events, legacy, modern
+from tests.support.mcp_wire import legacy, modern
 from tests.support.waiting import until
 
 RESERVED = "io.modelcontextprotocol/"
@@ -126,13 +126,13 @@ async def test_both_paths_behave_alike(gateway, api, monkeypatch, write):
     assert 50 < sum(taken) < len(taken) - 50
 
 
-async def test_a_slow_call_becomes_a_stream_with_pings(gateway, api, monkeypatch):
-    monkeypatch.setattr(direct, "PING_SECONDS", 0.01)
+async def test_a_slow_call_is_kept_alive_with_white_space(gateway, api, monkeypatch):
+    monkeypatch.setattr(replies, "PING_SECONDS", 0.01)
     api.always("/look", HANG)
     async with gateway.http.stream("POST", "/mcp", **modern("tools/call", name="look")) as response:
-        assert response.headers["content-type"] == "text/event-stream"
+        assert response.headers["content-type"] == "application/json"
         api.release()
-        [reply] = [event async for event in events(response)]
+        reply = json.loads(await response.aread())
     assert reply["result"]["structuredContent"]["target"] == "/look"
 
 
@@ -151,10 +151,11 @@ async def test_a_call_that_the_sdk_turns_away_is_recorded(gateway):
     assert [(each["tool"], each["outcome"]) for each in await until(gateway.audit)] == [("look", "malformed_request")]
 
 
-async def test_a_legacy_call_that_is_cancelled_gets_no_answer(gateway, api):
+async def test_a_legacy_call_that_is_cancelled_gets_no_result(gateway, api):
     api.always("/look", HANG)
     calling = asyncio.create_task(gateway.http.post("/mcp", **legacy_call("look", {})))
     await until(lambda: api.received)
     await gateway.http.post("/mcp", **legacy("session", method="notifications/cancelled", params={"requestId": 1}))
-    assert ((await calling).status_code, (await calling).text) == (200, "")
+    assert (await calling).status_code == 200
+    assert "result" not in (await calling).text
     assert [each["outcome"] for each in gateway.audit()] == ["interrupted"]

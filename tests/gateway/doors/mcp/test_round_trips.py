@@ -31,7 +31,11 @@ async def test_rounds_are_each_recorded_and_are_no_loop(governing, mode):
     gateway = await governing({"name": "ask", "output_schema": {"type": "object", "required": ["answers"]}})
     async with gateway.mcp(mode=mode, elicitation_callback=give_name, headers={"X-Run-Id": "task"}) as client:
         result = await client.call_tool("ask", {"rounds": "5"})  # Repaired in every round.
-    assert result.structured_content == {"answers": {"name": ANSWER}, "state": "round.5"}
+    assert result.structured_content == {
+        "callgate_notes": ['rounds: read "5" as 5'],
+        "answers": {"name": ANSWER},
+        "state": "round.5",
+    }
     records = [(record["run_id"], record["outcome"]) for record in gateway.audit()]
     assert records == [("task", "input_required")] * 5 + [("task", "success")]
 

@@ -1,0 +1,73 @@
+"""No one tool breaks a list, and a result with notes still meets the schema that was listed."""
+
+import jsonschema
+import pytest
+
+from tests.support.gateway import bearer, tool
+from tests.support.odd_tools import ARGUMENTS, COUNT, ODD, REPAIRED, SOUND, odd_upstream, split_notes, upstream_of
+from tool_registry.exports import FORMATS
+
+both_eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
+
+
+@both_eras
+@pytest.mark.parametrize("written", ["by hand", "upstream"])
+async def test_notes_are_in_the_structured_result_and_its_schema_holds(start, api, mode, written):
+    if written == "upstream":
+        gateway = await start(upstreams=odd_upstream(api))
+    else:
+        for name, (_, result, _) in SOUND.items():
+            api.always(f"/{name}", result)
+        gateway = await start(*(tool(name, input_schema=ARGUMENTS, output_schema=SOUND[name][0]) for name in SOUND))
+    async with gateway.mcp(mode=mode) as client:  # It checks each result against the listed schema.
+        listed = {entry.name: entry.output_schema for entry in (await client.list_tools()).tools}
+        for name, (_, result, wrong) in SOUND.items():
+            assert (await client.call_tool(name)).structured_content == result
+            noted = await client.call_tool(name, REPAIRED)
+            assert "limit" in split_notes(noted.structured_content, result)
+            assert "limit" in noted.content[-1].text
+            assert not jsonschema.Draft202012Validator(listed[name]).is_valid(wrong), name
+
+
+@both_eras
+async def test_a_result_that_is_no_object_is_wrapped_only_to_carry_notes(start, api, mode):
+    tools = {"numbers": {"outputSchema": {"type": "array", "items": COUNT}}}
+    gateway = await start(upstreams=upstream_of(api, tools, {"numbers": [1, 2]}))
+    async with gateway.mcp(mode=mode) as client:
+        assert (await client.call_tool("numbers")).structured_content == ([1, 2] if mode == "auto" else None)
+        assert "limit" in split_notes(
+            (await client.call_tool("numbers", REPAIRED)).structured_content, {"result": [1, 2]}
+        )
+
+
+async def test_a_replay_has_each_note_once(start):
+    gateway = await start(tool("pay", "POST", input_schema=ARGUMENTS))
+    async with gateway.mcp(headers={"Idempotency-Key": "k"}) as client:
+        first, again = [(await client.call_tool("pay", REPAIRED)).structured_content for _ in range(2)]
+    assert first.keys() == again.keys()
+    assert again["callgate_notes"][:-1] == first["callgate_notes"]
+
+
+@both_eras
+async def test_odd_tools_are_listed_and_can_be_called(start, api, mode):
+    gateway = await start(upstreams=odd_upstream(api))
+    async with gateway.mcp(mode=mode) as client:
+        assert {entry.name for entry in (await client.list_tools()).tools} >= {*SOUND, *ODD}
+        for name in ODD:
+            assert (await client.call_tool(name)).structured_content == {"n": 1}
+
+
+async def test_odd_tools_are_in_every_format(start, api):
+    gateway = await start(upstreams=odd_upstream(api))
+    for query in ({}, *({"format": name} for name in FORMATS)):
+        listing = (await gateway.http.get("/v1/tools", params=query, headers=bearer("alice"))).json()["tools"]
+        assert {entry.get("function", entry)["name"] for entry in listing} >= {*SOUND, *ODD}
+
+
+async def test_half_of_a_surrogate_pair_costs_one_character(start, api):
+    gateway = await start(
+        upstreams=upstream_of(api, {"cut": {"description": "🍋\ud83c"}, "whole": {"title": r"\ud83c"}})
+    )
+    async with gateway.mcp() as client:
+        cut, whole = (await client.list_tools()).tools
+    assert (cut.description, whole.title) == ("🍋\ufffd", r"\ud83c")
