@@ -9,7 +9,7 @@ from pathlib import Path
 
 def try_lock(path: Path) -> int | None:
     """A descriptor that holds the lock until it is closed, or None if another holds it."""
-    path.parent.mkdir(mode=0o700, exist_ok=True)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

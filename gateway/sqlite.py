@@ -1,11 +1,17 @@
-"""A SQLite file whose writes are committed in groups: one commit for each turn of the event loop."""
+"""A SQLite file whose writes are committed in groups: one commit for each turn of the event loop.
+
+The library is apsw's own. A system's may be older than 3.51.3, and corrupt a database whose checkpoint races a commit.
+Never open these files with `sqlite3` as well: two libraries in one process release each other's locks.
+"""
 
 import asyncio
+import errno
 import os
-import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+
+import apsw
 
 from gateway.errors import CannotStart, Unavailable
 from gateway.locks import folder_locked
@@ -14,31 +20,45 @@ _PAGE_BYTES = 2048  # A commit writes whole pages, and changes only a little in 
 _FULL_GROUP = 32
 _CHECKPOINT_COMMITS = 1000
 _CHECKPOINT_BYTES = 32 << 20  # Past this, SQLite checkpoints by itself, on the event loop.
+_OPENING_SECONDS = 5
+_BUSY_SECONDS = 0.5
+_RETRY_SECONDS = 1
 
 
 class NewerFormat(CannotStart):
     pass
 
 
-def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    if not path.exists():
-        path.touch(mode=0o600)  # SQLite gives its other files the same mode.
-    connection = sqlite3.connect(path, isolation_level=None, timeout=5)
-    with folder_locked(path.parent):  # Two processes that turn on WAL at once fail, whatever their timeout.
-        if check_format(connection, path, version) == 0:
-            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
-    # A commit now survives the process. `GroupCommit` syncs, off the event loop, when it must survive the machine.
-    connection.execute("PRAGMA synchronous = NORMAL")
-    connection.execute("PRAGMA busy_timeout = 500")
-    connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_BYTES // _PAGE_BYTES}")
+def connect(path: Path, *, busy_seconds: float, writable: bool = True) -> apsw.Connection:
+    """To a file that exists."""
+    connection = apsw.Connection(str(path), apsw.SQLITE_OPEN_READWRITE if writable else apsw.SQLITE_OPEN_READONLY)
+    connection.set_busy_timeout(round(busy_seconds * 1000))
     return connection
 
 
-def check_format(connection: sqlite3.Connection, path: Path, version: int) -> int:
-    found: int = connection.execute("PRAGMA user_version").fetchone()[0]
+def open_database(path: Path, schema: str, version: int) -> apsw.Connection:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with folder_locked(path.parent):  # Two processes that turn on WAL at once fail, whatever their timeout.
+        if not path.exists():
+            path.touch(mode=0o600)  # SQLite gives its other files the same mode.
+        # Closing the only connection empties the write-ahead log, which a process that died may have failed to sync.
+        with closing(connect(path, busy_seconds=_OPENING_SECONDS)) as first:
+            if check_format(first, path, version) == 0:
+                _sync_folders_above(path.parent)
+                first.pragma("page_size", _PAGE_BYTES)
+                first.pragma("journal_mode", "WAL")
+                first.execute(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
+        connection = connect(path, busy_seconds=_OPENING_SECONDS)
+        check_format(connection, path, version)  # From its first read on, the log exists and stays the same file.
+    # A commit now survives the process. `GroupCommit` syncs, off the event loop, when it must survive the machine.
+    connection.pragma("synchronous", "NORMAL")
+    connection.set_busy_timeout(round(_BUSY_SECONDS * 1000))
+    connection.wal_autocheckpoint(_CHECKPOINT_BYTES // _PAGE_BYTES)
+    return connection
+
+
+def check_format(connection: apsw.Connection, path: Path, version: int) -> int:
+    found: int = connection.pragma("user_version")
     if found > version:
         raise NewerFormat(f"{path} has format {found}, from a later Callgate; this one reads format {version}")
     return found
@@ -46,7 +66,7 @@ def check_format(connection: sqlite3.Connection, path: Path, version: int) -> in
 
 class GroupCommit:
     def __init__(
-        self, connection: sqlite3.Connection, path: Path, write: Callable[[], None], ended: Callable[[bool], None]
+        self, connection: apsw.Connection, path: Path, write: Callable[[], None], ended: Callable[[bool], None]
     ):
         """`write` runs inside each transaction, and `ended` is told whether it was committed."""
         self._loop = asyncio.get_running_loop()
@@ -57,6 +77,10 @@ class GroupCommit:
         self._waiting: list[tuple[asyncio.Future[None], bool]] = []
         self._unsynced: list[asyncio.Future[None]] = []
         self._syncer: asyncio.Task[None] | None = None
+        # Kept open, since Linux reports a failed write-back to the descriptors that were open at the time.
+        self._log_descriptor = os.open(f"{path}-wal", os.O_RDONLY)
+        self._sync_problem: str | None = None
+        self._sync_retry: asyncio.TimerHandle | None = None
         self._commits = 0
         self._checkpointer: asyncio.Task[None] | None = None
         self.problem: str | None = None
@@ -72,9 +96,13 @@ class GroupCommit:
     async def close(self) -> None:
         with suppress(Unavailable):
             await self.commit(synced=True)
-        if self._checkpointer:
-            await self._checkpointer
+        for task in (self._syncer, self._checkpointer):
+            if task:
+                await task
+        if self._sync_retry:
+            self._sync_retry.cancel()
         self._connection.close()
+        os.close(self._log_descriptor)
 
     def _gather(self, known: int) -> None:
         """A commit costs little more for many than for one, so it waits for as long as each turn brings others."""
@@ -93,9 +121,10 @@ class GroupCommit:
             self.problem = f"{self._path.name} cannot be written: {error}"
             self._ended(False)
             _resolve([future for future, _ in waiting], self.problem)
-            self._connection.rollback()
+            if self._connection.in_transaction:
+                self._connection.execute("ROLLBACK")
             return
-        self.problem = None
+        self.problem = self._sync_problem
         self._ended(True)
         _resolve([future for future, synced in waiting if not synced])
         self._unsynced += [future for future, synced in waiting if synced]
@@ -107,32 +136,57 @@ class GroupCommit:
 
     async def _checkpoint(self) -> None:
         """Threads do most of it while commits go on. The journal starts again only once the rest is done here."""
-        with suppress(sqlite3.Error):  # Nothing is lost, and a commit will report the cause.
+        with suppress(apsw.Error):  # Nothing is lost, and a commit will report the cause.
             for _ in range(2):
-                await asyncio.to_thread(_checkpoint_apart, self._path)
-            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                await asyncio.to_thread(_checkpoint_apart, self._path, apsw.SQLITE_CHECKPOINT_PASSIVE)
+            self._connection.wal_checkpoint()
         self._commits, self._checkpointer = 0, None
 
     async def _sync(self) -> None:
-        while self._unsynced:
+        while True:
             group, self._unsynced = self._unsynced, []
             try:
-                await asyncio.to_thread(sync_file, f"{self._path}-wal")
-            except OSError as error:
-                self.problem = f"{self._path.name} cannot be synced: {error.strerror}"
-                _resolve(group, self.problem)
+                if self._sync_problem:
+                    # A failed sync may leave a hole that no later one fills, and recovery stops at the first hole.
+                    await asyncio.to_thread(_checkpoint_apart, self._path, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+                await asyncio.to_thread(os.fsync, self._log_descriptor)
+            except (OSError, apsw.Error) as error:
+                self.problem = self._sync_problem = f"{self._path.name} cannot be synced: {error}"
+                # Unready, it may get no more calls that would try again.
+                self._sync_retry = self._sync_retry or self._loop.call_later(_RETRY_SECONDS, self._sync_again)
             else:
-                _resolve(group)
+                if self.problem == self._sync_problem:
+                    self.problem = None
+                self._sync_problem = None
+            _resolve(group, self._sync_problem)
+            if not self._unsynced:
+                break
         self._syncer = None
 
+    def _sync_again(self) -> None:
+        self._sync_retry = None
+        self._syncer = self._syncer or asyncio.create_task(self._sync())
 
-def _checkpoint_apart(path: Path) -> None:
-    with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+def _checkpoint_apart(path: Path, mode: int) -> None:
+    with closing(connect(path, busy_seconds=_BUSY_SECONDS)) as connection:
+        connection.pragma("user_version")  # Until it has read, it does not know that there is a log.
+        connection.wal_checkpoint(mode=mode)
 
 
-def sync_file(path: str) -> None:
-    # SQLite holds no lock on its write-ahead log, so closing it here cannot release one.
+def _sync_folders_above(folder: Path) -> None:
+    """Any may be as new as the folder, and a name is not on disk until the folder that holds it is synced."""
+    for parent in folder.resolve().parents:
+        try:
+            if os.access(parent, os.R_OK | os.W_OK):  # The gateway made nothing in the others.
+                sync_file(parent)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Some file systems have no such operation.
+                raise
+
+
+def sync_file(path: Path) -> None:
+    """Not for a database itself, whose locks closing it would release. SQLite holds none on its write-ahead log."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

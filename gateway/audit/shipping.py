@@ -71,7 +71,7 @@ def _ship_batch(folder: Path, local: AuditReader, chain: Chain, database: "Datab
             )
         if rows := list(islice(local.rows(chain.chain, seq), _BATCH_ROWS)):
             # A loss of power must not take back here what the database already has.
-            sync_file(f"{folder / FILE_NAME}-wal")
+            sync_file(folder / f"{FILE_NAME}-wal")
             database.insert_records(rows)
         if len(rows) < _BATCH_ROWS:
             query = "UPDATE chains SET settled_through = ? WHERE chain = ? AND settled_through < ?"

@@ -1,14 +1,15 @@
 """Where a log is read from: a replica's own file, or the fleet's database. Both take the same SQL."""
 
-import sqlite3
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+import apsw
 
 from gateway.audit.log import FILE_NAME, lock_path
 from gateway.audit.records import FORMAT, PRUNED_COPY
 from gateway.errors import CannotStart, Unavailable
 from gateway.locks import is_locked
-from gateway.sqlite import check_format
+from gateway.sqlite import check_format, connect
 
 if TYPE_CHECKING:
     from gateway.audit.postgres import Database
@@ -33,13 +34,15 @@ class LocalFile:
         if not path.exists():
             raise Unavailable(f"there is no audit log in {folder}; it is made when the gateway first starts")
         self._folder = folder
-        uri = f"{path.absolute().as_uri()}?mode={'rw' if writable else 'ro'}"
-        self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
-        self._db.execute("PRAGMA secure_delete = ON")
+        self._db = connect(path, busy_seconds=30, writable=writable)
+        self._db.pragma("secure_delete", "ON")
         check_format(self._db, path, FORMAT)
 
-    def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self._db.execute(sql, values).fetchall()
+    def query(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+        try:
+            return self._db.execute(sql, values).fetchall()
+        except UnicodeDecodeError:
+            raise apsw.CorruptError("a record in the audit log is not UTF-8") from None
 
     def is_written(self, chain: str, slot: int) -> bool:
         return is_locked(lock_path(self._folder, slot))

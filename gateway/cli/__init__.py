@@ -1,8 +1,8 @@
 """The `callgate` command. Each command imports server code inside its body, so that `--help` stays quick."""
 
-import sqlite3
 import sys
 
+import apsw
 import typer
 
 from gateway.cli import audit, check, demo, operate, policy, runs, schema, serve, starter, stdio, tools
@@ -38,13 +38,13 @@ app.add_typer(runs.app, name="runs")
 def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="callgate")
-    except (Failure, OSError, sqlite3.Error) as error:
+    except (Failure, OSError, apsw.Error) as error:
         say(styled("error: ", "bold red"), _cause(error), stderr=True)
         sys.exit(1)
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, sqlite3.Error):
+    if isinstance(error, apsw.Error):
         return f"a database in the deployment's .callgate folder cannot be used: {error}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"

@@ -4,12 +4,12 @@ A plan runs without yielding to the event loop, and one process holds the folder
 """
 
 import os
-import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
 
+import apsw
 import msgspec
 
 from gateway.clock import Clock
@@ -91,7 +91,7 @@ class EmbeddedStore:
                 buckets = txn.counters[spend.key] = self._buckets(prefix + spend.key, now)
                 if spend.most is not None and sum(bucket.amount for bucket in buckets) + spend.amount > spend.most:
                     txn.overspent = True
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise Unavailable(f"state.db cannot be read: {error}") from error
         if txn.overspent:
             return outcome, txn

@@ -1,9 +1,9 @@
 import asyncio
 import logging
-import sqlite3
 import stat
 from contextlib import closing
 
+import apsw
 import pytest
 from aiohttp import web
 
@@ -58,7 +58,7 @@ async def test_a_write_whose_caller_left_is_seen_through_so_that_its_outcome_is_
 
 async def test_no_record_no_call(start, api):
     gateway = await start(tool("pay", "POST"))
-    blocker = sqlite3.connect(gateway.folder / ".callgate/audit.db")
+    blocker = apsw.Connection(str(gateway.folder / ".callgate/audit.db"))
     blocker.execute("CREATE TRIGGER broken BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'no room'); END")
     error = await gateway.error("pay")
     assert (error["code"], error["executed"], api.received) == ("gateway_unavailable", "no", [])
@@ -143,7 +143,7 @@ async def test_the_state_folder_is_for_its_owner_and_one_process(start):
 async def test_a_later_format_is_left_alone(start, name):
     gateway = await start()
     await gateway.stop()
-    with closing(sqlite3.connect(gateway.folder / ".callgate" / name)) as database:
+    with closing(apsw.Connection(str(gateway.folder / ".callgate" / name))) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(NewerFormat, match="format 99"):
         await gateway.start()

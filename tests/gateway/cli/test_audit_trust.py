@@ -5,10 +5,10 @@ import csv
 import io
 import json
 import signal
-import sqlite3
 import time
 from contextlib import closing
 
+import apsw
 import pytest
 
 from gateway.audit.log import link
@@ -35,7 +35,7 @@ def audit(callgate, gateway):
 
 
 def tamper(gateway, *statements):
-    with closing(sqlite3.connect(gateway.folder / ".callgate/audit.db", isolation_level=None)) as db:
+    with closing(apsw.Connection(str(gateway.folder / ".callgate/audit.db"))) as db:
         return [db.execute(statement).fetchall() for statement in statements][-1]
 
 

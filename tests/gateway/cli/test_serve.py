@@ -1,8 +1,8 @@
 import signal
 import socket
-import sqlite3
 from contextlib import closing
 
+import apsw
 import httpx
 import pytest
 
@@ -51,6 +51,6 @@ def test_a_bad_or_taken_address_is_one_line_of_error(tmp_path, refused):
 def test_state_from_a_later_version_is_one_line_of_error(tmp_path, refused):
     write_deployment(tmp_path, rules=[])
     (tmp_path / ".callgate").mkdir()
-    with closing(sqlite3.connect(tmp_path / ".callgate/audit.db")) as database:
+    with closing(apsw.Connection(str(tmp_path / ".callgate/audit.db"))) as database:
         database.execute("PRAGMA user_version = 999")
     assert refused().failed_with("from a later Callgate")
