@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+from tool_registry.mcp_import import canonical
 
 Entry = dict[str, Any]  # A tool in an MCP listing.
 
@@ -29,7 +30,7 @@ class Change:
 
     @property
     def digest(self) -> str:
-        return sha256(self.upstream.encode() + _content(self.offered)).hexdigest()[:12]
+        return sha256(self.upstream.encode() + canonical(self.offered)).hexdigest()[:12]
 
 
 class Pins:
@@ -47,7 +48,7 @@ class Pins:
         changes = [
             Change(upstream, pinned.get(name), entry)
             for name, entry in offered.items()
-            if name not in pinned or _content(pinned[name]) != _content(entry)
+            if name not in pinned or canonical(pinned[name]) != canonical(entry)
         ]
         return [pinned[name] for name in offered if name in pinned], changes
 
@@ -79,8 +80,3 @@ class Pins:
 
 def _by_name(listing: Iterable[Entry]) -> dict[str, Entry]:
     return {entry["name"]: entry for entry in listing}
-
-
-def _content(entry: Entry) -> bytes:
-    # Servers stamp _meta with things that change by themselves. Agents are shown the pinned one.
-    return msgspec.json.encode({key: value for key, value in entry.items() if key != "_meta"}, order="sorted")

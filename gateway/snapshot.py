@@ -137,7 +137,7 @@ def _imported(
         return None
     pinned, found = review
     changes += found
-    imported = import_mcp(upstream.name, pinned, trust_hints=settings.trust_hints)
+    imported = import_mcp(upstream.name, pinned, trust_hints=settings.trust_hints, pinned=True)
     for change in found:
         what = "its definition changed" if change.pinned else "it is new"
         imported.set_aside[change.name] = f"{what}; review it with `callgate tools diff`, then `callgate tools accept`"

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
+
+import msgspec
 
 from tool_registry.definition import Effect
 from tool_registry.routes import McpRoute
@@ -24,9 +27,21 @@ class Imported:
 @dataclass(frozen=True, eq=False)
 class McpTool(Tool):
     presumed_destructive: bool = False  # Only because its server does not say.
+    pinned: bytes | None = None  # The digest of its definition, if no other may be run.
 
 
-def import_mcp(upstream: str, listing: Iterable[dict[str, Any]], *, trust_hints: bool = True) -> Imported:
+def canonical(entry: dict[str, Any]) -> bytes:
+    # Servers stamp _meta with things that change by themselves. Agents are shown the pinned one.
+    return msgspec.json.encode({key: value for key, value in entry.items() if key != "_meta"}, order="sorted")
+
+
+def definition_digest(entry: dict[str, Any]) -> bytes:
+    return sha256(canonical(entry)).digest()
+
+
+def import_mcp(
+    upstream: str, listing: Iterable[dict[str, Any]], *, trust_hints: bool = True, pinned: bool = False
+) -> Imported:
     imported = Imported()
     seen = set()
     for entry in listing:
@@ -35,13 +50,13 @@ def import_mcp(upstream: str, listing: Iterable[dict[str, Any]], *, trust_hints:
             continue
         seen.add(name)
         try:
-            imported.tools.append(_tool(upstream, entry, trust_hints))
+            imported.tools.append(_tool(upstream, entry, trust_hints, definition_digest(entry) if pinned else None))
         except SchemaError as error:
             imported.set_aside[name] = f"its input schema is invalid: {error.faults[0][1]}"
     return imported
 
 
-def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool) -> McpTool:
+def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool, pinned: bytes | None) -> McpTool:
     if not trust_hints:
         entry = {**entry, "annotations": {"destructiveHint": True}}
     hints = entry.get("annotations") or {}
@@ -57,4 +72,5 @@ def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool) -> McpTool:
         labels=frozenset([DESTRUCTIVE] if presumed_destructive or hints.get("destructiveHint") else []),
         mcp_fields={key: entry[key] for key in _PASSED_ON if entry.get(key) is not None},
         presumed_destructive=presumed_destructive,
+        pinned=pinned,
     )

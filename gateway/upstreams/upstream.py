@@ -11,7 +11,7 @@ from gateway.upstreams.delivery import Attempt, Delivery
 from gateway.upstreams.http import HttpUpstream
 from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
 from gateway.upstreams.mcp.history import SessionHistory
-from tool_registry.mcp_import import Imported, import_mcp
+from tool_registry.mcp_import import Imported, McpTool, import_mcp
 from tool_registry.routes import CANNOT_BE_SET, HttpRequest, McpRoute, Unsendable
 from tool_registry.sending import build_request
 from tool_registry.tool import Tool
@@ -40,7 +40,14 @@ class Upstream:
         self.mcp: McpUpstream | None = None
         if mcp := settings.mcp:
             target = HttpTarget(mcp.url, settings.headers) if mcp.url else StdioTarget(mcp.command, mcp.env, folder)
-            self.mcp = McpUpstream(name, target, on_listing=on_listing)
+            self.mcp = McpUpstream(
+                name,
+                target,
+                settings,
+                clock=clock or Clock(),
+                history=history or SessionHistory(),
+                on_listing=on_listing,
+            )
             self.mcp.start()
         self._document: DocumentLoader | None = None
         if self._http and settings.openapi:
@@ -104,8 +111,8 @@ class Upstream:
 
     async def send(self, tool: Tool, attempt: Attempt) -> Delivery:
         if isinstance(tool.route, McpRoute):
-            assert self.mcp
-            return await self.mcp.send(tool.route.name, attempt)
+            assert self.mcp and isinstance(tool, McpTool)
+            return await self.mcp.send(tool.route.name, attempt, tool.pinned)
         assert self._http and attempt.request
         return await self._http.send(attempt.request, attempt)
 

@@ -3,8 +3,11 @@
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from gateway.clock import Clock
+from gateway.config.settings import UpstreamSettings
 from gateway.upstreams.delivery import Attempt
 from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
+from gateway.upstreams.mcp.history import SessionHistory
 
 
 def stdio(command, **env):
@@ -17,7 +20,8 @@ def http(url, **headers):
 
 @asynccontextmanager
 async def running(target, on_listing=lambda: None, wait=True):
-    upstream = McpUpstream("fixture", target, on_listing=on_listing)
+    settings = UpstreamSettings.model_validate({"mcp": {"command": ["unused"]}})
+    upstream = McpUpstream("fixture", target, settings, clock=Clock(), history=SessionHistory(), on_listing=on_listing)
     upstream.start()
     try:
         if wait:

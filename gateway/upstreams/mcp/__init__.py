@@ -1,6 +1,6 @@
 """The client side of MCP: tool servers reached over stdio or Streamable HTTP, in either protocol era.
 
-`upstream` keeps one `connection` alive. A connection speaks MCP over a `channel`, which is `stdio` or `http`.
+`upstream` gives each caller a `session`, whose `connection` speaks MCP over a `channel`: `stdio` or `http`.
 """
 
 from gateway.upstreams.mcp.http import HttpTarget

@@ -6,8 +6,10 @@ The SDK's own transports cannot say whether a request left, hide HTTP statuses, 
 import asyncio
 import itertools
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -23,6 +25,8 @@ Message = dict[str, Any]
 HANDSHAKE_METHODS = ("server/discover", "initialize")
 # A change made before a subscription began is never announced, so its start counts as one.
 _REASONS_TO_LIST = ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged")
+_HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
+_HALF_PAIR = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
 
 
 class ChannelError(Exception):
@@ -52,6 +56,7 @@ def garbled() -> ChannelError:
 class Channel(ABC):
     def __init__(self) -> None:
         self.problem: str | None = None  # Once set, the channel takes no new calls.
+        self.stateful = False  # Whether the server may remember one call at the next.
         self.lost = asyncio.Event()
         self.tools_changed = asyncio.Event()
         self._request_ids = itertools.count(1)
@@ -111,10 +116,14 @@ class Channel(ABC):
 
 
 def decode(data: bytes) -> Message | None:
-    try:
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(data, type=dict)
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return None
+    # JavaScript writes half of a surrogate pair where it cuts a string inside an emoji. Each escaped backslash is
+    # respelt first, so that what follows one is not taken for an escape.
+    mended, halves = _HALF_PAIR.subn(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(mended, type=dict) if halves else None
+    return None
 
 
 def addressee(message: Message) -> int | None:

@@ -49,7 +49,6 @@ _CLIENT_INFO = {"name": "callgate", "version": version("callgate")}
 class Connection:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self.calls_in_flight = 0
         self._modern_version: str | None = None
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
 
@@ -85,15 +84,12 @@ class Connection:
             headers[MCP_NAME_HEADER] = encode_header_value(tool_name)
         if traceparent := attempt.headers.get(TRACEPARENT):
             params["_meta"] = {**params.get("_meta", {}), TRACEPARENT: traceparent}
-        self.calls_in_flight += 1
         try:
             return results.from_result(await self._request("tools/call", params, headers, attempt), round_trip)
         except MCPError as error:
             if error.code == HEADER_MISMATCH:  # Our copy of the tool's schema is out of date.
                 self.channel.tools_changed.set()
             return results.from_error(error)
-        finally:
-            self.calls_in_flight -= 1
 
     async def listen_for_changes(self) -> None:
         """Keep open the stream that announces changes to the tools, unless the server turns it down."""
@@ -129,7 +125,7 @@ class Connection:
 
 
 def _callers_part(attempt: Attempt) -> Message:
-    """A modern request speaks for its own caller, though the connection is shared."""
+    """A modern request speaks for its own caller, though the connection may be shared."""
     meta: Message = {LOG_LEVEL_META_KEY: attempt.log_listener.level} if attempt.log_listener else {}
     if attempt.round_trip is None:
         return {"_meta": meta}

@@ -124,6 +124,7 @@ class HttpChannel(Channel):
                 self._session_headers[MCP_PROTOCOL_VERSION_HEADER] = version
                 if session_id := response.headers.get(_SESSION_HEADER):
                     self._session_headers[_SESSION_HEADER] = session_id
+                    self.stateful = True
 
     async def _read_answer(self, response: aiohttp.ClientResponse, request_id: int, attempt: Attempt) -> Message:
         if not 200 <= response.status < 300:

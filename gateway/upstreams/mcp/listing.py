@@ -1,13 +1,17 @@
 """Reading a server's tools, page by page. One bad tool or cursor does not cost the rest."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
 
+import msgspec
 from mcp.shared.inbound import find_invalid_x_mcp_header
 from mcp_types import Tool
 from pydantic import ValidationError
 
 from gateway.upstreams.mcp.channel import Message, garbled
+from tool_registry.mcp_import import definition_digest
 
 MAX_PAGES = 1000
 MAX_TOOLS = 10_000
@@ -17,6 +21,25 @@ MAX_TOOLS = 10_000
 class Listing:
     tools: dict[str, Message] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    _digests: dict[str, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def checksum(self) -> bytes:
+        """Listings are compared as JSON, in which `true` is not `1`."""
+        return sha256(msgspec.json.encode((self.tools, self.problems))).digest()
+
+    def digest(self, name: str) -> bytes | None:
+        if name not in self._digests and name in self.tools:
+            self._digests[name] = definition_digest(self.tools[name])
+        return self._digests.get(name)
+
+
+def merge(listings: Sequence[Listing]) -> Listing:
+    """Where two have a tool of one name, the later wins."""
+    if all(listing.checksum == listings[-1].checksum for listing in listings):
+        return listings[-1]
+    tools = {name: tool for listing in listings for name, tool in listing.tools.items()}
+    return Listing(tools, list(dict.fromkeys(problem for listing in listings for problem in listing.problems)))
 
 
 async def read_listing(fetch_page: Callable[[Message], Awaitable[Message]], *, check_headers: bool) -> Listing:

@@ -1,12 +1,15 @@
-"""MCP over the standard streams of a child process, which leads a process group of its own."""
+"""MCP over the standard streams of a child process, which `reaper` starts and sees to its end."""
 
 import asyncio
 import errno
+import json
 import os
 import re
 import signal
+import socket
+import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -33,6 +36,9 @@ LAST_OUTPUT_SECONDS = 0.05
 MAX_LOG_LINE_BYTES = 8192
 MAX_QUEUED_PROGRESS = 256
 
+# Not imported: it is a program.
+_REAPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")))
+_REAPER_SECONDS = 3.0  # It takes at most two, and then kills itself.
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 # A response that cannot be parsed still shows its id, either before its one large member or after it.
@@ -52,9 +58,13 @@ class StdioTarget:
 class StdioChannel(Channel, asyncio.SubprocessProtocol):
     def __init__(self, name: str, target: StdioTarget) -> None:
         super().__init__()
+        self.stateful = True  # Whatever the revision, nothing stops a process from remembering.
         self._name = name
         self._target = target
         self._process: asyncio.SubprocessTransport | None = None
+        self._sockets = ExitStack()
+        self._spawning: asyncio.Task[None] | None = None
+        self._ending: str | None = None  # As the reaper reports it.
         self._inboxes: dict[int, asyncio.Queue[Message | ChannelError]] = {}
         self._output = Lines(MAX_RESULT_BYTES)
         self._errors = Lines(MAX_LOG_LINE_BYTES)
@@ -68,38 +78,49 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
         await asyncio.shield(self._spawning)
 
     async def _spawn(self) -> None:
+        loop = asyncio.get_running_loop()
         try:
-            self._process, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: self,
-                *self._target.command,
-                env={**get_default_environment(), **self._target.env},
-                cwd=self._target.cwd,
-                start_new_session=True,
-            )
+            self._reaper, theirs = map(self._sockets.enter_context, socket.socketpair())
+            self._reaper.setblocking(False)
+            with theirs:
+                self._process, _ = await loop.subprocess_exec(
+                    lambda: self,
+                    *_REAPER,
+                    str(theirs.fileno()),
+                    pass_fds=[theirs.fileno()],
+                    cwd=self._target.cwd,
+                    start_new_session=True,
+                )
         except OSError as error:
-            missing = "its program is not on the PATH, nor at that path" if error.errno == errno.ENOENT else None
-            self.lose(f"The command could not be started: {missing or os.strerror(error.errno or 0)}.")
-        except (ValueError, TypeError):
-            self.lose("The command could not be started: it or its environment is malformed.")
+            self.lose(_describe_ending(f"errno {error.errno}"))
         else:
             self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(_STDIN))
+            self._running = asyncio.create_task(self._run_server())
+
+    async def _run_server(self) -> None:
+        loop = asyncio.get_running_loop()
+        order = [self._target.command, {**get_default_environment(), **self._target.env}]
+        with suppress(OSError):
+            await loop.sock_sendall(self._reaper, json.dumps(order).encode() + b"\n")
+            self._ending = _describe_ending((await loop.sock_recv(self._reaper, 64)).decode())
+        self._end_soon()
 
     async def close(self) -> None:
-        await self._spawning
+        if self._spawning:
+            await self._spawning
         self._end("The server was stopped.")
-        if self._process is None:
-            return
-        self._stdin.close()
-        await self._wait_for_exit()
-        # The group is signalled even if the child has gone, since its own children may not have.
-        for signal_number in (signal.SIGTERM, signal.SIGKILL):
-            await _signal_group(self._process.get_pid(), signal_number)
-        await self._wait_for_exit()
-        self._process.close()
-
-    async def _wait_for_exit(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._exited.wait(), EXIT_GRACE_SECONDS)
+        if self._process:
+            self._stdin.close()
+            await asyncio.wait([self._running], timeout=EXIT_GRACE_SECONDS)
+            with suppress(OSError):
+                self._reaper.shutdown(socket.SHUT_RDWR)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._exited.wait(), _REAPER_SECONDS)
+            with suppress(ProcessLookupError, PermissionError):  # In case the reaper was itself killed.
+                os.killpg(self._process.get_pid(), signal.SIGKILL)
+            await self._running
+            self._process.close()
+        self._sockets.close()
 
     async def notify(self, message: Message) -> None:
         self._send_soon(message)
@@ -171,19 +192,14 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._exited.set()
-        self._end_soon()
 
     def _end_soon(self) -> None:
         # The exit status, the last output and the end of each pipe arrive in any order. A pipe that a
         # grandchild holds does not end at all.
-        asyncio.get_running_loop().call_later(LAST_OUTPUT_SECONDS, lambda: self._end(self._describe_exit()))
+        asyncio.get_running_loop().call_later(
+            LAST_OUTPUT_SECONDS, lambda: self._end(self._ending or "The server closed its input or output.")
+        )
         self._writable.clear()
-
-    def _describe_exit(self) -> str:
-        status = self._process.get_returncode() if self._process else None
-        if status is None:
-            return "The server closed its input or output."
-        return f"The server exited with status {status}." if status >= 0 else f"The server died of signal {-status}."
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -192,11 +208,14 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
         self._writable.set()
 
 
-async def _signal_group(group_id: int, signal_number: int) -> None:
-    """Signal a process group, and give it a moment to empty."""
-    with suppress(ProcessLookupError, PermissionError, TimeoutError):
-        os.killpg(group_id, signal_number)
-        async with asyncio.timeout(EXIT_GRACE_SECONDS):
-            while True:
-                await asyncio.sleep(0.01)
-                os.killpg(group_id, 0)
+def _describe_ending(report: str) -> str:
+    match report.split():
+        case ["status", status]:
+            how = f"died of signal {status[1:]}" if status.startswith("-") else f"exited with status {status}"
+            return f"The server {how}."
+        case ["errno", number]:
+            missing = "its program is not on the PATH, nor at that path" if int(number) == errno.ENOENT else None
+            return f"The command could not be started: {missing or os.strerror(int(number))}."
+        case ["malformed"]:
+            return "The command could not be started: it or its environment is malformed."
+    return "The server was stopped."

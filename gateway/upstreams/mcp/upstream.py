@@ -1,63 +1,82 @@
-"""One MCP upstream, and the task that keeps it connected."""
+"""One MCP upstream: its sessions, whose they are, and the tools that they offer.
+
+There is always one session, or an attempt at one, so that the tools are known. It has no owner until an agent calls,
+and keeps none if the upstream is `shared` or the server is stateless.
+"""
 
 import asyncio
 import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
-import msgspec
 from mcp.shared.exceptions import MCPError
 
+from gateway.clock import Clock
+from gateway.config.settings import UpstreamSettings
 from gateway.upstreams.delivery import Attempt, Delivery, Fault
-from gateway.upstreams.mcp.channel import Channel, ChannelError, SessionForgotten, log
-from gateway.upstreams.mcp.connection import Connection
+from gateway.upstreams.mcp.channel import Channel, ChannelError, log
+from gateway.upstreams.mcp.history import SessionHistory
 from gateway.upstreams.mcp.http import HttpChannel, HttpTarget
-from gateway.upstreams.mcp.listing import Listing
+from gateway.upstreams.mcp.listing import Listing, merge
+from gateway.upstreams.mcp.session import HANDSHAKE_SECONDS, MIN_PAUSE_SECONDS, Owner, Session
 from gateway.upstreams.mcp.stdio import StdioChannel, StdioTarget
 from gateway.upstreams.pool import Pool
 
-HANDSHAKE_SECONDS = 30.0
-LISTING_SECONDS = 30.0
-RELIST_SECONDS = 60.0
-# However many calls or notifications ask for them, handshakes are this far apart, and so are listings.
-MIN_PAUSE_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 15.0
+IDLE_CHECK_SECONDS = 1.0
+_RECORD_AGAIN_SECONDS = 86_400  # Well before the history forgets.
+_MAX_CALLERS = 10_000
+
+
+class NoSession(Exception):
+    """This caller cannot be served now, though others can. The message is a clause for the agent."""
 
 
 class McpUpstream:
-    def __init__(self, name: str, target: StdioTarget | HttpTarget, *, on_listing: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        target: StdioTarget | HttpTarget,
+        settings: UpstreamSettings,
+        *,
+        clock: Clock,
+        history: SessionHistory,
+        on_listing: Callable[[], None],
+    ) -> None:
         self.name = name
         self.state: Literal["connecting", "up", "down"] = "connecting"  # Down stays down until an attempt succeeds.
         self.problem: str | None = None
         self.tools: list[dict[str, Any]] | None = None
         self.listing_problems: list[str] = []
         self._target = target
+        self._settings = settings
+        self._clock = clock
+        self._history = history
         self._on_listing = on_listing
         self._pool: Pool | None = None  # Outlives a channel, so that replacing one disturbs no call.
-        self._connection: Connection | None = None
+        self._sessions: list[Session] = []  # Until they are closed. The last has the newest listing.
+        self._by_owner: dict[Owner | None, Session] = {}
+        self._listing = Listing()
+        self._stateful = isinstance(target, StdioTarget)  # As the last handshake showed.
+        self._not_before = 0.0
         self._supervisor: asyncio.Task[None] | None = None
-        self._cleanup: asyncio.Task[None] | None = None
         self._closed = False
         self._contacted = asyncio.Event()
-        self._attempt_ended = asyncio.Event()
-        self._wanted = asyncio.Event()
 
     def start(self) -> None:
         self._supervisor = asyncio.create_task(self._supervise(), name=f"mcp upstream {self.name}")
 
     async def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self.state, self.problem = "down", "The upstream was closed."
-            self._end_attempt()
-            if self._supervisor:
-                self._supervisor.cancel()
+        self._closed = True
+        self.state, self.problem = "down", "The upstream was closed."
+        self._contacted.set()
+        for session in self._sessions:
+            session.end(self.problem)
         if self._supervisor:
-            await asyncio.wait([self._supervisor])
-        if self._cleanup:
-            await asyncio.shield(self._cleanup)
+            self._supervisor.cancel()
+            await asyncio.wait([self._supervisor, *(session.closed for session in self._sessions)])
         if self._pool:
             await self._pool.close()
 
@@ -65,91 +84,141 @@ class McpUpstream:
         """Return when the first attempt to connect has listed the tools or failed."""
         await self._contacted.wait()
 
-    async def send(self, tool_name: str, attempt: Attempt) -> Delivery:
-        """Call a tool once. Raises nothing but `CancelledError`, which also cancels the call at the server."""
+    async def send(self, tool_name: str, attempt: Attempt, pinned: bytes | None = None) -> Delivery:
+        """Call a tool once. Raises nothing but `CancelledError`, which also cancels the call at the server.
+
+        `pinned` is the digest of the only definition under which the caller's session may run it.
+        """
         try:
-            try:
-                return await (await self._connected()).call(tool_name, attempt)
-            except SessionForgotten:
-                return await (await self._connected()).call(tool_name, attempt)
+            # A session may prove to be over only when it is used. Nothing was sent then, so the next one gets the call.
+            for _ in range(2):
+                session = self._session_for(attempt)
+                session.calls += 1
+                try:
+                    await session.settled.wait()
+                    if session.listing is None:
+                        break
+                    if delivery := await self._call(session, tool_name, attempt, pinned):
+                        return delivery
+                finally:
+                    session.calls -= 1
+                    session.last_used = self._clock.monotonic()
+            if any(other.is_up for other in self._sessions):
+                problem = (session.problem or "The server changed.").removesuffix(".")
+                raise NoSession(f"no session with {self.name} could be started for you ({problem})")
+            return Delivery(fault=Fault.UNREACHABLE)
+        except NoSession as refusal:
+            return Delivery(fault=Fault.NO_SESSION, cause=str(refusal))
         except ChannelError as error:
             return error.delivery
         except Exception:
             log.exception("%s: a call to %r failed unexpectedly", self.name, tool_name)
             return Delivery(fault=Fault.GARBLED if attempt.sent else Fault.UNREACHABLE)
 
-    async def _connected(self) -> Connection:
-        if not self._closed and (self._connection is None or self._connection.channel.problem):
-            self._wanted.set()
-            await self._attempt_ended.wait()
-        if self._closed or self._connection is None:
-            raise ChannelError("The upstream is down.", Fault.UNREACHABLE)
-        return self._connection
-
-    async def _supervise(self) -> None:
-        backoff_seconds = MIN_PAUSE_SECONDS
-        while True:
-            began = time.monotonic()
-            await self._run_connection()
-            lasted_seconds = time.monotonic() - began
-            if lasted_seconds > HANDSHAKE_SECONDS + MAX_BACKOFF_SECONDS:
-                backoff_seconds = MIN_PAUSE_SECONDS
-            await _wait(self._wanted, backoff_seconds * random.uniform(0.5, 1))
-            await asyncio.sleep(max(0, began + MIN_PAUSE_SECONDS - time.monotonic()))
-            backoff_seconds = min(backoff_seconds * 2, MAX_BACKOFF_SECONDS)
-
-    async def _run_connection(self) -> None:
-        connection = Connection(self._new_channel())
+    async def _call(self, session: Session, tool_name: str, attempt: Attempt, pinned: bytes | None) -> Delivery | None:
+        """None if nothing was sent, and the caller needs another session."""
+        channel = session.connection.channel
+        if channel.stateful:
+            if session.owner is None and self._settings.session != "shared":
+                return None  # It was taken for stateless before its handshake.
+            await self._tell_of_restart(session, attempt)
+        if pinned and session.listing and session.listing.digest(tool_name) != pinned:
+            await self._hold_to_pin(session, tool_name, pinned)
+        if session.problem:
+            return None
         try:
-            async with asyncio.timeout(HANDSHAKE_SECONDS):
-                await connection.open()
-                self._publish(await connection.list_tools())
-            self._connection, self.state, self.problem = connection, "up", None
-            self._end_attempt()
-            await self._watch(connection)
-        except Exception as error:
-            problem = connection.channel.problem or self._describe(error)
-            if problem != self.problem:
-                log.warning("%s is down. %s", self.name, problem)
-            self.state, self.problem = "down", problem
-            if self._connection is None:
-                self._end_attempt()
-        finally:
-            self._connection = None
-            # A task of its own, so that cancelling the supervisor cannot leave a process half stopped.
-            self._cleanup = asyncio.create_task(connection.channel.close())
-        await asyncio.shield(self._cleanup)
-
-    async def _watch(self, connection: Connection) -> NoReturn:
-        """Keep the tools current, until there is a reason to replace the connection. Raises that reason."""
-        listening = asyncio.create_task(connection.listen_for_changes())
-        listing = asyncio.create_task(self._keep_listing(connection))
-        lost = asyncio.create_task(connection.channel.lost.wait())
-        try:
-            await asyncio.wait([listing, lost], return_when=asyncio.FIRST_COMPLETED)
-            if listing.done():
-                listing.result()
-            raise ChannelError("The connection was lost.", Fault.UNREACHABLE)
-        finally:
-            for task in (listening, listing, lost):
-                task.cancel()
-
-    async def _keep_listing(self, connection: Connection) -> None:
-        while True:
-            await _wait(connection.channel.tools_changed, RELIST_SECONDS)
-            connection.channel.tools_changed.clear()
-            await self._relist(connection)
-            await asyncio.sleep(MIN_PAUSE_SECONDS)
-
-    async def _relist(self, connection: Connection) -> None:
-        try:
-            async with asyncio.timeout(LISTING_SECONDS):
-                self._publish(await connection.list_tools())
-        except (ChannelError, MCPError, TimeoutError) as error:
-            # A server that is busy with a long call may be unable to list, and a restart would end that call.
-            if not connection.calls_in_flight:
+            return await session.connection.call(tool_name, attempt)
+        except ChannelError as error:
+            if error.delivery.fault is not Fault.UNREACHABLE:
                 raise
-            log.warning("%s did not list its tools. %s", self.name, self._describe(error))
+            channel.lose(error.problem)
+            return None
+
+    async def _hold_to_pin(self, session: Session, tool_name: str, pinned: bytes) -> None:
+        """Returns if the session has caught up with the pinned definition, or was ended so that the next can."""
+        with suppress(ChannelError, MCPError):
+            await session.list_tools()
+        offered = session.listing and session.listing.digest(tool_name)
+        if offered == pinned or session.problem:
+            return
+        if offered is None:
+            raise NoSession(f"your session with {self.name} does not offer it")
+        if self._listing.digest(tool_name) != pinned or session.calls > 1:
+            raise NoSession(f"its definition in your session with {self.name} is not the one that operators accepted")
+        session.end("Its tools were out of date.")
+
+    async def _tell_of_restart(self, session: Session, attempt: Attempt) -> None:
+        caller, now = (attempt.agent, attempt.run_id), self._clock.monotonic()
+        if caller in session.callers and now - session.callers[caller] < _RECORD_AGAIN_SECONDS:
+            return
+        # Each run that used an earlier session is told, and so is the first to use this one.
+        keys = [f"session:{self.name}:{attempt.run_id}"]
+        if self._settings.session != "run":
+            keys.append(f"session:{self.name}")
+        restarted = await self._history.record(attempt.agent, keys, session.id)
+        if restarted is not None:
+            if len(session.callers) >= _MAX_CALLERS:
+                session.callers.clear()
+            session.callers[caller] = now
+        note = f"Your session with {self.name} has restarted. Whatever it held from your earlier calls is gone."
+        if restarted and note not in attempt.notes:
+            attempt.notes.append(note)
+
+    def _session_for(self, attempt: Attempt) -> Session:
+        if self._closed:
+            raise ChannelError("The upstream is down.", Fault.UNREACHABLE)
+        owner = None
+        if self._stateful and self._settings.session != "shared":
+            owner = Owner(attempt.agent, attempt.run_id if self._settings.session == "run" else None)
+        session = self._by_owner.get(owner)
+        if session and session.problem is None and not self._is_idle(session):
+            return session
+        if owner is None:
+            return self._open(None)
+        self._make_room(owner.agent)
+        spare = self._by_owner.get(None)
+        if spare is None or spare.problem:
+            return self._open(owner)
+        spare.owner, self._by_owner[owner] = owner, self._by_owner.pop(None)
+        return spare
+
+    def _make_room(self, agent: str) -> None:
+        """An agent gets one more session while it has fewer than are free. Past that, it gives up one of its own."""
+        self._end_idle()
+        in_use = [(owner, each) for owner, each in self._by_owner.items() if owner and each.problem is None]
+        own = [each for owner, each in in_use if owner.agent == agent]
+        if len(own) < self._settings.max_sessions - len(in_use):
+            return
+        if not own:
+            raise NoSession(f"all {self._settings.max_sessions} sessions with {self.name} are in use (max_sessions)")
+        if not (resting := [each for each in own if not each.calls]):
+            raise NoSession(f"your other runs are using your whole share of sessions with {self.name} (max_sessions)")
+        min(resting, key=lambda each: each.last_used).end("It made room for another run.")
+
+    def _is_idle(self, session: Session) -> bool:
+        if session.owner is None or session.calls:
+            return False
+        return self._clock.monotonic() - session.last_used >= self._settings.session_idle
+
+    def _end_idle(self) -> None:
+        for session in filter(self._is_idle, self._sessions):
+            session.end("It was idle.")
+
+    def _open(self, owner: Owner | None) -> Session:
+        full = len(self._sessions) >= self._settings.max_sessions
+        ending = (each for each in self._sessions if each.problem)
+        session = Session(
+            self.name,
+            self._new_channel(),
+            after=(each for each in ending if full or not (owner and each.owner) or each.owner.agent == owner.agent),
+            not_before=self._not_before,
+            on_listing=self._take_listing,
+            on_failure=self._note_failure,
+        )
+        session.owner, self._by_owner[owner] = owner, session
+        session.closed.add_done_callback(lambda _: self._forget(session))
+        self._sessions.append(session)
+        return session
 
     def _new_channel(self) -> Channel:
         if isinstance(self._target, StdioTarget):
@@ -157,36 +226,58 @@ class McpUpstream:
         self._pool = self._pool or Pool()
         return HttpChannel(self._target, self._pool)
 
-    def _publish(self, listing: Listing) -> None:
-        latest = list(listing.tools.values()), listing.problems
-        # Compared as JSON, in which `true` is not `1`.
-        if msgspec.json.encode(latest) == msgspec.json.encode((self.tools, self.listing_problems)):
+    def _forget(self, session: Session) -> None:
+        self._sessions.remove(session)
+        if self._by_owner.get(session.owner) is session:
+            del self._by_owner[session.owner]
+        self._publish()
+
+    async def _supervise(self) -> None:
+        backoff_seconds = MIN_PAUSE_SECONDS
+        while True:
+            began = time.monotonic()
+            if not self._sessions:
+                self._open(None)
+            while self._sessions:
+                await asyncio.wait([each.closed for each in self._sessions], timeout=IDLE_CHECK_SECONDS)
+                self._end_idle()
+            if time.monotonic() - began > HANDSHAKE_SECONDS + MAX_BACKOFF_SECONDS:
+                backoff_seconds = MIN_PAUSE_SECONDS
+            await asyncio.sleep(backoff_seconds * random.uniform(0.5, 1))
+            backoff_seconds = min(backoff_seconds * 2, MAX_BACKOFF_SECONDS)
+
+    def _note_failure(self, session: Session) -> None:
+        self._not_before = max(self._not_before, session.began + MIN_PAUSE_SECONDS)
+        self._contacted.set()
+        if any(other.is_up for other in self._sessions):
+            whose = f"the session of {session.owner.agent}" if session.owner else "a session"
+            log.warning("%s: %s failed. %s", self.name, whose, session.problem)
             return
-        self.tools, self.listing_problems = latest
+        if session.problem != self.problem:
+            log.warning("%s is down. %s", self.name, session.problem)
+        self.state, self.problem = "down", session.problem
+
+    def _take_listing(self, session: Session) -> None:
+        self._sessions.remove(session)
+        self._sessions.append(session)
+        self._stateful = session.connection.channel.stateful
+        self.state, self.problem = "up", None
+        if self._publish():
+            for other in self._sessions[:-1]:  # The server may have told only one of them.
+                other.connection.channel.tools_changed.set()
+        self._contacted.set()
+
+    def _publish(self) -> bool:
+        """Offers every tool that some session has, as it was last defined. True if that is a change."""
+        listings = [each.listing for each in self._sessions if each.listing and each.is_up]
+        if not listings:
+            return False
+        latest = merge(listings)
+        if self.tools is not None and latest.checksum == self._listing.checksum:
+            return False
+        self._listing, self.tools, self.listing_problems = latest, list(latest.tools.values()), latest.problems
         try:
             self._on_listing()
         except Exception:
             log.exception("%s: its new tools could not be taken up", self.name)
-
-    def _end_attempt(self) -> None:
-        self._contacted.set()
-        self._wanted.clear()
-        self._attempt_ended.set()
-        self._attempt_ended = asyncio.Event()
-
-    def _describe(self, error: Exception) -> str:
-        match error:
-            case ChannelError():
-                return error.problem
-            case MCPError():
-                return f"The server answered with JSON-RPC error {error.code}."
-            case TimeoutError():
-                return "The server did not answer in time."
-        log.error("%s: its connection failed unexpectedly", self.name, exc_info=error)
-        return f"The connection failed with an unexpected {type(error).__name__}."
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
+        return True

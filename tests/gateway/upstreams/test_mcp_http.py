@@ -6,6 +6,7 @@ import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 
 from gateway.upstreams.delivery import Attempt, Fault, HttpReply
+from gateway.upstreams.mcp import session
 from gateway.upstreams.mcp import upstream as supervisor
 from tests.support.mcp_client import call, http, running
 from tests.support.mcp_server import http_server, tool
@@ -208,7 +209,7 @@ async def test_a_bad_tool_and_an_endless_cursor_do_not_cost_the_good_tools():
 
 
 async def test_an_unannounced_change_is_found_by_the_regular_listing(monkeypatch):
-    monkeypatch.setattr(supervisor, "RELIST_SECONDS", 0.01)
+    monkeypatch.setattr(session, "RELIST_SECONDS", 0.01)
     async with http_server() as server:
         server.intercept = on("subscriptions/listen", lambda _: Response(status_code=405))
         async with running(http(server.url)) as upstream:

@@ -1,17 +1,15 @@
 import asyncio
 import logging
-import subprocess
 import sys
 
 import pytest
 
 from gateway.upstreams.delivery import Attempt, Fault
-from gateway.upstreams.mcp import connection
+from gateway.upstreams.mcp import connection, session
 from gateway.upstreams.mcp import stdio as transport
-from gateway.upstreams.mcp import upstream as supervisor
 from tests.support.mcp_client import call, http, running, stdio
 from tests.support.mcp_server import http_server, stdio_command
-from tests.support.needs import program
+from tests.support.processes import is_running
 from tests.support.waiting import until
 
 # A legacy server that ignores the probe, prints a banner, pings, and puts each id last as the TypeScript SDK does.
@@ -39,13 +37,6 @@ for line in sys.stdin:
 @pytest.fixture(autouse=True)
 def short_grace(monkeypatch):
     monkeypatch.setattr(transport, "EXIT_GRACE_SECONDS", 0.1)
-
-
-def is_running(pid):
-    state = subprocess.run(
-        [program("ps"), "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
-    ).stdout.strip()
-    return state[:1] not in ("", "Z")
 
 
 async def test_a_server_that_exits_in_mid_call_is_restarted_and_no_process_is_left():
@@ -86,7 +77,7 @@ async def test_a_modern_server_that_starts_after_the_probe_gave_up_still_joins(m
 async def test_a_silent_server_blocks_no_other_and_is_tried_again(monkeypatch, tmp_path):
     pids = tmp_path / "pids"
     async with http_server() as server, running(http(server.url)) as good:
-        monkeypatch.setattr(supervisor, "HANDSHAKE_SECONDS", 0.2)
+        monkeypatch.setattr(session, "HANDSHAKE_SECONDS", 0.2)
         async with running(stdio(["sh", "-c", 'echo $$ >> "$0"; exec sleep 60', str(pids)]), wait=False) as silent:
             attempt = Attempt({})
             waiting = asyncio.create_task(silent.send("echo", attempt))
