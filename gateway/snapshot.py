@@ -110,9 +110,7 @@ def _presumed_destructive(deployment: Deployment, catalog: Catalog) -> dict[str,
     decided = {
         definition.name
         for definition in (entry.definition for entry in deployment.definitions)
-        if "destructive" in definition.model_fields_set
-        or DESTRUCTIVE in definition.labels
-        or definition.effect is Effect.IRREVERSIBLE
+        if definition.destructive or DESTRUCTIVE in definition.labels or definition.effect is Effect.IRREVERSIBLE
     }
     names: dict[str, list[str]] = {}
     for name, tool in catalog.tools.items():

@@ -69,3 +69,20 @@ async def test_without_trust_every_tool_is_a_destructive_write(database, callgat
     for name in HINTS:
         assert shown[name] == {"readOnlyHint": False, "idempotentHint": False, "destructiveHint": True}
     assert await warnings(callgate, gateway) == []
+
+
+@pytest.mark.parametrize("trust_hints", [True, False])
+async def test_an_operator_has_the_last_word(database, callgate, trust_hints):
+    gateway = await database(
+        {"name": "drop_table", "destructive": True},
+        {"name": "titled", "effect": "read"},
+        {"name": "truncate", "destructive": False},
+        {"name": "purge", "destructive": False},
+        {"name": "append", "destructive": True},
+        {"name": "select", "effect": "read"},
+        trust_hints=trust_hints,
+    )
+    assert await runs_unapproved(gateway) == {"titled", "truncate", "purge", "select"}
+    shown = await published(gateway)
+    assert [shown[name]["destructiveHint"] for name in ("truncate", "purge", "append")] == [False, False, True]
+    assert await warnings(callgate, gateway) == []
