@@ -5,7 +5,7 @@ NODE_INSTALLED := tests/conformance/node_modules/.installed
 FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
 FASTMCP_INSTALLED := .venv-fastmcp/.installed
 
-.PHONY: run test check bench faults conformance install install-peers
+.PHONY: run test check bench stalls faults conformance install install-peers
 
 run: install
 	$(BIN)/callgate demo
@@ -24,6 +24,9 @@ conformance: install $(NODE_INSTALLED)
 
 bench: install $(FASTMCP_INSTALLED)
 	$(BIN)/python -m benchmarks.speed
+
+stalls: install
+	$(BIN)/python -m benchmarks.stalls
 
 faults: install
 	$(BIN)/python -m benchmarks.faults

@@ -104,7 +104,7 @@ class Stage:
     @asynccontextmanager
     async def serving(self, name: str, python_options: Sequence[str] = ()) -> AsyncIterator[Server]:
         """A new process with no state, once it has given one correct answer."""
-        contender, port, redis_port = CONTENDERS[name], _unused_port(), None
+        contender, port, redis_port = CONTENDERS[name], unused_port(), None
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
             if isinstance(contender.program, Deployment) and contender.program.redis:
@@ -139,7 +139,7 @@ async def open_stage(parent: Path = SCRATCH) -> AsyncIterator[Stage]:
     parent.mkdir(exist_ok=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="speed-", dir=parent)))
-        port = _unused_port()
+        port = unused_port()
         upstream = Process([sys.executable, "-m", "benchmarks.speed.upstream", port], port, folder / "upstream.log")
         stack.callback(upstream.stop)
         await upstream.listening()
@@ -149,11 +149,11 @@ async def open_stage(parent: Path = SCRATCH) -> AsyncIterator[Stage]:
 def _start_redis(folder: Path) -> Process:
     if not shutil.which("redis-server"):
         raise BenchmarkError("redis-server is not installed")
-    port = _unused_port()
+    port = unused_port()
     options = ["--port", port, "--bind", "127.0.0.1", "--dir", folder, "--appendonly", "yes", "--save", ""]
     return Process(["redis-server", *options], port, folder / "redis.log")
 
 
-def _unused_port() -> int:
+def unused_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])

@@ -1,0 +1,1 @@
+"""Whether one agent's heavy input makes another agent wait."""

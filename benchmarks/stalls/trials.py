@@ -1,0 +1,127 @@
+"""One agent sends a heavy request to a gateway, while another reads at a steady rate."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import msgspec
+
+from benchmarks.speed.load import BenchmarkError, Tally, connect, drive
+from benchmarks.speed.service import Json
+from benchmarks.speed.stage import SCRATCH, Process, open_stage, unused_port
+from benchmarks.speed.traffic import HTTP_DOOR, KEY, MCP, calls
+from benchmarks.stalls.inputs import HEAVY_KEY, INPUTS, LISTED_TOOLS, write_deployment
+from gateway.doors.mcp.translate import ERROR_KEY
+
+DOORS = {"HTTP": HTTP_DOOR, "MCP": MCP}
+LIST = "list"
+TITLES = {name: each.title for name, each in INPUTS.items()} | {LIST: f"The first list of {LISTED_TOOLS:,} tools"}
+READS_A_SECOND = 100
+REPEATS = 3
+ENOUGH_SECONDS = 1  # A request is not repeated once it has taken this long.
+AFTERMATH_SECONDS = 0.1  # The gateway may still be busy with a call that it has answered.
+PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Trial:
+    seconds: float
+    outcome: str
+    message: str
+    as_expected: bool
+    reads: Tally
+
+
+@dataclass(frozen=True)
+class Gateway:
+    port: int
+    scale: float
+    listed_tools: int
+
+    async def trial(self, name: str, door: str) -> Trial:
+        """Requests are built before the reads begin, and answers parsed after they end."""
+        requests = [each.replace(KEY.encode(), HEAVY_KEY.encode(), 1) for each in self._requests(name, door)]
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                answers, reads = await _beside_reads(self.port, requests)
+        except TimeoutError:
+            raise BenchmarkError(f"{name} over {door} had no answer in {PATIENCE_SECONDS} seconds") from None
+        expected = "success" if name == LIST else INPUTS[name].outcome
+        outcomes = [self._outcome(name, msgspec.json.decode(body)) for body, _ in answers]
+        outcome, message = next((each for each in outcomes if each[0] != expected), outcomes[0])
+        return Trial(median(seconds for _, seconds in answers), outcome, message, outcome == expected, reads)
+
+    def _requests(self, name: str, door: str) -> list[bytes]:
+        if name == LIST:  # Once, since later lists are served from a cache.
+            plain = f"GET /v1/tools HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {KEY}\r\n\r\n".encode()
+            return [DOORS[door].greeting or plain]
+        size, requests = int(INPUTS[name].size * self.scale), []
+        for call in islice(calls([name]), REPEATS):
+            heavy = INPUTS[name].arguments(size, call.arguments["item"] * size)
+            requests.append(DOORS[door].request(call._replace(arguments=call.arguments | heavy)))
+        return requests
+
+    def _outcome(self, name: str, answer: Json) -> tuple[str, str]:
+        body = answer["result"] if "jsonrpc" in answer and "result" in answer else answer
+        if error := body.get("error") or body.get("_meta", {}).get(ERROR_KEY):
+            details = [each["message"] for each in error.get("violations", [])[:1]]
+            return str(error["code"]), " ".join([error["message"], *details])
+        if name == LIST and len(body["tools"]) != self.listed_tools:
+            raise BenchmarkError(f"{len(body['tools'])} of {self.listed_tools} tools were listed")
+        return "success", ""
+
+
+async def _beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tuple[bytes, float]], Tally]:
+    async def send_all() -> list[tuple[bytes, float]]:
+        answers: list[tuple[bytes, float]] = []
+        async with connect(port) as connection:
+            for request in requests:
+                if sum(seconds for _, seconds in answers) < ENOUGH_SECONDS:
+                    answers.append((await connection.send(request))[1:])
+        await asyncio.sleep(AFTERMATH_SECONDS)
+        return answers
+
+    reads = Tally()
+    async with connect(port) as connection:
+        sending, began, ended = asyncio.create_task(send_all()), perf_counter(), list[float]()
+        sending.add_done_callback(lambda _: ended.append(perf_counter()))
+        try:
+            for call in calls(["lookup"]):
+                # Timed from when it was due. Otherwise a long stall would count as one slow read.
+                due = began + call.number / READS_A_SECOND
+                if ended and due > ended[0]:
+                    break
+                await asyncio.sleep(due - perf_counter())
+                start = min(due, perf_counter())
+                status, body, _ = await connection.send(HTTP_DOOR.request(call))
+                if not HTTP_DOOR.is_correct(call, status, body):
+                    raise BenchmarkError(f"the other agent's read failed: {status} {body[:600]!r}")
+                reads.latencies.append(perf_counter() - start)
+            return sending.result(), reads
+        finally:
+            sending.cancel()
+
+
+@asynccontextmanager
+async def open_gateways(scales: Sequence[float], parent: Path = SCRATCH) -> AsyncIterator[list[Gateway]]:
+    """One process for each scale, since the number of its tools is one of the inputs."""
+    async with open_stage(parent) as light, open_stage(parent) as heavy:
+        with ExitStack() as stack:
+            gateways = []
+            for scale in scales:
+                folder, port = light.folder / str(scale), unused_port()
+                listed = max(len(INPUTS), int(LISTED_TOOLS * scale))
+                config = write_deployment(folder, listed, light.upstream.port, heavy.upstream.port)
+                command = [sys.executable, "-m", "gateway.cli", "serve", "-c", config, "--listen", f"127.0.0.1:{port}"]
+                stack.callback((process := Process(command, port, folder / "callgate.log")).stop)
+                await process.listening()
+                for dialect in DOORS.values():
+                    await drive(port, dialect, islice(calls(["lookup"]), 20))
+                gateways.append(Gateway(port, scale, listed))
+            yield gateways
