@@ -16,7 +16,7 @@ def _openai(tool: Tool) -> dict[str, Any]:
 
 
 def _openai_strict(tool: Tool) -> dict[str, Any]:
-    parameters = strict(inline(tool.schema), drops_nulls=tool.settings.repair)
+    parameters = strict(inline(tool.schema), drops_nulls=tool.drops_nulls)
     return _function(tool, parameters, is_strict=True) if parameters else _openai(tool)
 
 

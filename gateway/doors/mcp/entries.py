@@ -12,6 +12,7 @@ from gateway.results import deeper_than
 from tool_registry.definition import Effect
 from tool_registry.exports.inlining import NEVER, inline
 from tool_registry.exports.output import output_view
+from tool_registry.routes import McpRoute
 from tool_registry.schemas import SchemaError
 from tool_registry.tool import DESTRUCTIVE, Tool
 
@@ -33,6 +34,8 @@ def _describe(tool: Tool, revision: str) -> dict[str, Any]:
     hints = {"readOnlyHint": tool.effect is Effect.READ, "idempotentHint": tool.effect.repeatable}
     if DESTRUCTIVE in tool.labels or tool.effect is Effect.IRREVERSIBLE:
         hints["destructiveHint"] = True
+    elif isinstance(tool.route, McpRoute) and tool.effect is not Effect.READ:
+        hints["destructiveHint"] = False  # Clients take an absent hint as true.
     entry["annotations"] = {**entry.get("annotations", {}), **hints}
     entry["outputSchema"] = _output_schema(tool, revision)
     entry = {key: value for key, value in entry.items() if not _too_deep(value)} | {"inputSchema": _input_schema(tool)}
