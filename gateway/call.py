@@ -33,6 +33,10 @@ def is_ours(call_id: str) -> bool:
     return call_id.endswith(_PROCESS)
 
 
+def process_of(call_id: str) -> str:
+    return call_id[-len(_PROCESS) :]
+
+
 def id_prefix(now: float) -> str:
     return f"{max(0, int(now * 1000)):012x}"
 
@@ -74,10 +78,12 @@ class Call:
     started: float = 0
     tool: Tool | None = None
     request: HttpRequest | None = None
-    fingerprint: str = ""
+    fingerprint: str = ""  # With the schema's defaults filled in.
+    spellings: tuple[str, ...] = ()  # That, and those of the same call as given and with no default spelt out.
     lineage: tuple[str, ...] = ()  # The run, then its parent, and so on.
     scope: list[tuple[str, ...]] = field(default_factory=list)  # How those runs narrow the tools.
     key_digest: str | None = None
+    upstream_key: str | None = None  # For a tool's `idempotency_header`, if it is not the call's own.
     replay_of: str | None = None
     answered_by: str | None = None
     preview: Result | None = None  # Given to the agent in place of a long result.
@@ -90,6 +96,7 @@ class Call:
     allowed_by: str | None = None
     tries: list[Try] = field(default_factory=list)
     executed: Executed = Executed.NO
+    rejected: bool = False  # The tool's error shows that it did nothing.
     result: Result | None = None  # With an error, this is the tool's own answer, if it gave one.
     notes: list[str] = field(default_factory=list)
 

@@ -71,6 +71,14 @@ class Operations:
         await self._record("resume_run", **detail)
         return detail
 
+    async def clear_run(self, agent: str, run_id: str) -> dict[str, Any]:
+        await self._require("approver", "clear_run")
+        detail = {"agent": agent, "run_id": run_id}
+        async with self._changing("clear_run", **detail):
+            await self._gateway.runs.clear(agent, run_id)
+        await self._record("clear_run", **detail)
+        return detail
+
     def _check_target(self, scope: Scope, name: str | None, agent: str | None) -> None:
         """A misspelt halt would stop nothing, just when someone is relying on it."""
         if (scope == "all") != (name in (None, "", "*")) or (scope == "run") != bool(agent):

@@ -100,10 +100,10 @@ class Pipeline:
         # From here on, policy, guards and the upstream all see the same repaired arguments.
         validate(call, tool, standing, snapshot)
 
-        with self.capacity.place_for(tool, snapshot):
+        with self.capacity.place_for(call.agent.name, tool, snapshot):
             # One transaction (guards/admission.py): the run, policy, duplicates, limits and an approval; then loops.
             await visit.admit(tool, standing)
-            if wait_seconds := self.circuits.of(tool).wait_seconds():
+            if wait_seconds := self.circuits.of(tool).wait_seconds(call.agent.name):
                 raise Refused(circuit_open(tool, wait_seconds))
 
             # Record first: a crash after sending must leave evidence.
@@ -125,7 +125,7 @@ class Pipeline:
         ):
             await self._fall_back(call, tool.fallback, snapshot)
         if call.error:
-            offer_alternatives(call, call.error, snapshot, lambda tool: self._is_up(tool, snapshot))
+            offer_alternatives(call, call.error, snapshot, lambda tool: self._is_up(call.agent.name, tool, snapshot))
         elif tool and tool.settings.inline_limit and call.door != "proxy" and not call.stands_in_for:
             await self._shelve_if_long(call, tool.settings.inline_limit, snapshot)
 
@@ -150,10 +150,10 @@ class Pipeline:
             call.preview = json_result(await self.shelf.put(call, text, limit))
             call.notes.append("This is only the start. Call gate_read_result with result_id and offset for more.")
 
-    def _is_up(self, tool: Tool, snapshot: Snapshot) -> bool:
+    def _is_up(self, agent: str, tool: Tool, snapshot: Snapshot) -> bool:
         reachable = not tool.route or snapshot.upstreams[tool.upstream].state != "down"
         halted = any(halt.covers_tool(tool) for halt in self.halts.active)
-        return reachable and not halted and not self.circuits.of(tool).wait_seconds()
+        return reachable and not halted and not self.circuits.of(tool).wait_seconds(agent)
 
 
 def _answer_again(call: Call, first: FirstAnswer) -> None:

@@ -33,8 +33,10 @@ def list_approvals(
         print_json(answer)
     elif answer["approvals"]:
         keys = ("id", "status", "requested", "agent", "run_id", "tool")
-        rows = ([*(each[key] for key in keys), json_text(each["arguments"])] for each in answer["approvals"])
-        print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "ARGUMENTS"], rows)
+        rows = (
+            [*(each[key] for key in keys), _held_by(each), json_text(each["arguments"])] for each in answer["approvals"]
+        )
+        print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], rows)
     else:
         say("No call is waiting.")
 
@@ -104,10 +106,26 @@ def resume(
     return print_json(lifted) if json else say(f"Resumed {_subject(lifted)}.")
 
 
+def clear_run(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run, if several use that id.")] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Let a run repeat its writes of unknown outcome, once you have checked them. It needs a running gateway."""
+    cleared = _ask(config, "POST", "/admin/runs/clear", json={"agent": agent or _owner(config, run), "run": run})
+    return print_json(cleared) if json else say(f"The run {run} of {cleared['agent']} may repeat those writes.")
+
+
 def _ask(config: Path | None, method: str, path: str, **options: Any) -> dict[str, Any]:
     from gateway.cli.remote import Remote
 
     return Remote(config).ask(method, path, **options)
+
+
+def _held_by(approval: dict[str, Any]) -> str:
+    first = approval["repeats"]
+    return f"a REPEAT of {first['call_id']} ({first['outcome']})" if first else approval["rule"]
 
 
 def _decide(config: Path | None, approval_id: str, action: str, reason: str | None, json: bool) -> None:

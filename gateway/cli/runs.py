@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from gateway.cli.operate import clear_run
 from gateway.cli.options import Config, Json, Local, Since, read_since
 from gateway.cli.output import Failure, print_json
 from gateway.terminal import say
@@ -113,6 +114,9 @@ def report(
         print_report(compared)
     else:
         say("No runs match.", stderr=True)
+
+
+app.command("clear")(clear_run)
 
 
 def _read(log: "AuditReader", run_id: str, agent: str | None, last: int | None) -> "Story":

@@ -21,6 +21,7 @@ _EVENTS = {
     "run_ended": "reported {status}",
     "run_paused": "paused",
     "resume_run": "resumed",
+    "clear_run": "cleared to repeat its writes of unknown outcome",
     "approval_requested": "{tool} waits for approval {id}",
     "approve": "{id} approved",
     "reject": "{id} rejected",

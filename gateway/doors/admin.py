@@ -40,9 +40,12 @@ class NewHalt(msgspec.Struct, forbid_unknown_fields=True):
     reason: _Text | None = None
 
 
-class Resumption(msgspec.Struct, forbid_unknown_fields=True):
+class AgentRun(msgspec.Struct, forbid_unknown_fields=True):
     agent: _Text
     run: _Text
+
+
+class Resumption(AgentRun):
     renew: bool = False
 
 
@@ -69,6 +72,7 @@ class AdminDoor:
             self._route("POST", "/admin/halts", self._halt),
             self._route("DELETE", "/admin/halts/{id}", self._lift),
             self._route("POST", "/admin/runs/resume", self._resume_run),
+            self._route("POST", "/admin/runs/clear", self._clear_run),
             self._route("GET", "/admin/runs/owners", self._owners),
             self._route("GET", "/admin/tools/changes", self._changes),
             self._route("POST", "/admin/tools/accept", self._accept),
@@ -133,6 +137,10 @@ class AdminDoor:
     async def _resume_run(self, request: Request, operations: Operations) -> Any:
         form = await requests.read_form(request, Resumption)
         return await operations.resume_run(form.agent, form.run, renew=form.renew)
+
+    async def _clear_run(self, request: Request, operations: Operations) -> Any:
+        form = await requests.read_form(request, AgentRun)
+        return await operations.clear_run(form.agent, form.run)
 
     async def _owners(self, request: Request, _: Operations) -> Any:
         return {"agents": await self._gateway.read_audit(lambda log: log.owners(request.query_params.get("run", "")))}

@@ -1,18 +1,22 @@
 """Whether a call may go, decided in one transaction with everything that it takes from the store."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from gateway import refusals
 from gateway.audit.redaction import ForApprover
 from gateway.call import IMPLICIT_RUN, Call, Shadow
-from gateway.errors import Refused
-from gateway.guards import approvals, duplicates, limits
-from gateway.guards.approvals import Approval
-from gateway.guards.duplicates import Claim, Replay
+from gateway.errors import Error, Refused
+from gateway.guards import approvals, duplicates, limits, pending_writes
+from gateway.guards.approvals import Approval, Earlier
+from gateway.guards.duplicates import Claim, Mark, Replay
 from gateway.guards.fingerprints import Fingerprints
 from gateway.guards.limits import Meter
+from gateway.guards.pending_writes import PendingWrite
 from gateway.policy.decision import Decision, Facts, Standing, decide
 from gateway.runs import access, journal, record
 from gateway.runs.record import Run
@@ -33,10 +37,11 @@ class Admission:
     ending: Refused | Replay | None = None
     decision: Decision | None = None
     shadow: list[Shadow] = field(default_factory=list)
-    approval_id: str | None = None
-    awaited: Approval | None = None
+    request: Approval | None = None  # For a person's approval, whatever became of it.
     notes: list[str] = field(default_factory=list)
+    duplicate: Error | None = None  # The answer to a repeat, whatever else would refuse it.
     # What the call holds.
+    write: PendingWrite | None = None
     approval: Approval | None = None
     claims: list[Claim] = field(default_factory=list)
     reserved: list[tuple[Meter, Spend]] = field(default_factory=list)
@@ -51,6 +56,7 @@ class Applicant:
     snapshot: Snapshot
     fingerprints: Fingerprints
     shown_arguments: Any  # Redacted.
+    in_flight: Mapping[str, Call]  # In this process.
     shared_store: bool
     now: float
 
@@ -70,16 +76,23 @@ class Applicant:
         if self.standing.reads_run:
             facts["run"] = record.facts(txn, lineage, now)
         decision = self._decide(facts, admission)
-        claims = duplicates.check(txn, call, tool, lineage[-1], now, shared=self.shared_store)
-        reserved = self._reserve(facts, admission)
-        if decision.verdict == "require_approval":
-            self._use_approval(txn, decision, admission)
+        claims, repeated = duplicates.check(txn, call, tool, lineage[-1], now, shared=self.shared_store)
+        if repeated:
+            admission.duplicate = duplicates.duplicate_call(call, tool, repeated)
+        write = None
+        if tool.effect is Effect.WRITE and tool.route:
+            write = pending_writes.check(txn, call, tool, lineage, now, self.in_flight, shared=self.shared_store)
+        admission.reserved = self._reserve(facts, admission)
+        if repeated or decision.verdict == "require_approval":
+            self._use_approval(txn, decision, repeated, admission)
 
         # Nothing below refuses, so a refusal never leaves anything held.
-        admission.claims, admission.reserved = claims, reserved
+        admission.claims, admission.write = claims, write
         running_until = now + tool.settings.timeout + _SETTLING_SECONDS
         duplicates.mark(txn, claims, call, running_until, now)
-        for _, spend in reserved:
+        if write:
+            pending_writes.mark(txn, write, call, running_until, now)
+        for _, spend in admission.reserved:
             txn.spends[spend.key] = spend
         if tool.labels:
             record.add_labels(txn, lineage[-1].id, tool.labels, now)
@@ -118,19 +131,28 @@ class Applicant:
         meters = [*limits.meters(applying, lineage), *(limits.budget_meters(lineage) if budgets else ())]
         return [(meter, limits.reserve(meter, facts, self.now)) for meter in meters]
 
-    def _use_approval(self, txn: Transaction, decision: Decision, admission: Admission) -> None:
+    def _use_approval(self, txn: Transaction, decision: Decision, repeated: Mark | None, admission: Admission) -> None:
         call, now = self.call, self.now
-        binding = self.fingerprints.of(call.run_id, self.tool.digest, call.fingerprint)
-        approval = approvals.load(txn, binding, now)
+        # An approval of a call is not one of its repeat, nor is that of one repeat good for the next.
+        after = (repeated.call_id,) if repeated else ()
+        bindings = [self.fingerprints.of(call.run_id, self.tool.digest, each, *after) for each in call.spellings]
+        approval = next(filter(None, (approvals.load(txn, binding, now) for binding in bindings)), None)
         if approval is None:
             expires = now + self.snapshot.deployment.settings.approvals.pending_for
             views = self.shown_arguments, ForApprover(self.snapshot.redactor).value(call.arguments, self.tool.schema)
-            about = call.agent.name, call.run_id, self.tool.name, *views, decision.rule_id, call.id
-            approval = Approval(f"ap_{os.urandom(6).hex()}", binding, *about, now, expires)
+            rule = decision.rule_id if decision.verdict == "require_approval" else None
+            about = call.agent.name, call.run_id, self.tool.name, *views, rule, call.id
+            approval = Approval(f"ap_{os.urandom(6).hex()}", bindings[0], *about, now, expires)
+            approval.repeats = Earlier(repeated.call_id, repeated.outcome, repeated.executed) if repeated else None
             approvals.save(txn, approval, now)
-        admission.approval_id = approval.id
-        if approval.status != "approved":
-            admission.awaited = approval if approval.status == "pending" else None
-            raise Refused(approvals.refusal(approval, decision.rule.message if decision.rule else None))
-        approvals.remove(txn, approval)
-        admission.approval = approval
+        admission.request = approval
+        if approval.status == "approved":
+            approvals.remove(txn, approval)
+            admission.approval = approval
+            return
+        if approval.status == "pending":
+            for _, spend in admission.reserved:
+                # Spends nothing, but fails the transaction where the call would, so that nobody decides for nothing.
+                assert spend.most is not None
+                txn.spends[spend.key] = msgspec.structs.replace(spend, amount=0, most=spend.most - spend.amount)
+        raise Refused(approvals.refusal(approval, decision.rule.message if decision.rule else None))

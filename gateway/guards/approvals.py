@@ -26,6 +26,12 @@ _MAY_BECOME: dict[Status, tuple[Status, ...]] = {
 }
 
 
+class Earlier(msgspec.Struct):
+    call_id: str
+    outcome: str
+    executed: str
+
+
 class Approval(msgspec.Struct):
     id: str
     binding: str
@@ -41,12 +47,14 @@ class Approval(msgspec.Struct):
     status: Status = "pending"
     decided_by: str | None = None
     reason: str | None = None
+    repeats: Earlier | None = None  # The irreversible call that it would make again.
 
     def to_json(self) -> dict[str, Any]:
         shown = {
             name: getattr(self, name) for name in self.__struct_fields__ if name not in ("binding", "for_approver")
         }
-        return shown | {"requested": timestamp(self.requested), "expires": timestamp(self.expires)}
+        times = {"requested": timestamp(self.requested), "expires": timestamp(self.expires)}
+        return shown | times | {"repeats": msgspec.to_builtins(self.repeats)}
 
 
 class _Listed(NamedTuple):
@@ -75,8 +83,7 @@ def remove(txn: Transaction, approval: Approval) -> None:
 
 def refusal(approval: Approval, why: str | None) -> Error:
     if approval.status == "rejected":
-        reason = f" Their reason: {shorten(approval.reason, 500)}" if approval.reason else ""
-        message = f"{approval.tool} was not called: a person rejected this call.{reason}"
+        message = f"{approval.tool} was not called: a person rejected this call.{_reason(approval)}"
         return Error(
             Code.DENIED, message, "Do not repeat it. Tell the user.", rule=approval.rule, approval_id=approval.id
         )
@@ -89,6 +96,22 @@ def refusal(approval: Approval, why: str | None) -> Error:
         rule=approval.rule,
         approval_id=approval.id,
     )
+
+
+def refusal_of_repeat(approval: Approval, duplicate: Error) -> Error:
+    message, advice = duplicate.message, duplicate.next_step
+    if approval.status == "rejected":
+        message, advice = (
+            f"{message} A person rejected a repeat.{_reason(approval)}",
+            "Do not repeat it. Tell the user.",
+        )
+    else:
+        advice += f" Or tell the user: once a person approves request {approval.id}, the same call is sent."
+    return msgspec.structs.replace(duplicate, message=message, next_step=advice, approval_id=approval.id)
+
+
+def _reason(approval: Approval) -> str:
+    return f" Their reason: {shorten(approval.reason, 500)}" if approval.reason else ""
 
 
 class Inbox:

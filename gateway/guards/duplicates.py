@@ -3,11 +3,10 @@
 A call leaves a mark before it is sent, and completes or removes it when it ends. A mark that is never completed, as
 after a crash, stands for an unknown outcome.
 
-    Mark         Left by                                  A repeat gets
-    key          a call with an idempotency key           the first answer
-    done         an irreversible call, within its run     duplicate_call, unless it has a new key
-    spent        an irreversible call with a key          duplicate_call, once the key's own mark has expired
-    unanswered   a write through the drop-in door         duplicate_call, for a minute after an unknown outcome
+    Mark    Left by                                A repeat gets
+    key     a call with an idempotency key         the first answer
+    done    an irreversible call, within its run   duplicate_call, unless it has a new key or a person's approval
+    spent   an irreversible call with a key        the same, once the key's own mark has expired
 """
 
 from dataclasses import dataclass
@@ -27,16 +26,25 @@ from tool_registry.tool import Tool
 
 KEY_SECONDS = 86_400
 DONE_SECONDS = 90 * 86_400
-BLIND_RETRY_SECONDS = 60
 
 
-class Mark(msgspec.Struct):
+class Mark(msgspec.Struct, omit_defaults=True):
     call_id: str
     fingerprint: str
     running_until: float  # Zero once it has ended.
     outcome: str = "interrupted"
     executed: Executed = Executed.UNKNOWN
     said: Any = None
+    spellings: tuple[str, ...] = ()
+    # Of a pending write.
+    key_digest: str | None = None
+    upstream_key: str | None = None
+    ended: str = ""  # An id, since ids sort by time.
+
+    @classmethod
+    def of(cls, call: Call, said: Any) -> "Mark":
+        outcome = call.error.code if call.error else "success"
+        return cls(call.id, call.fingerprint, 0, outcome, call.executed, said, call.spellings[1:])
 
 
 class FirstAnswer(msgspec.Struct):
@@ -55,58 +63,48 @@ class Replay(Exception):
 
 @dataclass(slots=True)
 class Claim:
-    kind: Literal["key", "done", "spent", "unanswered"]
+    kind: Literal["key", "done", "spent"]
     key: str
     keep_seconds: float
     replaces: bytes | None = None
 
 
-def check(txn: Transaction, call: Call, tool: Tool, root: Run, now: float, *, shared: bool) -> list[Claim]:
-    """The marks that this call must leave. Raises Refused or Replay if it is a repeat."""
-    claims = []
+def check(
+    txn: Transaction, call: Call, tool: Tool, root: Run, now: float, *, shared: bool
+) -> tuple[list[Claim], Mark | None]:
+    """The marks that this call must leave, and the irreversible call that it repeats. Raises Refused or Replay."""
+    claims, repeated = [], None
     if call.key_digest:
         claims.append(Claim("key", f"key:{call.key_digest}", KEY_SECONDS))
-    if tool.effect is Effect.IRREVERSIBLE:
+    for fingerprint in call.spellings if tool.effect is Effect.IRREVERSIBLE else ():
         run = root.id if root.id == IMPLICIT_RUN else f"{root.id}\t{root.created}"
-        done = f"done:{run}\t{call.fingerprint}"
+        done = f"done:{run}\t{fingerprint}"
         claims.append(Claim("done", done, IMPLICIT_SECONDS if run == IMPLICIT_RUN else DONE_SECONDS))
         if call.key_digest and run != IMPLICIT_RUN:
             claims.append(Claim("spent", f"{done}\t{call.key_digest}", DONE_SECONDS))
-    # Code behind the drop-in door uses SDKs that resend on their own, and never read `executed`.
-    if call.door == "proxy" and not tool.effect.repeatable and not call.key_digest:
-        claims.append(Claim("unanswered", f"unanswered:{call.fingerprint}", BLIND_RETRY_SECONDS))
     for claim in claims:
         claim.replaces = txn.get(claim.key)
         if claim.replaces is None or (claim.kind == "done" and call.key_digest):
             continue
         earlier = msgspec.json.decode(claim.replaces, type=Mark)
-        if earlier.fingerprint != call.fingerprint:
+        if claim.kind == "key" and {earlier.fingerprint, *earlier.spellings}.isdisjoint(call.spellings):
             message = f"{tool.name} was not called: its idempotency key was already used for a different call."
             raise Refused(Error(Code.IDEMPOTENCY_CONFLICT, message, "Use a new key for each new call."))
-        if claim.kind != "unanswered" and still_running(earlier.call_id, earlier.running_until, now, shared=shared):
-            message = f"{tool.name} was not called again: the same call is still running."
-            raise Refused(
-                Error(
-                    Code.IN_PROGRESS,
-                    message,
-                    "Wait, then send it again to learn how it ended.",
-                    retryable=True,
-                    retry_after=1,
-                )
-            )
+        if still_running(earlier.call_id, earlier.running_until, now, shared=shared):
+            raise Refused(in_progress(tool))
         if claim.kind != "key":
-            raise Refused(_duplicate(tool, earlier))
-        if first := _first_answer(txn, claim, earlier, tool):
+            repeated = repeated or earlier
+        elif first := _first_answer(txn, claim, earlier, tool):
             # Keys belong to the agent, so this may be the first that this run sees of the result.
             if tool.labels:
                 add_labels(txn, root.id, tool.labels, now)
             raise Replay(first)
-    return claims
+    return claims, repeated
 
 
 def mark(txn: Transaction, claims: list[Claim], call: Call, running_until: float, now: float) -> None:
     for claim in claims:
-        running = Mark(call.id, call.fingerprint, running_until)
+        running = Mark(call.id, call.fingerprint, running_until, spellings=call.spellings[1:])
         txn.put(claim.key, msgspec.json.encode(running), claim.keep_seconds + running_until - now)
 
 
@@ -116,14 +114,13 @@ def settle(txn: Transaction, claims: list[Claim], call: Call, tool: Tool, *, unu
             current = txn.get(claim.key)
             if current and msgspec.json.decode(current, type=Mark).call_id != call.id:
                 continue
-            if claim.replaces and claim.kind == "done":
+            if claim.replaces and claim.kind != "key":
                 txn.put(claim.key, claim.replaces, claim.keep_seconds)
             else:
                 txn.delete(claim.key)
             continue
         said = call.result.words() if call.result and claim.kind != "key" else None
-        ended = Mark(call.id, call.fingerprint, 0, call.error.code if call.error else "success", call.executed, said)
-        txn.put(claim.key, msgspec.json.encode(ended), claim.keep_seconds)
+        txn.put(claim.key, msgspec.json.encode(Mark.of(call, said)), claim.keep_seconds)
         if claim.kind == "key":
             first = FirstAnswer(call.id, call.result.reply if call.result else None, call.error, call.notes)
             txn.put(f"answer:{claim.key}", msgspec.json.encode(first), claim.keep_seconds)
@@ -131,11 +128,9 @@ def settle(txn: Transaction, claims: list[Claim], call: Call, tool: Tool, *, unu
 
 def _stands(claim: Claim, call: Call, tool: Tool) -> bool:
     """Whether a call that was sent should keep a repeat from being sent."""
-    if claim.kind == "unanswered":
-        return call.executed is Executed.UNKNOWN or call.abandoned
-    if claim.kind in ("done", "spent"):
-        return not (call.error and call.error.code is Code.TOOL_ERROR and call.executed is Executed.YES)
-    return tool.effect is not Effect.READ or call.executed is Executed.YES
+    if claim.kind == "key":
+        return tool.effect is not Effect.READ or call.executed is Executed.YES
+    return not call.rejected
 
 
 def _first_answer(txn: Transaction, claim: Claim, earlier: Mark, tool: Tool) -> FirstAnswer | None:
@@ -151,19 +146,32 @@ def _first_answer(txn: Transaction, claim: Claim, earlier: Mark, tool: Tool) -> 
     return FirstAnswer(earlier.call_id, None, Error(Code.UPSTREAM_FAILED, message, CHECK_FIRST, Executed.UNKNOWN), [])
 
 
-def _duplicate(tool: Tool, earlier: Mark) -> Error:
-    if earlier.executed is Executed.YES:
-        what, advice = "was already made", "Treat it as done, and use its result."
+def in_progress(tool: Tool) -> Error:
+    message = f"{tool.name} was not called again: the same call is still running."
+    advice = "Wait, then send it again to learn how it ended."
+    return Error(Code.IN_PROGRESS, message, advice, retryable=True, retry_after=1)
+
+
+def duplicate_call(call: Call, tool: Tool, earlier: Mark) -> Error:
+    happened = earlier.executed is Executed.YES and earlier.outcome != Code.TOOL_ERROR
+    what = "was already made" if happened else "was already sent, and its outcome is not known"
+    message = f"{tool.name} was not called: an identical call {what}."
+    detail = {"call_id": earlier.call_id, "outcome": earlier.outcome, "executed": earlier.executed}
+    if call.run_id == IMPLICIT_RUN:
+        # Its result is left out: another task's receipt would pass for this one's.
+        message += " It named no run, so it may be another task's call and not yours."
+        advice = (
+            "If you sent it, do not repeat it before you have checked with a tool that reads. If you did not, yours is "
+            "not done: send it with a run id of its own, such as X-Run-Id, or with a new idempotency key."
+        )
+        if tool.effect is Effect.WRITE:
+            advice += " It also goes after a minute."
+        return Error(Code.DUPLICATE_CALL, message, advice, detail=detail)
+    advice = "Treat it as done, and use its result." if happened else CHECK_FIRST
+    if tool.effect is Effect.WRITE:
+        advice += (
+            f" Once a tool that reads from {tool.upstream} has answered, or with a new idempotency key, it is sent."
+        )
     else:
-        what, advice = "was already sent, and its outcome is not known", CHECK_FIRST
-    return Error(
-        Code.DUPLICATE_CALL,
-        f"{tool.name} was not called: an identical call {what}.",
-        f"{advice} To do it again on purpose takes a new idempotency key.",
-        detail={
-            "call_id": earlier.call_id,
-            "outcome": earlier.outcome,
-            "executed": earlier.executed,
-            "result": earlier.said,
-        },
-    )
+        advice += " To do it again on purpose takes a new idempotency key."
+    return Error(Code.DUPLICATE_CALL, message, advice, detail={**detail, "result": earlier.said})

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+from tool_registry.tool import Tool
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _WHOLE_FLOAT = re.compile(rb"(?:\.0|e\+?\d+)[],}]")
@@ -35,6 +36,41 @@ class Fingerprints:
     def of(self, *values: Any) -> str:
         text = _canonical(values)
         return self.of_bytes(_canonical(_with_integers(values)) if _WHOLE_FLOAT.search(text) else text)
+
+    def spellings(self, tool: Tool, arguments: dict[str, Any]) -> tuple[str, ...]:
+        """A call's fingerprint with its defaults filled in; then, where they differ, as given and without them.
+
+        Records are kept and sought under each, so that they still match once a schema's defaults have changed.
+        """
+        filled = self.of(tool.name, tool.schema.with_defaults(arguments))
+        if not tool.schema._shape.holds_default:
+            return (filled,)
+        bare = _without(arguments, tool.schema.with_defaults(_containers(arguments)))
+        found = [filled, self.of(tool.name, arguments)]
+        if self.of(tool.name, tool.schema.with_defaults(bare)) == filled:
+            found.append(self.of(tool.name, bare))
+        return tuple(dict.fromkeys(found))
+
+
+def _containers(value: Any) -> Any:
+    """Its objects and arrays alone, into which every default can be filled."""
+    if isinstance(value, dict):
+        return {key: _containers(item) for key, item in value.items() if item and isinstance(item, dict | list)}
+    return [_containers(item) for item in value] if isinstance(value, list) else value
+
+
+def _without(value: Any, defaults: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without, value, defaults))
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        if item and isinstance(item, dict | list):
+            kept[key] = _without(item, defaults[key])
+        elif key not in defaults or item != defaults[key]:
+            kept[key] = item
+    return kept
 
 
 def _with_integers(value: Any) -> Any:

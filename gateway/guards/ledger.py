@@ -1,19 +1,20 @@
 """A call's two visits to the store: one before it is sent, and one after it ends."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.call import IMPLICIT_RUN, Call
 from gateway.clock import Clock
 from gateway.errors import Code, Executed, Refused, Unavailable, shorten
 from gateway.events import Events
-from gateway.guards import approvals, duplicates, limits, loops
+from gateway.guards import approvals, duplicates, limits, loops, pending_writes
 from gateway.guards.admission import Admission, Applicant
 from gateway.guards.approvals import Inbox
 from gateway.guards.fingerprints import Fingerprints
 from gateway.policy.decision import Standing
 from gateway.policy.matching import selects_agent
+from gateway.resilience.failures import may_have_happened
 from gateway.runs import access, journal, record
 from gateway.runs.book import RunBook
 from gateway.runs.pauses import reason_to_pause
@@ -24,6 +25,7 @@ from tool_registry.definition import Effect
 from tool_registry.tool import Tool
 
 _LOSES_THE_THREAD = (Code.LOOP_DETECTED, Code.BUDGET_EXCEEDED)
+_WAITS_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8)  # For the same write to end on another replica.
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Ledger:
     runs: RunBook
     events: Events
     clock: Clock
+    in_flight: dict[str, Call] = field(default_factory=dict)  # The writes of this process, by id.
 
 
 class Visit:
@@ -53,12 +56,24 @@ class Visit:
 
     async def admit(self, tool: Tool, standing: Standing) -> None:
         """Raises Refused or Replay. Nothing may be sent until `stored` has returned."""
+        call, fingerprints = self._call, self._ledger.fingerprints
+        call.spellings = fingerprints.spellings(tool, call.arguments)
+        call.fingerprint = call.spellings[0]
+        call.key_digest = call.idempotency_key and fingerprints.of("key", call.agent.name, call.idempotency_key)
+        if tool.effect is Effect.WRITE:
+            self._ledger.in_flight[call.id] = call
+        for seconds in _WAITS_SECONDS:
+            try:
+                return await self._admit(tool, standing)
+            except pending_writes.RunningElsewhere:
+                await self._ledger.clock.sleep(seconds)
+        return await self._admit(tool, standing)
+
+    async def _admit(self, tool: Tool, standing: Standing) -> None:
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
         fingerprints, history_key = ledger.fingerprints, f"loops:{call.run_id}"
-        call.fingerprint = fingerprints.of(call.tool_name, call.arguments)
-        call.key_digest = call.idempotency_key and fingerprints.of("key", call.agent.name, call.idempotency_key)
-        shown = self._shown_arguments()
-        applicant = Applicant(call, tool, standing, self._snapshot, fingerprints, shown, ledger.store.shared, now)
+        surroundings = self._snapshot, fingerprints, self._shown_arguments(), ledger.in_flight, ledger.store.shared
+        applicant = Applicant(call, tool, standing, *surroundings, now)
 
         def plan(txn: Transaction) -> Admission:
             txn.fetch_log(history_key)
@@ -75,16 +90,15 @@ class Visit:
         if decision := admission.decision:
             call.rule, call.verdict, call.shadow = decision.rule_id, decision.verdict, admission.shadow
             call.allowed_by = decision.allowed_by
-        call.approval_id = admission.approval_id
         self._history = txn.logs[history_key]
         self._enter(admission.lineage)
-        if admission.awaited and await ledger.inbox.post(admission.awaited):
-            await ledger.events.record("approval_requested", None, admission.awaited.to_json())
-        if admission.ending:
-            raise admission.ending
         if txn.overspent:
-            raise Refused(limits.refusal(tool.name, admission.reserved, txn.counters, now))
+            raise Refused(admission.duplicate or limits.refusal(tool.name, admission.reserved, txn.counters, now))
+        if admission.ending:
+            raise await self._refusal(admission, now)
         self._held = admission
+        call.approval_id = admission.approval.id if admission.approval else None
+        call.upstream_key = admission.write.upstream_key if admission.write else None
         call.approved_by = admission.approval.decided_by if admission.approval else None
         # History changes with every call, so a plan that read it would always conflict. It comes back with the
         # commit, and a call that turns out to be a loop gives back what it took.
@@ -94,6 +108,23 @@ class Visit:
         for meter, spend in admission.reserved:
             if note := limits.near_limit_note(meter, spend, txn.counters[spend.key]):
                 call.notes.append(note)
+
+    async def _refusal(self, admission: Admission, now: float) -> Exception:
+        """Asks a person, if that is what the call waits for."""
+        call, ledger, request, duplicate = self._call, self._ledger, admission.request, admission.duplicate
+        assert admission.ending and self._history is not None
+        if request and request.status == "pending":
+            try:
+                if loop := loops.refusal(call, self._history, ledger.fingerprints, now):
+                    raise Refused(loop)
+                if await ledger.inbox.post(request):
+                    await ledger.events.record("approval_requested", None, request.to_json())
+            except Refused as refusal:
+                return Refused(duplicate) if duplicate else refusal
+        call.approval_id = request.id if request else None
+        if duplicate:
+            return Refused(approvals.refusal_of_repeat(request, duplicate) if request else duplicate)
+        return admission.ending
 
     async def stored(self) -> None:
         """Waits for the latest write, which meanwhile shares its wait with an audit record. Raises Unavailable."""
@@ -106,6 +137,12 @@ class Visit:
             raise
 
     async def settle(self) -> None:
+        try:
+            await self._settle()
+        finally:
+            self._ledger.in_flight.pop(self._call.id, None)
+
+    async def _settle(self) -> None:
         await self.stored()
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
         if self._held is None and call.error and call.error.code is Code.GATEWAY_UNAVAILABLE:
@@ -158,6 +195,8 @@ class Visit:
         asking = call.result is not None and call.result.needs_input
         unused = call.executed is Executed.NO or asking
         duplicates.settle(txn, held.claims, call, call.tool, unused=unused)
+        if held.write:
+            pending_writes.settle(txn, held.write, call, now, unused=unused)
         if unused and held.approval:
             approvals.save(txn, held.approval, now)
         for meter, spend in held.reserved:
@@ -166,9 +205,11 @@ class Visit:
             elif unused and spend.amount and not (asking and meter.measure == "calls"):
                 txn.spends[spend.key] = Spend(spend.key, spend.bucket, -spend.amount, 0)
         if held.in_doubt:
-            journal.close_doubt(txn, call, resolved=call.executed is not Executed.UNKNOWN)
-        if call.error is None and not asking and call.run_id != IMPLICIT_RUN:
+            journal.close_doubt(txn, call, resolved=not may_have_happened(call, call.error))
+        if call.error is None and not unused and call.run_id != IMPLICIT_RUN:
             record.add_success(txn, call.run_id, call.tool_name)
+            if call.tool.effect is Effect.READ and call.tool.route and not (call.stands_in_for or call.abandoned):
+                pending_writes.note_read(txn, call, call.tool)
 
     async def _pause_if_due(self, steps: list[journal.Step]) -> None:
         call, ledger = self._call, self._ledger

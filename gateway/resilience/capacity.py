@@ -1,37 +1,56 @@
-"""Bounding the calls that are open to each upstream, so that a slow one holds up only its own callers."""
+"""Bounding the calls that are open, so that a slow upstream or a greedy agent holds up nobody else."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 
 from gateway.errors import Refused, unavailable
 from gateway.snapshot import Snapshot
 from tool_registry.tool import Tool
 
 TOOL_SHARE = 0.75
+_HELD_PER_FREE = 3  # So an agent may take three quarters of what the others leave.
 
 
 class Capacity:
     def __init__(self) -> None:
-        self._by_upstream: defaultdict[str, int] = defaultdict(int)
-        self._by_tool: defaultdict[str, int] = defaultdict(int)
+        self._open: Counter[tuple[str, str | None]] = Counter()  # By pool and agent; None counts everyone.
+        self._counted: Snapshot | None = None
+        self._tools: Counter[str] = Counter()  # By upstream, in that snapshot.
 
     @contextmanager
-    def place_for(self, tool: Tool, snapshot: Snapshot) -> Iterator[None]:
+    def place_for(self, agent: str, tool: Tool, snapshot: Snapshot) -> Iterator[None]:
         """Raises Refused at once: a queue would only turn overload into timeouts."""
-        if tool.route and self._is_full(tool, snapshot):
-            raise Refused(unavailable(f"too many calls are already waiting for {tool.name} or its service"))
-        self._by_upstream[tool.upstream] += 1
-        self._by_tool[tool.name] += 1
+        pools = self._pools(tool, snapshot)
+        for pool, most in pools.items():
+            free, held = most - self._open[pool, None], self._open[pool, agent]
+            if free <= 0:
+                raise Refused(unavailable(f"too many calls are already waiting for {pool}"))
+            if held and (free == 1 or held >= _HELD_PER_FREE * free) and _has_other_agents(snapshot):
+                raise Refused(unavailable(f"{held} of your calls are already waiting for {pool}, which is your share"))
+        keys = [(pool, who) for pool in pools for who in (None, agent)]
+        self._open.update(keys)
         try:
             yield
         finally:
-            self._by_upstream[tool.upstream] -= 1
-            self._by_tool[tool.name] -= 1
+            for key in keys:
+                self._open[key] -= 1
+                if not self._open[key]:
+                    del self._open[key]
 
-    def _is_full(self, tool: Tool, snapshot: Snapshot) -> bool:
-        most = snapshot.deployment.settings.upstreams[tool.upstream].concurrency
-        if self._by_tool[tool.name] < TOOL_SHARE * most:
-            return self._by_upstream[tool.upstream] >= most
-        has_others = any(other.upstream == tool.upstream and other is not tool for other in snapshot.tools.values())
-        return has_others or self._by_upstream[tool.upstream] >= most
+    def _pools(self, tool: Tool, snapshot: Snapshot) -> dict[str, int]:
+        settings = snapshot.deployment.settings
+        pools = {"the gateway": settings.concurrency}
+        if tool.route:
+            most = pools[f"the service {tool.upstream}"] = settings.upstreams[tool.upstream].concurrency
+            if self._counted is not snapshot:
+                self._counted, self._tools = snapshot, Counter(each.upstream for each in snapshot.tools.values())
+            if self._tools[tool.upstream] > 1:
+                pools[tool.name] = ceil(TOOL_SHARE * most)
+        return pools
+
+
+def _has_other_agents(snapshot: Snapshot) -> bool:
+    settings = snapshot.deployment.settings
+    return len(settings.agents) > 1 or settings.jwt is not None

@@ -31,11 +31,18 @@ def describe_failure(call: Call, tool: Tool, delivery: Delivery, verdict: Verdic
         error = Error(code, message, f"{advice} continue without it.", retryable=verdict.passing)
     error.executed = call.executed
     error.detail = call.result.words() if call.result else None
-    if call.executed is Executed.UNKNOWN and not tool.effect.repeatable:
+    if may_have_happened(call, error) and not tool.effect.repeatable:
         error.next_step, error.retryable = CHECK_FIRST, False
     if error.retryable and delivery.retry_after is not None:
         error.retry_after = ceil(delivery.retry_after)
     return error
+
+
+def may_have_happened(call: Call, error: Error | None) -> bool:
+    """A tool can do its work and then report an error. Where that cannot be undone, only a refusal is believed."""
+    if error and error.code is Code.TOOL_ERROR and call.tool and call.tool.effect is Effect.IRREVERSIBLE:
+        return call.executed is not Executed.NO and not call.rejected
+    return call.executed is Executed.UNKNOWN
 
 
 def after_bad_result(tool: Tool, advice: str) -> str:
@@ -66,6 +73,8 @@ def _cause(tool: Tool, delivery: Delivery, status: int | None) -> str:
     match delivery.fault:
         case Fault.UNREACHABLE:
             return "it could not be reached"
+        case Fault.NO_SESSION:
+            return delivery.cause
         case Fault.DROPPED:
             return "the connection ended before it answered"
         case Fault.TIMEOUT:

@@ -27,6 +27,8 @@ def judge(delivery: Delivery, sent: bool, retry: Retry) -> Verdict:
             return SUCCESS
         case Fault.UNREACHABLE:
             return Verdict("unreachable", Executed.NO, passing=True, unwell=True)
+        case Fault.NO_SESSION:
+            return Verdict("no_session", Executed.NO, passing=True)
         case Fault.DROPPED:
             return Verdict("dropped", Executed.UNKNOWN, passing=True, unwell=True)
         case Fault.TIMEOUT:

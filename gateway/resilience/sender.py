@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from gateway.call import Call, Try
 from gateway.clock import Clock
 from gateway.errors import Error, Executed, Refused, Unavailable
-from gateway.resilience.breaker import Circuit, Circuits, Permit
+from gateway.resilience.breaker import Circuits, Permits, ToolCircuits
 from gateway.resilience.budget import RetryBudget
 from gateway.resilience.failures import CHECK_FIRST, circuit_open, describe_failure
 from gateway.resilience.retry import SUCCESS, Verdict, backoff_seconds, judge, may_resend
@@ -37,25 +37,29 @@ class Sender:
     async def send(self, call: Call, tool: Tool, snapshot: Snapshot) -> None:
         """Sets the call's result, or raises Refused. Either way `call.executed` is true to what happened."""
         circuit = self._circuits.of(tool)
-        permit = circuit.admit()
+        permit = circuit.admit(call.agent.name)
         if permit is None:
-            raise Refused(circuit_open(tool, circuit.wait_seconds()))
-        healthy = None
+            raise Refused(circuit_open(tool, circuit.wait_seconds(call.agent.name)))
+        healthy, connected = None, True
         try:
             delivery, verdict = await self._attempts(call, tool, snapshot, circuit, permit)
             if verdict.label != "cancelled":
                 healthy = not verdict.unwell
+                # An MCP call may also have waited for its own agent's session.
+                timed_out = verdict.executed is Executed.NO and not isinstance(tool.route, McpRoute)
+                connected = not (delivery.fault is Fault.UNREACHABLE or (delivery.fault is Fault.TIMEOUT and timed_out))
         finally:
-            circuit.settle(permit, healthy)
+            circuit.settle(permit, healthy, connected=connected)
         if delivery.reply is not None:
             scrubber = snapshot.deployment.secrets.for_reply(tool.upstream, failed=verdict is not SUCCESS)
             call.result = Result(delivery.reply, scrubber)
             call.notes += call.result.notes
         if verdict is not SUCCESS:
+            call.rejected = call.executed is Executed.YES and (delivery.rejected or delivery.fault is Fault.STATUS)
             raise Refused(describe_failure(call, tool, delivery, verdict))
 
     async def _attempts(
-        self, call: Call, tool: Tool, snapshot: Snapshot, circuit: Circuit, permit: Permit
+        self, call: Call, tool: Tool, snapshot: Snapshot, circuit: ToolCircuits, permit: Permits
     ) -> tuple[Delivery, Verdict]:
         clock, retry, budget = self._clock, tool.settings.retry, self._budgets[tool.upstream]
         began = clock.monotonic()
@@ -85,7 +89,7 @@ class Sender:
                     halted.next_step += f" {CHECK_FIRST}"
                 raise Refused(halted)
             began = clock.monotonic()
-            if call.abandoned or not circuit.is_current(permit) or began >= deadline:
+            if call.abandoned or not permit.is_current or began >= deadline:
                 return delivery, verdict
 
     async def _attempt(self, call: Call, tool: Tool, snapshot: Snapshot, seconds: float) -> tuple[Delivery, Verdict]:
@@ -102,7 +106,7 @@ class Sender:
             notes=call.notes,
         )
         if tool.idempotency_header:
-            attempt.headers = {tool.idempotency_header: call.key_digest or call.id}
+            attempt.headers = {tool.idempotency_header: call.upstream_key or call.key_digest or call.id}
         if call.trace:
             attempt.headers = {**attempt.headers, TRACEPARENT: call.trace.traceparent}
         try:

@@ -8,7 +8,7 @@ import msgspec
 from gateway.call import IMPLICIT_RUN, new_id
 from gateway.clock import Clock
 from gateway.errors import Code, Error, Refused, conflict, not_found, shorten
-from gateway.guards import limits
+from gateway.guards import limits, pending_writes
 from gateway.policy.files import Limit
 from gateway.runs import access, record
 from gateway.runs.record import ENDED, MAX_DEPTH, Budget, Run, Status
@@ -143,6 +143,14 @@ class RunBook:
             if renew:
                 run.allowance, run.started = run.allowance + 1, now
             record.save(txn, run, now)
+
+        await self._change(agent, plan)
+
+    async def clear(self, agent: str, run_id: str) -> None:
+        """Lets the run and its children repeat the writes whose outcome is unknown."""
+
+        def plan(txn: Transaction, now: float) -> None:
+            pending_writes.clear(txn, _existing(txn, run_id).id, now)
 
         await self._change(agent, plan)
 

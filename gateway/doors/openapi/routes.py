@@ -73,6 +73,8 @@ OPERATIONS = [
     Operation("DELETE /admin/halts/{id}", "lift_halt", "admin", "Lift a halt.", (Halt,)),
     Operation("POST /admin/runs/resume", "resume_run", "admin", "Lift a run's pause; renew restarts its budget.",
               (shapes.RESUMED,), admin.Resumption),
+    Operation("POST /admin/runs/clear", "clear_run", "approver", "Let a run repeat its writes of unknown outcome.",
+              (shapes.CLEARED,), admin.AgentRun),
     Operation("GET /admin/runs/owners", "list_run_owners", "auditor", "The agents that have used a run id.",
               (shapes.OWNERS,), query={"run": str}),
     Operation("GET /admin/tools/changes", "list_tool_changes", "auditor", "MCP definitions that are held back.",

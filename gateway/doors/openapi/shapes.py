@@ -93,6 +93,7 @@ CALLS = _object("Calls", calls=_list_of(_shown(records.CallRecord, "kind")), nex
 APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
 HALTS = _object("Halts", halts=list[Halt])
 RESUMED = _object("Resumed", agent=str, run_id=str, renewed=bool)
+CLEARED = _object("Cleared", agent=str, run_id=str)
 OWNERS = _object("Owners", agents=list[str])
 
 _CHANGE = _object("ToolChange", tool=str, upstream=str, change=Literal["new", "changed"], digest=str, diff=list[str])

@@ -127,10 +127,12 @@ def _answer(call: Call) -> bytes:
     """What the agent learnt from the call."""
     error, result = call.error, call.result
     if error is None:
-        return likeness.masked(result.data) if result else b""
+        # A new id or time is what a read or a call with no arguments is for. For any other write it is only a receipt.
+        asked_for = not call.arguments or (call.tool is not None and call.tool.effect is Effect.READ)
+        return likeness.masked(result.data, likeness.NOISE if asked_for else likeness.RECEIPTS) if result else b""
     parts = [error.message.encode(), *(violation.path.encode() for violation in error.violations or ())]
     if result:
-        parts.append(likeness.masked(result.data, likeness.echoes_of(call.arguments)))
+        parts.append(likeness.masked(result.data, likeness.RECEIPTS, likeness.echoes_of(call.arguments)))
         if isinstance(result.reply, HttpReply) and result.reply.status == 404:
             # Looking up one numbered thing after another is batch work, even if none of them exists.
             parts.append(likeness.numbers_in(likeness.values_of(call.arguments)))

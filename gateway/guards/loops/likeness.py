@@ -16,46 +16,53 @@ _MAX_ECHOES = 16
 _SKETCHED_BYTES = 128  # From each end of the arguments.
 _SKETCH_SEEDS = (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0x165667B1, 0xCC9E2D51, 0x1B873593, 0xE6546B65)
 
-# Neither pattern backtracks over a word, so both take linear time.
-_BY_SHAPE = re.compile(
+_SHAPE = rb"""(?: [ \t\n"'(\[=:/_\#] | \\[nt] ) (?=[a-zA-Z-]{0,24}+\d) (?: %s )"""
+# The value of a named field: in JSON, in JSON within JSON, or in a log line.
+_FIELD = rb"""(?: %s ) \\?["']? [:=] [ ]? \\?["']? [a-zA-Z_-]*+ \d [\w.+-]*+ (?:[ :]\d[\w.+-]*+)*+"""
+
+_NOISE_SHAPES = rb"""
+    0x[0-9a-f]{8,}+
+  | (?:\d++[hm])*+ \d++ (?:\.\d++)? [ ]? (?:[mun]?s|\xc2\xb5s|secs?|(?:milli)?seconds?) \b
+"""
+_NOISE_NAMES = rb"(?: duration | Duration | elapsed | latency | took ) (?: _ms | Ms | _seconds )?"
+_RECEIPT_SHAPES = (
     rb"""
-    (?: [ \t\n"'(\[=:/_\#] | \\[nt] ) (?=[a-zA-Z-]{0,24}+\d) (?:
-        \d{4}-\d\d-\d\d[T ]\d\d:\d\d (?::\d\d)? (?:[.,]\d++)?
-      | \d\d?:\d\d:\d\d (?:[.,]\d++)?
-      | [0-9a-fA-F]{8} (?:-[0-9a-fA-F]{4}){3} -[0-9a-fA-F]{12}
-      | (?=\d*+[a-zA-Z]) [0-9a-zA-Z]{16,}+                            # A long word of letters and digits
-      | 0x[0-9a-f]{8,}+
-      | (?:\d++[hm])*+ \d++ (?:\.\d++)? [ ]? (?:[mun]?s|\xc2\xb5s|secs?|(?:milli)?seconds?) \b
-    )""",
-    re.VERBOSE,
+    \d{4}-\d\d-\d\d[T ]\d\d:\d\d (?::\d\d)? (?:[.,]\d++)?
+  | \d\d?:\d\d:\d\d (?:[.,]\d++)?
+  | [0-9a-fA-F]{8} (?:-[0-9a-fA-F]{4}){3} -[0-9a-fA-F]{12}
+  | (?=\d*+[a-zA-Z]) [0-9a-zA-Z]{16,}+  # A long word of letters and digits
+  |"""
+    + _NOISE_SHAPES
 )
-# The value of a field such as id, requestId, created_at or elapsed_ms: in JSON, in JSON within JSON, or in a log line.
-_BY_NAME = re.compile(
-    rb"""
-    (?: _id | Id | ID(?<![A-Z]ID) | id(?<![a-zA-Z]id)_? | uuid | nonce
-      | _at | At | ts(?<![a-zA-Z]ts) | time(?:stamp)? | Time(?:stamp)?
-      | duration | Duration | elapsed | latency | took | _ms | Ms | _seconds )
-    \\?["']? [:=] [ ]? \\?["']? [a-zA-Z_-]*+ \d [\w.+-]*+ (?:[ :]\d[\w.+-]*+)*+
-    """,
-    re.VERBOSE,
-)
+_RECEIPT_NAMES = rb"""
+    _id | Id | ID(?<![A-Z]ID) | id(?<![a-zA-Z]id)_? | uuid | nonce
+  | _at | At | ts(?<![a-zA-Z]ts) | time(?:stamp)? | Time(?:stamp)?
+  | duration | Duration | elapsed | latency | took | _ms | Ms | _seconds
+"""
+
+Mask = tuple[re.Pattern[bytes], re.Pattern[bytes]]  # Neither backtracks over a word, so both take linear time.
+# How long the call took, and memory addresses.
+NOISE: Mask = re.compile(_FIELD % _NOISE_NAMES, re.VERBOSE), re.compile(_SHAPE % _NOISE_SHAPES, re.VERBOSE)
+# Those, and ids and times.
+RECEIPTS: Mask = re.compile(_FIELD % _RECEIPT_NAMES, re.VERBOSE), re.compile(_SHAPE % _RECEIPT_SHAPES, re.VERBOSE)
 _NUMBER = re.compile(rb"\d+")
 
 
-def masked(data: bytes, echoes: Sequence[bytes] = ()) -> bytes:
-    """A result without its ids, timestamps and durations, and without the `echoes` of its arguments."""
+def masked(data: bytes, mask: Mask = RECEIPTS, echoes: Sequence[bytes] = ()) -> bytes:
+    """A result without what the mask finds, and without the `echoes` of its arguments."""
     if len(data) <= 2 * _END_BYTES:
-        return _mask(data, echoes)
+        return _mask(data, mask, echoes)
     middle = memoryview(data)[_END_BYTES:-_END_BYTES]
-    return b"".join((_mask(data[:_END_BYTES], echoes), middle, _mask(data[-_END_BYTES:], echoes)))
+    return b"".join((_mask(data[:_END_BYTES], mask, echoes), middle, _mask(data[-_END_BYTES:], mask, echoes)))
 
 
-def _mask(text: bytes, echoes: Sequence[bytes]) -> bytes:
+def _mask(text: bytes, mask: Mask, echoes: Sequence[bytes]) -> bytes:
     for echo in echoes:
         if echo in text:
             # "No INV-17" and "No INV-18" are answers about two things.
             text = text.replace(echo, numbers_in(echo))
-    return _BY_SHAPE.sub(b"\0", _BY_NAME.sub(b"\0", b" " + text))[1:]
+    by_name, by_shape = mask
+    return by_shape.sub(b"\0", by_name.sub(b"\0", b" " + text))[1:]
 
 
 def numbers_in(text: bytes) -> bytes:

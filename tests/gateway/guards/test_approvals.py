@@ -1,8 +1,9 @@
 import asyncio
+import json
 
 import pytest
 
-from tests.support.gateway import ALLOW_ALL, tool, write_deployment
+from tests.support.gateway import ALLOW_ALL, tool
 
 HOLD = {"id": "ask-first", "decision": "require_approval", "tools": ["refund"], "message": "Refunds need a person."}
 REFUND = tool("refund", "POST", retry={"attempts": 1})
@@ -20,8 +21,9 @@ async def approved(gateway, arguments=FIVE):
     return approval_id
 
 
-async def edit(gateway, api, *, tools=(REFUND,), rules=(ALLOW_ALL, HOLD)):
-    write_deployment(gateway.folder, tools=tools, rules=rules, upstreams={"api": {"url": api.url}})
+async def edit(gateway, *, tools=(REFUND,), rules=(ALLOW_ALL, HOLD)):
+    (gateway.folder / "tools/tools.json").write_text(json.dumps(tools))
+    (gateway.folder / "policies/policy.json").write_text(json.dumps({"rules": rules}))
     await gateway.gateway.reloader.reload()
 
 
@@ -58,13 +60,13 @@ async def test_another_call_needs_its_own_approval(gateway, arguments, options):
 
 async def test_an_approval_does_not_outlive_the_tools_definition(gateway, api):
     await approved(gateway)
-    await edit(gateway, api, tools=[tool("refund", "POST", "/refund-everything")])
+    await edit(gateway, tools=[tool("refund", "POST", "/refund-everything")])
     assert await gateway.outcome("refund", FIVE, run="r") == "approval_required"
 
 
 async def test_policy_is_checked_again_on_use(gateway, api):
     await approved(gateway)
-    await edit(gateway, api, rules=[{**ALLOW_ALL, "when": "args.amount < 5"}, HOLD])
+    await edit(gateway, rules=[{**ALLOW_ALL, "when": "args.amount < 5"}, HOLD])
     assert await gateway.outcome("refund", FIVE, run="r") == "denied"
 
 
@@ -146,3 +148,32 @@ async def test_the_record_names_the_rule_that_granted_the_call_the_one_that_held
     await gateway.call("refund", FIVE, run="r")
     sent = gateway.audit()[-1]
     assert (sent["allowed_by"], sent["rule"], sent["approved_by"]) == ("everything", "ask-first", "approver")
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"),
+    [
+        ({"per": "run", "sum": {"of": "args.amount", "max": 4}}, "budget_exceeded"),
+        ({"per": "agent", "calls": 0, "window": "1d"}, "rate_limited"),
+    ],
+)
+async def test_nobody_is_asked_about_a_call_that_a_limit_would_refuse(start, limit, code):
+    gateway = await start(REFUND, rules=[ALLOW_ALL, HOLD], policy={"limits": [{"id": "cap", **limit}]})
+    error = await gateway.error("refund", FIVE, run="r")
+    assert (error["code"], error["rule"], "approval_id" in error) == (code, "cap", False)
+    assert (await gateway.admin("GET", "/approvals")).json()["approvals"] == []
+
+
+async def test_asking_spends_nothing(start):
+    gateway = await start(REFUND, rules=[ALLOW_ALL, HOLD], policy={"limits": [{"id": "one", "per": "run", "calls": 1}]})
+    await gateway.error("refund", FIVE, run="r")
+    await approved(gateway)
+    assert await gateway.outcome("refund", FIVE, run="r") == "success"
+
+
+async def test_nobody_is_asked_about_a_call_that_would_be_refused_as_a_loop(gateway):
+    for _ in range(3):
+        await approved(gateway)
+        await gateway.call("refund", FIVE, run="r")
+    assert await gateway.outcome("refund", FIVE, run="r") == "loop_detected"
+    assert (await gateway.admin("GET", "/approvals")).json()["approvals"] == []

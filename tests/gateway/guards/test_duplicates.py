@@ -1,9 +1,12 @@
 import asyncio
 
 import pytest
+from mcp.shared.exceptions import MCPError
+from mcp_types import INVALID_PARAMS, ListToolsResult, Tool
 
-from tests.support.gateway import ALLOW_ALL, bearer, tool
+from tests.support.gateway import ALLOW_ALL, bearer, schema, tool
 from tests.support.http_service import DROP, HANG
+from tests.support.mcp_server import Fixture, http_server, text_result
 from tests.support.waiting import until
 
 FIVE = {"amount": 5}
@@ -150,3 +153,105 @@ async def test_a_number_written_another_way_is_the_same_call(gateway, first, aga
     assert await gateway.outcome("pay", {"amount": first}, run="r") == "success"
     assert await gateway.outcome("pay", {"amount": again}, run="r") == "duplicate_call"
     assert await gateway.outcome("pay", {"amount": 5.5}, run="r") == "success"
+
+
+DEFAULTS = schema(
+    currency={"type": "string", "default": "usd"},
+    rush={"default": False},
+    to=schema(bank={"default": "main"}),
+)
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        (FIVE, {**FIVE, "currency": "usd"}),
+        ({**FIVE, "currency": "usd"}, FIVE),
+        ({**FIVE, "currency": "usd"}, {**FIVE, "rush": False}),
+        ({"to": {"name": "a"}}, {"to": {"name": "a", "bank": "main"}}),
+    ],
+)
+async def test_spelling_out_a_default_makes_the_same_call(start, api, first, again):
+    rules = [ALLOW_ALL, {"id": "ask", "decision": "require_approval", "tools": ["held"]}]
+    tools = [tool(name, "POST", input_schema=DEFAULTS) for name in ("save", "held")]
+    gateway = await start(tool("pay", "POST", effect="irreversible", input_schema=DEFAULTS), *tools, rules=rules)
+    assert [await gateway.outcome("pay", each, run="r") for each in (first, again)] == ["success", "duplicate_call"]
+    assert api.received[0].json == first
+    for other in ({"currency": "eur"}, {"rush": 0}):
+        assert await gateway.outcome("pay", {**first, **other}, run="r") == "success"
+    made = await gateway.call("save", first, key="k")
+    assert (await gateway.call("save", again, key="k"))["replay_of"] == made["call_id"]
+    await gateway.admin("POST", f"/approvals/{(await gateway.error('held', first))['approval_id']}/approve")
+    assert await gateway.outcome("held", again) == "success"
+
+
+async def test_a_new_default_in_the_schema_does_not_make_a_new_call(start):
+    gateway = await start(tool("pay", "POST", effect="irreversible", input_schema=DEFAULTS))
+    await gateway.call("pay", FIVE, run="r")
+    file = gateway.folder / "tools/tools.json"
+    file.write_text(file.read_text().replace('"rush"', '"memo": {"default": ""}, "rush"'))
+    await gateway.restart()
+    assert await gateway.outcome("pay", FIVE, run="r") == "duplicate_call"
+
+
+class Payments(Fixture):
+    async def list_tools(self, ctx, params):
+        return ListToolsResult(tools=[Tool(name="pay", input_schema={"type": "object"})])
+
+    async def call_tool(self, ctx, params):
+        if "wrong" in params.arguments:
+            raise MCPError(INVALID_PARAMS, "No such field.")
+        return text_result("ReadTimeout", is_error=True)
+
+
+async def test_an_irreversible_mcp_tools_own_error_does_not_show_that_nothing_happened(start):
+    async with http_server(kind=Payments) as server:
+        upstreams = {"bank": {"mcp": {"url": server.url}}}
+        gateway = await start({"name": "bank_pay", "effect": "irreversible"}, upstreams=upstreams)
+        error = await gateway.error("bank_pay", FIVE, run="r")
+        assert (error["code"], "may have taken effect" in error["next_step"]) == ("tool_error", True)
+        error = await gateway.error("bank_pay", FIVE, run="r")
+        assert (error["code"], error["detail"]["result"]) == ("duplicate_call", "ReadTimeout")
+        assert "as done" not in error["next_step"]
+        assert [await gateway.outcome("bank_pay", {"wrong": 1}, run="r") for _ in range(2)] == ["tool_error"] * 2
+
+
+@pytest.mark.parametrize("held", [False, True])
+async def test_no_read_releases_an_irreversible_call_but_a_person_does_once(start, api, held):
+    rules = [ALLOW_ALL, *[{"id": "ask", "decision": "require_approval", "tools": ["pay"]}] * held]
+    gateway = await start(tool("pay", "POST", effect="irreversible"), tool("read"), rules=rules)
+    if held:
+        await gateway.admin("POST", f"/approvals/{(await gateway.error('pay', FIVE, run='r'))['approval_id']}/approve")
+    api.next("/pay", DROP)
+    first = await gateway.call("pay", FIVE, run="r")
+    await gateway.call("read", run="r")
+    errors = [await gateway.error("pay", FIVE, run="r") for _ in range(2)]
+    [request] = (await gateway.admin("GET", "/approvals")).json()["approvals"]
+    assert {(error["code"], error["approval_id"]) for error in errors} == {("duplicate_call", request["id"])}
+    assert request["repeats"] == {"call_id": first["call_id"], "outcome": "upstream_failed", "executed": "unknown"}
+    await gateway.admin("POST", f"/approvals/{request['id']}/approve", who="approver")
+    outcomes = await asyncio.gather(*(gateway.outcome("pay", FIVE, run="r") for _ in range(5)))
+    assert outcomes.count("success") == 1
+    assert [record["approved_by"] for record in gateway.audit(tool="pay", outcome="success")] == ["approver"]
+    again = (await gateway.error("pay", FIVE, run="r"))["approval_id"]
+    await gateway.admin("POST", f"/approvals/{again}/reject", {"reason": "Paid already."})
+    error = await gateway.error("pay", FIVE, run="r")
+    assert (error["code"], "Paid already." in error["message"], len(api.received)) == ("duplicate_call", True, 3)
+
+
+async def test_a_repeat_that_a_limit_would_refuse_is_a_duplicate_and_asks_nobody(start):
+    limits = [{"id": "one", "per": "agent", "calls": 1}]
+    gateway = await start(tool("pay", "POST", effect="irreversible"), policy={"limits": limits})
+    await gateway.call("pay", FIVE, run="r")
+    error = await gateway.error("pay", FIVE, run="r")
+    assert (error["code"], "approval_id" in error) == ("duplicate_call", False)
+    assert (await gateway.admin("GET", "/approvals")).json()["approvals"] == []
+
+
+async def test_a_call_with_no_run_is_told_that_the_first_may_be_another_tasks(gateway, api):
+    api.next("/pay", {"receipt": "of-the-first-task"})
+    await gateway.call("pay", FIVE)
+    error = await gateway.error("pay", FIVE)
+    assert "another task" in error["message"]
+    assert "run id" in error["next_step"] and "as done" not in error["next_step"]
+    assert "of-the-first-task" not in str(error)

@@ -69,7 +69,7 @@ async def test_sums_are_exact(limited):
 async def test_only_a_call_that_did_not_run_gives_back_what_it_reserved(limited, api):
     gateway = await limited(REFUNDS, defaults={"retry": {"attempts": 1}})
     api.next("/refund", 429, DROP)
-    outcomes = [await gateway.outcome("refund", {"amount": 500}, run="r") for _ in range(3)]
+    outcomes = [await gateway.outcome("refund", {"amount": 500, "n": n}, run="r") for n in range(3)]
     assert outcomes == ["upstream_failed", "upstream_failed", "budget_exceeded"]
 
 

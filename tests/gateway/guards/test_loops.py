@@ -92,7 +92,7 @@ async def test_the_third_identical_write_is_warned_and_only_the_fourth_is_refuse
 
 
 async def test_an_idle_run_forgets_its_loop(start, clock):
-    gateway = await start(tool("save", "POST"))
+    gateway = await start(tool("save", "POST"), store=None)  # Redis expires a log by its own clock.
     assert (await outcomes(gateway, *["save"] * 4, run="r"))[-1] == "loop_detected"
     clock.advance(loops.IDLE_SECONDS + 1)
     assert await left_alone(gateway, "save", "save")
@@ -153,7 +153,9 @@ async def test_writes_that_each_return_a_new_id_are_a_loop_only_for_the_same_arg
     gateway, ids = await start(tool("create", "POST")), count()
     api.always("/create", lambda _: {"id": next(ids)})
     assert await left_alone(gateway, *[("create", {"title": f"Task {n}"}) for n in range(10)])
-    assert await outcomes(gateway, *["create"] * 4, run="r") == ["success"] * 3 + ["loop_detected"]
+    assert await outcomes(gateway, *[("create", {"title": "Again"})] * 4, run="r") == ["success"] * 3 + [
+        "loop_detected"
+    ]
 
 
 async def test_a_reset_between_attempts_that_fail_in_new_ways_is_progress(start, api):
@@ -182,15 +184,39 @@ async def test_going_over_old_ground_in_no_fixed_order_is_a_loop(start):
     assert await outcomes(gateway, *"abcabacaa", run="r") == ["success"] * 8 + ["loop_detected"]
 
 
-async def test_fresh_ids_and_times_do_not_hide_a_repeat(start, api):
-    gateway, serial = await start(tool("status")), count(8)
+@pytest.mark.parametrize(("method", "arguments"), [("GET", {"queue": "a"}), ("GET", {}), ("POST", {})])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda n: {"id": n},
+        lambda n: {"now": f"2024-09-01T10:00:{n:02}Z"},
+        lambda n: {"time": 1725184800 + n},
+        lambda n: str(UUID(int=n)),
+    ],
+)
+async def test_a_new_id_or_time_is_progress_for_a_read_or_a_call_with_no_arguments(
+    start, api, method, arguments, answer
+):
+    gateway = await start(tool("next", method))
+    api.next("/next", *map(answer, range(6)))
+    assert await left_alone(gateway, *[("next", arguments)] * 6)
+
+
+async def test_how_long_a_call_took_is_no_progress(start, api):
+    gateway = await start(tool("test", "POST"))
+    api.next("/test", *[{"out": f"3 failed in 0.{n}s", "elapsed_ms": n} for n in range(4)])
+    assert await outcomes(gateway, *["test"] * 4, run="r") == ["success"] * 3 + ["loop_detected"]
+
+
+async def test_fresh_ids_and_times_do_not_hide_a_resent_message(start, api):
+    gateway, serial = await start(tool("status", "POST")), count(8)
 
     def answer(_):
         n = next(serial)
         return {"request": str(UUID(int=n)), "state": "running", "at": f"2024-09-01T10:00:{n:02}Z", "took": n}
 
     api.always("/status", answer)
-    assert await outcomes(gateway, *["status"] * 4, run="r") == ["success"] * 3 + ["loop_detected"]
+    assert await outcomes(gateway, *[("status", {"text": "Hi"})] * 4, run="r") == ["success"] * 3 + ["loop_detected"]
 
 
 @pytest.mark.parametrize(
@@ -314,7 +340,8 @@ async def test_history_is_bounded_and_holds_nothing_that_the_agent_or_tool_wrote
 
 
 async def test_a_write_that_meets_an_outage_has_more_tries_and_is_slowed_but_never_shut_out(start, api, clock):
-    gateway = await start(tool("send", "POST", breaker={"failures": 100}))
+    keyed = {"idempotency_header": "X-Once", "retry": {"attempts": 1}}
+    gateway = await start(tool("send", "POST", breaker={"failures": 100}, **keyed))
     api.next("/send", *[503] * 5)
     errors = [await gateway.error("send", run="r") for _ in range(6)]
     assert [error["code"] for error in errors] == ["upstream_failed"] * 5 + ["loop_detected"]

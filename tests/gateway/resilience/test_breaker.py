@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gateway.resilience.breaker import Circuit
-from tests.support.gateway import tool
+from tests.support.gateway import KEYS, tool, unused_port
 from tests.support.http_service import HANG
 from tests.support.waiting import until
 from tool_registry.settings import Breaker
@@ -80,3 +80,59 @@ def test_a_success_resets_the_count(clock):
     for healthy in (False, True, False):
         circuit.settle(circuit.admit(), healthy)
     assert circuit.state == "closed"
+
+
+CAROL = "key-of-carol-0123456789"
+
+
+@pytest.fixture
+async def three(start):
+    agents = {name: {"key": key} for name, key in (("alice", KEYS["alice"]), ("bob", KEYS["bob"]), ("carol", CAROL))}
+    return lambda *tools, **files: start(*tools, agents=agents, defaults={"retry": {"attempts": 1}}, **files)
+
+
+def fails_for_bad(request):
+    return 500 if "bad" in request.target else {}
+
+
+async def search(gateway, agent, *words):
+    return [await gateway.outcome("search", {"q": word}, agent=agent) for word in words]
+
+
+async def test_one_agents_failing_searches_open_the_circuit_for_that_agent_alone(three, api, clock):
+    gateway = await three(tool("search"))
+    api.always("/search", fails_for_bad)
+    assert await search(gateway, "alice", "bad1", "bad2", "bad3", "good") == ["upstream_failed"] * 3 + ["circuit_open"]
+    assert await search(gateway, "bob", "bad", "good") == ["upstream_failed", "success"]
+    assert await search(gateway, "alice", "good") == ["circuit_open"]
+    for number in range(5):
+        clock.advance(30)
+        assert await search(gateway, "alice", f"bad-{number}") == ["upstream_failed"]
+    assert await search(gateway, CAROL, "good") == ["success"]
+    assert [event["detail"]["agent"] for event in gateway.events()] == ["alice"]
+
+
+async def test_it_opens_for_all_when_another_agents_calls_keep_failing_too(three, api, clock):
+    gateway = await three(tool("search"))
+    api.always("/search", fails_for_bad)
+    for agent in ("alice", "bob"):
+        assert await search(gateway, agent, "bad1", "bad2", "bad3") == ["upstream_failed"] * 3
+    assert await search(gateway, CAROL, "good") == ["circuit_open"]
+    clock.advance(30)
+    # Those who opened it cannot keep it open by being the first to probe.
+    assert await search(gateway, "alice", "bad4") == ["upstream_failed"]
+    assert await search(gateway, CAROL, "good") == ["success"]
+
+
+async def test_it_opens_for_all_when_it_fails_for_one_agent_after_another(three, api):
+    gateway = await three(tool("search"))
+    api.always("/search", 500)
+    for agent in ("alice", "bob", CAROL):
+        assert await search(gateway, agent, "a") == ["upstream_failed"]
+    assert await search(gateway, "alice", "b") == ["circuit_open"]
+
+
+async def test_it_opens_for_all_when_connections_fail(three):
+    gateway = await three(tool("search"), upstreams={"api": {"url": f"http://127.0.0.1:{unused_port()}"}})
+    assert await search(gateway, "alice", "a", "b", "c") == ["upstream_failed"] * 3
+    assert await search(gateway, "bob", "a") == ["circuit_open"]

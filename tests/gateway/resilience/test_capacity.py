@@ -1,8 +1,12 @@
 import asyncio
 
-from tests.support.gateway import tool
+import pytest
+
+from tests.support.gateway import KEYS, tool
 from tests.support.http_service import HANG
 from tests.support.waiting import until
+
+ALONE = {"alice": {"key": KEYS["alice"]}}
 
 
 async def hang(gateway, api, name, count):
@@ -15,7 +19,7 @@ async def hang(gateway, api, name, count):
 
 async def test_a_slow_tool_starves_neither_its_neighbour_nor_another_upstream(start, api):
     upstreams = {"api": {"url": api.url, "concurrency": 4}, "other": {"url": api.url}}
-    gateway = await start(tool("slow"), tool("near"), tool("far", upstream="other"), upstreams=upstreams)
+    gateway = await start(tool("slow"), tool("near"), tool("far", upstream="other"), upstreams=upstreams, agents=ALONE)
     slow = await hang(gateway, api, "slow", 3)
     error = await gateway.error("slow", key="k")
     assert (error["code"], error["executed"], error["retryable"]) == ("gateway_unavailable", "no", True)
@@ -27,11 +31,26 @@ async def test_a_slow_tool_starves_neither_its_neighbour_nor_another_upstream(st
 
 
 async def test_a_full_gateway_refuses_at_once_and_still_obeys_operators(start, api):
-    gateway = await start(tool("slow"), tool("quick"), concurrency=2)
+    gateway = await start(tool("slow"), tool("quick"), tool("other"), concurrency=2, agents=ALONE)
     slow = await hang(gateway, api, "slow", 2)
     assert await gateway.outcome("quick") == "gateway_unavailable"
-    assert (await gateway.admin("POST", "/halts", {"scope": "agent", "name": "bob"})).status_code == 200
+    assert (await gateway.admin("POST", "/halts", {"scope": "tool", "name": "other"})).status_code == 200
     api.release()
     await slow
     assert await gateway.outcome("quick") == "success"
     assert len(gateway.audit(outcome="gateway_unavailable")) == 1
+
+
+@pytest.mark.parametrize(("upstream", "gateway_wide", "calls"), [(256, 1024, 200), (4, 1024, 8), (256, 8, 12)])
+async def test_one_agents_slow_calls_leave_others_a_share(start, api, upstream, gateway_wide, calls):
+    upstreams = {"api": {"url": api.url, "concurrency": upstream}}
+    gateway = await start(tool("slow"), tool("quick"), upstreams=upstreams, concurrency=gateway_wide)
+    api.always("/slow", lambda request: {} if "bob" in request.target else HANG)
+    greedy = []
+    for number in range(calls):
+        greedy.append(asyncio.create_task(gateway.call("slow", {"n": number})))
+        await until(lambda: len(api.received) + sum(call.done() for call in greedy) == len(greedy))
+    assert "your calls" in greedy[-1].result()["error"]["message"]
+    assert [await gateway.outcome(name, {"by": "bob"}, agent="bob") for name in ("slow", "quick")] == ["success"] * 2
+    api.release()
+    assert sum(answer["success"] for answer in await asyncio.gather(*greedy)) >= min(upstream, gateway_wide, calls) / 2

@@ -1,0 +1,154 @@
+"""Keeping a write whose outcome the agent does not know from being sent again blindly.
+
+A write leaves a mark before it is sent, and removes it once its caller has a definite answer. While a mark stands, the
+same call in that run's family goes under the first one's key if the tool takes keys. Otherwise it is refused, until the
+run has read from that upstream, the agent sends a new key, or an operator clears the run.
+
+Identical writes may be in flight together, so an entry holds a mark for each, a line apiece.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from gateway.call import IMPLICIT_RUN, Call, id_prefix, new_id, process_of
+from gateway.errors import Code, Executed, Refused
+from gateway.guards.duplicates import DONE_SECONDS, KEY_SECONDS, Mark, duplicate_call, in_progress
+from gateway.runs.journal import still_running
+from gateway.runs.record import Run
+from gateway.store.protocol import Transaction
+from gateway.upstreams.delivery import HttpReply
+from tool_registry.tool import Tool
+
+IMPLICIT_SECONDS = 60
+_EVERY_UPSTREAM = ""
+
+_decode_marks = msgspec.json.Decoder(Mark).decode_lines
+_encode_marks = msgspec.json.Encoder().encode_lines
+
+
+class RunningElsewhere(Refused):
+    """Another replica has the same write in flight. It may be about to end, or that replica may have died."""
+
+
+@dataclass(slots=True)
+class PendingWrite:
+    keys: list[str]
+    keep_seconds: float
+    upstream_key: str | None  # For the tool's `idempotency_header`.
+    is_resend: bool = False
+    replaces: set[str] = field(default_factory=set)  # Calls whose marks go once this one is sent.
+
+
+def check(
+    txn: Transaction, call: Call, tool: Tool, lineage: list[Run], now: float, ours: Mapping[str, Call], *, shared: bool
+) -> PendingWrite:
+    """Raises Refused. `ours` has the calls that this process has in flight."""
+    root, named = lineage[-1], call.run_id != IMPLICIT_RUN
+    run = f"{root.id}\t{root.created}\t" if named else ""
+    write = PendingWrite(
+        [f"unanswered:{run}{fingerprint}" for fingerprint in call.spellings],
+        DONE_SECONDS if named else IMPLICIT_SECONDS,
+        (call.key_digest or call.id) if tool.idempotency_header else None,
+    )
+    if named and txn.get(wrote := f"wrote:{root.id}\t{tool.upstream}") is None:
+        txn.put(wrote, b"1", DONE_SECONDS)
+    marks = {mark.call_id: mark for key in write.keys for mark in _load(txn, key)}.values()
+    has_new_key = call.key_digest is not None and all(mark.key_digest != call.key_digest for mark in marks)
+    for mark in marks:
+        if still_running(mark.call_id, mark.running_until, now, shared=shared):
+            if not has_new_key:
+                _check_running(call, tool, mark, ours.get(mark.call_id))
+        elif has_new_key or _has_expired(mark, now - write.keep_seconds):
+            write.replaces.add(mark.call_id)
+        elif write.upstream_key and mark.upstream_key and not _has_expired(mark, now - KEY_SECONDS):
+            if not write.is_resend:
+                write.upstream_key, write.is_resend = mark.upstream_key, True
+                write.replaces.add(mark.call_id)
+        elif named and _was_checked(txn, mark, tool, lineage, shared=shared):
+            write.replaces.add(mark.call_id)
+        else:
+            raise Refused(duplicate_call(call, tool, mark))
+    return write
+
+
+def mark(txn: Transaction, write: PendingWrite, call: Call, running_until: float, now: float) -> None:
+    running = Mark(
+        call.id, call.fingerprint, running_until, key_digest=call.key_digest, upstream_key=write.upstream_key
+    )
+    for key in write.keys:
+        _save(txn, key, [*_load(txn, key), running], write.keep_seconds, now)
+
+
+def settle(txn: Transaction, write: PendingWrite, call: Call, now: float, *, unused: bool) -> None:
+    dropped = {call.id} if unused else {call.id, *write.replaces}
+    left = []
+    if not unused and _leaves_doubt(write, call):
+        ended = Mark.of(call, call.result.words() if call.result else None)
+        ended.key_digest, ended.upstream_key, ended.ended = call.key_digest, write.upstream_key, new_id(now)
+        left.append(ended)
+    for key in write.keys:
+        kept = [mark for mark in _load(txn, key) if mark.call_id not in dropped]
+        _save(txn, key, kept + left, write.keep_seconds, now)
+
+
+def note_read(txn: Transaction, call: Call, tool: Tool) -> None:
+    """Most runs have not written there, and are spared the entry."""
+    if txn.get(f"wrote:{call.lineage[-1]}\t{tool.upstream}"):
+        txn.put(_read_key(call.run_id, tool.upstream), call.id.encode(), DONE_SECONDS)
+
+
+def clear(txn: Transaction, run_id: str, now: float) -> None:
+    txn.put(_read_key(run_id, _EVERY_UPSTREAM), new_id(now).encode(), DONE_SECONDS)
+
+
+def _check_running(call: Call, tool: Tool, mark: Mark, first: Call | None) -> None:
+    if call.door == "proxy":  # SDKs resend on their own, whether or not the first request is still open.
+        raise Refused(duplicate_call(call, tool, mark))
+    if first is None:
+        raise RunningElsewhere(in_progress(tool))
+    # While the first one's caller still waits, this is no retry of it, but a second piece of work.
+    if first.abandoned:
+        raise Refused(in_progress(tool))
+
+
+def _leaves_doubt(write: PendingWrite, call: Call) -> bool:
+    if call.executed is Executed.UNKNOWN:
+        return True
+    if call.error is None or call.error.code is not Code.TOOL_ERROR:
+        return call.abandoned
+    # A service answers 409 while it is still at work on the first request with that key.
+    reply = call.result and call.result.reply
+    return write.is_resend and isinstance(reply, HttpReply) and reply.status == 409
+
+
+def _has_expired(mark: Mark, before: float) -> bool:
+    return mark.running_until < before if mark.running_until else "" < mark.ended < id_prefix(before)
+
+
+def _was_checked(txn: Transaction, mark: Mark, tool: Tool, lineage: list[Run], *, shared: bool) -> bool:
+    """Whether a read began, or an operator cleared the run, after the write had ended. Ids sort by time."""
+    keys = [_read_key(lineage[0].id, tool.upstream), *(_read_key(run.id, _EVERY_UPSTREAM) for run in lineage)]
+    latest = max((txn.get(key) or b"").decode() for key in keys)
+    if mark.ended:
+        return latest > mark.ended
+    # It died with its process: by its deadline, or on an embedded store before any other process began.
+    if shared or process_of(latest) == process_of(mark.call_id):
+        return latest > id_prefix(mark.running_until)
+    return latest > mark.call_id
+
+
+def _read_key(run_id: str, upstream: str) -> str:
+    return f"read:{run_id}\t{upstream}"
+
+
+def _load(txn: Transaction, key: str) -> list[Mark]:
+    return _decode_marks(txn.get(key) or b"")
+
+
+def _save(txn: Transaction, key: str, marks: list[Mark], keep_seconds: float, now: float) -> None:
+    if marks:
+        txn.put(key, _encode_marks(marks), keep_seconds + max(0, *(mark.running_until - now for mark in marks)))
+    else:
+        txn.delete(key)
