@@ -76,6 +76,7 @@ class Call:
     # From the pipeline.
     id: str = ""
     started: float = 0
+    size_bytes: int = 0  # Of the arguments.
     tool: Tool | None = None
     request: HttpRequest | None = None
     fingerprint: str = ""  # With the schema's defaults filled in.

@@ -10,15 +10,15 @@ from tool_registry.tool import Tool
 
 
 def validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> None:
-    checked = tool.schema.check(call.arguments, repair=tool.settings.repair)
+    checked = tool.check(call.arguments, keep_nulls=call.door == "proxy")
     if checked.violations:
-        raise Refused(refusals.invalid_arguments(tool, checked.violations, checked.suggestion))
+        raise Refused(refusals.invalid_arguments(tool, checked.violations, checked.suggestion, given=checked.arguments))
     call.arguments, call.repaired = checked.arguments, checked.repaired
     call.notes += checked.notes
     try:
         call.request = snapshot.upstreams[tool.upstream].prepare(tool, call.arguments) if tool.route else None
     except Unsendable as unsendable:
-        raise Refused(refusals.invalid_arguments(tool, [unsendable.violation])) from None
+        raise Refused(refusals.invalid_arguments(tool, [unsendable.violation], given=call.arguments)) from None
     if call.request and (lost := call.request.lost):
         # What leaves no trace in the request must not satisfy a rule.
         given = call.arguments.items()
@@ -26,4 +26,4 @@ def validate(call: Call, tool: Tool, standing: Standing, snapshot: Snapshot) -> 
     if standing.undeclared:
         in_query = call.request is not None and call.request.body is None
         if violations := list(standing.disguised(call.arguments, in_query=in_query)):
-            raise Refused(refusals.invalid_arguments(tool, violations))
+            raise Refused(refusals.invalid_arguments(tool, violations, given=call.arguments))

@@ -4,6 +4,8 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
+import msgspec
+
 from gateway import refusals
 from gateway.alternatives import offer_alternatives
 from gateway.audit.log import AuditLog
@@ -17,6 +19,7 @@ from gateway.guards.duplicates import FirstAnswer, Replay
 from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger, Visit
 from gateway.inputs import validate
+from gateway.offload import offload
 from gateway.outputs import check_output
 from gateway.resilience.breaker import Circuits
 from gateway.resilience.capacity import Capacity
@@ -58,6 +61,7 @@ class Pipeline:
         visit = Visit(self.ledger, call, snapshot, recorder.arguments)
         try:
             if call.error is None:
+                call.size_bytes = len(msgspec.json.encode(call.arguments))
                 await self._govern(call, snapshot, visit, recorder)
         except Refused as refusal:
             call.error = refusal.error
@@ -98,7 +102,7 @@ class Pipeline:
             raise Refused(refusals.held_back(tool))
 
         # From here on, policy, guards and the upstream all see the same repaired arguments.
-        validate(call, tool, standing, snapshot)
+        await offload(call.size_bytes, lambda: validate(call, tool, standing, snapshot))
 
         with self.capacity.place_for(call.agent.name, tool, snapshot):
             # One transaction (guards/admission.py): the run, policy, duplicates, limits and an approval; then loops.
@@ -112,7 +116,8 @@ class Pipeline:
             if halted := await self.follower.halted(call):  # One may have come meanwhile, or may name a parent run.
                 raise Refused(halted)
             await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
-        check_output(call, tool, snapshot)
+        assert call.result
+        await offload(len(call.result.data), lambda: check_output(call, tool, snapshot))
 
     async def _improve_answer(self, call: Call, snapshot: Snapshot) -> None:
         tool = call.tool

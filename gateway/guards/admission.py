@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from gateway import refusals
-from gateway.audit.redaction import ForApprover
 from gateway.call import IMPLICIT_RUN, Call, Shadow
 from gateway.errors import Error, Refused
 from gateway.guards import approvals, duplicates, limits, pending_writes
@@ -55,7 +54,7 @@ class Applicant:
     standing: Standing
     snapshot: Snapshot
     fingerprints: Fingerprints
-    shown_arguments: Any  # Redacted.
+    shown_arguments: tuple[Any, Any]  # Redacted for the log, and for an approver.
     in_flight: Mapping[str, Call]  # In this process.
     shared_store: bool
     now: float
@@ -98,7 +97,7 @@ class Applicant:
             record.add_labels(txn, lineage[-1].id, tool.labels, now)
         if tool.effect is not Effect.READ and tool.route and call.run_id != IMPLICIT_RUN:
             admission.in_doubt = True
-            journal.open_doubt(txn, call, self.shown_arguments, running_until)
+            journal.open_doubt(txn, call, self.shown_arguments[0], running_until)
 
     def _enter_run(self, txn: Transaction) -> list[Run]:
         lineage = record.lineage_of(txn, self.call.run_id, self.now)
@@ -139,9 +138,8 @@ class Applicant:
         approval = next(filter(None, (approvals.load(txn, binding, now) for binding in bindings)), None)
         if approval is None:
             expires = now + self.snapshot.deployment.settings.approvals.pending_for
-            views = self.shown_arguments, ForApprover(self.snapshot.redactor).value(call.arguments, self.tool.schema)
             rule = decision.rule_id if decision.verdict == "require_approval" else None
-            about = call.agent.name, call.run_id, self.tool.name, *views, rule, call.id
+            about = call.agent.name, call.run_id, self.tool.name, *self.shown_arguments, rule, call.id
             approval = Approval(f"ap_{os.urandom(6).hex()}", bindings[0], *about, now, expires)
             approval.repeats = Earlier(repeated.call_id, repeated.outcome, repeated.executed) if repeated else None
             approvals.save(txn, approval, now)

@@ -43,7 +43,7 @@ class Fingerprints:
         Records are kept and sought under each, so that they still match once a schema's defaults have changed.
         """
         filled = self.of(tool.name, tool.schema.with_defaults(arguments))
-        if not tool.schema._shape.holds_default:
+        if not tool.schema.has_defaults:
             return (filled,)
         bare = _without(arguments, tool.schema.with_defaults(_containers(arguments)))
         found = [filled, self.of(tool.name, arguments)]

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.audit.redaction import ForApprover
 from gateway.call import IMPLICIT_RUN, Call
 from gateway.clock import Clock
 from gateway.errors import Code, Executed, Refused, Unavailable, shorten
@@ -12,6 +13,7 @@ from gateway.guards import approvals, duplicates, limits, loops, pending_writes
 from gateway.guards.admission import Admission, Applicant
 from gateway.guards.approvals import Inbox
 from gateway.guards.fingerprints import Fingerprints
+from gateway.offload import offload
 from gateway.policy.decision import Standing
 from gateway.policy.matching import selects_agent
 from gateway.resilience.failures import may_have_happened
@@ -42,13 +44,24 @@ class Ledger:
 class Visit:
     """One call's dealings with the ledger."""
 
-    __slots__ = ("_call", "_held", "_history", "_ledger", "_lineage", "_shown_arguments", "_snapshot", "_storing")
+    __slots__ = (
+        "_call",
+        "_for_approver",
+        "_held",
+        "_history",
+        "_ledger",
+        "_lineage",
+        "_shown_arguments",
+        "_snapshot",
+        "_storing",
+    )
 
     def __init__(self, ledger: Ledger, call: Call, snapshot: Snapshot, shown_arguments: Callable[[], Any]) -> None:
         self._ledger = ledger
         self._call = call
         self._snapshot = snapshot
         self._shown_arguments = shown_arguments
+        self._for_approver: Any = None
         self._held: Admission | None = None
         self._history: bytes | None = None
         self._lineage: list[Run] = []
@@ -57,11 +70,14 @@ class Visit:
     async def admit(self, tool: Tool, standing: Standing) -> None:
         """Raises Refused or Replay. Nothing may be sent until `stored` has returned."""
         call, fingerprints = self._call, self._ledger.fingerprints
-        call.spellings = fingerprints.spellings(tool, call.arguments)
+        call.spellings = await offload(call.size_bytes, lambda: fingerprints.spellings(tool, call.arguments))
         call.fingerprint = call.spellings[0]
         call.key_digest = call.idempotency_key and fingerprints.of("key", call.agent.name, call.idempotency_key)
         if tool.effect is Effect.WRITE:
             self._ledger.in_flight[call.id] = call
+        if tool.effect is Effect.IRREVERSIBLE or any(rule.decision == "require_approval" for rule in standing.rules):
+            view = ForApprover(self._snapshot.redactor)
+            self._for_approver = await offload(call.size_bytes, lambda: view.value(call.arguments, tool.schema))
         for seconds in _WAITS_SECONDS:
             try:
                 return await self._admit(tool, standing)
@@ -72,7 +88,13 @@ class Visit:
     async def _admit(self, tool: Tool, standing: Standing) -> None:
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
         fingerprints, history_key = ledger.fingerprints, f"loops:{call.run_id}"
-        surroundings = self._snapshot, fingerprints, self._shown_arguments(), ledger.in_flight, ledger.store.shared
+        surroundings = (
+            self._snapshot,
+            fingerprints,
+            (self._shown_arguments(), self._for_approver),
+            ledger.in_flight,
+            ledger.store.shared,
+        )
         applicant = Applicant(call, tool, standing, *surroundings, now)
 
         def plan(txn: Transaction) -> Admission:
@@ -148,7 +170,10 @@ class Visit:
         if self._held is None and call.error and call.error.code is Code.GATEWAY_UNAVAILABLE:
             return  # It has nothing to give back, and may have waited for the store once already.
         named, history_key = call.run_id != IMPLICIT_RUN, f"loops:{call.run_id}"
-        call.fingerprint = call.fingerprint or ledger.fingerprints.of(call.tool_name, call.arguments)
+        if not call.fingerprint:
+            call.fingerprint = await offload(
+                call.size_bytes, lambda: ledger.fingerprints.of(call.tool_name, call.arguments)
+            )
         line = loops.step(call, ledger.fingerprints, now)
         pausing = named and call.error is not None and bool(self._snapshot.deployment.policy.pauses)
         if line and self._history is None:

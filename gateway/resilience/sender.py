@@ -4,9 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from gateway.call import Call, Try
 from gateway.clock import Clock
 from gateway.errors import Error, Executed, Refused, Unavailable
+from gateway.offload import offload
 from gateway.resilience.breaker import Circuits, Permits, ToolCircuits
 from gateway.resilience.budget import RetryBudget
 from gateway.resilience.failures import CHECK_FIRST, circuit_open, describe_failure
@@ -14,7 +17,7 @@ from gateway.resilience.retry import SUCCESS, Verdict, backoff_seconds, judge, m
 from gateway.results import Result
 from gateway.snapshot import Snapshot
 from gateway.trace import TRACEPARENT
-from gateway.upstreams.delivery import Attempt, Delivery, Fault
+from gateway.upstreams.delivery import Attempt, Delivery, Fault, HttpReply, Reply
 from tool_registry.definition import Effect
 from tool_registry.routes import McpRoute
 from tool_registry.tool import Tool
@@ -50,9 +53,9 @@ class Sender:
                 connected = not (delivery.fault is Fault.UNREACHABLE or (delivery.fault is Fault.TIMEOUT and timed_out))
         finally:
             circuit.settle(permit, healthy, connected=connected)
-        if delivery.reply is not None:
+        if (reply := delivery.reply) is not None:
             scrubber = snapshot.deployment.secrets.for_reply(tool.upstream, failed=verdict is not SUCCESS)
-            call.result = Result(delivery.reply, scrubber)
+            call.result = await offload(_size_bytes(reply), lambda: Result(reply, scrubber))
             call.notes += call.result.notes
         if verdict is not SUCCESS:
             call.rejected = call.executed is Executed.YES and (delivery.rejected or delivery.fault is Fault.STATUS)
@@ -121,6 +124,10 @@ class Sender:
         finally:
             call.on_abandon = None
         return delivery, judge(delivery, attempt.sent, tool.settings.retry)
+
+
+def _size_bytes(reply: Reply) -> int:
+    return len(reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result))
 
 
 def _stops_when_abandoned(call: Call, tool: Tool) -> bool:
