@@ -210,7 +210,8 @@ class _Bridge:
 def _page(tools: list[Message], cursor: str | None) -> Message:
     """The gateway lists all at once, since some clients read only one page. A cursor is the next tool's name."""
     names = [tool["name"] for tool in tools]
-    page, room = [], _MAX_PAGE_BYTES
+    page: list[Message] = []
+    room = _MAX_PAGE_BYTES
     for tool in tools[names.index(cursor) if cursor in names else 0 :]:
         size = len(msgspec.json.encode(tool)) + 1
         if size > _MAX_PAGE_BYTES:

@@ -15,6 +15,7 @@ from tests.support.gateway import KEYS, unused_port
 from tests.support.mcp_server import http_server
 from tests.support.mcp_wire import initialize_params, modern_message
 from tests.support.needs import ROOT
+from tests.support.odd_tools import large_upstream
 from tests.support.waiting import until
 
 COMMAND = ["-m", "gateway.cli", "stdio"]
@@ -107,3 +108,10 @@ async def test_a_wrong_setting_is_named_to_the_client_and_on_standard_error(gate
         assert await process.wait() == 0
     assert {answer["id"] for answer in answers if words in answer["error"]["message"]} == {0, 1}
     assert words in errors and env["CALLGATE_KEY"] not in errors
+
+
+async def test_five_thousand_tools_come_on_one_page(start, api):
+    gateway = await start(upstreams=large_upstream(api, 5000, characters=1000))
+    command = StdioServerParameters(command=sys.executable, args=COMMAND, env=environment(gateway.url), cwd=ROOT)
+    async with Client(command, mode="legacy") as client:
+        assert len((await client.list_tools()).tools) == 5000

@@ -39,9 +39,8 @@ def _describe(tool: Tool, revision: str) -> dict[str, Any]:
     entry["annotations"] = {**entry.get("annotations", {}), **hints}
     entry["outputSchema"] = _output_schema(tool, revision)
     entry = {key: value for key, value in entry.items() if not _too_deep(value)} | {"inputSchema": _input_schema(tool)}
-    described: dict[str, Any]
-    [described] = serialize_server_result("tools/list", revision, EMPTY_LIST | {"tools": [entry]})["tools"]
-    return described
+    listed = serialize_server_result("tools/list", revision, EMPTY_LIST | {"tools": [entry]})
+    return dict(listed["tools"][0])
 
 
 def _input_schema(tool: Tool) -> dict[str, Any]:
