@@ -222,9 +222,23 @@ async def test_over_legacy_http_each_agent_has_a_session_and_is_told_when_it_is_
             assert not restarted(await gateway.call("echo", {}, agent=agent))
         first, second, third = sessions_called(server)
         assert first == third != second
+        assert [sent.get("method") for _, sent in server.requests].count("server/discover") == 1
         server.intercept = lambda _: server.requests[-1][0].get("mcp-session-id") == first and Response(status_code=404)
         answers = [await gateway.call("echo", {}, agent=agent) for agent in ("alice", "bob")]
         assert [(answer["success"], restarted(answer)) for answer in answers] == [(True, True), (True, False)]
+        await gateway.stop()
+
+
+async def test_a_server_too_busy_to_list_its_tools_costs_no_session(serve, caplog):
+    async with http_server(legacy=True) as server:
+        gateway = await serve({"url": server.url})
+        assert await gateway.outcome("echo", {}) == "success"
+        server.intercept = lambda sent: sent.get("method") == "tools/list" and Response(status_code=503)
+        await gateway.call("add_tool", {"name": "late"})
+        await until(lambda: "HTTP status 503" in caplog.text)
+        server.intercept = None
+        assert not restarted(await gateway.call("echo", {}))
+        assert len(set(sessions_called(server))) == 1
         await gateway.stop()
 
 

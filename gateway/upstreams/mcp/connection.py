@@ -47,17 +47,22 @@ _CLIENT_INFO = {"name": "callgate", "version": version("callgate")}
 
 
 class Connection:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, *, probe: bool) -> None:
         self.channel = channel
+        self._probe = probe
         self._modern_version: str | None = None
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
+
+    @property
+    def is_modern(self) -> bool:
+        return self._modern_version is not None
 
     async def open(self) -> None:
         await self.channel.open()
         client_info = Implementation.model_validate(_CLIENT_INFO)
         session = ClientSession(dispatcher=_Dispatcher(self.channel), client_info=client_info)
         try:
-            await _negotiate(session)
+            await (_negotiate(session) if self._probe else _initialize(session))
         except ValidationError:
             raise garbled() from None
         except RuntimeError:
@@ -145,6 +150,10 @@ async def _negotiate(session: ClientSession) -> None:
             raise
     except (MCPError, TimeoutError, ValidationError, RuntimeError):
         pass
+    await _initialize(session)
+
+
+async def _initialize(session: ClientSession) -> None:
     try:
         await session.initialize()
     except MCPError as error:

@@ -9,8 +9,8 @@ from typing import NamedTuple, NoReturn
 
 from mcp.shared.exceptions import MCPError
 
-from gateway.upstreams.delivery import Fault
-from gateway.upstreams.mcp.channel import Channel, ChannelError, log
+from gateway.upstreams.delivery import Fault, HttpReply
+from gateway.upstreams.mcp.channel import ChannelError, log
 from gateway.upstreams.mcp.connection import Connection
 from gateway.upstreams.mcp.listing import Listing
 
@@ -30,7 +30,7 @@ class Session:
     def __init__(
         self,
         name: str,
-        channel: Channel,
+        connection: Connection,
         *,
         after: Iterable["Session"],
         not_before: float,
@@ -39,7 +39,7 @@ class Session:
     ) -> None:
         """Starts once the sessions `after` are closed, as they may hold a file or port that this one needs."""
         self.id = secrets.token_hex(8)
-        self.connection = Connection(channel)
+        self.connection = connection
         self.listing: Listing | None = None
         self.began = time.monotonic()
         self.owner: Owner | None = None
@@ -48,12 +48,12 @@ class Session:
         self.callers: dict[tuple[str, str], float] = {}  # When each agent's run was last put in the history.
         self.settled = asyncio.Event()  # It is up, or never will be.
         self._name = name
-        self._channel = channel
+        self._channel = connection.channel
         self._on_listing = on_listing
         self._on_failure = on_failure
         self._serving = asyncio.create_task(self._serve([session.closed for session in after], not_before))
         # A task of its own, so that no cancellation can leave a process half stopped.
-        self.closed = asyncio.create_task(self._close(), name=f"mcp session with {name}")
+        self.closed: asyncio.Task[None] = asyncio.create_task(self._close(), name=f"mcp session with {name}")
         self._ending: str | None = None
 
     @property
@@ -121,7 +121,7 @@ class Session:
                     await self.list_tools()
             except (ChannelError, MCPError, TimeoutError) as error:
                 # A server that is busy with a long call may be unable to list, and a restart would end that call.
-                if not self.calls:
+                if not self.calls and not _is_busy(error):
                     raise
                 log.warning("%s did not list its tools. %s", self._name, self._describe(error))
             await asyncio.sleep(MIN_PAUSE_SECONDS)
@@ -136,3 +136,9 @@ class Session:
                 return "The server did not answer in time."
         log.error("%s: its connection failed unexpectedly", self._name, exc_info=error)
         return f"The connection failed with an unexpected {type(error).__name__}."
+
+
+def _is_busy(error: Exception) -> bool:
+    """Whether the server, or a proxy before it, only asks for patience."""
+    reply = error.delivery.reply if isinstance(error, ChannelError) else None
+    return isinstance(reply, HttpReply) and reply.status in (429, 502, 503, 504)

@@ -17,6 +17,7 @@ from gateway.clock import Clock
 from gateway.config.settings import UpstreamSettings
 from gateway.upstreams.delivery import Attempt, Delivery, Fault
 from gateway.upstreams.mcp.channel import Channel, ChannelError, log
+from gateway.upstreams.mcp.connection import Connection
 from gateway.upstreams.mcp.history import SessionHistory
 from gateway.upstreams.mcp.http import HttpChannel, HttpTarget
 from gateway.upstreams.mcp.listing import Listing, merge
@@ -207,9 +208,11 @@ class McpUpstream:
     def _open(self, owner: Owner | None) -> Session:
         full = len(self._sessions) >= self._settings.max_sessions
         ending = (each for each in self._sessions if each.problem)
+        # A legacy server may ignore the probe for seconds, and a call is waiting.
+        legacy = any(each.is_up and not each.connection.is_modern for each in self._sessions)
         session = Session(
             self.name,
-            self._new_channel(),
+            Connection(self._new_channel(), probe=not legacy),
             after=(each for each in ending if full or not (owner and each.owner) or each.owner.agent == owner.agent),
             not_before=self._not_before,
             on_listing=self._take_listing,
