@@ -173,6 +173,7 @@ async def use_the_operators_routes(ask):
     await ask("DELETE /admin/halts/{id}", halt["id"])
     await ask("POST /v1/runs", json={"id": "spent", "budget": {"calls": 1}})
     await ask("POST /admin/runs/resume", json={"agent": "alice", "run": "spent", "renew": True})
+    await ask("POST /admin/runs/clear", json={"agent": "alice", "run": "spent"})
     assert (await ask("GET /admin/runs/owners", params={"run": "child"})).json()["agents"]
     assert (await ask("GET /admin/tools/changes")).json()["changes"]
     assert (await ask("POST /admin/tools/accept", json={"tools": ["fs"]})).json()["accepted"]

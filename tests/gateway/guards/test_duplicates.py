@@ -38,7 +38,7 @@ async def test_a_key_gets_its_first_answer_for_a_day_across_a_restart(gateway, a
 async def test_a_key_works_over_mcp(gateway, api):
     async with gateway.mcp() as client:
         results = [await client.call_tool("save", FIVE, meta={"dev.callgate/idempotency-key": "k"}) for _ in range(2)]
-    assert results[0].structured_content == results[1].structured_content
+    assert results[0].structured_content.items() < results[1].structured_content.items()  # The replay adds a note.
     assert len(api.received) == 1
 
 
