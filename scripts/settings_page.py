@@ -19,12 +19,9 @@ INTRODUCTION = """\
 Every key of [callgate.yaml](#callgateyaml), [tool files](#tool-files) and [policy files](#policy-files), and the
 [call settings](#call-settings) that the first two share.
 
-- Files are YAML 1.2 or JSON, so `no`, `on` and `2024-09-01` are text. An unknown or repeated key is an error.
+- Files are YAML 1.2 or JSON. [Files](files.md) gives the forms of lists, booleans, durations and variables.
 - Paths are relative to `callgate.yaml`. Tools and policies are the `*.yaml`, `*.yml` and `*.json` files in their
   folders, at any depth. Hidden files are passed over.
-- A duration is `250ms`, `30s`, `5m`, `2h`, `7d` or a number of seconds.
-- In `callgate.yaml`, `${NAME}` and `${NAME:-default}` read the environment, and `$${` is the text `${`. An unset name
-  is an error.
 - Most edits [apply while serving](policy.md#reload).
 """
 _HEADER = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]

@@ -34,6 +34,8 @@ def _explain(error: json.JSONDecodeError) -> tuple[str, int]:
         return "remove the comma after the last entry", len(before)
     if after.startswith(("//", "/*", "#")):
         cause = "JSON has no comments; remove this one, or write the file as YAML"
+    elif after.startswith("```"):
+        cause = "remove the Markdown fence"
     elif error.msg.startswith("Invalid \\"):
         cause = r"this backslash starts no escape; write \\ for a backslash"
     elif error.msg.startswith("Invalid control"):

@@ -161,6 +161,8 @@ def _describe(error: ErrorDetails, schema: dict[str, Any]) -> str:
             return f"{subject}should be true or false"
         case "tuple_type" | "list_type" | "frozen_set_type":
             return f"{subject}should be a list, such as [a, b]"
+        case "string_type" if error["input"] is None:
+            return f"{subject}is blank; give it a value, or remove it"
         case "string_type":
             return f"{subject}should be text; put it in quotes"
     return subject + error["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -6,6 +6,8 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
+from jsonschema_rs import ReferencingError
+
 from tool_registry.files import Location, Problem, Source
 from tool_registry.models import parse_boolean
 from tool_registry.nearest import did_you_mean, nearest
@@ -159,10 +161,13 @@ def _values(node: Node, source: Source) -> Iterator[Problem]:
         value, place = schema[keyword], source.at(keyword)
         if not types:
             yield from place.check_leading_zeros(value)
-        for each in value if keyword == "enum" and isinstance(value, list) else [value]:
-            if types and each is not None and not _fits(each, types):
-                report = place.warning if keyword == "default" else place.error
-                yield report(f"{keyword}: {quote(each)} can never be of type {' or '.join(sorted(types))}")
+        elif keyword != "default":
+            for each in value if keyword == "enum" and isinstance(value, list) else [value]:
+                if each is not None and not _fits(each, types):
+                    yield place.error(f"{keyword}: {quote(each)} can never be of type {' or '.join(sorted(types))}")
+    with suppress(ValueError, ReferencingError):
+        if schema.get("default") is not None and not node.accepts(schema["default"]):
+            yield source.at("default").warning("the default does not meet its own schema")
 
 
 def _fits(value: Any, types: set[str]) -> bool:

@@ -24,6 +24,7 @@ _SLIPS = {
     r"invalid Unicode character escape": HALF_A_PAIR,
     r"unknown escape|hexdecimal": "in double quotes a backslash starts an escape; use single quotes",
     r"quoted scalar": "a closing quote is missing",
+    r"^```": "remove the Markdown fence",
     r"^(<{7}|={7}|>{7})": "a merge conflict is unresolved",
     r"^ *(- *)?\t|tab character": "indent with spaces, not a tab",
     r"^\s*(//|/\*)": "a YAML comment starts with #, and JSON has no comments",

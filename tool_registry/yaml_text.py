@@ -9,6 +9,14 @@ from math import inf
 from typing import Any
 
 import yaml
+from yaml import (
+    DocumentStartEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
 
 from tool_registry.parsed import MAX_DEPTH, MAX_VALUES, TOO_BIG, TOO_LARGE, Location, Parsed, Unreadable
 from tool_registry.yaml_syntax import NEGATION, PLACEHOLDER, explain, respelt
@@ -19,11 +27,13 @@ _CONSTANTS = {
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
 _NUMBER = re.compile(r"0o[0-7]+|0x[0-9a-fA-F]+|[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NUMBER_STARTS = "0123456789+-."
 _MAX_DIGITS = 3000  # Python converts no integer of many more to or from text.
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _TAGS = {None, _TEXT_TAG, *(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float", "seq", "map"))}
 _CURLY_QUOTES = re.compile("[\u2018\u201c\u201e][^\u2018\u201c\u201d]*[\u2019\u201c\u201d]")
 _FREE_TEXT = ("description", "title", "when_to_use", "when_not_to_use", "message", "default", "const")
+_NEED_A_PLACE = frozenset({"<<", "const", "default"})
 _COMMA_IN_NUMBER = "a comma ends a value inside brackets; write a number with no comma, as in 10000 or 2.5"
 
 
@@ -64,6 +74,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 class _Builder:
+    _keeps_lines = False
+
     def __init__(self, content: bytes) -> None:
         self._content = content
         self._next: Any = yaml.CBaseLoader(content).get_event
@@ -74,7 +86,7 @@ class _Builder:
     def documents(self) -> list[Parsed]:
         documents = []
         self._next()
-        while type(self._next()) is yaml.DocumentStartEvent:
+        while type(self._next()) is DocumentStartEvent:
             first = self._next()
             self._parsed, self._anchors = Parsed(lines={(): _line(first)}), {}
             self._parsed.value = self._value(first, ())
@@ -85,18 +97,18 @@ class _Builder:
     def _value(self, event: Any, location: Location) -> Any:
         kind, before = type(event), self._count
         self._count += 1
-        if kind is yaml.ScalarEvent:
+        if kind is ScalarEvent:
             value = event.value
-            is_plain = not event.style and event.tag not in ("!", _TEXT_TAG)
-            if is_plain and (value in _CONSTANTS or (value[0] in "0123456789+-." and _NUMBER.fullmatch(value))):
+            may_be_other = value in _CONSTANTS or (value[0] in _NUMBER_STARTS and _NUMBER.fullmatch(value))
+            if may_be_other and not event.style and event.tag not in ("!", _TEXT_TAG):
                 value = self._not_text(event, location)
         elif len(location) > MAX_DEPTH or before > MAX_VALUES:
             raise Unreadable(TOO_BIG, _line(event))
-        elif kind is yaml.MappingStartEvent:
+        elif kind is MappingStartEvent:
             value = self._mapping(event, location)
-        elif kind is yaml.SequenceStartEvent:
+        elif kind is SequenceStartEvent:
             value = []
-            while type(item := self._next()) is not yaml.SequenceEndEvent:
+            while type(item := self._next()) is not SequenceEndEvent:
                 value.append(self._value(item, (*location, len(value))))
         elif event.anchor in self._anchors:
             value, origin, size = self._anchors[event.anchor]
@@ -122,11 +134,18 @@ class _Builder:
     def _mapping(self, start: Any, location: Location) -> dict[str, Any]:
         merged: list[tuple[Any, Location]] = []
         own: dict[str, Any] = {}
-        while type(key := self._next()) is not yaml.MappingEndEvent:
-            if type(key) is not yaml.ScalarEvent:
+        is_quick = not self._keeps_lines  # Most of a large document is words under keys, which need no place.
+        while type(key := self._next()) is not MappingEndEvent:
+            if type(key) is not ScalarEvent:
                 raise Unreadable(f"a key must be text. {PLACEHOLDER}", _line(key))
-            place = (*location, name := key.value)
-            value = self._value(event := self._next(), place)
+            name, event = key.value, self._next()
+            if is_quick and type(event) is ScalarEvent and name not in own and name not in _NEED_A_PLACE:
+                text = event.value
+                if text and text[0] not in _NUMBER_STARTS and not (event.anchor or event.tag):
+                    own[name] = text if event.style else _CONSTANTS.get(text, text)
+                    self._count += 1
+                    continue
+            value = self._value(event, place := (*location, name))
             if value is None and start.flow_style:
                 self._check_bare_key(key, event, alone=not own)
             if name == "<<" and not key.style:
@@ -134,9 +153,12 @@ class _Builder:
                 merged += parts or [(value, place)]
                 if not all(type(part) is dict for part, _ in merged):
                     raise Unreadable("<< merges mappings only", _line(key))
+            elif name in own:
+                self._repeated(key, place)
             else:
-                self._key(key, place, name in own)
                 own[name] = value
+                if self._keeps_lines:
+                    self._parsed.lines[place] = _line(key)
         if not merged:
             return own
         inherited: dict[str, Any] = {}
@@ -145,9 +167,8 @@ class _Builder:
                 inherited[name] = self._moved(part[name], (*origin, name), (*location, name))
         return inherited | own
 
-    def _key(self, key: Any, location: Location, is_repeated: bool) -> None:
-        if is_repeated:
-            raise Unreadable(f'a mapping repeats the key "{key.value}"', _line(key))
+    def _repeated(self, key: Any, location: Location) -> None:
+        raise Unreadable(f'a mapping repeats the key "{key.value}"', _line(key))
 
     def _check_bare_key(self, key: Any, value: Any, *, alone: bool) -> None:
         """`{maximum: 10,000}` is valid YAML: a maximum of 10, and a key named 000."""
@@ -164,6 +185,8 @@ class _Builder:
 
 
 class _HandWrittenBuilder(_Builder):
+    _keeps_lines = True
+
     @cached_property
     def _lines(self) -> list[str]:
         return _lines(self._content)
@@ -179,7 +202,7 @@ class _HandWrittenBuilder(_Builder):
         if getattr(event, "tag", None) not in _TAGS:
             unknown = f"the YAML tag {event.tag} means nothing here"
             raise Unreadable(unknown if event.tag.startswith("tag:") else NEGATION, _line(event))
-        if type(event) is yaml.ScalarEvent and not event.style and location:
+        if type(event) is ScalarEvent and not event.style and location:
             self._check_plain(event, location[-1])
         return super()._value(event, location)
 
@@ -201,11 +224,8 @@ class _HandWrittenBuilder(_Builder):
         before = self._lines[mark.line][max(mark.column - 2, 0) : mark.column]
         return before == ", " or bool(re.match(r",[0-9]{3}, ", self._after(event)))
 
-    def _key(self, key: Any, location: Location, is_repeated: bool) -> None:
-        if is_repeated:
-            self._parsed.repeated(location, _line(key))
-        else:
-            self._parsed.lines[location] = _line(key)
+    def _repeated(self, key: Any, location: Location) -> None:
+        self._parsed.repeated(location, _line(key))
 
     def _check_bare_key(self, key: Any, value: Any, *, alone: bool) -> None:
         if value.start_mark.index > key.end_mark.index and not re.match(r"\s*([,}#]|$)", self._after(key)):

@@ -42,6 +42,12 @@ def _no_placeholder(value: str) -> str:
     return value
 
 
+def _header_value(value: str) -> str:
+    if hidden := re.search(r"[\x00-\x1f\x7f-\xa0\u2000-\u200b\u202f\ufeff]", value):
+        raise ValueError(f"cannot hold a line break or other invisible character, and has U+{ord(hidden[0]):04X}")
+    return value
+
+
 def _no_backspace(pattern: re.Pattern[str]) -> re.Pattern[str]:
     if "\b" in pattern.pattern:
         raise ValueError(r"in double quotes \b is a backspace; use single quotes")
@@ -67,8 +73,9 @@ def _scalar_text(value: Any) -> Any:
 Name = Annotated[str, _matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}", "a name is 1 to 64 letters, digits, _ . @ or -")]
 Text = Annotated[str, BeforeValidator(_scalar_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
+UpstreamUrl = Annotated[HttpUrl, AfterValidator(_no_placeholder)]
 HeaderName = Annotated[str, _matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "is not a header name")]
-HeaderValue = Annotated[Text, _matching(r"[^\x00-\x1f\x7f]*", "cannot hold a line break or other control character")]
+HeaderValue = Annotated[Text, AfterValidator(_header_value)]
 Key = Annotated[Text, _matching(r"[!-~]+", "cannot be empty, or hold spaces or characters outside ASCII")]
 Digest = Annotated[str, AnyCase, _matching(r"[0-9a-f]{64}", "should be 64 hex digits, as `callgate key` prints")]
 
@@ -101,7 +108,7 @@ class McpSettings(Section):
     """The program and its arguments, for a server that speaks over stdio. It starts in the deployment's folder."""
     env: dict[str, Text] = Field({}, repr=False)
     """The command's environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
-    url: HttpUrl | None = None
+    url: UpstreamUrl | None = None
     """The endpoint of a server that speaks Streamable HTTP."""
 
     @model_validator(mode="after")
@@ -114,7 +121,7 @@ class McpSettings(Section):
 
 
 class UpstreamSettings(CallSettings):
-    url: Annotated[HttpUrl, AfterValidator(_no_placeholder)] | None = None
+    url: UpstreamUrl | None = None
     """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     """Sent with every request. Agents never see them."""

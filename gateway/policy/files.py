@@ -22,6 +22,7 @@ from tool_registry.routes import as_text
 
 MEASURES = ("calls", "duration", "sum", "tokens", "cost")
 RUN_BUDGET = "run_budget"  # The id under which the budget that a run was opened with is reported.
+_BLANK = "is blank; give it a value, or remove the key"
 MAX_AMOUNT = 9_000_000_000_000  # Counted in millionths, a total still fits 64 bits.
 
 
@@ -78,7 +79,7 @@ class Audience(FileModel):
     def _not_blank(cls, value: Any) -> Any:
         # Left out, a key matches everything; blank, it is as likely to have been meant to match nothing.
         if value is None:
-            raise ValueError("is blank; give it a value, or remove the key")
+            raise ValueError(_BLANK)
         return value
 
 
@@ -234,6 +235,8 @@ class PolicyFiles:
         for place, entry in _entries(document, source, "limits"):
             if (limit := parse_model(Limit, entry, place, problems)) and self._claim_id(limit.id, place, problems):
                 self.limits.append(limit)
+                blank = [measure for measure in MEASURES if measure in entry and entry[measure] is None]
+                problems += [place.at(measure).error(f"{measure}: {_BLANK}") for measure in blank]
         for place, entry in _entries(document, source, "pauses"):
             if (pause := parse_model(Pause, entry, place, problems)) and self._claim_id(pause.id, place, problems):
                 self.pauses.append(pause)

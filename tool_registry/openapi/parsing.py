@@ -40,10 +40,10 @@ def _read(content: bytes) -> Parsed:
     try:
         value = msgspec.json.decode(content)
         # A repeated key is dropped, and its quotes with it. Only then is the slower reader needed, to find it.
-        is_whole = msgspec.json.encode(value).count(b'"') == content.count(b'"') + content.count(b"\\u0022")
+        lost = content.count(b'"') - msgspec.json.encode(value).count(b'"')
     except (ValueError, RecursionError):
         return _read_yaml(content)
-    return Parsed(value) if is_whole else read_json(content)
+    return read_json(content) if lost and lost + content.count(rb"\u0022") else Parsed(value)
 
 
 def _read_yaml(content: bytes) -> Parsed:
