@@ -46,11 +46,7 @@ def invalid_arguments(
     *,
     given: dict[str, Any] | None = None,
 ) -> Error:
-    # An argument that meets the schema and is refused all the same has no place in a valid shape.
-    if given and tool.schema.accepts(given):
-        refused = {step for violation in violations for step in pointer_steps(violation.path)[:1]}
-        given = {name: value for name, value in given.items() if name not in refused}
-    example = tool.example(given)
+    example = tool.example(given, {step for violation in violations for step in pointer_steps(violation.path)[:1]})
     is_shape = example is not None and not tool.examples
     count = len({violation.path for violation in violations} - {""})
     wrong = (

@@ -31,6 +31,7 @@ class HttpRequest:
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
     lost: set[str] = field(default_factory=set)  # Arguments that are not on the wire, or not all of which is.
+    nulls: set[str] = field(default_factory=set)  # Arguments with a null member, which was left out.
 
 
 class Unsendable(Exception):
@@ -45,6 +46,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.lost: set[str] = set()
+        self.nulls: set[str] = set()
         self._fields = self._bytes = 0
 
     def pair(self, argument: str, name: str, text: str) -> tuple[str, str]:

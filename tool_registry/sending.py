@@ -1,6 +1,5 @@
 """The request for a call to an HTTP tool, whether it was written by hand or imported."""
 
-from collections.abc import Collection
 from typing import Any
 
 from tool_registry.definition import Effect
@@ -23,8 +22,8 @@ _NO_NULL_IN_FORMS = "A form cannot carry a null, so nothing would be cleared. To
 def build_request(tool: Tool, route: HttpRoute, arguments: dict[str, Any]) -> HttpRequest:
     """Raises Unsendable where the service would read the request as another call than the one that policy judges."""
     request = route.build(arguments, encoded_slashes=tool.settings.encoded_slashes)
-    if request.lost:
-        _refuse_losses(tool, arguments, request.lost)
+    if request.lost or request.nulls:
+        _refuse_losses(tool, arguments, request)
     declared = tool.schema.properties
     undeclared = (
         {}
@@ -39,13 +38,13 @@ def build_request(tool: Tool, route: HttpRoute, arguments: dict[str, Any]) -> Ht
     return request
 
 
-def _refuse_losses(tool: Tool, arguments: dict[str, Any], lost: Collection[str]) -> None:
+def _refuse_losses(tool: Tool, arguments: dict[str, Any], request: HttpRequest) -> None:
     for name, value in arguments.items():
         # A null is how a model in strict mode leaves an argument out.
         matters = name in tool.schema.required or (tool.effect is not Effect.READ and value is not None)
-        if matters and name in lost:
+        if matters and name in request.lost:
             raise Unsendable(name, WOULD_BE_LOST)
-        if name in lost and tool.null_may_clear(name):
+        if (name in request.lost or name in request.nulls) and tool.null_may_clear(name):
             raise Unsendable(name, _NO_NULL_IN_FORMS)
 
 

@@ -1,6 +1,6 @@
 """A tool as the gateway serves it: compiled, with every default filled in."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -92,8 +92,8 @@ class Tool:
         keeps_null = (lambda _: True) if keep_nulls else self.null_may_clear
         return self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
 
-    def example(self, given: dict[str, Any] | None = None) -> dict[str, Any] | None:
-        return self.examples[0] if self.examples else self.schema.example(given)
+    def example(self, given: dict[str, Any] | None = None, refused: Collection[str] = ()) -> dict[str, Any] | None:
+        return self.examples[0] if self.examples else self.schema.example(given, refused)
 
 
 def effect_of_method(method: str) -> tuple[Effect, frozenset[str]]:

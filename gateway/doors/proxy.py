@@ -3,7 +3,6 @@
 import json
 import logging
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
 from starlette.requests import Request
@@ -18,13 +17,13 @@ from gateway.doors.proxy_routes import RouteTable, Target
 from gateway.doors.responses import answer, turn_away
 from gateway.errors import Code, Error, Executed, Refused, shorten, unavailable
 from gateway.identity import Agent
+from gateway.offload import offload
 from gateway.service import Gateway
 from gateway.snapshot import Snapshot
 from gateway.upstreams.delivery import HttpReply
 from gateway.upstreams.upstream import routes_unknown
 from tool_registry import incoming
 from tool_registry.incoming import Incoming, Pairs, Unreadable
-from tool_registry.tool import Tool
 
 log = logging.getLogger("callgate")
 
@@ -88,8 +87,8 @@ class ProxyDoor:
         if body and headers.get("content-encoding", ["identity"]) != ["identity"]:
             raise requests.malformed("The body is compressed.", "Send it with no Content-Encoding.")
         given = Incoming(target.route.template.values(segments), _unfixed(query, target, snapshot), headers, body)
-        call.arguments = requests.read_arguments(target.route.read(given, target.shape))
-        _keep_nulls(target.tool, call.arguments)
+        read = partial(target.route.read, given, target.shape)
+        call.arguments = await offload(len(body), lambda: requests.read_arguments(read()))
 
 
 def _split_path(path: str) -> tuple[str, list[str]]:
@@ -105,20 +104,6 @@ def _unfixed(query: Pairs, target: Target, snapshot: Snapshot) -> Pairs:
     """Without what the route and the upstream's URL put back anyway."""
     fixed = {*target.route.fixed_query, *snapshot.upstreams[target.tool.upstream].fixed_query}
     return [pair for pair in query if pair not in fixed]
-
-
-def _keep_nulls(tool: Tool, arguments: dict[str, Any]) -> None:
-    """Repair drops a null that the schema does not allow. A model means nothing by one; a program means "clear it"."""
-    if tool.settings.repair and (nulls := _count_nulls(arguments)):
-        checked = tool.schema.check(arguments)
-        if _count_nulls(checked.arguments) < nulls:
-            raise Refused(refusals.invalid_arguments(tool, tool.schema.violations(arguments)))
-
-
-def _count_nulls(value: Any) -> int:
-    if isinstance(value, dict | list):
-        return sum(map(_count_nulls, value.values() if isinstance(value, dict) else value))
-    return int(value is None)
 
 
 def _respond(call: Call) -> Response:

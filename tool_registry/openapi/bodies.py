@@ -52,6 +52,8 @@ class Body:
             return self.content_type, _from_base64(argument, value)
         if not isinstance(value, dict):
             raise Unsendable(argument, "Must be an object.")
+        if argument and None in value.values():
+            tally.nulls.add(argument)
         fields = [
             (self._slot(name, argument or name), member)
             for name, member in value.items()

@@ -92,6 +92,7 @@ class OperationRoute:
             request.headers["Content-Type"], request.body = content
         request.headers |= self._headers(arguments)
         request.lost = tally.lost | {name for name, value in arguments.items() if value is None and name not in rest}
+        request.nulls = tally.nulls
         return request
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:

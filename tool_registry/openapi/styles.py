@@ -104,7 +104,10 @@ def to_pairs(
         for key, member in value.items():
             if is_taken(key, taken) and key != slot.name:
                 raise Unsendable(slot.argument, f"Its key {shown(key)} would set another parameter. Leave it out.")
-            pairs += [] if member is None else tally.repeat(slot.argument, key, member)
+            if member is None:
+                tally.nulls.add(slot.argument)
+            else:
+                pairs += tally.repeat(slot.argument, key, member)
     else:
         pairs = tally.repeat(slot.argument, slot.name, value)
     if not pairs:
@@ -165,6 +168,8 @@ def _deep_pairs(slot: Slot, name: str, value: Any, tally: Tally) -> Iterator[tup
     members = [(key, member) for key, member in everything if member is not None]
     if not members or (isinstance(value, list) and len(members) < len(value)):
         tally.lost.add(slot.argument)
+    elif len(members) < len(value):
+        tally.nulls.add(slot.argument)
     for key, member in members:
         if isinstance(key, str) and (not key or "[" in key or "]" in key):
             raise Unsendable(slot.argument, f"Its key {shown(key)} is empty or has a bracket.")

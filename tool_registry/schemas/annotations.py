@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 from tool_registry.nearest import nearest
 from tool_registry.schemas.nodes import Node, closure
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import Location
 
+Container = TypeVar("Container", dict[str, Any], list[Any])
 
-def with_defaults(
-    nodes: list[Node], shape: Shape, value: dict[str, Any] | list[Any], only: Mapping[str, Any] | None
-) -> Any:
+
+def with_defaults(nodes: list[Node], shape: Shape, value: Container, only: Mapping[str, Any] | None) -> Container:
     """The value with the defaults of the branches that it meets; the same object if there are none to add."""
     if not shape.holds_default:
         return value

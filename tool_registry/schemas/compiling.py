@@ -1,6 +1,7 @@
 """Turn a schema document into a validator, or say everything that is wrong with it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ from jsonschema_rs import ValidationError, Validator
 
 from tool_registry.nearest import did_you_mean
 from tool_registry.schemas.nodes import Document
+from tool_registry.schemas.patterns import LINEAR
 from tool_registry.schemas.values import Location, cut, quote
 from tool_registry.schemas.wording import type_names
 
@@ -41,13 +43,17 @@ _DRAFT_7 = _Dialect("http://json-schema.org/draft-07/schema#", jsonschema_rs.Dra
 _DIALECTS = {"json-schema.org/draft/2020-12/schema": _DRAFT_2020, "json-schema.org/draft-07/schema": _DRAFT_7}
 
 
-def compile_schema(contents: dict[str, Any] | bool) -> tuple[Validator, Document]:
+def compile_schema(contents: dict[str, Any] | bool) -> tuple[Validator | None, Document]:
+    """There is no validator if a pattern needs backtracking: then only the document's bounded verdicts are safe."""
     if not isinstance(contents, dict | bool):
         raise SchemaError([((), f"{quote(contents)} is not a schema. Give an object.")])
     dialect = _dialect_of(contents)
     document = Document(contents, draft7=dialect is _DRAFT_7)
     try:
-        return dialect.validator(contents, offline=True, validate_formats=True), document
+        with suppress(ValidationError):
+            return dialect.validator(contents, offline=True, validate_formats=True, pattern_options=LINEAR), document
+        dialect.validator(contents, offline=True, validate_formats=True)
+        return None, Document(contents, draft7=document.draft7, bounded=True)
     except ValidationError as error:
         faults = list(dict.fromkeys(_metaschema_faults(contents, dialect)))
         faults += _reference_faults(document)

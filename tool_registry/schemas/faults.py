@@ -6,16 +6,17 @@ level of a recursive `anyOf`. So this walk asks it only for verdicts, enters one
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
+from tool_registry.schemas.allowance import MOST_FAULTS, allowance
 from tool_registry.schemas.nodes import Node, closure
 from tool_registry.schemas.values import Location, has_type
 
-MOST_FAULTS = 10_000
+MAX_VIOLATIONS = 20
 
+_BRANCHES_FOR_A_FAULT = 2  # Trying this many branches of a union costs about as much as one fault.
+_FREE_VISITS, _VISITS_FOR_A_MEMBER = 20_000, 8
 _ANY_TYPE = frozenset({"null", "boolean", "number", "string", "array", "object"})
-_KINDS = ("const", "enum", "type")
 _LIMITS = (
     *("format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -29,7 +30,7 @@ class Fault:
     value: Any
     rule: str
     """The keyword that failed, or one of: kind (the wrong type, or not an option), undeclared, case, false, tag (a key
-    that names no branch), choice (no branch's keys were given), other."""
+    that names no branch), choice (no branch's keys were given), other, unfinished (the search stopped here)."""
     node: Node
     optional: bool = False
     """The value is that of a declared key which may be left out."""
@@ -42,17 +43,28 @@ class Fault:
 
 
 def find_faults(root: Node, value: Any, keeps_null: Callable[[str], bool]) -> list[Fault]:
-    """The faults of a value that is known to be invalid: at least one, and at most MOST_FAULTS."""
-    faults = list(islice(_Search().faults(root, value, ()), MOST_FAULTS))
-    for fault in faults:
-        fault.meant = fault.optional and keeps_null(str(fault.location[0]))
-    return faults or [Fault((), value, "other", root)]
+    """The faults of a value that is known to be invalid: at least one. If they are not all, the last says so."""
+    faults, search = [], _Search()
+    for fault in search.faults(root, value, ()):
+        faults.append(fault)
+        if fault.optional:  # Cheap, and a model in strict mode cannot help sending many.
+            fault.meant = keeps_null(str(fault.location[0]))
+        else:
+            allowance.faults_left -= 1
+        if len(faults) >= MOST_FAULTS or (allowance.faults_left < 0 and len(faults) > MAX_VIOLATIONS):
+            search.stopped = True
+            break
+    faults = faults or [Fault((), value, "other", root)]
+    return [*faults, Fault((), value, "unfinished", root)] if search.stopped else faults
 
 
 class _Search:
     def __init__(self) -> None:
+        self.stopped = False
         self._visited: set[tuple[Node, Location]] = set()
         self._repeats = 0
+        # Each level on the way to a fault has all that is below it judged again.
+        self._most_visits = allowance.items_visited + _FREE_VISITS + _VISITS_FOR_A_MEMBER * allowance.size.members
 
     def faults(self, node: Node, value: Any, location: Location) -> Iterator[Fault]:
         if node.accepts(value):
@@ -61,6 +73,10 @@ class _Search:
             self._repeats += 1
             return
         self._visited.add((node, location))
+        if allowance.items_visited > self._most_visits:
+            self.stopped = True
+            yield Fault(location, value, "other", node)
+            return
         explained, repeats = False, self._repeats
         for fault in self._explain(node, value, location):
             explained = True
@@ -75,8 +91,8 @@ class _Search:
         if not _is_of_kind(node, value):
             yield Fault(location, value, "kind", node)
             return
-        for keyword in _LIMITS:
-            if keyword in node.keywords and not node.meets(keyword, value):
+        for keyword in filter(node.keywords.__contains__, _LIMITS):
+            if not node.meets(keyword, value):
                 yield Fault(location, value, keyword, node)
         if isinstance(value, dict):
             yield from self._in_object(node, value, location)
@@ -85,6 +101,7 @@ class _Search:
         for part in node.parts + node.triggered_by(value):
             yield from self.faults(part, value, location)
         for keyword, branches in node.unions.items():
+            allowance.faults_left -= len(branches) / _BRANCHES_FOR_A_FAULT if value is not None else 0
             met = sum(branch.accepts(value) for branch in branches)
             if not met:
                 yield from self._in_union(node, branches, value, location)
@@ -102,11 +119,11 @@ class _Search:
             for schema in node.member(key):
                 if schema is node.other_keys and schema.contents is False:
                     yield Fault(at, member, "undeclared", node)
-                elif member is None:
-                    for fault in self.faults(schema, member, at):
-                        fault.optional = key in node.properties and key not in node.required
-                        yield fault
-                else:
+                elif member is None and key in node.properties and key not in node.required:
+                    if not schema.accepts(None):
+                        rule = "false" if schema.contents is False else "kind"
+                        yield Fault(at, None, rule, schema, optional=True)
+                elif type(member) in (dict, list) or not schema.accepts(member):
                     yield from self.faults(schema, member, at)
         demands = [("", node.keywords.get("required"))]
         for keyword in ("dependentRequired", "dependencies"):
@@ -145,7 +162,7 @@ class _Search:
 
 
 def _is_of_kind(node: Node, value: Any) -> bool:
-    return all(each.meets(keyword, value) for each in node.always for keyword in _KINDS if keyword in each.keywords)
+    return all(test(value) for test in node.kind_tests)
 
 
 def _could_be_of_kind(branch: Node, value: Any) -> bool:

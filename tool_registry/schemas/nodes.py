@@ -9,15 +9,16 @@ from urllib.parse import quote, unquote, urljoin
 
 import jsonschema_rs
 
+from tool_registry.schemas.keywords import KEYWORDS, Test, bounded_copy
+from tool_registry.schemas.patterns import pattern_test
 from tool_registry.schemas.values import Location, pointer, pointer_steps, type_of
-
-Test = Callable[[Any], bool]
 
 _BASE = "https://schema.invalid/root"  # only a name, against which relative references resolve
 _ONE = (
     *("items", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"),
 )
+_KINDS = ("const", "enum", "type")
 _LISTED = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _AFTER_DRAFT_7 = {
@@ -27,9 +28,14 @@ _AFTER_DRAFT_7 = {
 
 
 class Document:
-    def __init__(self, contents: dict[str, Any] | bool, *, draft7: bool) -> None:
+    def __init__(
+        self, contents: dict[str, Any] | bool, *, draft7: bool, bounded: bool = False, unusual_numbers: bool = False
+    ) -> None:
+        """A bounded document gives the same verdicts: more slowly for a light value, but slowly for none."""
         self.contents = contents
         self.draft7 = draft7
+        self.bounded = bounded
+        self._unusual_numbers = unusual_numbers
 
     @cached_property
     def root(self) -> Node:
@@ -41,7 +47,8 @@ class Document:
 
     def test_for(self, schema: dict[str, Any], registry: jsonschema_rs.Registry | None = None) -> Test:
         cls = jsonschema_rs.Draft7Validator if self.draft7 else jsonschema_rs.Draft202012Validator
-        return cls(schema, registry=registry, offline=True, validate_formats=True).is_valid
+        schema, keywords = self._as_run(schema), KEYWORDS if self.bounded else None
+        return cls(schema, registry=registry, offline=True, validate_formats=True, keywords=keywords).is_valid
 
     def resolve(self, reference: str, base: str) -> Node | None:
         address, _, fragment = reference.partition("#")
@@ -55,7 +62,12 @@ class Document:
     @cached_property
     def _registry(self) -> jsonschema_rs.Registry:
         draft = jsonschema_rs.Draft7 if self.draft7 else jsonschema_rs.Draft202012
-        return jsonschema_rs.Registry([(_BASE, self.contents)], draft=draft)
+        return jsonschema_rs.Registry([(_BASE, self._as_run(self.contents))], draft=draft)
+
+    def _as_run(self, schema: Any) -> Any:
+        if not self.bounded:
+            return schema
+        return bounded_copy(schema, draft7=self.draft7, unusual_numbers=self._unusual_numbers)
 
     @cached_property
     def _identified(self) -> dict[str, Node]:
@@ -79,12 +91,19 @@ class Node:
         self.written = contents if isinstance(contents, dict) else {}
         self.keywords = _in_force_in_draft7(self.written) if document.draft7 else self.written
         self.base = _join(base, str(self.keywords.get("$id", "")).partition("#")[0])
+        self.description: str | None = None  # What it asks for, in words, once a violation has needed that.
         self._below: dict[Location, Node] = {}
         self._tests: dict[str, Test] = {}
 
     @cached_property
     def accepts(self) -> Test:
         return self.document.test_at(self.location)
+
+    @cached_property
+    def kind_tests(self) -> list[Test]:
+        """For its type, and for being one of its options."""
+        stated = [{key: node.keywords[key] for key in _KINDS if key in node.keywords} for node in self.always]
+        return [self.document.test_for(each) for each in stated if each]
 
     def meets(self, keyword: str, value: Any) -> bool:
         """Whether the value meets one keyword that holds no subschema."""
@@ -133,9 +152,10 @@ class Node:
         return self._child(tuple(taken), contents) if taken else self
 
     def _child(self, steps: Location, contents: dict[str, Any] | bool) -> Node:
-        if steps not in self._below:
-            self._below[steps] = Node(self.document, contents, self.location + steps, self.base)
-        return self._below[steps]
+        # With setdefault, two threads that make the same node at once get the same one.
+        return self._below.get(steps) or self._below.setdefault(
+            steps, Node(self.document, contents, self.location + steps, self.base)
+        )
 
     # Subschemas that apply to the same value.
 
@@ -193,7 +213,7 @@ class Node:
     @cached_property
     def patterns(self) -> list[tuple[Test, Node]]:
         patterned = self.named("patternProperties")
-        return [(self.document.test_for({"pattern": pattern}), node) for pattern, node in patterned.items()]
+        return [(pattern_test(pattern), node) for pattern, node in patterned.items()]
 
     @cached_property
     def other_keys(self) -> Node | None:

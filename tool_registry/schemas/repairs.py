@@ -9,12 +9,14 @@ import msgspec
 
 from tool_registry.nearest import nearest
 from tool_registry.schemas.faults import Fault
-from tool_registry.schemas.survey import EXACT_FLOATS
-from tool_registry.schemas.values import DROP, Location, has_type, value_at
+from tool_registry.schemas.values import DROP, EXACT_FLOATS, Location, has_type, value_at
 
 Changes = dict[Location, Any]
 
+LONGEST_JSON_TEXT = 500_000  # Parsing holds the interpreter lock.
+
 _DEEPEST = 64
+_MOST_SPLIT = 1_000
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 _LOOSE_NUMBER = re.compile(r"[-+]?[0-9]{1,40}(\.[0-9]{1,40})?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False}
@@ -86,7 +88,7 @@ def _parse(text: str, levels: int) -> list[Any]:
             number = _exact_float(text) if "." in text else int(text)
             # Past these sizes a number is quoted on purpose: the tool's own parser may round it.
             return [number] if abs(number) < (EXACT_FLOATS if "." in text else 2**63) and text != "-0" else []
-        if text.lstrip().startswith(("[", "{")):
+        if len(text) <= LONGEST_JSON_TEXT and text.lstrip().startswith(("[", "{")):
             msgspec.json.decode(text)  # stricter than `json`: no NaN, and no half of a surrogate pair
             value = json.loads(text, parse_float=_exact_float, object_pairs_hook=_without_repeats)
             return [value] if _fits(value, levels) else []
@@ -111,7 +113,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _fits(value: Any, levels: int) -> bool:
     members = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_fits(member, levels - 1) for member in members if isinstance(member, dict | list))
+    return levels > 0 and all(_fits(member, levels - 1) for member in members if type(member) in (dict, list))
 
 
 def _guesses(fault: Fault) -> list[Any]:
@@ -133,7 +135,8 @@ def _guesses(fault: Fault) -> list[Any]:
     if "array" in node.types and value is not None and not isinstance(value, list):
         if not isinstance(value, str):
             guesses.append([value])
-        elif not value.lstrip().startswith(("[", "{")):  # splitting broken JSON would suggest nonsense
+        # Splitting broken JSON would suggest nonsense.
+        elif value.count(",") < _MOST_SPLIT and not value.lstrip().startswith(("[", "{")):
             guesses.append([part.strip() for part in value.split(",") if part.strip()])
     return guesses
 

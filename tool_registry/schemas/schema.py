@@ -1,24 +1,31 @@
 """A compiled schema, and the order in which arguments are checked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from tool_registry.nearest import nearest
 from tool_registry.schemas import annotations, repairs, wording
+from tool_registry.schemas.allowance import Size, allowance, is_light, size_of
 from tool_registry.schemas.compiling import compile_schema
 from tool_registry.schemas.examples import arguments_like
-from tool_registry.schemas.faults import MOST_FAULTS, Fault, find_faults
+from tool_registry.schemas.faults import MAX_VIOLATIONS, Fault, find_faults
+from tool_registry.schemas.keywords import backtracking_key_patterns, objects_in
+from tool_registry.schemas.nodes import Document, Node
+from tool_registry.schemas.patterns import pattern_test
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.survey import Survey
 from tool_registry.schemas.values import Location, cut, pointer, replaced, value_at
 
-MAX_VIOLATIONS = 20
 _LONGEST_KEY = 200
+_LARGEST_ECHOED = Size(members=200, bytes=32_000)
+_MOST_GUESSED = 30
 _ROUNDS = 5  # one change can uncover the next, as when JSON text holds a quoted number
 
 
@@ -39,13 +46,17 @@ class Checked:
     repaired: bool = False
 
 
+class OverLimit(ValueError):
+    """A value cannot be checked within its allowance. The text says why."""
+
+
 class Schema:
-    """A JSON Schema, in draft 2020-12 or draft-07. Raises SchemaError if it cannot be used."""
+    """A JSON Schema, in draft 2020-12 or draft-07, for any number of threads. Raises SchemaError if it is unusable."""
 
     def __init__(self, document: dict[str, Any] | bool) -> None:
         self.document = document
         validator, self._graph = compile_schema(document)
-        self._is_valid = validator.is_valid
+        self._accepts_light = validator.is_valid if validator else None
 
     def check(
         self, arguments: dict[str, Any], *, repair: bool = True, keeps_null: Callable[[str], bool] = lambda _: False
@@ -55,31 +66,39 @@ class Schema:
         `keeps_null` tells the arguments in which a null has a meaning, and so is never left out.
         """
         try:
-            if self._is_valid(arguments):
+            if self._accepts_light and is_light(arguments) and self._accepts_light(arguments):
                 survey = Survey(self._shape, arguments)
                 if not (survey.collisions or survey.undeclared or survey.whole_floats):
                     return Checked(arguments, [], [])
-            return self._check_closely(arguments, repair, keeps_null)
+            with _allowing(arguments):
+                return self._check_closely(arguments, repair, keeps_null)
         except (ValueError, RecursionError) as error:
             return Checked(arguments, [], [_unreadable(error)])
-
-    def accepts(self, value: Any) -> bool:
-        try:
-            return self._is_valid(value)
-        except (ValueError, RecursionError):
-            return False
 
     def violations(self, value: Any) -> list[Violation]:
         """How a value fails the schema, as it stands."""
         try:
-            return self._violations(self._faults(value))
+            if self._accepts_light and is_light(value) and self._accepts_light(value):
+                return []
+            with _allowing(value):
+                return self._violations(self._faults(value))
         except (ValueError, RecursionError) as error:
             return [_unreadable(error)]
 
-    def example(self, given: dict[str, Any] | None = None) -> dict[str, Any] | None:
-        """Arguments that pass the schema, if any could be made: what is valid of `given`, and the rest made up."""
-        made = arguments_like(self._graph.root, given) if given else []
-        return next((each for each in made if self._passes(each)), None) or deepcopy(self._example)
+    def example(self, given: dict[str, Any] | None = None, refused: Collection[str] = ()) -> dict[str, Any] | None:
+        """Arguments that pass the schema, if any could be made: what is valid of `given`, and the rest made up.
+
+        If `given` meets the schema, the arguments that were `refused` all the same are not kept.
+        """
+        with suppress(ValueError, RecursionError), _allowing(None):
+            kept = _short_enough_to_echo(given or {})
+            root = self._root_for(kept)
+            if root.accepts(kept):
+                kept = {name: value for name, value in kept.items() if name not in refused}
+            for made in arguments_like(root, kept) if kept else ():
+                if self._passes(made):
+                    return made
+        return deepcopy(self._example)
 
     def with_defaults(self, arguments: dict[str, Any], only: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The arguments with each omitted one's `default`; the same object if there is none to add.
@@ -88,8 +107,11 @@ class Schema:
         """
         if not self.has_defaults:
             return arguments
-        filled: dict[str, Any] = annotations.with_defaults([self._graph.root], self._shape, arguments, only)
-        return filled
+        # Only the choice of a branch, or of a key's pattern, needs a verdict.
+        if not self._graph.bounded and (not self._shape.holds_branches or is_light(arguments)):
+            return annotations.with_defaults([self._graph.root], self._shape, arguments, only)
+        with _allowing(arguments):
+            return annotations.with_defaults([self._root_for(arguments)], self._shape, arguments, only)
 
     @cached_property
     def has_defaults(self) -> bool:
@@ -97,7 +119,13 @@ class Schema:
 
     def secret_locations(self, value: Any) -> list[Location]:
         """Where the value, valid or not, holds something marked `writeOnly` or `format: password`."""
-        return list(annotations.secret_locations(self._shape, value)) if self._shape.holds_secret else []
+        if not self._shape.holds_secret:
+            return []
+        try:
+            with _allowing(value) if self._key_patterns else nullcontext():
+                return list(annotations.secret_locations(self._shape, value))
+        except OverLimit:
+            return [()]
 
     @cached_property
     def properties(self) -> Mapping[str, dict[str, Any]]:
@@ -124,8 +152,28 @@ class Schema:
 
     @cached_property
     def _example(self) -> dict[str, Any] | None:
-        made = arguments_like(self._graph.root, {})
-        return next((each for each in made if self._passes(each)), None)
+        with suppress(OverLimit), _allowing(None):
+            return next(filter(self._passes, arguments_like(self._graph.root, {})), None)
+        return None
+
+    @cached_property
+    def _bounded(self) -> dict[bool, Document]:
+        """By whether the value has unusual numbers."""
+        bounded = partial(Document, self.document, draft7=self._graph.draft7, bounded=True)
+        return {False: self._graph if self._graph.bounded else bounded(), True: bounded(unusual_numbers=True)}
+
+    @cached_property
+    def _key_patterns(self) -> list[Callable[[str], bool]]:
+        return list(map(pattern_test, backtracking_key_patterns(self.document))) if self._graph.bounded else []
+
+    def _root_for(self, value: Any) -> Node:
+        """The root whose verdicts on this value take bounded time. Raises OverLimit."""
+        for matches in self._key_patterns:
+            for key in (key for each in objects_in(value) for key in each):
+                matches(key)
+        if allowance.exceeded:
+            raise OverLimit(allowance.exceeded)
+        return self._graph.root if is_light(value) else self._bounded[size_of(value).unusual_numbers].root
 
     def _check_closely(self, given: dict[str, Any], repair: bool, keeps_null: Callable[[str], bool]) -> Checked:
         arguments, faults = given, self._faults(given, keeps_null)
@@ -143,7 +191,7 @@ class Schema:
             arguments = replaced(arguments, {at: int(number) for at, number in survey.whole_floats.items()})
         faults = _with_collisions(faults, survey)
         notes = self._notes(done, survey, {fault.location for fault in faults})
-        suggestion = self._suggest(arguments, faults, keeps_null) if faults else None
+        suggestion = self._suggest(arguments, faults, keeps_null) if 0 < len(faults) <= _MOST_GUESSED else None
         return Checked(arguments, notes, self._violations(faults), suggestion, repaired=bool(done))
 
     def _suggest(
@@ -155,21 +203,27 @@ class Schema:
                 return None
             arguments = dict(replaced(arguments, changes))
             faults = _with_collisions(self._faults(arguments, keeps_null), Survey(self._shape, arguments))
-            if not faults:
-                return arguments
+            if not faults or len(faults) > _MOST_GUESSED:
+                return None if faults else arguments
         return None
 
     def _passes(self, arguments: dict[str, Any]) -> bool:
-        return self._is_valid(arguments) and not Survey(self._shape, arguments).collisions
+        return self._root_for(arguments).accepts(arguments) and not Survey(self._shape, arguments).collisions
 
     def _faults(self, value: Any, keeps_null: Callable[[str], bool] = lambda _: False) -> list[Fault]:
-        return [] if self._is_valid(value) else find_faults(self._graph.root, value, keeps_null)
+        root = self._root_for(value)
+        return [] if root.accepts(value) or allowance.exceeded else find_faults(root, value, keeps_null)
 
     def _violations(self, faults: list[Fault]) -> list[Violation]:
-        shown = list(dict.fromkeys(map(self._violation, faults[:MAX_VIOLATIONS])))
-        if (more := len(faults) - MAX_VIOLATIONS) > 0:
-            count = f"At least {more}" if len(faults) >= MOST_FAULTS else f"And {more}"
-            shown.append(Violation("", f"{count} more, not shown."))
+        found = [fault for fault in faults if fault.rule != "unfinished"]
+        shown = list(dict.fromkeys(map(self._violation, found[:MAX_VIOLATIONS])))
+        more = len(found) - MAX_VIOLATIONS
+        if len(found) < len(faults):
+            count = f"At least {more} more, not shown." if more > 0 else "There may be more."
+            limit = f"{allowance.fault_limit:,} wrong values, or fewer in unions or deep down"
+            shown.append(Violation("", f"{count} Checking and repair stop at the limit of {limit}."))
+        elif more > 0:
+            shown.append(Violation("", f"And {more} more, not shown."))
         return shown
 
     def _violation(self, fault: Fault) -> Violation:
@@ -193,8 +247,29 @@ class Schema:
         return (notes + near_misses)[:MAX_VIOLATIONS] + ([f"and {more} more, not shown"] if more > 0 else [])
 
 
+@contextmanager
+def _allowing(value: Any) -> Iterator[None]:
+    """Whatever was concluded inside stands only if the allowance for this value was enough. Raises OverLimit."""
+    allowance.renew(size_of(value))
+    try:
+        yield
+        if allowance.exceeded:
+            raise OverLimit(allowance.exceeded)
+    finally:
+        allowance.renew(Size(0, 0))
+
+
+def _short_enough_to_echo(arguments: dict[str, Any]) -> dict[str, Any]:
+    kept, members, room = {}, _LARGEST_ECHOED.members, _LARGEST_ECHOED.bytes
+    for name, value in islice(arguments.items(), members):
+        size = size_of({name: value})
+        if size.members <= members and size.bytes <= room:
+            kept[name], members, room = value, members - size.members, room - size.bytes
+    return kept
+
+
 def _changes(faults: list[Fault], mend: Callable[[Fault], repairs.Changes]) -> repairs.Changes:
-    if len(faults) >= MOST_FAULTS:  # the search stopped early, so these are not all
+    if faults and faults[-1].rule == "unfinished":
         return {}
     return {location: change for fault in faults for location, change in mend(fault).items()}
 
@@ -205,5 +280,6 @@ def _with_collisions(faults: list[Fault], survey: Survey) -> list[Fault]:
 
 
 def _unreadable(error: Exception) -> Violation:
-    cause = "it is nested too deeply" if isinstance(error, RecursionError) else "it is not plain JSON"
+    causes = {OverLimit: str(error), RecursionError: "it is nested too deeply"}
+    cause = causes.get(type(error), "it is not plain JSON")
     return Violation("", f"The value cannot be checked: {cause}.")

@@ -56,6 +56,10 @@ class Shape:
         return any("default" in node.written for node in self._reachable())
 
     @cached_property
+    def holds_branches(self) -> bool:
+        return any(node.conditional for node in self._reachable())
+
+    @cached_property
     def describes_keys(self) -> bool:
         return any(map(_key_schemas, self.nodes))
 
@@ -83,9 +87,7 @@ class Shape:
 
     def _shape_of(self, nodes: list[Node]) -> Shape:
         key = frozenset(nodes)
-        if key not in self._known:
-            self._known[key] = Shape(nodes, self._known)
-        return self._known[key]
+        return self._known.get(key) or self._known.setdefault(key, Shape(nodes, self._known))
 
     def _reachable(self) -> list[Node]:
         return closure(

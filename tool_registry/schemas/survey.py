@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from tool_registry.schemas.faults import MOST_FAULTS, Fault
+from tool_registry.schemas.allowance import MOST_FAULTS
+from tool_registry.schemas.faults import Fault
 from tool_registry.schemas.shapes import Shape
-from tool_registry.schemas.values import Location
+from tool_registry.schemas.values import EXACT_FLOATS, Location
 
-EXACT_FLOATS = 2**53
-"""From here on, a float may be the rounding of some other whole number."""
-
-_MOST_UNDECLARED = 200
+_MOST_UNDECLARED = 50
 _NOTEWORTHY = frozenset({dict, list, float})
+_EMPTY: tuple[Any, ...] = ({}, [])
 
 
 class Survey:
@@ -37,7 +36,7 @@ class Survey:
             self._object(shape, value, location)
         elif type(value) is list:
             for index, item in enumerate(value):
-                if type(item) in _NOTEWORTHY:
+                if type(item) in _NOTEWORTHY and item not in _EMPTY:
                     self._member(shape.member(index), item, (*location, index))
         elif shape.wants_integer and value.is_integer() and abs(value) < EXACT_FLOATS:
             self.whole_floats[location] = value

@@ -9,6 +9,9 @@ Location = tuple[str | int, ...]
 DROP = object()
 """As a replacement: remove the key."""
 
+EXACT_FLOATS = 2**53
+"""From here on, a float may be the rounding of some other whole number."""
+
 _QUOTED_LENGTH = 60
 _TYPES = {
     type(None): "null",
@@ -63,16 +66,21 @@ def replaced(value: Any, replacements: Mapping[Location, Any]) -> Any:
     """The value with some parts replaced. Only containers on the way to a replacement are copied."""
     if not replacements:
         return value
-    copy = value.copy()
-    deeper: dict[str | int, dict[Location, Any]] = {}
+    copies: dict[Location, Any] = {(): value.copy()}
     for location, replacement in replacements.items():
-        if len(location) > 1:
-            deeper.setdefault(location[0], {})[location[1:]] = replacement
-        elif replacement is DROP:
-            del copy[location[0]]
-        else:
-            copy[location[0]] = replacement
-    for step, below in deeper.items():
-        if (step,) not in replacements:
-            copy[step] = replaced(value[step], below)
-    return copy
+        parent = copies.get(location[:-1]) or _copy_at(location[:-1], copies, replacements)
+        if parent is not None and replacement is DROP:
+            del parent[location[-1]]
+        elif parent is not None:
+            parent[location[-1]] = replacement
+    return copies[()]
+
+
+def _copy_at(location: Location, copies: dict[Location, Any], replacements: Mapping[Location, Any]) -> Any:
+    """None for a container that is itself replaced, or is inside one that is."""
+    if location not in copies:
+        parent = None if location in replacements else _copy_at(location[:-1], copies, replacements)
+        if parent is None:
+            return None
+        copies[location] = parent[location[-1]] = parent[location[-1]].copy()
+    return copies[location]

@@ -7,7 +7,7 @@ from tool_registry.nearest import did_you_mean
 from tool_registry.schemas.examples import FORMATS, example_of
 from tool_registry.schemas.faults import Fault
 from tool_registry.schemas.nodes import Node
-from tool_registry.schemas.repairs import options_of
+from tool_registry.schemas.repairs import LONGEST_JSON_TEXT, options_of
 from tool_registry.schemas.shapes import Shape
 from tool_registry.schemas.values import DROP, Location, cut, quote, type_of
 
@@ -121,11 +121,19 @@ def _wrong_kind(fault: Fault, subject: str, secret: bool) -> str:
     advice = _NULL_NOT_LEFT_OUT if fault.meant else ""
     if isinstance(fault.value, str) and not secret:
         advice = did_you_mean(fault.value, [option for option in options if isinstance(option, str)])
+    if isinstance(fault.value, str) and len(fault.value) > LONGEST_JSON_TEXT and fault.node.types & {"array", "object"}:
+        advice = f" Text is read as JSON only up to the limit of {LONGEST_JSON_TEXT:,} characters."
     return f"{subject} is not {wanted}.{advice}"
 
 
 def _expected(node: Node) -> str:
     """What the schema asks for, such as `a date such as 2024-09-01`."""
+    if node.description is None:
+        node.description = _describe(node)
+    return node.description
+
+
+def _describe(node: Node) -> str:
     forms = [_one_of(node.options)] if node.options else []
     if node.get("enum") is not None or any("const" in each.keywords for each in node.always):
         return forms[0] if forms else "an allowed value (the schema allows none)"
@@ -158,8 +166,10 @@ def _one_of(options: list[Any]) -> str:
 
 def _listing(values: list[Any]) -> str:
     """Plain words go without quotes; anything that could be misread keeps them."""
-    shown = list(dict.fromkeys(cut(value) if _is_word(value) else quote(value) for value in values))
-    more = f" and {len(shown) - _MOST_LISTED} more" if len(shown) > _MOST_LISTED else ""
+    first, rest = values[: 5 * _MOST_LISTED], values[5 * _MOST_LISTED :]
+    shown = list(dict.fromkeys(cut(value) if _is_word(value) else quote(value) for value in first))
+    hidden = len(shown[_MOST_LISTED:]) + len(rest)
+    more = f" and {hidden} more" if hidden else ""
     return ", ".join(shown[:_MOST_LISTED]) + more
 
 

@@ -182,7 +182,7 @@ def test_violations_and_notes_are_capped():
     schema = tool(ids={"type": "array", "items": INTEGER})
     assert schema.check({"ids": ["x"] * 25}).violations[20:] == [Violation("", "And 5 more, not shown.")]
     assert schema.check({"ids": ["1"] * 25}).notes[20:] == ["and 5 more, not shown"]
-    assert schema.check({"ids": ["x"] * 100_000}).violations[20:] == [Violation("", "At least 9980 more, not shown.")]
+    assert "limit of 9,000 wrong values" in schema.check({"ids": ["x"] * 100_000}).violations[20].message
 
 
 def test_a_fault_deep_in_a_recursive_union_is_found():
