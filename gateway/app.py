@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
+from typing import cast
 
 import uvicorn
 from starlette.applications import Starlette
@@ -18,6 +19,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gateway.clock import Clock
 from gateway.config.addresses import split_address
 from gateway.config.deployment import Deployment
+from gateway.connections import KEEP_ALIVE_SECONDS, Connection, drop_stalled, keep_kernel_queue_short
 from gateway.console.door import Console
 from gateway.doors.admin import AdminDoor
 from gateway.doors.http import CALL_PATH, HttpDoor
@@ -32,8 +34,6 @@ from gateway.doors.runs import RunsDoor
 from gateway.errors import Code, Error
 from gateway.service import Gateway, open_gateway
 
-# Longer than a load balancer's usual minute, so that it is never this side that closes a connection about to be used.
-_KEEP_ALIVE_SECONDS = 75
 _ANSWERING_SECONDS = 15  # Allowed, beyond a call and its fallback, for reading the request and writing the answer.
 
 
@@ -56,22 +56,30 @@ def listen(address: str) -> socket.socket:
 
 @asynccontextmanager
 async def serve_asgi(
-    app: ASGIApp, listener: socket.socket, before_stopping: Callable[[uvicorn.Config], None] = lambda _: None
+    app: ASGIApp,
+    listener: socket.socket,
+    before_stopping: Callable[[uvicorn.Config], None] = lambda _: None,
+    clock: Clock | None = None,
 ) -> AsyncIterator[str]:
     """Serves until the block ends, then lets requests in flight finish. Yields the base URL."""
     config = uvicorn.Config(
         app,
+        http=Connection,
         interface="asgi3",
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
     )
     server = _Server(config)
     host, port = listener.getsockname()[:2]
+    keep_kernel_queue_short(listener)
     task = asyncio.create_task(server.serve([listener]))
+    connections = cast(set[Connection], server.server_state.connections)
+    dropping = asyncio.create_task(drop_stalled(connections, clock or Clock()))
+    task.add_done_callback(lambda _: dropping.cancel())
     try:
         yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
@@ -99,7 +107,7 @@ async def serve(
         routes += Console(gateway).routes
         app = _calls_first(http, mcp, Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
         listener = listener or listen(address or deployment.settings.listen)
-        async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway)) as url:
+        async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock) as url:
             try:
                 yield Serving(gateway, url)
             finally:
