@@ -106,6 +106,7 @@ def write_deployment(folder: Path, listed_tools: int, reader_port: int, heavy_po
         tools.append(tool(f"lookup_{n}", "heavy", lookup, SCHEMA | {"maxProperties": 3 + n}))
     ports = {"light": reader_port, "heavy": heavy_port}
     settings = {
+        "listen": "127.0.0.1:0",
         "agents": {"reader": {"key": KEY}, "heavy": {"key": HEAVY_KEY}},
         "upstreams": {name: {"url": f"http://127.0.0.1:{port}"} for name, port in ports.items()},
     }

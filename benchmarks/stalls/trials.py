@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from time import perf_counter
 
 import msgspec
 
-from benchmarks.speed.load import BenchmarkError, Tally, connect, drive
+from benchmarks.speed.load import BenchmarkError, Connection, Tally, connect, drive
 from benchmarks.speed.service import Json
 from benchmarks.speed.stage import SCRATCH, Process, open_stage, unused_port
 from benchmarks.speed.traffic import HTTP_DOOR, KEY, MCP, calls
@@ -23,6 +23,7 @@ DOORS = {"HTTP": HTTP_DOOR, "MCP": MCP}
 LIST = "list"
 TITLES = {name: each.title for name, each in INPUTS.items()} | {LIST: f"The first list of {LISTED_TOOLS:,} tools"}
 READS_A_SECOND = 100
+READ_CONNECTIONS = 8
 REPEATS = 3
 ENOUGH_SECONDS = 1  # A request is not repeated once it has taken this long.
 AFTERMATH_SECONDS = 0.1  # The gateway may still be busy with a call that it has answered.
@@ -87,25 +88,28 @@ async def _beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tupl
         await asyncio.sleep(AFTERMATH_SECONDS)
         return answers
 
-    reads = Tally()
-    async with connect(port) as connection:
-        sending, began, ended = asyncio.create_task(send_all()), perf_counter(), list[float]()
+    async def read(connection: Connection) -> None:
+        for call in schedule:
+            # Timed from when it was due. Otherwise a long stall would count as a few slow reads.
+            due = began + call.number / READS_A_SECOND
+            await asyncio.sleep(due - perf_counter())
+            if ended and due > ended[0]:
+                return
+            start = min(due, perf_counter())
+            status, body, _ = await connection.send(HTTP_DOOR.request(call))
+            if not HTTP_DOOR.is_correct(call, status, body):
+                raise BenchmarkError(f"the other agent's read failed: {status} {body[:600]!r}")
+            reads.latencies.append(perf_counter() - start)
+
+    reads, schedule, ended = Tally(), calls(["lookup"]), list[float]()
+    async with AsyncExitStack() as stack:
+        connections = [await stack.enter_async_context(connect(port)) for _ in range(READ_CONNECTIONS)]
+        sending, began = asyncio.create_task(send_all()), perf_counter()
         sending.add_done_callback(lambda _: ended.append(perf_counter()))
-        try:
-            for call in calls(["lookup"]):
-                # Timed from when it was due. Otherwise a long stall would count as one slow read.
-                due = began + call.number / READS_A_SECOND
-                if ended and due > ended[0]:
-                    break
-                await asyncio.sleep(due - perf_counter())
-                start = min(due, perf_counter())
-                status, body, _ = await connection.send(HTTP_DOOR.request(call))
-                if not HTTP_DOOR.is_correct(call, status, body):
-                    raise BenchmarkError(f"the other agent's read failed: {status} {body[:600]!r}")
-                reads.latencies.append(perf_counter() - start)
-            return sending.result(), reads
-        finally:
-            sending.cancel()
+        everything = asyncio.gather(sending, *map(read, connections))
+        stack.callback(everything.cancel)
+        await everything
+        return sending.result(), reads
 
 
 @asynccontextmanager
