@@ -8,7 +8,7 @@ from tool_registry.routes import HttpRoute, McpRoute
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _VERB = re.compile(
     r"(update|patch|edit|modify|modifie|change|alter|amend|set|put|upsert|replace|overwrite|merge|save|configure"
-    r"|assign|reassign|move)(s|es)?",
+    r"|assign|reassign|move|write|manage)(s|es)?",
     re.IGNORECASE,
 )
 

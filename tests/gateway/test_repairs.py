@@ -159,6 +159,7 @@ PETS = {
         ),
         (schema(["body"], body=record(title=STRING, size=INTEGER)), {}, {"body": {"title": "text", "size": 1}}),
         (schema(["body"], body={"type": "object"}), {"body": 5}, {"body": {"key": "text"}}),
+        (schema(all=record(tag=STRING), size=INTEGER), {"all": {}, "size": "x"}, {"all": {}, "size": 1}),
         (schema(path=STRING, size=INTEGER), {"Path": "a", "size": 9}, {"size": 9}),
         (schema(size=INTEGER), {"_method": "DELETE", "size": 9}, {"size": 9}),
     ],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tool_registry.nearest import nearest
 from tool_registry.schemas.nodes import Node, closure
@@ -29,7 +29,7 @@ def with_defaults(nodes: list[Node], shape: Shape, value: Container, only: Mappi
     for step, member in members:
         if isinstance(member, dict | list) and (below := shape.member(step)).holds_default:
             schemas = [each for node in nodes for each in node.member(step)]
-            filled = with_defaults(schemas, below, member, only and only[str(step)])
+            filled = with_defaults(schemas, below, cast(Any, member), only and only[str(step)])
             if filled is not member:
                 changes[step] = filled
     if isinstance(value, list):

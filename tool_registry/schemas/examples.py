@@ -50,7 +50,8 @@ def example_of(node: Node) -> list[Any]:
 
 def arguments_like(root: Node, given: dict[str, Any]) -> list[dict[str, Any]]:
     """Valid arguments that keep what they can of those given, as a list of one or none."""
-    return deepcopy([each for each in _Maker().mend([root], given) if isinstance(each, dict)])
+    made = _Maker().mend([root], given) if given else _Maker().make([root], "object")
+    return deepcopy([each for each in made if isinstance(each, dict)])
 
 
 class _Maker:
@@ -62,7 +63,7 @@ class _Maker:
 
     def mend(self, nodes: list[Node], given: Any) -> list[Any]:
         """The given value, with a made one in place of each part that is wrong or missing."""
-        if given != {} and all(node.accepts(given) for node in nodes):
+        if all(node.accepts(given) for node in nodes):
             return [given]
         if isinstance(given, dict | list) and given:
             for form in self._forms(closure(nodes, lambda node: node.parts), set(), given):
