@@ -112,8 +112,20 @@ async def _beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tupl
         return sending.result(), reads
 
 
+async def _until_idle(process: Process) -> None:
+    """A gateway reads its files again just after it starts, which would be blamed on the first input."""
+    for _ in range(PATIENCE_SECONDS):
+        before = process.cpu_seconds()
+        await asyncio.sleep(1)
+        if process.cpu_seconds() - before < 0.05:
+            return
+    raise BenchmarkError("the gateway did not come to rest")
+
+
 @asynccontextmanager
-async def open_gateways(scales: Sequence[float], parent: Path = SCRATCH) -> AsyncIterator[list[Gateway]]:
+async def open_gateways(
+    scales: Sequence[float], parent: Path = SCRATCH, *, settle: bool = True
+) -> AsyncIterator[list[Gateway]]:
     """One process for each scale, since the number of its tools is one of the inputs."""
     async with open_stage(parent) as light, open_stage(parent) as heavy:
         with ExitStack() as stack:
@@ -127,5 +139,7 @@ async def open_gateways(scales: Sequence[float], parent: Path = SCRATCH) -> Asyn
                 await process.listening()
                 for dialect in DOORS.values():
                     await drive(port, dialect, islice(calls(["lookup"]), 20))
+                if settle:
+                    await _until_idle(process)
                 gateways.append(Gateway(port, scale, listed))
             yield gateways

@@ -13,7 +13,7 @@ from tests.support.needs import missing
 async def test_each_input_at_a_small_size_gets_its_outcome_beside_correct_reads(tmp_path):
     if sys.platform != "linux":
         missing("the stalls benchmark needs Linux")
-    async with open_gateways([0.002], tmp_path) as [gateway]:
+    async with open_gateways([0.002], tmp_path, settle=False) as [gateway]:
         for name in TITLES:
             for door in DOORS:
                 trial = await gateway.trial(name, door)
