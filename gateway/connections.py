@@ -5,6 +5,7 @@ are looked at once a second. One that waits for the gateway, as in a long call o
 """
 
 import asyncio
+import ctypes
 import gc
 import socket
 import struct
@@ -114,6 +115,12 @@ def keep_kernel_queue_short(listener: socket.socket) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _READING_BYTES // 2)
 
 
+def _give_memory_back() -> None:
+    gc.collect()  # A stream that is cut leaves its result in a cycle, and an idle process would never collect it.
+    with suppress(AttributeError):  # Only glibc has this, and keeps large freed blocks without it.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 async def drop_stalled(connections: Collection[Connection], clock: Clock) -> None:
     """Runs until it is cancelled."""
     swept = clock.monotonic()
@@ -122,5 +129,4 @@ async def drop_stalled(connections: Collection[Connection], clock: Clock) -> Non
         if (now := clock.monotonic()) >= swept + _SWEEP_SECONDS:
             swept = now
             if sum(connection.drop_if_stalled(now) for connection in list(connections)) >= _WORTH_COLLECTING_BYTES:
-                # A stream that is cut leaves its result in a cycle, and an idle process would never collect it.
-                asyncio.get_running_loop().call_later(_SWEEP_SECONDS, gc.collect)
+                asyncio.get_running_loop().call_later(_SWEEP_SECONDS, _give_memory_back)

@@ -7,7 +7,7 @@ Never open these files with `sqlite3` as well: two libraries in one process rele
 import asyncio
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -23,6 +23,8 @@ _CHECKPOINT_BYTES = 32 << 20  # Past this, SQLite checkpoints by itself, on the 
 _OPENING_SECONDS = 5
 _BUSY_SECONDS = 0.5
 _RETRY_SECONDS = 1
+
+_Waiter = tuple[asyncio.Future[None], bool, Callable[[], Awaitable[None]] | None]
 
 
 class NewerFormat(CannotStart):
@@ -74,8 +76,8 @@ class GroupCommit:
         self._path = path
         self._write = write
         self._ended = ended
-        self._waiting: list[tuple[asyncio.Future[None], bool]] = []
-        self._unsynced: list[asyncio.Future[None]] = []
+        self._waiting: list[_Waiter] = []
+        self._unsynced: list[_Waiter] = []
         self._syncer: asyncio.Task[None] | None = None
         # Kept open, since Linux reports a failed write-back to the descriptors that were open at the time.
         self._log_descriptor = os.open(f"{path}-wal", os.O_RDONLY)
@@ -85,12 +87,17 @@ class GroupCommit:
         self._checkpointer: asyncio.Task[None] | None = None
         self.problem: str | None = None
 
-    def commit(self, *, synced: bool = False) -> asyncio.Future[None]:
-        """Resolves when all that is pending is written, or raises Unavailable."""
+    def commit(
+        self, *, synced: bool = False, undo: Callable[[], Awaitable[None]] | None = None
+    ) -> asyncio.Future[None]:
+        """Resolves when all that is pending is written, or raises Unavailable.
+
+        `undo` runs first if it was committed but could not be synced.
+        """
         if not self._waiting:
             self._loop.call_soon(self._gather, 1)
         future = self._loop.create_future()
-        self._waiting.append((future, synced))
+        self._waiting.append((future, synced, undo))
         return future
 
     async def close(self) -> None:
@@ -120,14 +127,14 @@ class GroupCommit:
         except Exception as error:
             self.problem = f"{self._path.name} cannot be written: {error}"
             self._ended(False)
-            _resolve([future for future, _ in waiting], self.problem)
+            _resolve(waiting, self.problem)
             if self._connection.in_transaction:
                 self._connection.execute("ROLLBACK")
             return
         self.problem = self._sync_problem
         self._ended(True)
-        _resolve([future for future, synced in waiting if not synced])
-        self._unsynced += [future for future, synced in waiting if synced]
+        _resolve([(future, synced, undo) for future, synced, undo in waiting if not synced])
+        self._unsynced += [(future, synced, undo) for future, synced, undo in waiting if synced]
         if self._unsynced and self._syncer is None:
             self._syncer = asyncio.create_task(self._sync())
         self._commits += 1
@@ -154,6 +161,7 @@ class GroupCommit:
                 self.problem = self._sync_problem = f"{self._path.name} cannot be synced: {error}"
                 # Unready, it may get no more calls that would try again.
                 self._sync_retry = self._sync_retry or self._loop.call_later(_RETRY_SECONDS, self._sync_again)
+                await asyncio.gather(*(undo() for _, _, undo in group if undo), return_exceptions=True)
             else:
                 if self.problem == self._sync_problem:
                     self.problem = None
@@ -194,8 +202,8 @@ def sync_file(path: Path) -> None:
         os.close(descriptor)
 
 
-def _resolve(futures: list[asyncio.Future[None]], problem: str | None = None) -> None:
-    for future in futures:
+def _resolve(waiters: list[_Waiter], problem: str | None = None) -> None:
+    for future, _, _ in waiters:
         if future.done():
             continue
         if problem:

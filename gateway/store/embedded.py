@@ -6,8 +6,10 @@ A plan runs without yielding to the event loop, and one process holds the folder
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import apsw
 import msgspec
@@ -103,7 +105,8 @@ class EmbeddedStore:
         for log, append in zip(logs, txn.appends, strict=True):
             self._append(prefix + append.key, log, append, now)
         if txn.puts or txn.appends or spends:
-            txn.storing = self._commits.commit(synced=durable)
+            undoing = partial(self._undo, scope, undo, outcome) if durable and undo else None
+            txn.storing = self._commits.commit(synced=durable, undo=undoing)
             if wait:
                 await txn.storing
         return outcome, txn
@@ -117,6 +120,9 @@ class EmbeddedStore:
     async def close(self) -> None:
         await self._commits.close()
         os.close(self._lock)
+
+    async def _undo(self, scope: str, undo: Callable[[Transaction, T], None], outcome: T) -> None:
+        await self.transact(scope, lambda txn: undo(txn, outcome))
 
     def _entry(self, key: str, now: float) -> _Entry:
         entry = self._new_entries.get(key) or self._entries.get(key)
@@ -134,7 +140,7 @@ class EmbeddedStore:
         log = self._new_logs.get(key) or self._logs.get(key)
         if log is None:
             query = "SELECT number, line, expires FROM lines WHERE key = ? ORDER BY number"
-            rows = self._db.execute(query, (key,)).fetchall()
+            rows: list[Any] = self._db.execute(query, (key,)).fetchall()
             text = b"".join(line + b"\n" for _, line, expires in rows if expires > now)
             log = _Log(text, rows[-1][0] + 1, rows[-1][2]) if rows else _Log(b"", 0, inf)
             self._logs.set(key, log, len(text))

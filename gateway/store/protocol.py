@@ -94,7 +94,7 @@ class Store(Protocol):
         Without `wait`, it may return while it is still `storing`. Nothing may rely on the write until that is awaited.
 
         A store across a network may raise before it knows what happened. It then keeps trying a plan that has `insist`,
-        and runs `undo` if the plan turns out to have been committed.
+        and runs `undo` if the plan turns out to have been committed. So does a store that commits and cannot sync.
         """
 
     async def problem(self) -> str | None:

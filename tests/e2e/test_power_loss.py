@@ -134,7 +134,7 @@ async def test_a_failed_sync_refuses_its_write_and_loses_no_later_one(gateway, d
 
     disk.failing = lambda path: False
     await until(is_ready)
-    assert await write(gateway, "pay", 1) == "success"
+    assert await write(gateway, "pay", 0) == "success"  # The refusal left no mark.
     await assert_none_is_forgotten(gateway, disk, writes)
 
 
