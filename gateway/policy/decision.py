@@ -9,7 +9,8 @@ import msgspec
 
 from gateway.call import IMPLICIT_RUN, Shadow
 from gateway.identity import Agent
-from gateway.policy.conditions import Failure, cel_view
+from gateway.policy.activation import cel_view, with_budget
+from gateway.policy.conditions import BUDGET, Failure, outline_of_arguments
 from gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from gateway.policy.matching import Index
 from tool_registry.schemas import Violation, pointer
@@ -44,13 +45,14 @@ class Standing:
     limits: list[Limit]
     facts: Facts
     reads_run: bool
+    outline: dict[str, Any]  # The fields of the arguments that policy reads.
     undeclared: frozenset[str]  # Arguments that policy reads, and the schema says nothing of.
     barred: Decision | None  # Set when no arguments, at no time and in no run, could be allowed.
 
     def facts_for(self, tool: Tool, arguments: dict[str, Any], now: float) -> Facts:
         """All but `run`, which needs the store."""
-        args = cel_view(tool.schema.with_defaults(arguments))
-        return {**self.facts, "args": args, "now": datetime.fromtimestamp(now, UTC)}
+        budget = with_budget(tool.schema, arguments, self.outline)
+        return {**self.facts, "args": budget.args, "now": datetime.fromtimestamp(now, UTC), BUDGET: budget}
 
     def disguised(self, arguments: dict[str, Any], *, in_query: bool) -> Iterator[Violation]:
         """Ways to make policy see one value and the tool another, where no schema rules them out."""
@@ -63,6 +65,7 @@ class Standing:
                 yield Violation(pointer((given,)), "Must be a single value, not a list.")
 
     def shadows(self, facts: Facts) -> Iterator[Shadow]:
+        facts = facts | {BUDGET: facts[BUDGET].copy()}  # What they spend must not change a live decision.
         for rule in self.shadow_rules:
             if applies(rule, facts)[0]:
                 yield Shadow(rule.id, rule.decision, decide([*self.rules, rule], facts).verdict)
@@ -91,7 +94,10 @@ def decide(rules: Iterable[Rule], facts: Facts, *, hopeful: bool = False) -> Dec
             continue
         matched, failure = applies(rule, facts, hopeful=hopeful)
         if not matched:
-            if rule.decision == "allow" and (nearest.rule is None or (rule.message and not nearest.rule.message)):
+            says_more = nearest.rule is None or (rule.message and not nearest.rule.message)
+            if nearest.failure and nearest.failure.over_budget:
+                continue
+            if rule.decision == "allow" and (says_more or (failure and failure.over_budget)):
                 nearest = Decision("deny", rule, failure)
         elif rule.decision == "deny":
             return Decision("deny", rule, failure)
@@ -143,6 +149,7 @@ class Policy:
             limits,
             facts,
             reads_run=any(expression.reads("run") for expression in expressions),
+            outline=outline_of_arguments(*expressions),
             undeclared=frozenset(named - tool.schema.properties.keys()),
             barred=best if best.verdict == "deny" else None,
         )

@@ -31,12 +31,9 @@ def _segments(path: str, what: str) -> list[str]:
         raise ValueError(f"the {what} should be absolute, starting with /")
     if _UNSURE_PATH.search(path):
         raise ValueError(f"the {what} cannot hold a backslash, %-escape or control character, or end in a space")
-    segments: list[str] = []
-    for segment in path.split("/"):
-        if segment == "..":
-            del segments[-1:]
-        elif segment not in ("", "."):
-            segments.append(segment)
+    segments = [segment for segment in path.split("/") if segment not in ("", ".")]
+    if ".." in segments:  # After a symlink, it leads to the parent of the link's target.
+        raise ValueError(f"the {what} cannot hold .. as a segment")
     return segments
 
 
@@ -53,18 +50,3 @@ def url_host(url: str) -> str:
         return str(IPv4Address(host)) if _ENDS_IN_NUMBER.search(host) else host
     except ValueError:
         raise ValueError("the URL's IP address should be in its usual form, such as 192.0.2.1") from None
-
-
-def sql_tables(query: str) -> list[str]:
-    from gateway.policy import sql
-
-    reading = sql.read(query)
-    if reading.fault:
-        raise ValueError(f"the query {reading.fault}")
-    return list(reading.tables)
-
-
-def sql_read_only(query: str) -> bool:
-    from gateway.policy import sql
-
-    return sql.read(query).read_only

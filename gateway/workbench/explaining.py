@@ -54,7 +54,7 @@ def explain(snapshot: Snapshot, case: Case) -> Explanation:
             rules.append(RuleAccount(rule.id, str(files.sources[rule.id]), rule.decision, rule.shadow, matched, why))
         rules.sort(key=lambda account: (not account.matched, account.matched is False))
         limits = [LimitAccount(each.id, str(files.sources[each.id]), _allows(each)) for each in ruling.standing.limits]
-    arguments = ruling.facts["args"] if ruling.facts else case.arguments
+    arguments = ruling.arguments if ruling.facts else case.arguments
     return Explanation(
         case.agent.name, case.tool_name, arguments, ruling.outcome, ruling.rule, ruling.reason, rules, limits
     )

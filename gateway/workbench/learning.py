@@ -86,7 +86,7 @@ class Draft:
         use.calls += 1
         use.grants |= grants or {None}
         for evidence in use.evidence:
-            evidence.add(ruling.facts["args"], run_id)
+            evidence.add(ruling.arguments, run_id)
         return True
 
     def _allows(self) -> Iterator[str]:

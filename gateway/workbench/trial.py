@@ -9,6 +9,7 @@ from gateway.call import Call
 from gateway.errors import Code, Refused
 from gateway.identity import Agent
 from gateway.inputs import validate
+from gateway.policy.activation import cel_view
 from gateway.policy.decision import Facts, Standing, decide
 from gateway.policy.files import Rule
 from gateway.secrets import REDACTED
@@ -45,6 +46,7 @@ class Ruling:
     facts: Facts | None = None
     rules: list[Rule] = field(default_factory=list)  # The live and shadow rules, as `split_rules` gives them.
     blind: dict[str, list[str]] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)  # All of them as a condition sees them, if there are facts.
 
     def if_live(self, shadow: Rule) -> str:
         """The outcome, were this shadow rule live."""
@@ -87,10 +89,11 @@ def try_case(snapshot: Snapshot, case: Case) -> Ruling:
         facts["agent"] = facts["agent"] | {"claims": REDACTED}
     rules = [*standing.rules, *standing.shadow_rules]
     rules, blind = split_rules(rules, facts) if case.from_log else (rules, {})
+    seen = cel_view(tool.schema.with_defaults(arguments))
     if barred:
-        return Ruling("deny", barred.rule_id, "no arguments could be allowed", standing, facts, rules, blind)
+        return Ruling("deny", barred.rule_id, "no arguments could be allowed", standing, facts, rules, blind, seen)
     outcome, rule, reason = _decide([rule for rule in rules if not rule.shadow], blind, facts)
-    return Ruling(outcome, rule, reason, standing, facts, rules, blind)
+    return Ruling(outcome, rule, reason, standing, facts, rules, blind, seen)
 
 
 def _validated(
@@ -103,7 +106,7 @@ def _validated(
         # The mark that stands for a hidden value need not fit the schema.
         faults = refused.error.violations or ()
         real = [each for each in faults if not (case.from_log and hidden_at(arguments, pointer_steps(each.path)))]
-        return tool.schema.check(arguments, repair=tool.settings.repair).arguments, real
+        return tool.check(arguments).arguments, real
     return call.arguments, []
 
 

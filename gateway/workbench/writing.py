@@ -1,12 +1,10 @@
 """Writing CEL and YAML around text that agents chose, so that it stays text."""
 
-import io
-import json
 import re
 from textwrap import indent
 from typing import Any
 
-from ruamel.yaml import YAML
+from tool_registry.yaml_text import write_yaml
 
 _RESERVED = re.compile(
     "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return|var|void"
@@ -33,13 +31,7 @@ def comment(text: str) -> str:
 
 def list_item(entry: dict[str, Any], *remarks: str) -> str:
     """One entry of a file's `rules` or `limits`, under its comments."""
-    yaml, written = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.width, yaml.default_flow_style = 1 << 30, None
-    yaml.allow_unicode = json.dumps(entry, ensure_ascii=False).isprintable()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.representer.ignore_aliases = lambda _: True
-    yaml.dump([entry], written)
-    return indent("".join(f"{comment(remark)}\n" for remark in remarks) + written.getvalue(), "  ")
+    return indent("".join(f"{comment(remark)}\n" for remark in remarks) + write_yaml([entry]), "  ")
 
 
 def _printable(text: str) -> str:

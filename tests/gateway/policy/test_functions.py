@@ -3,22 +3,23 @@ import sys
 
 import pytest
 
-from gateway.policy.conditions import Expression, Failure, cel_view
+from gateway.policy.conditions import Expression, Failure
 from tests.support.gateway import ALLOW_ALL, tool
 
 ERROR = "error"
 
 
 def value(text, given):
-    result = Expression(text, boolean=False).evaluate({"args": cel_view({"x": given})})
+    result = Expression(text, boolean=False).evaluate({"args": {"x": given}})
     return ERROR if isinstance(result, Failure) else result
 
 
 @pytest.mark.parametrize(
     ("paths", "within"),
     [
-        (["/data/app/a", "/data/app", "//data/./app//a/../b/", "/../data/app/a", "/data/app/50% off"], True),
-        (["/data/app-old/a", "/data/app/../b", "/data", "/", "/Data/app/a"], False),
+        (["/data/app/a", "/data/app", "//data/./app//a/b/", "/data/app/50% off"], True),
+        (["/data/app-old/a", "/data", "/", "/Data/app/a"], False),
+        (["/data/app/../b", "/../data/app/a"], ERROR),
         (["a", "", "~/a", "/data/app/..\\b", "/data/app/%2e%2e/b", "/etc\0/../data/app", "/data/app/.. ", 1], ERROR),
     ],
 )
@@ -46,10 +47,10 @@ def test_a_url_has_a_host_only_if_parsers_agree_on_it(urls, host):
 @pytest.mark.parametrize(
     ("query", "tables", "read_only"),
     [
-        ("SELECT * FROM Orders o JOIN `Users` u ON o.id = u.id;", ["orders", "users"], True),
+        ("SELECT * FROM Orders o JOIN `Users` u ON o.id = u.id;", ["Users", "orders", "users"], True),
         ("select 'it''s; drop', '', x::numeric(9,2), array['a'] from a where y ~ '\\d' /* a */; -- b", ["a"], True),
         ("select 1", [], True),
-        ("select * from [Secrets]", ["secrets"], True),
+        ("select * from [Secrets]", ["Secrets", "secrets"], True),
         ("select * from only secrets", ["secrets"], True),
         ("select * from Hr.Pay", ["hr.pay", "pay"], True),
         ("select 1 in secrets", ["secrets"], True),
@@ -75,7 +76,8 @@ def test_a_url_has_a_host_only_if_parsers_agree_on_it(urls, host):
     ],
 )
 def test_a_query_shows_its_tables_and_whether_it_only_reads(query, tables, read_only):
-    assert (value("sqlTables(args.x)", query), value("sqlReadOnly(args.x)", query)) == (tables, read_only)
+    assert value("sqlTables(args.x, ['f', 'read_text'])", query) == tables
+    assert value("sqlReadOnly(args.x, ['f', 'read_text'])", query) == read_only
 
 
 @pytest.mark.parametrize(
@@ -111,14 +113,22 @@ def test_a_query_shows_its_tables_and_whether_it_only_reads(query, tables, read_
         "drop table a cascade",
         "create function a() returns int as 'delete from secrets' language sql",
         "select 1\0; drop table a",
-        pytest.param("select " + "1," * 2_000_000 + "1", id="long"),
-        pytest.param("select " + "(" * 5000 + "1" + ")" * 5000, id="deep"),
+        pytest.param("select " + "(" * 400 + "1" + ")" * 400, id="deep"),
         pytest.param("select " + "array[" * 30 + "1 1" + "]" * 30, id="backtracking"),
     ],
 )
 def test_a_query_that_is_not_understood_has_no_tables_to_show_and_is_not_logged(query, caplog):
     assert (value("sqlTables(args.x)", query), value("sqlReadOnly(args.x)", query)) == (ERROR, False)
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("query", "limit"),
+    [("select " + "1," * 2_000_000 + "1", "20,000 characters"), ("select * from a" + " join a" * 25, "30,000 steps")],
+    ids=["long", "backtracking"],
+)
+def test_a_query_that_is_too_much_to_parse_is_an_error_that_names_the_limit(query, limit):
+    assert limit in Expression("sqlReadOnly(args.x)").test({"args": {"x": query}}).reason
 
 
 def test_a_list_too_long_to_go_through_is_an_error_that_says_so():
