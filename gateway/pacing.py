@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_SLICE_SECONDS = 0.001
+_SLICE_SECONDS = 0.00025  # A call takes many turns of the event loop, and waits for a slice at each.
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
