@@ -109,8 +109,8 @@ class SdkServer:
             return await self._relay(context, reports, run())
 
     def _reports(self, context: Context, log_level: object) -> Reports:
-        scrubber = self._gateway.live.snapshot.deployment.secrets.elsewhere
-        return Reports(scrubber, (context.meta or {}).get("progress_token"), log_level)
+        secrets = self._gateway.live.snapshot.deployment.secrets
+        return Reports(secrets, (context.meta or {}).get("progress_token"), log_level)
 
     async def _relay(self, context: Context, reports: Reports, work: Coroutine[Any, Any, T]) -> T:
         # The SDK cancels this handler when the caller goes. The call itself must still reach its audit record.

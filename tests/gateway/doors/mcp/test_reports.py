@@ -6,7 +6,7 @@ from starlette.responses import Response
 from gateway.call import Call
 from gateway.doors.mcp.reports import MAX_WAITING, Reports
 from gateway.identity import Agent
-from gateway.secrets import Scrubber
+from gateway.secrets import Secrets
 from tests.support.mcp_wire import events, legacy, modern, open_session
 
 SECRET = "upstream-token-0123456789"
@@ -71,7 +71,7 @@ async def test_reports_lose_secrets_and_logs_keep_to_the_level_asked_for(governi
 
 @pytest.mark.parametrize(("words", "kept"), [("short", MAX_WAITING), ("x" * 600_000, 2)], ids=["many", "large"])
 async def test_a_caller_that_does_not_read_never_holds_up_the_tool(words, kept):
-    reports, call = Reports(Scrubber([]), "token", None), Call(Agent("alice"), "mcp", "slow")
+    reports, call = Reports(Secrets(), "token", None), Call(Agent("alice"), "mcp", "slow")
     reports.follow(call)
     for step in range(1000):
         await call.on_progress(step, None, words)
