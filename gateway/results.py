@@ -8,18 +8,20 @@ from typing import Any
 import msgspec
 
 from gateway.errors import shorten
-from gateway.secrets import Scrubber
+from gateway.secrets import REDACTED, Scrubber
 from gateway.upstreams.delivery import HttpReply, McpReply, Reply
 
-_CHARSET = re.compile(r"charset=\"?([\w-]+)", re.IGNORECASE)
+_CHARSET = re.compile(r"charset=\"?([\w-]+)\"?", re.IGNORECASE)
 _TEXTUAL = re.compile(r"$|text/|application/(.*[+-])?(json|xml|yaml|ndjson|javascript|x-www-form-urlencoded)$")
 _STACK_TRACE = re.compile(
     r"Traceback \(most recent call last\)|\n\s+at [\w$<.]+.*[(:]|"
     r"\ngoroutine \d+ \[|\n\s*File \".*\", line \d|Stack trace:"
 )
 _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]+/[a-z0-9.+_-]+")
+_JSON_TYPES = ("/json", "+json")
 _MAX_DETAIL_CHARS = 2000
 _MAX_STRUCTURED_DEPTH = 64
+_REMOVED = f"The gateway put {REDACTED} where the answer held a secret from its configuration. Do not use it as data."
 
 
 class Result:
@@ -28,23 +30,22 @@ class Result:
     __slots__ = ("data", "kind", "notes", "reply", "text", "value")
 
     def __init__(self, reply: Reply, scrubber: Scrubber) -> None:
-        original = reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result)
-        self.data = scrubber.data(original)
-        self.notes: list[str] = []
-        self.reply: Reply
         self.value: Any  # The `result` of the HTTP door, which is also what checks and the audit log see.
         if isinstance(reply, HttpReply):
-            content_type = scrubber.text(reply.content_type)
-            self.kind, self.value, self.text = _read_body(self.data, content_type)
-            if self.kind != "binary" and (cleaned := _without_disguised_secrets(self.text, self.value, scrubber)):
-                self.data, content_type = cleaned, _CHARSET.sub("charset=utf-8", content_type)
-                self.kind, self.value, self.text = _read_body(self.data, content_type)
-            self.reply = msgspec.structs.replace(reply, body=self.data, content_type=content_type)
+            reply, text = _scrubbed(original := reply, scrubber)
+            self.kind, self.value, self.text = _read_body(reply, text)
+            changed = reply is not original
+            self.data = reply.body
         else:
-            self.reply = reply if self.data is original else McpReply(scrubber.value(reply.result))
+            self.data = msgspec.json.encode(reply.result)
+            if changed := (cleaned := scrubber.text(encoded := self.data.decode())) is not encoded:
+                self.data = cleaned.encode()
+                reply = McpReply(msgspec.json.decode(self.data))
             self.text = ""
-            structured = self.reply.result.get("structuredContent")
-            self.kind, self.value = "mcp", self.reply.result.get("content", []) if structured is None else structured
+            structured = reply.result.get("structuredContent")
+            self.kind, self.value = "mcp", reply.result.get("content", []) if structured is None else structured
+        self.reply: Reply = reply
+        self.notes = [_REMOVED] if changed else []
 
     @property
     def needs_input(self) -> bool:
@@ -97,34 +98,39 @@ def deeper_than(value: Any, levels: int) -> bool:
     return True
 
 
-def _read_body(body: bytes, content_type: str) -> tuple[str, Any, str]:
-    """Its kind, its value and its text."""
+def _scrubbed(reply: HttpReply, scrubber: Scrubber) -> tuple[HttpReply, str | None]:
+    """The same reply if it holds no secret, and its text unless it is binary."""
+    body, content_type = reply.body, scrubber.text(reply.content_type)
     media_type = content_type.partition(";")[0].strip().lower()
-    if not body:
-        return "empty", None, ""
     try:
         if not _TEXTUAL.match(media_type):
             raise ValueError
         charset = _CHARSET.search(content_type)
-        text = body.decode(charset[1] if charset else "utf-8").removeprefix("\N{BYTE ORDER MARK}")
+        sent = body.decode(charset[1] if charset else "utf-8").removeprefix("\N{BYTE ORDER MARK}")
         if charset:
-            text.encode()  # Some charsets can decode to half of a surrogate pair.
+            sent.encode()  # Some charsets can decode to half of a surrogate pair.
     except (ValueError, LookupError):
+        body, text = scrubber.data(body), None
+    else:
+        if (text := scrubber.text(sent, claims_json=media_type.endswith(_JSON_TYPES))) is not sent:
+            body, content_type = text.encode(), _CHARSET.sub("charset=utf-8", content_type)
+    if body is not reply.body or content_type is not reply.content_type:
+        reply = msgspec.structs.replace(reply, body=body, content_type=content_type)
+    return reply, text
+
+
+def _read_body(reply: HttpReply, text: str | None) -> tuple[str, Any, str]:
+    """Its kind, its value and its text."""
+    media_type = reply.content_type.partition(";")[0].strip().lower()
+    if not reply.body:
+        return "empty", None, ""
+    if text is None:
         named = media_type if _MEDIA_TYPE.fullmatch(media_type) else "application/octet-stream"
-        return "binary", {"content_type": named, "base64": b64encode(body).decode()}, ""
-    if media_type.endswith(("/json", "+json")):
+        return "binary", {"content_type": named, "base64": b64encode(reply.body).decode()}, ""
+    if media_type.endswith(_JSON_TYPES):
         with suppress(ValueError, RecursionError):  # Else it is text, whatever it calls itself.
             return "json", msgspec.json.decode(text), text
     return "text", text, text
-
-
-def _without_disguised_secrets(text: str, value: Any, scrubber: Scrubber) -> bytes | None:
-    """JSON can spell any character as an escape, and a charset can spell it in other bytes."""
-    if not scrubber or (text.isascii() and "\\" not in text and scrubber.text(text) is text):
-        return None
-    plain = text.encode() if value is text else msgspec.json.encode(value)
-    cleaned = scrubber.data(plain)
-    return None if cleaned is plain else cleaned
 
 
 def _binary_block(content_type: str, base64: str) -> dict[str, Any]:

@@ -5,15 +5,17 @@ from typing import Any
 
 import msgspec
 
-from gateway.audit.cutting import cut
 from gateway.audit.log import AuditLog
 from gateway.audit.records import RUNNING, CallRecord, Whole
 from gateway.audit.redaction import Redaction
 from gateway.call import Call
 from gateway.clock import timestamp
 from gateway.errors import Code, Executed, shorten
+from gateway.secrets import REDACTED
 from gateway.snapshot import Snapshot
 from tool_registry.definition import Effect
+
+_MAX_TOLD_BYTES = 8192
 
 
 class Recorder:
@@ -23,14 +25,21 @@ class Recorder:
         self._snapshot = snapshot
         self._redaction = Redaction(snapshot.redactor)
         self._arguments: Any = None
+        self._arguments_cut: Whole | None = None
         self._intent: CallRecord | None = None
 
     def arguments(self) -> Any:
-        """Redacted once, however many ask. Not to be called before they are repaired."""
+        """Redacted and cut once, however many ask. Not to be called before they are repaired."""
         if self._arguments is None:
-            self._arguments = self._redaction.value(
-                self._call.arguments, self._call.tool.schema if self._call.tool else None
-            )
+            arguments, tool, redaction = self._call.arguments, self._call.tool, self._redaction
+            if tool:
+                redaction.scrubber = self._snapshot.deployment.secrets.for_record(tool.upstream)
+            encoded = msgspec.json.encode(arguments)
+            if too_long := len(encoded) > self._snapshot.redactor.max_bytes:
+                redaction.search(encoded)
+            self._arguments = redaction.value(arguments, tool.schema if tool else None, too_long=too_long)
+            if too_long:  # A hash would let a reader of the log test guesses at a secret.
+                self._arguments_cut = Whole(len(encoded), "") if redaction.found else _whole(encoded)
         return self._arguments
 
     async def intent(self) -> None:
@@ -48,36 +57,37 @@ class Recorder:
         record.tries = call.tries
         record.replay_of, record.answered_by = call.replay_of, call.answered_by
         record.duration_ms = round(duration_seconds * 1000, 2)
-        record.notes = [redaction.text(note) for note in call.notes]
+        room, unsafe = self._snapshot.redactor.max_bytes, redaction.lost_track
         if call.result and (call.error is None or call.error.code is Code.INVALID_OUTPUT):
-            value, data, room = call.result.value, call.result.data, self._snapshot.redactor.max_bytes
-            if len(data) > room:
-                # Cut first, so that redaction need not read what will not be stored.
-                value, record.result_cut = cut(value, room, redaction.text), _whole(data)
-            record.result = redaction.value(value, call.tool.output_schema if call.tool else None)
+            if too_long := len(call.result.data) > room:
+                record.result_cut = _whole(call.result.data)
+            schema = call.tool.output_schema if call.tool else None
+            record.result = REDACTED if unsafe else redaction.value(call.result.value, schema, too_long=too_long)
         if call.error:
             record.rule = call.error.rule or record.rule
             told = call.error.to_json()
             told.pop("example", None)
             told.pop("suggested_arguments", None)  # A guess at the arguments holds their secrets in a new shape.
-            record.error = redaction.value(told)
+            if unsafe:
+                told = {key: item for key, item in told.items() if key not in ("detail", "violations")}
+                told["message"] = REDACTED
+            record.error = redaction.value(told, too_long=len(msgspec.json.encode(told)) > max(room, _MAX_TOLD_BYTES))
+        if call.notes:
+            record.notes = redaction.value(call.notes[:], too_long=sum(map(len, call.notes)) > _MAX_TOLD_BYTES)
         await self._log.end(record)
         return record
 
     def _describe(self) -> CallRecord:
-        call, tool, redaction = self._call, self._call.tool, self._redaction
-        arguments, whole, room = self.arguments(), None, self._snapshot.redactor.max_bytes
-        if len(encoded := msgspec.json.encode(arguments)) > room:
-            arguments, whole = cut(arguments, room, str), _whole(encoded)
+        call, tool, arguments = self._call, self._call.tool, self.arguments()
         return CallRecord(
             kind="intent",
             call_id=call.id,
             time=timestamp(call.started),
             agent=call.agent.name,
             run_id=self._snapshot.redactor.scrubber.text(call.run_id),
-            tool=tool.name if tool else printable(redaction.text(call.tool_name)),
+            tool=tool.name if tool else printable(self._snapshot.redactor.text(call.tool_name[:_MAX_TOLD_BYTES])),
             arguments=arguments,
-            arguments_cut=whole,
+            arguments_cut=self._arguments_cut,
             outcome=RUNNING,
             executed=Executed.UNKNOWN.value,
             door=call.door,
