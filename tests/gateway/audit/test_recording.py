@@ -155,7 +155,7 @@ async def test_a_credential_that_json_escapes_is_still_taken_out(start, api, sta
     api.next(
         "/get", web.Response(status=status, text='{"saw": "Ab3\\u002Bx9/canary"}', content_type="application/json")
     )
-    assert '"saw":"[redacted]"' in (await gateway.post("get")).text
+    assert '"saw":"[redacted]"' in (await gateway.post("get")).text.replace(" ", "")
 
 
 @pytest.mark.parametrize(
