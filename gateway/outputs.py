@@ -2,7 +2,7 @@
 
 from gateway.call import Call
 from gateway.errors import Code, Error, Executed, Refused, shorten
-from gateway.policy.conditions import Failure, cel_view
+from gateway.policy.conditions import Failure, result_facts
 from gateway.resilience.failures import after_bad_result
 from gateway.snapshot import Snapshot
 from tool_registry.tool import Tool
@@ -19,10 +19,12 @@ def check_output(call: Call, tool: Tool, snapshot: Snapshot) -> None:
             Error(Code.INVALID_OUTPUT, message, after_bad_result(tool, advice), Executed.YES, violations=violations)
         )
     if expectation := snapshot.expectations.get(tool.name):
-        facts = {"result": cel_view(call.result.value), "args": cel_view(tool.schema.with_defaults(call.arguments))}
+        facts = result_facts(expectation, tool.schema, call.arguments, call.result.value)
         if (outcome := expectation.test(facts)) is not True:
             verb = "could not be checked for" if isinstance(outcome, Failure) else "does not meet"
             message = f"{tool.name} ran, but its result {verb} what is expected of it: {shorten(expectation.text, 200)}"
+            if isinstance(outcome, Failure) and outcome.over_budget:
+                message += f" ({outcome.reason})"
             raise Refused(
                 Error(
                     Code.INVALID_OUTPUT,

@@ -15,7 +15,6 @@ from cel_expr_python.ext import ext_strings
 
 from gateway.policy import mistakes, numbers
 from gateway.policy.activation import NEGLIGIBLE_STEPS, SMALL, Activation, Budget, OverBudget, Reads, with_budget
-from gateway.policy.activation import cel_view as cel_view
 from gateway.policy.cost import MAX_STEPS, estimate, pattern_cost
 from gateway.policy.functions import path_within, url_host
 from gateway.policy.syntax import Node, Tree
