@@ -8,7 +8,7 @@ COPY --from=build /opt/callgate /opt/callgate
 RUN useradd --uid 10001 callgate && install -d -o callgate /deployment
 ENV PATH=/opt/callgate/bin:$PATH
 USER 10001
-# Mount a deployment here. Its user must be able to write .callgate/ in it.
+# Mount a deployment here. Its user must be able to write .callgate/ in it, or the folder in CALLGATE_STATE_DIR.
 WORKDIR /deployment
 EXPOSE 8080
 HEALTHCHECK --interval=15s --timeout=5s --start-period=10s \

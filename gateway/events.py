@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from gateway.audit.log import AuditLog
@@ -16,7 +16,7 @@ log = logging.getLogger("callgate")
 
 class Events:
     def __init__(self, audit: AuditLog, redactor: Callable[[], Redactor], clock: Clock) -> None:
-        self.listeners: list[Callable[[EventRecord], None]] = []  # Each hears an event once it is redacted.
+        self.listeners: list[Callable[[EventRecord], Awaitable[None]]] = []  # Each hears an event, redacted.
         self._audit = audit
         self._redactor = redactor
         self._clock = clock
@@ -26,14 +26,19 @@ class Events:
         now = self._clock.now()
         detail = Redaction(self._redactor()).value(detail)
         event = EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
-        for listener in self.listeners:
-            try:
-                listener(event)
-            except Exception:
-                log.exception("The event %s could not be passed on", action)
-        await self._audit.end(event)
+        await asyncio.gather(self._tell(event), self._audit.end(event))
 
     def record_soon(self, action: str, detail: dict[str, Any]) -> None:
         """For code that cannot wait."""
         self._recording.add(task := asyncio.create_task(self.record(action, None, detail)))
         task.add_done_callback(self._recording.discard)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._recording)
+
+    async def _tell(self, event: EventRecord) -> None:
+        for listener in self.listeners:
+            try:
+                await listener(event)
+            except Exception:
+                log.exception("The event %s could not be passed on", event.action)

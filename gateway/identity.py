@@ -2,10 +2,11 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gateway.config.jwt import Role
-from gateway.config.settings import AgentSettings, OperatorSettings
+from gateway.config.settings import AgentSettings, KeyHolder, OperatorSettings
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ def hash_key(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
+def key_hashes(settings: KeyHolder) -> set[str]:
+    return {*map(hash_key, settings.key), *settings.key_sha256}
+
+
 class Keyring:
     def __init__(self) -> None:
         self._holders: dict[str, Agent | Operator] = {}
@@ -36,15 +41,24 @@ class Keyring:
 
     def add(self, name: str, settings: AgentSettings | OperatorSettings) -> str | None:
         """Returns the name of someone else who already holds one of the keys."""
-        holder: Agent | Operator
         if isinstance(settings, AgentSettings):
-            holder = self.agents[name] = Agent(name, settings.roles)
-        else:
-            holder = Operator(name, settings.role)
-        for digest in [*map(hash_key, settings.key), *settings.key_sha256]:
+            return self.grant(Agent(name, settings.roles), key_hashes(settings))
+        return self.grant(Operator(name, settings.role), key_hashes(settings))
+
+    def grant(self, holder: Agent | Operator, hashes: Iterable[str]) -> str | None:
+        if isinstance(holder, Agent):
+            self.agents[holder.name] = holder
+        for digest in sorted(hashes):
             if (other := self._holders.setdefault(digest, holder)) is not holder:
                 return other.name
         return None
+
+    def holders(self) -> dict[Agent | Operator, set[str]]:
+        """Each with the hashes of its keys."""
+        found: dict[Agent | Operator, set[str]] = {}
+        for digest, holder in self._holders.items():
+            found.setdefault(holder, set()).add(digest)
+        return found
 
     def holder(self, key: str) -> Agent | Operator | None:
         # The look-up's timing depends on the hash, which tells a guesser nothing about any key.

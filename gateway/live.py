@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from gateway.clock import Clock
 from gateway.config.deployment import Deployment, InvalidDeployment
 from gateway.errors import Unavailable
 from gateway.pins import Pins
 from gateway.snapshot import Snapshot, build_snapshot
+from gateway.upstreams.mcp.history import SessionHistory
 from gateway.upstreams.upstream import Upstream
 from tool_registry.files import Problem, has_errors
 from tool_registry.settings import CallSettings
@@ -22,7 +24,9 @@ _RETRY_SECONDS = 1
 
 
 class Live:
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, clock: Clock) -> None:
+        self.session_history = SessionHistory()
+        self._clock = clock
         self.listeners: list[Callable[[], None]] = []
         self.pins: Pins | None = None  # Without them, as for `check`, every listing is taken as it is.
         self._reported: set[Problem] | None = None
@@ -62,6 +66,10 @@ class Live:
 
     def rebuild(self) -> None:
         self._swap(build_snapshot(self.snapshot.deployment, self.snapshot.upstreams, self.pins))
+
+    def restrict(self, deployment: Deployment) -> None:
+        """Swaps in the same files with less access."""
+        self._swap(replace(self.snapshot, deployment=deployment))
 
     async def refresh_pins(self) -> None:
         if self.pins and await self.pins.refresh():
@@ -121,7 +129,8 @@ class Live:
             self.rebuild()
             self._want_pins(name)
 
-        return Upstream(name, deployment.settings.upstreams[name], deployment.folder, on_listing)
+        settings = deployment.settings.upstreams[name]
+        return Upstream(name, settings, deployment.folder, on_listing, self._clock, self.session_history)
 
     def _want_pins(self, name: str) -> None:
         self._relisted.add(name)
@@ -164,7 +173,7 @@ def _link(deployment: Deployment, name: str) -> object:
 
 async def inspect(deployment: Deployment) -> Snapshot:
     """What the deployment would serve, with its upstreams asked for their tools and then let go."""
-    live = Live(deployment)
+    live = Live(deployment, Clock())
     try:
         await live.first_listings(asyncio.get_running_loop().time() + _INSPECT_SECONDS)
         unreached = [

@@ -12,26 +12,32 @@ from operator import attrgetter
 from pathlib import Path
 
 from gateway.config.deployment import Deployment, InvalidDeployment, load_deployment
+from gateway.config.folders import walk
+from gateway.config.loosening import loosenings
+from gateway.config.revocation import revoke
 from gateway.events import Events
 from gateway.live import Live
-from tool_registry.files import Problem, find_files
+from tool_registry.files import Problem
 
 log = logging.getLogger("callgate")
 
 POLL_SECONDS = 0.3
 REMIND_SECONDS = 60
-_FIXED_AT_START = ("listen", "store", "audit.database", "telemetry")
+_FIXED_AT_START = ("listen", "store", "state_dir", "audit.database", "telemetry")
 
 Signature = list[tuple[Path, int, int, int]]
 
 
 class Reloader:
-    def __init__(self, live: Live, events: Events) -> None:
+    def __init__(self, live: Live, events: Events, state_folder: Path) -> None:
+        self._state_folder = state_folder
         self._live = live
         self._events = events
         self._latest = live.snapshot.deployment  # Names the folders to watch, even when it could not be applied.
         self._tried: Signature | None = None
         self._reminded = 0.0
+        self._turn = asyncio.Lock()
+        self._restricted = False  # Whether less access is in force than the serving version gives.
         self.rejected: list[Problem] = []  # Why the files on disk are not the ones in force.
 
     async def watch(self) -> None:
@@ -50,28 +56,51 @@ class Reloader:
                 self._complain()
 
     async def reload(self, signature: Signature | None = None) -> None:
+        async with self._turn:
+            await self._reload(signature)
+
+    async def _reload(self, signature: Signature | None) -> None:
         serving = self._live.snapshot.deployment
         loaded = await asyncio.to_thread(load_deployment, serving.path, earlier=self._latest)
         if signature is not None and signature != await asyncio.to_thread(_signature, self._latest):
             return
         self._tried, self._latest = signature, loaded
-        for key in _FIXED_AT_START if loaded.settings_sound else ():
-            if attrgetter(key)(loaded.settings) != attrgetter(key)(serving.settings):
-                loaded.problems.append(loaded.source.at(*key.split(".")).error(f"a change to {key} needs a restart"))
-        if loaded.version == serving.version and not loaded.problems:
+        loaded.problems += _needing_restart(serving, loaded)
+        if loaded.version == serving.version and not loaded.problems and not self._restricted:
             self.rejected = []
             return
+        # First, since the edit may be rejected, or wait for an upstream.
+        restricted, losses = await asyncio.to_thread(revoke, serving, loaded)
+        if losses:
+            self._restricted = True
+            self._live.restrict(restricted)
         try:
             await self._live.apply(loaded)
         except InvalidDeployment as invalid:
             self.rejected = [problem for problem in invalid.problems if not problem.warning]
-            self._complain()
-            problems = [loaded.secrets.elsewhere.text(str(problem)) for problem in self.rejected]
-            await self._events.record("reload_failed", None, {"serving": serving.version, "problems": problems})
+            await self._report_rejected(serving, loaded, losses)
         else:
-            self.rejected = []
-            log.info("Reloaded: now serving version %s", loaded.version)
-            await self._events.record("reloaded", None, {"version": loaded.version, "replaces": serving.version})
+            self.rejected, self._restricted = [], False
+            await self._report_applied(serving, loaded)
+
+    async def _report_rejected(self, serving: Deployment, loaded: Deployment, losses: list[str]) -> None:
+        self._complain()
+        problems = [loaded.secrets.elsewhere.text(str(problem)) for problem in self.rejected]
+        await self._events.record("reload_failed", None, {"serving": serving.version, "problems": problems})
+        if losses:
+            log.warning("What the rejected edit revokes is in force: %s", "; ".join(losses))
+            await self._events.record("access_revoked", None, {"serving": serving.version, "changes": losses})
+
+    async def _report_applied(self, replaced: Deployment, loaded: Deployment) -> None:
+        log.info("Reloaded: now serving version %s", loaded.version)
+        if (named := loaded.state().folder) != self._state_folder:
+            advice = "set state_dir to a folder that outlives a release"
+            log.warning("State stays in %s, but a restart would look in %s: %s", self._state_folder, named, advice)
+        versions = {"version": loaded.version, "replaces": replaced.version}
+        if changes := list(loosenings(replaced.policy, loaded.policy)):
+            log.warning("Policy was loosened: %s", "; ".join(changes))
+            await self._events.record("policy_loosened", None, {**versions, "changes": changes})
+        await self._events.record("reloaded", None, versions)
 
     def _complain(self) -> None:
         self._reminded = time.monotonic()
@@ -83,11 +112,19 @@ class Reloader:
         )
 
 
+def _needing_restart(serving: Deployment, loaded: Deployment) -> list[Problem]:
+    return [
+        loaded.source.at(*key.split(".")).error(f"a change to {key} needs a restart")
+        for key in (_FIXED_AT_START if loaded.settings_sound else ())
+        if attrgetter(key)(loaded.settings) != attrgetter(key)(serving.settings)
+    ]
+
+
 def _signature(deployment: Deployment) -> Signature:
     signature = []
     for watched in deployment.watched:
         with suppress(OSError):
-            for path in find_files(watched) if watched.is_dir() else [watched]:
-                found = path.stat()
+            for path in walk(watched) if watched.is_dir() else [watched]:
+                found = path.stat(follow_symlinks=path.exists())
                 signature.append((path, found.st_ino, found.st_size, found.st_ctime_ns))
     return signature

@@ -5,6 +5,7 @@ import random
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from gateway.audit.log import AuditLog
@@ -14,7 +15,8 @@ from gateway.audit.strangers import Strangers
 from gateway.builtin_tools import Builtins
 from gateway.call import Call
 from gateway.clock import Clock
-from gateway.config.deployment import STATE_FOLDER, Deployment
+from gateway.config.deployment import Deployment
+from gateway.config.state import STATE_FOLDER
 from gateway.errors import Unavailable, unavailable
 from gateway.events import Events
 from gateway.fleet import Follower
@@ -24,6 +26,7 @@ from gateway.guards.halts import Halts
 from gateway.guards.ledger import Ledger
 from gateway.identity import Agent
 from gateway.live import Live
+from gateway.pacing import paced
 from gateway.pins import Pins
 from gateway.pipeline import Pipeline
 from gateway.reloading import Reloader
@@ -45,7 +48,8 @@ _REVIEW_THREADS = 4
 
 
 class Gateway:
-    def __init__(self, live: Live, store: Store, audit: AuditLog, clock: Clock) -> None:
+    def __init__(self, live: Live, store: Store, audit: AuditLog, state_folder: Path, clock: Clock) -> None:
+        self.state_folder = state_folder
         self.live = live
         self.store = store
         self.audit = audit
@@ -55,10 +59,12 @@ class Gateway:
         self.strangers = Strangers(audit, clock)
         self.events = Events(audit, lambda: live.snapshot.redactor, clock)
         self.observer = Observer(live.snapshot, clock)
+        self.observer.webhooks.keep_in(store, audit.chain)
+        self.observer.follow(live.snapshot)
         self.events.listeners.append(self.observer.hear)
         live.listeners.append(lambda: self.observer.follow(live.snapshot))
         self.circuits = Circuits(clock, self.events.record_soon)
-        self.reloader = Reloader(live, self.events)
+        self.reloader = Reloader(live, self.events, state_folder)
         self.halts = Halts(store)
         self.follower = Follower(self.halts, self.fingerprints, live, shared=store.shared)
         self.inbox = Inbox(store, clock)
@@ -106,14 +112,15 @@ class Gateway:
     async def tools_for(self, agent: Agent, run_id: str) -> list[Tool]:
         await self.live.first_listings()
         scope = await self.runs.scope(agent.name, run_id)
-        return [tool for tool in self.live.snapshot.tools_for(agent) if in_scope(scope, tool)]
+        snapshot = self.live.snapshot
+        tools = paced(snapshot.tools.values())
+        return [tool async for tool in tools if snapshot.offers(agent, tool) and in_scope(scope, tool)]
 
     async def read_audit(self, query: Callable[[AuditReader], T]) -> T:
         """Off the event loop, so that review never delays a call."""
 
         def run() -> T:
-            deployment = self.live.snapshot.deployment
-            with AuditReader(deployment.folder / STATE_FOLDER, deployment.settings.audit.database) as reader:
+            with AuditReader(self.state_folder, self.live.snapshot.deployment.settings.audit.database) as reader:
                 return query(reader)
 
         return await asyncio.get_running_loop().run_in_executor(self.reviewers, run)
@@ -134,14 +141,20 @@ class Gateway:
 async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> AsyncIterator[Gateway]:
     """Raises InvalidDeployment or CannotStart."""
     clock = clock or Clock()
-    folder = deployment.folder / STATE_FOLDER
+    state = deployment.opens or deployment.state()
+    folder = state.folder
     async with AsyncExitStack() as stack:
-        live = Live(deployment)
+        live = Live(deployment, clock)
         stack.push_async_callback(live.close)
         for upstream in live.snapshot.upstreams.values():
             await upstream.file_read()
         live.require_sound()
-        store = await stack.enter_async_context(open_store(deployment.settings.store, folder, clock))
+        state.check()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Redis takes the folder only to find its certificates, which are beside the settings.
+        store_folder = deployment.folder / STATE_FOLDER if state.store else folder
+        store = await stack.enter_async_context(open_store(state.store, store_folder, clock))
+        live.session_history.store = store
         live.hold_to(Pins(store))
         database = deployment.settings.audit.database
         if shipper := Shipper(folder, database) if database else None:
@@ -149,12 +162,14 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         audit = AuditLog(folder)
         stack.push_async_callback(audit.close)
         await audit.start()
+        state.remember()
         if shipper:
             shipper.start(audit.chain)
-        gateway = Gateway(live, store, audit, clock)
+        gateway = Gateway(live, store, audit, folder, clock)
         gateway.shipper = shipper
         stack.callback(gateway.reviewers.shutdown, wait=False, cancel_futures=True)
         stack.push_async_callback(gateway.observer.close)
+        stack.push_async_callback(gateway.events.close)
         with suppress(Unavailable):  # It then starts unready, and says why.
             await gateway.follower.refresh()
         if store.shared:

@@ -162,6 +162,8 @@ def _holder(claims: dict[str, Any], settings: JwtSettings) -> Agent | Operator:
     for role in get_args(Role):
         if role in granted:
             return Operator(name, role)
+    if not settings.operator_roles.keys().isdisjoint(roles):
+        raise BadToken("has an operator's role that was revoked")
     try:
         return Agent(name, roles, msgspec.json.encode(claims, order="sorted"))
     except UnicodeEncodeError:

@@ -1,5 +1,6 @@
 """For commands that read the audit log. They import it inside their bodies, and need no server code."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 from gateway.audit.reader import AuditReader
 from gateway.cli.options import config_path
 from gateway.cli.output import Failure
-from gateway.config.deployment import STATE_FOLDER, read_audit_database
+from gateway.config.deployment import read_setting
+from gateway.config.state import VARIABLE, folder_in_use
 from gateway.errors import CannotStart, Unavailable
 from tool_registry.files import Problem
 
@@ -16,15 +18,24 @@ def audit_place(config: Path | None) -> tuple[Path, str | None]:
     """The state folder and the fleet's database. No other setting is read, so no other secret is needed."""
     path = config_path(config)
     problems: list[Problem] = []
-    database = read_audit_database(path, problems)
+    database = read_setting(path, "audit", problems).audit.database
     if problems:
         raise Failure(f"{problems[0]}. To read only this machine's log, use `callgate audit` with --local")
-    return path.parent / STATE_FOLDER, database
+    return _state_folder(path), database
+
+
+def _state_folder(path: Path) -> Path:
+    problems: list[Problem] = []
+    state_dir = os.environ.get(VARIABLE) or read_setting(path, "state_dir", problems).state_dir
+    # Settings that are broken elsewhere must not hide the log.
+    if problems and b"state_dir" in path.read_bytes():
+        raise Failure(f"{problems[0]}. Name the state folder with {VARIABLE}")
+    return folder_in_use(path, state_dir)
 
 
 @contextmanager
 def open_audit_log(config: Path | None, *, local: bool = False) -> Iterator[AuditReader]:
-    place = (config_path(config).parent / STATE_FOLDER, None) if local else audit_place(config)
+    place = (_state_folder(config_path(config)), None) if local else audit_place(config)
     with as_failure(), AuditReader(*place) as reader:
         yield reader
 

@@ -25,10 +25,19 @@ Since = Annotated[
 ]
 
 
+def default_config(folder: Path = Path()) -> Path:
+    """The settings in that folder, under either spelling. They need not exist."""
+    usual = folder / DEFAULT_CONFIG
+    other = usual.with_suffix(".yml")
+    if usual.exists() and other.exists():
+        raise Failure(f"there are both {usual} and {other}; remove one, or choose with -c")
+    return other if other.exists() else usual
+
+
 def config_path(config: Path | None) -> Path:
-    path = config or DEFAULT_CONFIG
+    path = config or default_config()
     if path.is_dir():
-        raise Failure(f"{path} is a folder; -c takes the file, such as {path / DEFAULT_CONFIG}")
+        raise Failure(f"{path} is a folder; -c takes the file, such as {default_config(path)}")
     if not path.exists():
         raise Failure(f"{path} does not exist; name the file with -c, or make one with `callgate init`")
     return path

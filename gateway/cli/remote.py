@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 import msgspec
 
-from gateway.cli.options import DEFAULT_CONFIG, config_path, read_address
+from gateway.cli.options import config_path, default_config, read_address
 from gateway.cli.output import Failure
 from gateway.config.environment import Expander
 from gateway.config.settings import Settings
@@ -22,7 +22,7 @@ _TIMEOUT = httpx.Timeout(10, read=None)  # Each tool's own deadline bounds the w
 
 def only_remote(config: Path | None) -> bool:
     """Whether there is a gateway to ask and no files to read."""
-    return bool(os.environ.get("CALLGATE_URL")) and config is None and not DEFAULT_CONFIG.exists()
+    return bool(os.environ.get("CALLGATE_URL")) and config is None and not default_config().exists()
 
 
 def refused(path: str, error: Mapping[str, Any]) -> Failure:
@@ -91,7 +91,7 @@ def _gateway_url(config: Path | None) -> httpx.URL:
         if url.scheme not in ("http", "https") or not url.host:
             raise Failure("CALLGATE_URL should be a URL such as http://127.0.0.1:8080")
         return url
-    if config is None and not DEFAULT_CONFIG.exists():
+    if config is None and not default_config().exists():
         raise Failure("set CALLGATE_URL to the gateway's URL, or name its settings with -c")
     host, port = read_address(_listen_address(config_path(config)))
     return httpx.URL(scheme="http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)

@@ -7,7 +7,7 @@ import os
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from socket import socket
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +19,7 @@ from gateway.cli.output import Failure
 if TYPE_CHECKING:
     from gateway.cli.workers import Worker
     from gateway.config.deployment import Deployment
+    from gateway.config.state import State
 
 log = logging.getLogger("callgate")
 
@@ -27,6 +28,9 @@ def serve(
     config: Config = None,
     listen: Listen = None,
     workers: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Processes on the port. Needs Redis.")] = 1,
+    leave_state: Annotated[
+        bool, typer.Option("--leave-state", help="Start without the state that is in another folder or store.")
+    ] = False,
 ) -> None:
     """Serve the deployment until SIGINT or SIGTERM. Any error in its files stops it from starting."""
     from gateway import app
@@ -34,6 +38,7 @@ def serve(
     from gateway.config.deployment import load_deployment
 
     deployment = load_deployment(config_path(config))
+    deployment.opens = deployment.state(leave_earlier=leave_state)
     address = listen or deployment.settings.listen
     # A call holds two sockets, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -45,13 +50,13 @@ def serve(
             raise Failure("--workers needs Redis, so that limits and keys are shared: set `store` in callgate.yaml")
         else:
             _start_logging(deployment)
-            supervise(workers, _work, deployment.path, app.listen(address))
+            supervise(workers, _work, deployment.opens, app.listen(address))
 
 
-def _work(worker: "Worker", path: Path, listener: socket) -> None:
+def _work(worker: "Worker", state: "State", listener: socket) -> None:
     from gateway.config.deployment import load_deployment
 
-    _run(load_deployment(path), None, listener, worker)
+    _run(replace(load_deployment(state.config), opens=state), None, listener, worker)
 
 
 def _run(

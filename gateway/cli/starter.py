@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import DEFAULT_CONFIG, Config, Json, UnreadConfig
+from gateway.cli.options import DEFAULT_CONFIG, Config, Json, UnreadConfig, default_config
 from gateway.cli.output import Failure, print_json
 from gateway.terminal import say, styled
 
@@ -21,7 +21,7 @@ def init(
 
     if folder and config:
         raise Failure("give a folder or -c, not both")
-    path = config or (folder or Path()) / DEFAULT_CONFIG
+    path = config or default_config(folder or Path())
     try:
         keys = write_example(path)
     except FileExistsError as error:

@@ -8,13 +8,13 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 from socket import socket
 
 from gateway.cli.output import Failure
+from gateway.config.state import State
 
 log = logging.getLogger("callgate")
 
@@ -39,16 +39,16 @@ class Worker:
         loop.add_reader(descriptor, hang_up)
 
 
-Work = Callable[[Worker, Path, socket], None]
+Work = Callable[[Worker, State, socket], None]
 
 
-def supervise(count: int, work: Work, config: Path, listener: socket) -> None:
+def supervise(count: int, work: Work, state: State, listener: socket) -> None:
     """Returns after SIGINT or SIGTERM, once every worker has ended."""
     workers: dict[BaseProcess, Connection] = {}
 
     def start() -> Connection:
         ours, theirs = _SPAWN.Pipe()
-        process = _SPAWN.Process(target=_run, args=(work, Worker(theirs), config, listener))
+        process = _SPAWN.Process(target=_run, args=(work, Worker(theirs), state, listener))
         process.start()
         theirs.close()
         workers[process] = ours
@@ -61,6 +61,7 @@ def supervise(count: int, work: Work, config: Path, listener: socket) -> None:
             start().recv()
         except EOFError:
             sys.exit(1)
+        state = replace(state, checked=True)
         while True:
             while len(workers) < count:
                 start()
@@ -80,8 +81,8 @@ def supervise(count: int, work: Work, config: Path, listener: socket) -> None:
             process.join()
 
 
-def _run(work: Work, worker: Worker, config: Path, listener: socket) -> None:
+def _run(work: Work, worker: Worker, state: State, listener: socket) -> None:
     try:
-        work(worker, config, listener)
+        work(worker, state, listener)
     except (Failure, OSError) as error:
         sys.exit(f"error: {error}")

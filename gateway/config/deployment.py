@@ -5,20 +5,22 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gateway.config.environment import Expander
+from gateway.config.folders import is_data, walk, why_not_loaded
 from gateway.config.secrets import find_secrets
-from gateway.config.settings import AuditSettings, Settings
+from gateway.config.settings import Settings
+from gateway.config.state import STATE_FOLDER as STATE_FOLDER
+from gateway.config.state import State, state_folder
 from gateway.identity import Keyring
 from gateway.policy.files import PolicyFiles
 from gateway.secrets import Secrets
 from tool_registry.definition import Written, parse_definitions
-from tool_registry.files import Problem, Source, find_files, has_errors, parse_documents
+from tool_registry.files import Problem, Source, has_errors, parse_documents
 from tool_registry.models import parse_model
-
-STATE_FOLDER = ".callgate"
 
 Documents = list[tuple[Any, Source]]
 
@@ -37,6 +39,9 @@ class Deployment:
     source: Source
     settings: Settings = field(default_factory=Settings)
     settings_sound: bool = False
+    # The settings as far as they could be read, for what must take effect even when they are faulty.
+    settings_text: bytes = field(default=b"", repr=False)
+    written: dict[str, Any] = field(default_factory=dict, repr=False)
     keyring: Keyring = field(default_factory=Keyring)
     secrets: Secrets = field(default_factory=Secrets)
     definitions: list[Written] = field(default_factory=list)
@@ -49,10 +54,15 @@ class Deployment:
     parsed: dict[tuple[str, bytes], Documents] = field(
         default_factory=dict
     )  # So that a reload parses only what changed.
+    opens: State | None = None  # If that was settled before the files were read.
 
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    def state(self, *, leave_earlier: bool = False) -> State:
+        """What a start would open now."""
+        return State(self.path, state_folder(self.path, self.settings.state_dir), self.settings.store, leave_earlier)
 
 
 def load_deployment(
@@ -60,13 +70,13 @@ def load_deployment(
 ) -> Deployment:
     deployment = Deployment(path.absolute(), Source(path.name), watched=[path.absolute()])
     reader = _Reader(deployment, earlier.parsed if earlier else {})
-    written = _load_settings(deployment, reader, environ)
-    for document, source in reader.folder(written, "tools", deployment.source):
+    _load_settings(deployment, reader, environ)
+    for document, source in chain.from_iterable(map(reader.file, reader.folder("tools"))):
         definitions, faulty = parse_definitions(document, source, deployment.problems)
         deployment.definitions += definitions
         deployment.faulty_tools |= faulty
-    for document, source in reader.folder(written, "policies", deployment.source):
-        deployment.policy.add(document, source, deployment.problems)
+    for file in reader.folder("policies"):
+        _load_policy(deployment, reader, file)
     for name, upstream in deployment.settings.upstreams.items():
         if upstream.openapi and "://" not in upstream.openapi:
             deployment.documents[name] = reader.note(deployment.folder / upstream.openapi)
@@ -74,16 +84,28 @@ def load_deployment(
     return deployment
 
 
-def read_audit_database(path: Path, problems: list[Problem]) -> str | None:
-    for document, source in parse_documents(path.read_bytes(), path.name, problems):
-        if isinstance(document, dict) and (section := document.get("audit")):
-            section = Expander(os.environ, problems).expand(section, source.at("audit"))
-            settings = parse_model(AuditSettings, section, source.at("audit"), problems)
-            return settings.database if settings else None
-    return None
+def read_setting(path: Path, key: str, problems: list[Problem]) -> Settings:
+    """Settings with only that key read, for a command that need not hold the secrets that the rest ask for."""
+    for document, source in parse_documents(path.read_bytes(), path.name, problems)[:1]:
+        if isinstance(document, dict) and key in document:
+            part = Expander(os.environ, problems).expand({key: document[key]}, source)
+            return parse_model(Settings, part, source, problems) or Settings()
+    return Settings()
 
 
-def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[str, str]) -> Mapping[str, Any]:
+def _load_policy(deployment: Deployment, reader: "_Reader", path: Path) -> None:
+    problems, problems_before = deployment.problems, len(deployment.problems)
+    documents = reader.file(path)
+    for document, source in documents:
+        deployment.policy.add(document, source, problems)
+    # What an interrupted write leaves must not pass for a decision to drop every rule.
+    if len(problems) == problems_before and not any(
+        isinstance(section, list) for document, _ in documents for section in document.values()
+    ):
+        problems.append(Problem(reader.name(path), 0, "is empty; if that is meant, write `rules: []` or delete it"))
+
+
+def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[str, str]) -> None:
     problems = deployment.problems
     document, source = None, deployment.source
     for index, (later, later_source) in enumerate(reader.file(deployment.path)):
@@ -92,7 +114,7 @@ def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[s
         else:
             document, source = later, later_source
     if document is None and has_errors(problems):
-        return {}
+        return
     deployment.source = source
     expander = Expander(environ, problems)
     document = expander.expand({} if document is None else document, source)
@@ -108,7 +130,7 @@ def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[s
             for name, holder in getattr(settings, section).items():
                 if other := deployment.keyring.add(name, holder):
                     problems.append(source.at(section, name).error(f"{name} has the same key as {other}"))
-    return document if isinstance(document, dict) else {}
+    deployment.written = document if isinstance(document, dict) else {}
 
 
 class _Reader:
@@ -119,13 +141,18 @@ class _Reader:
         self._parsed_earlier = parsed_earlier
         self.digest = hashlib.sha256()
 
+    def name(self, path: Path) -> str:
+        return os.path.relpath(path, self._root)
+
     def file(self, path: Path) -> Documents:
-        name = os.path.relpath(path, self._root)
+        name = self.name(path)
         try:
             content = path.read_bytes()
         except OSError as error:
             self._problems.append(Problem(name, 0, f"cannot be read: {error.strerror}"))
             return []
+        if path == self._deployment.path:
+            self._deployment.settings_text = content
         key, problems_before = (name, hashlib.sha256(content).digest()), len(self._problems)
         self.digest.update(os.fsencode(name) + key[1])
         documents = self._parsed_earlier.get(key) or parse_documents(content, name, self._problems)
@@ -142,15 +169,17 @@ class _Reader:
         self.digest.update(digest)
         return digest
 
-    def folder(self, settings: Mapping[str, Any], key: str, source: Source) -> Iterator[tuple[Any, Source]]:
-        folder = self._root / str(settings.get(key) or key)
+    def folder(self, key: str) -> Iterator[Path]:
+        folder = self._root / str(self._deployment.written.get(key) or key)
         self._deployment.watched.append(folder)
-        if not folder.exists() and folder == self._root / key:
+        if not os.path.lexists(folder) and folder == self._root / key:
             return
         try:
-            paths = list(find_files(folder))
+            for path in walk(folder):
+                if is_data(path):
+                    yield path
+                elif cause := why_not_loaded(path):
+                    self._problems.append(Problem(self.name(path), 0, f"is not loaded: {cause}"))
         except OSError as error:
-            self._problems.append(source.at(key).error(f"the folder {folder.name} cannot be read: {error.strerror}"))
-            return
-        for path in paths:
-            yield from self.file(path)
+            source = self._deployment.source.at(key)
+            self._problems.append(source.error(f"the folder {folder.name} cannot be read: {error.strerror}"))

@@ -12,7 +12,7 @@ from yarl import URL
 from tool_registry.models import AnyCase, Section
 
 LogFormat = Literal["text", "json"]
-WebhookEvent = Literal["approval_requested", "circuit_opened", "run_paused", "reload_failed"]
+WebhookEvent = Literal["approval_requested", "circuit_opened", "run_paused", "reload_failed", "policy_loosened"]
 
 SECRET_PREFIX = "whsec_"
 _MIN_KEY_BYTES = 24

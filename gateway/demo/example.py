@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.config.file_schemas import MODELS, file_schema
+from gateway.config.folders import is_data, walk
 from gateway.identity import hash_key, new_key
-from tool_registry.files import find_files
 
 AGENT = "analyst"
 OPERATOR = "admin"
@@ -43,7 +43,7 @@ def write_example(config: Path) -> Keys:
         _create(path, json.dumps(file_schema(kind), indent=2).encode() + b"\n")
     _create_yaml(config, settings.encode(), schemas["settings"])
     for (target, source), kind in zip(folders.items(), ("tools", "policy"), strict=True):
-        for path in find_files(source):
+        for path in filter(is_data, walk(source)):
             _create_yaml(target / path.relative_to(source), path.read_bytes(), schemas[kind])
     return keys
 

@@ -14,7 +14,8 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from gateway.app import Serving, listen, serve, serve_asgi
-from gateway.config.deployment import STATE_FOLDER, Deployment, load_deployment
+from gateway.config.deployment import Deployment, load_deployment
+from gateway.config.state import STATE_FOLDER, State
 from gateway.console.signing_in import single_use_link
 from gateway.demo.agent import ScriptedAgent
 from gateway.demo.backdrop import Backdrop
@@ -37,6 +38,8 @@ async def run_demo(address: str, *, once: bool) -> None:
         keys = write_example(config)
         sales, sales_url = await stack.enter_async_context(_sales_service("127.0.0.1:0"))
         deployment = load_deployment(config, {"SALES_URL": sales_url})
+        # Never the folder in CALLGATE_STATE_DIR, which is a real gateway's.
+        deployment.opens = State(config, config.parent.resolve() / STATE_FOLDER, None)
         configure_logging(lambda: deployment.secrets.elsewhere)
         serving = await _start_gateway(stack, deployment, address)
         url = serving.url
@@ -45,7 +48,7 @@ async def run_demo(address: str, *, once: bool) -> None:
         say("The agent is a script and the orders are invented. Every answer is live.", style="dim")
         async with _client(url, keys.agent) as agent, _client(url, keys.operator) as operator:
             with _without_warnings():  # The script tells of the circuit itself.
-                await Script(ScriptedAgent(agent), operator, sales, deployment.folder / STATE_FOLDER).play()
+                await Script(ScriptedAgent(agent), operator, sales, deployment.opens.folder).play()
             if not once and not stop.is_set():
                 backdrop = Backdrop(agent, operator, sales)
                 await backdrop.fail_in_a_loop()

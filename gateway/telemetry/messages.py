@@ -13,7 +13,7 @@ from gateway.audit.records import EventRecord
 from gateway.config.telemetry import signing_key
 from gateway.errors import shorten
 
-_MAX_PROBLEMS = 10
+_MAX_LISTED = 10
 _MAX_QUOTED_CHARS = 300
 _MAKES_A_LINK = re.compile(r"@|:(?=//)|\.(?=[^\W\d])")  # Chat services link a bare address, even inside code.
 
@@ -39,7 +39,7 @@ def write_message(event: EventRecord) -> Message:
     # A call's arguments stay behind an operator's key: a channel has more readers than the approval inbox.
     data = {name: value for name, value in event.detail.items() if name != "arguments"}
     if "problems" in data:
-        data["problems"] = [shorten(problem, _MAX_QUOTED_CHARS) for problem in data["problems"][:_MAX_PROBLEMS]]
+        data["problems"] = [shorten(problem, _MAX_QUOTED_CHARS) for problem in data["problems"][:_MAX_LISTED]]
     body = {"type": event.action, "timestamp": event.time, "data": data, "text": _sentence(event.action, data)}
     return Message(f"msg_{event.event_id}", msgspec.json.encode(body))
 
@@ -48,7 +48,10 @@ def _sentence(action: str, data: dict[str, Any]) -> str:
     agent, run, tool = (_quoted(data.get(name)) for name in ("agent", "run_id", "tool"))
     match action:
         case "approval_requested":
-            return f"Approval needed: {agent} wants to call {tool} in run {run}. Request {_quoted(data.get('id'))}."
+            act = "REPEAT an irreversible call of" if data.get("repeats") else "call"
+            return f"Approval needed: {agent} wants to {act} {tool} in run {run}. Request {_quoted(data.get('id'))}."
+        case "circuit_opened" if data.get("agent"):
+            return f"Circuit open: {tool} keeps failing for {agent}, whose calls are refused until it recovers."
         case "circuit_opened":
             return f"Circuit open: {tool} keeps failing, so its calls are refused until it recovers."
         case "run_paused":
@@ -56,6 +59,9 @@ def _sentence(action: str, data: dict[str, Any]) -> str:
         case "reload_failed":
             first = "".join(f" {_quoted(problem)}" for problem in data["problems"][:1])
             return f"Reload failed: version {_quoted(data.get('serving'))} is still serving.{first}"
+        case "policy_loosened":
+            listed, more = data["changes"][:_MAX_LISTED], len(data["changes"]) - _MAX_LISTED
+            return f"Policy loosened: {', '.join(map(_quoted, listed))}{f' and {more} more' * (more > 0)}."
     raise ValueError(f"{action} is not a webhook's event")
 
 

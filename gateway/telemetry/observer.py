@@ -22,7 +22,6 @@ class Observer:
         self.tally = Tally()
         self.webhooks = Webhooks(clock)
         self._spans = _open_spans(snapshot.deployment)
-        self.follow(snapshot)
 
     def follow(self, snapshot: Snapshot) -> None:
         self.tally.keep_only(snapshot.tools)
@@ -36,9 +35,9 @@ class Observer:
         if self._spans and span:
             self._spans.end(span, record)
 
-    def hear(self, event: EventRecord) -> None:
+    async def hear(self, event: EventRecord) -> None:
         self.tally.count_event(event)
-        self.webhooks.announce(event)
+        await self.webhooks.announce(event)
 
     async def close(self) -> None:
         await self.webhooks.close()

@@ -62,12 +62,14 @@ class Running:
     def __init__(self, config, clock):
         self.config = config
         self.folder = config.parent
+        self.state_folder = self.folder / STATE_FOLDER
         self.clock = clock
         self._stack = AsyncExitStack()
 
     async def start(self):
         serving = await self._stack.enter_async_context(serve(load_deployment(self.config), clock=self.clock))
         self.url, self.gateway = serving.url, serving.gateway
+        self.state_folder = self.gateway.state_folder
         limits = httpx.Limits(max_connections=None)
         client = httpx.AsyncClient(base_url=self.url, timeout=30, verify=NO_TLS, limits=limits, trust_env=False)
         self.http = await self._stack.enter_async_context(client)
@@ -103,16 +105,16 @@ class Running:
     @asynccontextmanager
     async def mcp(self, agent="alice", *, mode="auto", path="/mcp", headers=None, **options):
         async with httpx2.AsyncClient(headers={**bearer(agent), **(headers or {})}, timeout=30, verify=NO_TLS) as http:
-            transport = streamable_http_client(self.url + path, http_client=http, max_sse_event_size=None)
+            transport = streamable_http_client(self.url + path, http_client=http)
             async with Client(transport, mode=mode, **options) as client:
                 yield client
 
     def audit(self, **where):
-        with AuditReader(self.folder / STATE_FOLDER) as reader:
+        with AuditReader(self.state_folder) as reader:
             return [record.to_json() for record in reader.calls(Filter(**where))]
 
     def events(self):
-        with AuditReader(self.folder / STATE_FOLDER) as reader:
+        with AuditReader(self.state_folder) as reader:
             return [event.to_json() for event in reader.events()]
 
     async def runs(self, method, path="", body=None, *, agent="alice"):
@@ -122,4 +124,4 @@ class Running:
         return await self.http.request(method, f"/admin{path}", json=body, headers=bearer(who), **options)
 
     def stored_bytes(self):
-        return b"".join(path.read_bytes() for path in (self.folder / STATE_FOLDER).glob("audit.db*"))
+        return b"".join(path.read_bytes() for path in self.state_folder.glob("audit.db*"))

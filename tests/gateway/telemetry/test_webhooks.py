@@ -58,7 +58,8 @@ async def test_each_event_that_needs_a_person_is_sent_once_and_signed(gateway, r
     assert [each["type"] for each in sent] == ["approval_requested", "circuit_opened", "run_paused", "reload_failed"]
     assert approval["text"] == f"Approval needed: `alice` wants to call `refund` in run `r`. Request `{approval_id}`."
     assert approval["data"]["id"] == approval_id and "an argument" not in str(approval)
-    assert circuit["data"] == {"tool": "read", "upstream": "api", "failures": 2}
+    assert circuit["data"] == {"tool": "read", "upstream": "api", "agent": "alice", "failures": 2}
+    assert "keeps failing for `alice`" in circuit["text"]
     assert "3 failures in a row" in pause["text"] and "tools.json" in reload["data"]["problems"][0]
     assert all(signed_with(each, SIGNING_KEY) for each in receiver.received)
     assert receiver.received[0].headers["webhook-timestamp"] == str(int(clock.now()))
