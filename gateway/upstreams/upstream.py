@@ -31,8 +31,8 @@ class Upstream:
         settings: UpstreamSettings,
         folder: Path,
         on_listing: Callable[[], None],
-        clock: Clock | None = None,
-        history: SessionHistory | None = None,
+        clock: Clock,
+        history: SessionHistory,
     ) -> None:
         self.name = name
         self.settings = settings
@@ -44,8 +44,8 @@ class Upstream:
                 name,
                 target,
                 settings,
-                clock=clock or Clock(),
-                history=history or SessionHistory(),
+                clock=clock,
+                history=history,
                 on_listing=on_listing,
             )
             self.mcp.start()
