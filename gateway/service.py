@@ -150,7 +150,6 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
             await upstream.file_read()
         live.require_sound()
         state.check()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Redis takes the folder only to find its certificates, which are beside the settings.
         store_folder = deployment.folder / STATE_FOLDER if state.store else folder
         store = await stack.enter_async_context(open_store(state.store, store_folder, clock))

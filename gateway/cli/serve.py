@@ -115,9 +115,9 @@ async def _serve_until_stopped(
             deployment.settings.telemetry.log_format,
             lambda text: live.snapshot.redactor.text(text),
         )
-        log.info("The console is at %s/console", serving.url)
-        log.info("Serving on %s", serving.url)
         if worker:
             worker.started(stop)
+        log.info("The console is at %s/console", serving.url)
+        log.info("Serving on %s", serving.url)
         await stop.wait()
         log.info("Stopping once the calls in flight have ended")

@@ -60,7 +60,9 @@ class State:
     def remember(self) -> None:
         if self.checked:
             return
-        (self.folder / _STORE_NOTE).write_text(_describe(self.store) + "\n")
+        if self._last_store() != _describe(self.store):
+            (self.folder / _STORE_NOTE).touch(mode=0o600)
+            (self.folder / _STORE_NOTE).write_text(_describe(self.store) + "\n")
         if self._per_replica:
             return
         notes = _notes(self.config)
@@ -91,11 +93,13 @@ class State:
                 )
         return None
 
+    def _last_store(self) -> str:
+        with suppress(FileNotFoundError):
+            return (self.folder / _STORE_NOTE).read_text().strip() or _EMBEDDED
+        return _EMBEDDED
+
     def _other_store(self) -> tuple[str, str] | None:
-        try:
-            before = (self.folder / _STORE_NOTE).read_text().strip() or _EMBEDDED
-        except FileNotFoundError:
-            before = _EMBEDDED
+        before = self._last_store()
         if before == _describe(self.store) or (before == _EMBEDDED and not (self.folder / "state.db").exists()):
             return None
         return (

@@ -88,7 +88,8 @@ async def test_only_an_edit_that_may_let_more_through_is_named(gateway, section,
     for change in [*looser, *no_looser]:
         await edit(gateway, {section: [before]})
         known = len(loosened(gateway))
-        assert not await edit(gateway, {section: [{**before, **change}]})
+        after = {key: value for key, value in {**before, **change}.items() if value is not None}
+        assert not await edit(gateway, {section: [after]})
         assert len(loosened(gateway)) - known == (change in looser), change
 
 
