@@ -3,17 +3,36 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 T = TypeVar("T")
 
 LARGE_BYTES = 32 * 1024
+_PIECE_BYTES = 1 << 20
+_PIECE_DEPTH = 5  # Each level reads the text once more.
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw]).decode
 
 # Not the loop's own threads, which sync intents. More of them would only take more of the GIL from the loop.
 _threads = ThreadPoolExecutor(2, "large")
 
 
-async def offload(size_bytes: int, work: Callable[[], T]) -> T:
-    if size_bytes <= LARGE_BYTES:
+async def offload(size_bytes: int, work: Callable[[], T], *, above_bytes: int = LARGE_BYTES) -> T:
+    if size_bytes <= above_bytes:
         return work()
     return await asyncio.get_running_loop().run_in_executor(_threads, work)
+
+
+def decode_in_pieces(data: bytes | str | msgspec.Raw, decode: Callable[[Any], Any], depth: int = 0) -> Any:
+    """The same as `decode(data)`, which would hold the GIL, and so the event loop, for all of a long document."""
+    if len(data) <= _PIECE_BYTES or depth >= _PIECE_DEPTH:
+        return decode(data)
+    try:
+        parts = _split(data)
+    except msgspec.ValidationError:  # One long string.
+        return decode(data)
+    if isinstance(parts, dict):
+        return {key: decode_in_pieces(part, decode, depth + 1) for key, part in parts.items()}
+    return [decode_in_pieces(part, decode, depth + 1) for part in parts]

@@ -34,6 +34,7 @@ from tool_registry.tool import Tool
 
 log = logging.getLogger("callgate")
 
+_QUICKLY_CHECKED_BYTES = 8 * 1024  # A pattern can cost far more for each byte than reading does.
 _TOOL_IS_OUT = (Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT)
 
 
@@ -102,7 +103,9 @@ class Pipeline:
             raise Refused(refusals.held_back(tool))
 
         # From here on, policy, guards and the upstream all see the same repaired arguments.
-        await offload(call.size_bytes, lambda: validate(call, tool, standing, snapshot))
+        await offload(
+            call.size_bytes, lambda: validate(call, tool, standing, snapshot), above_bytes=_QUICKLY_CHECKED_BYTES
+        )
 
         with self.capacity.place_for(call.agent.name, tool, snapshot):
             # One transaction (guards/admission.py): the run, policy, duplicates, limits and an approval; then loops.

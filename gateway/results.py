@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from gateway.errors import shorten
+from gateway.offload import decode_in_pieces
 from gateway.secrets import REDACTED, Scrubber
 from gateway.upstreams.delivery import HttpReply, McpReply, Reply
 
@@ -129,7 +130,7 @@ def _read_body(reply: HttpReply, text: str | None) -> tuple[str, Any, str]:
         return "binary", {"content_type": named, "base64": b64encode(reply.body).decode()}, ""
     if media_type.endswith(_JSON_TYPES):
         with suppress(ValueError, RecursionError):  # Else it is text, whatever it calls itself.
-            return "json", msgspec.json.decode(text), text
+            return "json", decode_in_pieces(text, msgspec.json.decode), text
     return "text", text, text
 
 

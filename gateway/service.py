@@ -16,7 +16,6 @@ from gateway.builtin_tools import Builtins
 from gateway.call import Call
 from gateway.clock import Clock
 from gateway.config.deployment import Deployment
-from gateway.config.state import STATE_FOLDER
 from gateway.errors import Unavailable, unavailable
 from gateway.events import Events
 from gateway.fleet import Follower
@@ -150,9 +149,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
             await upstream.file_read()
         live.require_sound()
         state.check()
-        # Redis takes the folder only to find its certificates, which are beside the settings.
-        store_folder = deployment.folder / STATE_FOLDER if state.store else folder
-        store = await stack.enter_async_context(open_store(state.store, store_folder, clock))
+        store = await stack.enter_async_context(open_store(state.store, deployment.folder, folder, clock))
         live.session_history.store = store
         live.hold_to(Pins(store))
         database = deployment.settings.audit.database

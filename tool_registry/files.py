@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from tool_registry.json_text import read_json
@@ -73,17 +72,6 @@ class Source:
 
 def has_errors(problems: Sequence[Problem]) -> bool:
     return any(not problem.warning for problem in problems)
-
-
-def find_files(folder: Path) -> Iterator[Path]:
-    """Data files at any depth. Hidden entries are passed over: editors and ConfigMaps keep copies in them."""
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            yield from find_files(path)
-        elif path.suffix.lower() in SUFFIXES:
-            yield path
 
 
 def parse_documents(content: bytes, name: str, problems: list[Problem]) -> list[tuple[Any, Source]]:

@@ -67,7 +67,7 @@ def _ship_batch(folder: Path, local: AuditReader, chain: Chain, database: "Datab
         if seq > chain.pruned_through and ours != [(digest,)]:
             raise Unavailable(
                 f"the audit database's chain {chain.chain} differs from this replica's at record {seq}: "
-                "the .callgate folder was copied or restored. Export it with --local, and move it away"
+                "the state folder was copied or restored. Export it with --local, and move it away"
             )
         if rows := list(islice(local.rows(chain.chain, seq), _BATCH_ROWS)):
             # A loss of power must not take back here what the database already has.
@@ -111,7 +111,7 @@ class Shipper:
         if self._thread.is_alive():
             await asyncio.to_thread(self._thread.join, _CLOSING_SECONDS)
         if self._failing or self._thread.is_alive():
-            log.error("Some audit records are not shipped. Keep the .callgate folder until `callgate audit ship` works")
+            log.error("Some audit records are not shipped. Keep the state folder until `callgate audit ship` works")
 
     def _run(self) -> None:
         told, last_try = None, False

@@ -45,7 +45,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, apsw.Error):
-        return f"a database in the deployment's .callgate folder cannot be used: {error}"
+        return f"a database in the state folder cannot be used: {error}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import resource
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -108,6 +109,7 @@ async def _serve_until_stopped(
     # Each full collection would walk every imported module, while calls wait and their patience with Redis runs out.
     gc.freeze()
     gc.set_threshold(20_000)  # A call leaves few cycles, so frequent collections would find nothing.
+    sys.setswitchinterval(0.0005)  # A call takes the GIL back dozens of times from a thread that checks a large one.
     async with app.serve(deployment, listener=listener, address=address) as serving:
         live = serving.gateway.live
         configure_logging(

@@ -17,6 +17,7 @@ from gateway.doors.patience import WhenSlow, abandon_on_hang_up
 from gateway.doors.responses import answer, error_response, json_response, send_json, success_body, turn_away
 from gateway.errors import Refused, Unavailable, shorten, unavailable
 from gateway.identity import Agent
+from gateway.offload import offload
 from gateway.service import Gateway
 from tool_registry.exports import FORMATS, export
 from tool_registry.tool import Tool
@@ -40,7 +41,8 @@ class HttpDoor:
         call = Call(agent, "http", name)
         try:
             requests.read_labels(call, request)
-            call.arguments = requests.read_arguments(requests.parse_json(await requests.read_body(request)))
+            body = await requests.read_body(request)
+            call.arguments = await offload(len(body), lambda: requests.read_arguments(requests.parse_json(body)))
         except Refused as refusal:
             call.error = refusal.error
         with WhenSlow(partial(abandon_on_hang_up, receive, call)):

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error, Refused, shorten
 from gateway.identity import Agent, Operator
+from gateway.offload import decode_in_pieces
 from gateway.service import Gateway
 from gateway.tokens import BadToken
 from gateway.trace import read_trace
@@ -111,7 +112,7 @@ _NOT_PLAIN = (dict, list, Inexact)
 def parse_json(body: bytes) -> Any:
     body = body.removeprefix(b"\xef\xbb\xbf")
     try:
-        return _decode(body) if body and not body.isspace() else None
+        return decode_in_pieces(body, _decode) if body and not body.isspace() else None
     except RecursionError:
         raise too_large(f"{MAX_DEPTH} levels deep") from None
     except (ValueError, ArithmeticError) as error:

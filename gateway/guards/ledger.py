@@ -174,7 +174,8 @@ class Visit:
             call.fingerprint = await offload(
                 call.size_bytes, lambda: ledger.fingerprints.of(call.tool_name, call.arguments)
             )
-        line = loops.step(call, ledger.fingerprints, now)
+        size_bytes = call.size_bytes + (len(call.result.data) if call.result else 0)
+        line = await offload(size_bytes, lambda: loops.step(call, ledger.fingerprints, now))
         pausing = named and call.error is not None and bool(self._snapshot.deployment.policy.pauses)
         if line and self._history is None:
             # Refused before admission, so it is not yet known whether it is a loop, nor what its run is for.

@@ -11,13 +11,15 @@ from gateway.store.protocol import Store
 
 
 @asynccontextmanager
-async def open_store(settings: StoreSettings | None, state_folder: Path, clock: Clock) -> AsyncIterator[Store]:
-    """Raises CannotStart."""
+async def open_store(
+    settings: StoreSettings | None, folder: Path, state_folder: Path, clock: Clock
+) -> AsyncIterator[Store]:
+    """`folder` holds the settings, and so Redis's certificates. Raises CannotStart."""
     store: Store
     if settings:
         from gateway.store.redis.store import RedisStore
 
-        store = await RedisStore.open(settings, state_folder.parent, clock)
+        store = await RedisStore.open(settings, folder, clock)
     else:
         store = EmbeddedStore(state_folder, clock)
     try:

@@ -15,7 +15,7 @@ _RESERVED = re.compile(
 def cel_literal(value: str | bool) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
-    return '"' + _printable(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return '"' + _printable(value.replace("\\", "\\\\").replace('"', '\\"').replace("${", "\\x24{")) + '"'
 
 
 def cel_argument(name: str) -> tuple[str, str]:

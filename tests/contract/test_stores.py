@@ -35,7 +35,7 @@ def server(request, tmp_path_factory):
 @pytest.fixture
 async def opener(server, tmp_path, clock):
     settings = server and StoreSettings(**server, prefix=os.urandom(4).hex())
-    return lambda: open_store(settings, tmp_path / "state", clock)
+    return lambda: open_store(settings, tmp_path, tmp_path / "state", clock)
 
 
 @pytest.fixture

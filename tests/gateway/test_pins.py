@@ -117,7 +117,7 @@ async def test_a_listing_that_comes_before_the_store_has_opened_is_still_held_to
         async with real_store(*arguments) as store:
             yield store
 
-    monkeypatch.setattr(service, "Live", lambda deployment: made.append(real_live(deployment)) or made[-1])
+    monkeypatch.setattr(service, "Live", lambda *given: made.append(real_live(*given)) or made[-1])
     monkeypatch.setattr(service, "open_store", slow_store)
     gateway = await serving()
     assert await gateway.tool_names() == ["fs_write"]

@@ -22,8 +22,9 @@ from gateway.doors.mcp.server import SdkServer, current_agent
 from gateway.doors.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
 from gateway.doors.mcp.translate import read_call
 from gateway.doors.responses import json_response, turn_away
-from gateway.errors import HTTP_STATUS, Code, Refused
+from gateway.errors import HTTP_STATUS, Code, Error, Refused
 from gateway.identity import Agent
+from gateway.offload import offload
 from gateway.service import Gateway
 from tool_registry.routes import McpRoute
 
@@ -55,7 +56,7 @@ class McpDoor:
             return await (await turn_away(request, self._gateway, "mcp"))(scope, receive, send)
         try:
             body = await requests.read_body(request)
-            message = requests.parse_json(body)
+            message = await offload(len(body), partial(requests.parse_json, body))
         except Refused as refusal:
             error = refusal.error
             await self._gateway.call(Call(agent, "mcp", "", error=error))
@@ -64,7 +65,7 @@ class McpDoor:
         request.state.agent = agent
         match message:
             case {"method": "tools/call", "params": {"name": str()} as params}:
-                call = read_call(request, agent, params)
+                call = await offload(len(body), partial(read_call, request, agent, params))
                 if revision := self._direct.takes(request, message, call):
                     return await self._direct.serve(revision, request, message, call, send)
                 if call.arguments is not params.get("arguments"):
@@ -102,7 +103,7 @@ class McpDoor:
             case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
                 self._sessions.cancel(session, request_id)
             case {"method": "tools/call", "id": request_id, "params": {"name": str()} as params}:
-                reply, read_again = request.state.reply, partial(read_call, request, request.state.agent, params)
+                reply, read_again = request.state.reply, partial(self._read_again, request, params)
                 legacy = request.state.legacy = LegacyCall(request_id, request.state.call, read_again, reply)
                 try:
                     with self._sessions.holding(session, legacy):
@@ -114,6 +115,14 @@ class McpDoor:
                 response = Response(status_code=202) if taken else _protocol_error(400, _INVALID_REQUEST, _UNAWAITED)
                 return await response(scope, receive, send)
         return await self.sdk.manager.handle_request(scope, receive, send)
+
+    async def _read_again(self, request: Request, params: dict[str, Any]) -> Call:
+        """The agent may have lost its key or a role while a person was answering."""
+        agent = await requests.identify(request, self._gateway)
+        call = read_call(request, agent if isinstance(agent, Agent) else request.state.agent, params)
+        if not isinstance(agent, Agent):
+            call.error = Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
+        return call
 
     def _may_speak_first(self, request: Request, message: Any) -> bool:
         """Whether progress, a log message or a question could come before the answer."""

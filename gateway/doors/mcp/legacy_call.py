@@ -6,7 +6,7 @@ stream, and posts each answer separately. So the gateway makes the round trips f
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -46,7 +46,9 @@ class HeldCall:
 
 
 class LegacyCall(HeldCall):
-    def __init__(self, request_id: object, call: Call, read_again: Callable[[], Call], reply: SdkReply) -> None:
+    def __init__(
+        self, request_id: object, call: Call, read_again: Callable[[], Awaitable[Call]], reply: SdkReply
+    ) -> None:
         super().__init__(request_id, call)
         self._read_again = read_again
         self._reply = reply
@@ -74,7 +76,7 @@ class LegacyCall(HeldCall):
                 call.error = Error(Code.TOOL_ERROR, message, "Tell the user, or continue without it.", call.executed)
                 return call
             round_trip, rounds = RoundTrip(capabilities, responses or None, asked.get("requestState")), rounds + 1
-            self._call = self._read_again()
+            self._call = await self._read_again()
 
     def cancel(self) -> None:
         self._reply.cancelled = True

@@ -42,7 +42,7 @@ def test_serve_prints_every_error_and_does_not_start(tmp_path, refused):
 
 def test_a_bad_or_taken_address_is_one_line_of_error(tmp_path, refused):
     write_deployment(tmp_path, rules=[])
-    assert refused("--listen", "8080").failed_with("should be a host and a port")
+    assert refused("--listen", "localhost").failed_with("should be a host and a port")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert refused("--listen", address).failed_with(f"cannot listen on {address}: Address already in use")

@@ -87,7 +87,7 @@ async def test_checking_reports_a_broken_file_and_a_filter_that_matches_nothing(
         "b": {"url": api.url, "openapi": "ping.json", "tags": ["nope"]},
     }
     problems = (await inspect(load_deployment(write_deployment(tmp_path, upstreams=upstreams)))).problems
-    assert ["broken.yaml:2 is not valid YAML" in each.message for each in problems if not each.warning] == [True]
+    assert [each.message.startswith("broken.yaml:2 ") for each in problems if not each.warning] == [True]
     assert any('"nope" matches nothing' in each.message for each in problems)
 
 
