@@ -7,7 +7,7 @@ import msgspec
 
 from gateway.audit.log import AuditLog
 from gateway.audit.records import RUNNING, CallRecord, Whole
-from gateway.audit.redaction import Redaction
+from gateway.audit.redaction import Redaction, without_texts
 from gateway.call import Call
 from gateway.clock import timestamp
 from gateway.errors import Code, Executed, shorten
@@ -38,6 +38,8 @@ class Recorder:
             if too_long := len(encoded) > self._snapshot.redactor.max_bytes:
                 redaction.search(encoded)
             self._arguments = redaction.value(arguments, tool.schema if tool else None, too_long=too_long)
+            if redaction.lost_track:
+                self._arguments = without_texts(self._arguments)
             if too_long:  # A hash would let a reader of the log test guesses at a secret.
                 self._arguments_cut = Whole(len(encoded), "") if redaction.found else _whole(encoded)
         return self._arguments
@@ -73,7 +75,8 @@ class Recorder:
                 told["message"] = REDACTED
             record.error = redaction.value(told, too_long=len(msgspec.json.encode(told)) > max(room, _MAX_TOLD_BYTES))
         if call.notes:
-            record.notes = redaction.value(call.notes[:], too_long=sum(map(len, call.notes)) > _MAX_TOLD_BYTES)
+            notes = [REDACTED] if unsafe else call.notes[:]
+            record.notes = redaction.value(notes, too_long=sum(map(len, notes)) > _MAX_TOLD_BYTES)
         await self._log.end(record)
         return record
 

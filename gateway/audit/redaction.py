@@ -28,9 +28,11 @@ _PAIR_NAMES = frozenset({"name", "Name", "key", "Key", "field", "header", "Param
 _PAIR_VALUES = frozenset({"value", "Value", "values", "val", "ParameterValue"})
 
 # What is cut off is searched only for these, in lower case and with every separator as a quote. Each costs one pass.
-_NAME_ENDS = (b"passw", b'pass"', b'pwd"', b"secret", b'token"', b'key"', b"authoriz", b"credential", b'cookie"')
+_NAME_ENDS = (b"pass", b'pwd"', b"secret", b"token", b'key"', b'auth"', b"authoriz", b"credential", b"cookie")
 _FOLDED = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ=:' \\>", b'abcdefghijklmnopqrstuvwxyz""""""')
-_MAX_MENTIONS = 50
+_MAX_MENTIONS = 1000
+_MENTION_BYTES, _MAX_SECRET_BYTES = 200, 8192
+_MEMBER_TEXT = re.compile(r'"([^"]*)"(\s*:)?')
 
 _STEP_CHARS, _MAX_TOKEN_CHARS = 16_384, 4096
 _ONE_WORD = re.compile(r"\w[\w.+=:-]*")
@@ -129,19 +131,33 @@ class Redaction:
 
     def search(self, encoded: bytes) -> None:
         """Learns the named secrets in JSON that is too long to read closely, since what is stored may echo them."""
-        folded = encoded.translate(_FOLDED)
+        folded, left = encoded.translate(_FOLDED), _MAX_MENTIONS * _MENTION_BYTES
+        if not self._redactor.is_secret("key"):
+            folded = folded.replace(b'"key"', b'"___"')  # Rows often have one each.
         for needle in self._redactor.name_ends:
-            position, secrets = -1, 0
-            for _ in range(_MAX_MENTIONS):
-                if (position := folded.find(needle, position + 1)) < 0:
-                    break
-                before = _unescaped(encoded[max(0, position - 60) : position])
-                text = before + _unescaped(encoded[position : position + 200])
-                if span := self._redactor.finder.value_of_name(text, len(before))[1]:
-                    secrets += 1
-                    self._remember_found(text[slice(*span)])
-            else:
-                self.lost_track |= secrets > 0
+            position = -1
+            while not self.lost_track and (position := folded.find(needle, position + 1)) >= 0:
+                for length in (_MENTION_BYTES, _MAX_SECRET_BYTES):
+                    left -= length
+                    if left >= 0 and self._learn_value(encoded, position, length):
+                        break
+                else:
+                    self.found = self.lost_track = True
+
+    def _learn_value(self, encoded: bytes, position: int, length: int) -> bool:
+        """Remembers the value of the name at a position, if it is a secret. False if it is longer than `length`."""
+        before = _unescaped(encoded[max(0, position - 60) : position])
+        text = before + _unescaped(encoded[position : position + length])
+        if span := self._redactor.finder.value_of_name(text, len(before))[1]:
+            if span[1] == len(text) and position + length < len(encoded):
+                return False
+            value = text[slice(*span)]
+            if value.startswith(("{", "[")):
+                self._hide([member for member, is_key in _MEMBER_TEXT.findall(value) if not is_key])
+            elif text.endswith('":"', 0, span[0]):
+                self._hide(value)
+            self._remember_found(value)
+        return True
 
     def _clean(self, value: Any, marks: Marks, depth: int, program: object = None) -> Any:
         if isinstance(value, str):
@@ -261,6 +277,16 @@ class ForApprover:
                     if found.start() < step + _STEP_CHARS and _ONE_WORD.fullmatch(found[0]):
                         spans.append(found.span())
         return _without(text, spans) if spans else text
+
+
+def without_texts(value: Any) -> Any:
+    """Its shape and numbers, for when any text might be an echo."""
+    if isinstance(value, dict):
+        return {key: without_texts(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_texts(item) for item in value]
+    may_echo = isinstance(value, str) and len(value) >= _MIN_ECHO_CHARS and not value.startswith(CUT)
+    return REDACTED if may_echo else value
 
 
 def _marks(locations: Iterable[Location]) -> Marks:

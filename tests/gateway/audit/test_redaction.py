@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from tests.support.gateway import ALLOW_ALL, schema, tool
 
@@ -189,6 +190,36 @@ async def test_a_secret_beyond_the_cut_is_not_stored_as_an_echo(start, api, argu
     api.next("/save", {"said": f"took {X}"})
     assert await gateway.outcome("save", arguments) == "success"
     assert b"canary" not in gateway.stored_bytes()
+
+
+@pytest.mark.parametrize(
+    ("secret", "before", "named"),
+    [
+        (X, ["a token of thanks"] * 60, {"token": X}),
+        (X, ["a token of thanks"] * 5000, {"token": X}),
+        (X, [{"password": f"other-{n}"} for n in range(300)], {"password": X}),
+        (X, [], {"credentials": {"user": "ada", "proof": X}}),
+        (X, [], {"auth": X}),
+        (X, [], {"passphrase": X}),
+        ("canary", [], {"password": "canary"}),
+        (f"{7**500}{X}", [], {"secret": f"{7**500}{X}"}),
+    ],
+    ids=["mentions", "many-mentions", "many-secrets", "nested", "auth", "passphrase", "short", "long"],
+)
+async def test_an_echo_is_not_stored_whatever_stands_before_its_secret(gateway, api, secret, before, named):
+    arguments = {"note": f"use {secret}", "amount": 5, "rows": [*ROWS, *before, named]}
+    for number, status in enumerate((200, 400)):
+        api.next("/save", web.json_response({"said": f"took {secret}"}, status=status))
+        await gateway.call("save", arguments, run=f"r{number}")
+        assert gateway.audit()[-1]["arguments"]["amount"] == 5
+    assert b"canary" not in gateway.stored_bytes()
+
+
+async def test_a_long_call_that_only_speaks_of_tokens_and_keys_is_stored(gateway, api):
+    api.next("/save", {"said": "saved"})
+    rows = [{"key": n} for n in range(5000)]
+    _, record = await stored_arguments(gateway, {"path": "/a.txt", "text": "a token of thanks. " * 500, "rows": rows})
+    assert (record["arguments"]["path"], record["result"]) == ("/a.txt", {"said": "saved"})
 
 
 async def test_a_cut_leaves_no_half_of_an_echo_or_of_a_long_token(start, api):
