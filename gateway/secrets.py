@@ -38,9 +38,6 @@ class Scrubber:
         self._runs = tuple({run for run, _, _ in self._replacements})
         self.longest = max((len(written[0]) for _, written, _ in self._replacements), default=0)
 
-    def __bool__(self) -> bool:
-        return bool(self._runs)
-
     def text(self, text: str, nesting: int = 0, *, claims_json: bool = False) -> str:
         """If the text is JSON, or lines of it, so is the answer. A lone string or number counts only if claimed."""
         for run in self._runs:

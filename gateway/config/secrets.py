@@ -140,6 +140,8 @@ def _variable_in_url(value: str, url: URL) -> Iterator[Secret]:
 
 def _handed_to(server: McpSettings) -> Iterator[Secret]:
     for name, value in server.env.items():
+        if os.path.isabs(value) and os.path.isdir(value):  # As in PWD, which is named like a password.
+            continue
         yield from (secret for secret in _named(name, value) if secret.sure or not _is_setting(secret.value))
     words = server.command
     for index, start in Finder().in_words(words):

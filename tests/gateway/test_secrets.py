@@ -169,3 +169,13 @@ async def test_an_mcp_result_keeps_valid_json_inside_its_text(start):
     answer = await gateway.post("child_echo", {"text": '{"n": 48291377, "m": 948291377}'})
     assert r"{\"n\": \"[redacted]\", \"m\": 948291377}" in answer.text
     assert "[redacted]" in answer.json()["notes"][0]
+
+
+async def test_a_servers_working_folder_is_no_password(start, tmp_path):
+    gateway = await start(upstreams={"child": {"mcp": {"command": stdio_command(), "env": {"PWD": str(tmp_path)}}}})
+
+    async def listed():
+        return "child_echo" in await gateway.tool_names()
+
+    await until(listed)
+    assert f"{tmp_path}/a.txt" in (await gateway.post("child_echo", {"text": f"{tmp_path}/a.txt"})).text
