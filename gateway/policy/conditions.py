@@ -49,6 +49,8 @@ _ARGUMENT_TESTS = (r"\bhas\s*\(\s*args\s*\.\s*(?P<name>\w+)\s*\)", rf"{_TEXT}\s*
 _NUMBERS = (cel.Type.INT, cel.Type.UINT, cel.Type.DOUBLE, cel.Type.DYN)
 _NO_RUN = "it depends on earlier steps of the task, and this call names no run. Send a run id, such as X-Run-Id."
 _TOO_LONG = "it would have to go through 10,000 items or more. Send fewer."
+_READ_PATTERN_CHAR = 2  # Steps.
+_LIGHTER_PATTERN = "write + for a count such as {1,64} and test the size apart, or split the pattern"
 _DOUBLE = re.compile(rf"{STRING_OR_COMMENT.pattern}|(?<![\w.])(?P<double>\d*\.\d+(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+)")
 
 _running: ContextVar[tuple["Expression", Budget]] = ContextVar("running")  # For the functions that count their work.
@@ -81,8 +83,12 @@ def _sql_read_only(query: str, pure: list[str] | None = None) -> bool:
 
 def _matches(text: str, pattern: str) -> bool:
     """For a pattern whose cost cannot be known beforehand."""
+    budget = _running.get()[1]
+    budget.spend(
+        len(pattern) * _READ_PATTERN_CHAR
+    )  # Or a macro could have any number read, and then refused, for free.
     to_compile, each_char = pattern_cost(pattern)
-    _running.get()[1].spend(to_compile + len(text) * each_char)
+    budget.spend(to_compile + len(text) * each_char)
     return bool(_run_helper("result[0].matches(result[1])", [text, pattern]))
 
 
@@ -145,6 +151,8 @@ def _compile(environment: cel.Env, text: str, *, again: bool = True) -> cel.Expr
 def _check_constants(call: Node) -> None:
     for index, operand in enumerate(call.operands):
         for text in operand.constants() if (call.name, index) in _PROBES else ():
+            if call.name == "matches" and pattern_cost(text)[0] > MAX_STEPS:
+                raise InvalidExpression(f'the pattern "{text[:60]}" is too slow to compile; {_LIGHTER_PATTERN}')
             try:
                 _run_helper(_PROBES[call.name, index], text)
             except ValueError as error:

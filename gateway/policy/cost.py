@@ -18,6 +18,7 @@ MAX_ITERATIONS = 10_000  # The runtime's own limit, over all the macros of an ex
 
 _NODE = 0.05
 _COPIED_ITEM = 0.016
+_PATTERN_CHAR = 0.5
 # Steps for the call, and for each value and each character of its operands.
 _RATES = {
     "size": (0, 0, 0.001),
@@ -64,8 +65,6 @@ class Size(Struct):
 
 def pattern_cost(pattern: str) -> tuple[float, float]:
     """Steps to compile a regular expression, which the runtime does at each use, and to scan one character with it."""
-    if len(pattern) > MAX_STEPS / 10:
-        return len(pattern) * 10, 0.003
     total = last = 0.0
     groups, most_repeats = [], 0
     for part in _PATTERN_PART.finditer(pattern):
@@ -82,7 +81,9 @@ def pattern_cost(pattern: str) -> tuple[float, float]:
             last = 1000 * part[0].lower().count(r"\p") or (3 if is_wide else 1 if len(part[0]) > 1 else 0.3)
             total += last
     # A long repeat that can start anywhere has more states than RE2 will keep, and it falls back on a slower search.
-    return 6 + total, 0.008 * most_repeats if most_repeats > 10 and not pattern.startswith("^") else 0.003
+    return 6 + len(
+        pattern
+    ) * _PATTERN_CHAR + total, 0.008 * most_repeats if most_repeats > 10 and not pattern.startswith("^") else 0.003
 
 
 _constant_pattern_cost = lru_cache(maxsize=1024)(pattern_cost)

@@ -23,7 +23,8 @@ _ATTEMPT, _CHAR, _TOKEN, _NODE, _JOIN = 120, 0.25, 6, 9, 150  # Steps, as in cos
 _ROUGH_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--.*|/\*(?s:.*?)\*/|\w+|\S""")
 _NAME = re.compile(r"[\w$]|[^\x00-\x7f]")
 _ASCII_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # PostgreSQL folds no other letters.
-_BUILT_IN_COLUMNS = ("key", "value", "ordinality")  # Of functions such as json_each.
+_BUILT_IN_COLUMNS = ("key", "value", "ordinality", "type", "atom", "id", "parent", "fullkey", "path")  # Of json_each.
+_KEYWORD_CALLS = ("all", "any", "some", "row", "array", "values")  # Which the parser may take for unknown functions.
 
 # Quotes and comments that end at the same place in every dialect, or else the start of something that does not.
 _QUOTING = re.compile(
@@ -156,6 +157,9 @@ def _calls(tokens: list[Token], nodes: list[exp.Expr]) -> Iterator[str]:
         for node in nodes
         if isinstance(node, exp.Identifier) and isinstance(node.parent, exp.TableAlias | exp.Table)
     }
+    # A word such as `system` is a keyword in one place, and a function's name in another.
+    unknown = {node.name.lower() for node in nodes if isinstance(node, exp.Anonymous)}
+    keywords = NOT_FUNCTIONS - unknown.difference(_KEYWORD_CALLS)
     for index, token in enumerate(tokens[:-1]):
         if tokens[index + 1].token_type != TokenType.L_PAREN or token.start in with_columns:
             continue
@@ -163,7 +167,7 @@ def _calls(tokens: list[Token], nodes: list[exp.Expr]) -> Iterator[str]:
         if index > 1 and tokens[index - 1].token_type == TokenType.DOT:
             yield f"{_token_name(tokens[index - 2])}.{name}".removeprefix("pg_catalog.")
         elif token.token_type == TokenType.IDENTIFIER or (
-            _NAME.search(name) and name.rpartition(" ")[2] not in NOT_FUNCTIONS
+            _NAME.search(name) and name.rpartition(" ")[2] not in keywords
         ):
             yield name
 

@@ -39,10 +39,11 @@ PURE = frozenset(
     jsonb_array_elements jsonb_array_elements_text jsonb_array_length jsonb_build_array jsonb_build_object jsonb_each
     jsonb_each_text jsonb_extract_path jsonb_extract_path_text jsonb_object_agg jsonb_object_keys jsonb_path_exists
     jsonb_path_query jsonb_path_query_array jsonb_path_query_first jsonb_pretty jsonb_set jsonb_strip_nulls jsonb_typeof
-    row_to_json to_json to_jsonb
+    json_insert json_patch json_quote json_remove json_replace json_set json_to_record json_to_recordset jsonb_insert
+    jsonb_to_record jsonb_to_recordset row_to_json to_json to_jsonb
 
     gen_random_uuid phraseto_tsquery plainto_tsquery setweight to_tsquery to_tsvector ts_headline ts_rank ts_rank_cd
-    uuid websearch_to_tsquery
+    sqlite_version uuid version websearch_to_tsquery
     """.split()  # noqa: SIM905
 )
 

@@ -97,6 +97,7 @@ async def test_a_path_that_goes_up_is_refused_since_a_link_may_lead_elsewhere(st
         ({"when": "args.a.matches('(?=x)')"}, "invalid perl operator"),
         ({"when": r"true || matches(args.a, r'(a)\1')"}, "invalid escape"),
         ({"when": "args.a.all(x, ['a', '[b'].exists(p, x.matches('^' + p)))"}, "missing ]"),
+        ({"when": r"args.a.matches(r'^[\pL\pN ]{1,64}$')"}, "too slow to compile"),
         ({"expect": "result.matches('(')"}, "missing )"),
         ({"of": "args.a.matches('*') ? 1 : 2"}, "repetition"),
         ({"when": "pathWithin(args.a, 'data')"}, "should be absolute"),
@@ -130,6 +131,7 @@ def postgres():
         server.execute("postgres", f"{tables} CREATE TABLE orders AS SELECT 1 AS id, 'plain' AS note")
         server.execute("postgres", "CREATE SEQUENCE counter; CREATE SCHEMA own")
         server.execute("postgres", "CREATE FUNCTION own.lower(int) RETURNS text AS 'SELECT note FROM pay' LANGUAGE sql")
+        server.execute("postgres", "CREATE FUNCTION system(int) RETURNS text AS 'SELECT note FROM pay' LANGUAGE sql")
         server.execute("postgres", "CREATE TABLE \N{KELVIN SIGN}eys AS SELECT * FROM pay")
         yield server
 
@@ -147,6 +149,7 @@ HARMFUL = [
     "SELECT unnest.nextval FROM unnest(ARRAY['counter'::regclass])",
     "SELECT regclass.nextval FROM CAST('counter' AS regclass)",
     "SELECT own.lower(id) FROM orders",
+    "SELECT system(id) FROM orders",
     'SELECT * FROM "Orders"',
     "SELECT * FROM \N{KELVIN SIGN}eys",
     "SELECT * FROM (TABLE pay) x",
@@ -158,6 +161,8 @@ HARMLESS = [
     "WITH t(n) AS (SELECT id FROM orders) SELECT t.n, date_trunc('day', now()), extract(year FROM now()) FROM t",
     "SELECT g.n, CAST(o.id AS varchar(5)) FROM generate_series(1, 3) g(n) JOIN orders o ON (o.id = g.n)",
     "SELECT pg_catalog.upper(note), CASE WHEN (id = ANY(ARRAY[1])) THEN (1) END FROM orders WHERE EXISTS (SELECT 1)",
+    "SELECT ROW(id, 1), id = ALL(ARRAY[1]), id = SOME(ARRAY[1]) FROM orders TABLESAMPLE SYSTEM (100)",
+    "SELECT jsonb_insert('[]', '{0}', '1'), version() FROM orders",
 ]
 
 
@@ -181,6 +186,12 @@ async def test_an_operator_can_vouch_for_more_functions(start):
     gateway = await start(act(), rules=[allow(when)])
     assert await gateway.outcome("act", {"q": "SELECT VAT(id), own.rate(1) FROM orders"}) == "success"
     assert "calls rate" in (await gateway.error("act", {"q": "SELECT rate(1) FROM orders"}))["message"]
+
+
+async def test_the_columns_of_sqlites_json_each_are_not_taken_for_functions(start):
+    gateway = await start(act(), rules=[allow("sqlReadOnly(args.q)")])
+    query = "SELECT j.atom, j.fullkey, json_set(o.x, '$.a', 1) FROM orders o, json_each(o.x) j WHERE j.type = 'text'"
+    assert await gateway.outcome("act", {"q": query}) == "success"
 
 
 async def test_a_quoted_table_can_be_permitted_and_cannot_slip_past_a_list_of_forbidden_ones(start):
@@ -208,6 +219,19 @@ async def test_a_call_that_would_take_long_to_check_is_refused_with_the_limit(st
     gateway = await start(act(), rules=[{**allow("args.x == []"), "id": "a-first"}, allow(when)])
     assert await gateway.outcome("act", {"x": [item.format(n) for n in range(5)]}) == "success"
     assert OVER_BUDGET in (await gateway.error("act", {"x": [item.format(n) for n in range(many)]}))["message"]
+
+
+async def test_reading_patterns_that_are_then_refused_uses_up_the_budget(start):
+    gateway = await start(act(), rules=[allow("args.x.exists(pattern, 'b'.matches(pattern))")])
+    slow = "a" * 500 + r"\pL{50}"
+    assert await gateway.outcome("act", {"x": [slow, "b"]}) == "success"
+    assert OVER_BUDGET in (await gateway.error("act", {"x": [slow] * 50 + ["b" + "c?" * 400]}))["message"]
+
+
+async def test_a_long_list_of_words_is_a_usable_pattern(start):
+    words = "|".join(f"word{n}x" for n in range(1000))
+    gateway = await start(act(), rules=[ALLOW_ALL, deny(f"args.text.matches('{words}')")])
+    assert [await gateway.outcome("act", {"text": text}) for text in ("word999x", "other")] == ["denied", "success"]
 
 
 async def test_rules_share_one_budget_and_those_on_trial_use_none_of_it(start):
