@@ -110,8 +110,8 @@ def _single(value: Any) -> Any:
             raise ValueError("cannot be empty; [] is a list of nothing")
         if value.startswith("-"):
             raise ValueError("each item of a list needs a space after its -")
-        if re.search("[,;]", value):
-            raise ValueError("several values go in brackets, as in [a, b]; one that holds a comma needs quotes too")
+        if re.search(r"[,;|\s]", value):
+            raise ValueError('several values go in brackets, as in [a, b]; so does one such as ["a, b"] or [a b]')
     return value
 
 

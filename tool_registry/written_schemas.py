@@ -159,9 +159,9 @@ def _values(node: Node, source: Source) -> Iterator[Problem]:
         yield source.at("pattern").error(r"bad schema: in double quotes \b is a backspace; write \\b")
     for keyword in schema.keys() & {"enum", "const", "default"}:
         value, place = schema[keyword], source.at(keyword)
-        if not types:
+        if not types or types - {"integer", "number", "null"}:
             yield from place.check_leading_zeros(value)
-        elif keyword != "default":
+        if types and keyword != "default":
             for each in value if keyword == "enum" and isinstance(value, list) else [value]:
                 if each is not None and not _fits(each, types):
                     yield place.error(f"{keyword}: {quote(each)} can never be of type {' or '.join(sorted(types))}")
