@@ -76,6 +76,8 @@ class Applicant:
             facts["run"] = record.facts(txn, lineage, now)
         decision = self._decide(facts, admission)
         claims, repeated = duplicates.check(txn, call, tool, lineage[-1], now, shared=self.shared_store)
+        if tool.effect is Effect.IRREVERSIBLE and not repeated:
+            repeated = pending_writes.repeated_by(txn, call, tool, lineage[-1], now, shared=self.shared_store)
         if repeated:
             admission.duplicate = duplicates.duplicate_call(call, tool, repeated)
         write = None

@@ -128,7 +128,9 @@ class Inbox:
             listed = self._listed(txn)
             if approval.id in listed:
                 return False
-            if sum(each.pending and each.agent == approval.agent for each in listed.values()) >= MAX_PENDING_PER_AGENT:
+            # The agent did not ask for a repeat to be put to a person, so those must not use up its requests.
+            most = MAX_PENDING_PER_AGENT // 2 if approval.repeats else MAX_PENDING_PER_AGENT
+            if sum(each.pending and each.agent == approval.agent for each in listed.values()) >= most:
                 return None
             self._list(txn, listed, approval)
             return True

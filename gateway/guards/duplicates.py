@@ -39,7 +39,12 @@ class Mark(msgspec.Struct, omit_defaults=True):
     # Of a pending write.
     key_digest: str | None = None
     upstream_key: str | None = None
+    key_expires: float = 0  # When the service may have forgotten `upstream_key`.
     ended: str = ""  # An id, since ids sort by time.
+
+    @property
+    def happened(self) -> bool:
+        return self.executed is Executed.YES and self.outcome != Code.TOOL_ERROR
 
     @classmethod
     def of(cls, call: Call, said: Any) -> "Mark":
@@ -76,9 +81,12 @@ def check(
     claims, repeated = [], None
     if call.key_digest:
         claims.append(Claim("key", f"key:{call.key_digest}", KEY_SECONDS))
-    for fingerprint in call.spellings if tool.effect is Effect.IRREVERSIBLE else ():
+    for fingerprint in () if tool.effect.repeatable else call.spellings:
         run = root.id if root.id == IMPLICIT_RUN else f"{root.id}\t{root.created}"
         done = f"done:{run}\t{fingerprint}"
+        # A write has this mark only if its tool was irreversible. That edit settles no call that was in doubt.
+        if tool.effect is Effect.WRITE and not _is_in_doubt(txn.get(done)):
+            continue
         claims.append(Claim("done", done, IMPLICIT_SECONDS if run == IMPLICIT_RUN else DONE_SECONDS))
         if call.key_digest and run != IMPLICIT_RUN:
             claims.append(Claim("spent", f"{done}\t{call.key_digest}", DONE_SECONDS))
@@ -126,6 +134,10 @@ def settle(txn: Transaction, claims: list[Claim], call: Call, tool: Tool, *, unu
             txn.put(f"answer:{claim.key}", msgspec.json.encode(first), claim.keep_seconds)
 
 
+def _is_in_doubt(stored: bytes | None) -> bool:
+    return stored is not None and not msgspec.json.decode(stored, type=Mark).happened
+
+
 def _stands(claim: Claim, call: Call, tool: Tool) -> bool:
     """Whether a call that was sent should keep a repeat from being sent."""
     if claim.kind == "key":
@@ -152,9 +164,8 @@ def in_progress(tool: Tool) -> Error:
     return Error(Code.IN_PROGRESS, message, advice, retryable=True, retry_after=1)
 
 
-def duplicate_call(call: Call, tool: Tool, earlier: Mark) -> Error:
-    happened = earlier.executed is Executed.YES and earlier.outcome != Code.TOOL_ERROR
-    what = "was already made" if happened else "was already sent, and its outcome is not known"
+def duplicate_call(call: Call, tool: Tool, earlier: Mark, *, pending_write: bool = False) -> Error:
+    what = "was already made" if earlier.happened else "was already sent, and its outcome is not known"
     message = f"{tool.name} was not called: an identical call {what}."
     detail = {"call_id": earlier.call_id, "outcome": earlier.outcome, "executed": earlier.executed}
     if call.run_id == IMPLICIT_RUN:
@@ -164,11 +175,11 @@ def duplicate_call(call: Call, tool: Tool, earlier: Mark) -> Error:
             "If you sent it, do not repeat it before you have checked with a tool that reads. If you did not, yours is "
             "not done: send it with a run id of its own, such as X-Run-Id, or with a new idempotency key."
         )
-        if tool.effect is Effect.WRITE:
+        if pending_write:
             advice += " It also goes after a minute."
         return Error(Code.DUPLICATE_CALL, message, advice, detail=detail)
-    advice = "Treat it as done, and use its result." if happened else CHECK_FIRST
-    if tool.effect is Effect.WRITE:
+    advice = "Treat it as done, and use its result." if earlier.happened else CHECK_FIRST
+    if pending_write:
         advice += (
             f" Once a tool that reads from {tool.upstream} has answered, or with a new idempotency key, it is sent."
         )

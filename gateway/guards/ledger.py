@@ -88,10 +88,11 @@ class Visit:
     async def _admit(self, tool: Tool, standing: Standing) -> None:
         call, ledger, now = self._call, self._ledger, self._ledger.clock.now()
         fingerprints, history_key = ledger.fingerprints, f"loops:{call.run_id}"
+        shown = self._shown_arguments()
         surroundings = (
             self._snapshot,
             fingerprints,
-            (self._shown_arguments(), self._for_approver),
+            (shown, self._for_approver or shown),
             ledger.in_flight,
             ledger.store.shared,
         )

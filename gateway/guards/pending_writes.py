@@ -23,6 +23,8 @@ from tool_registry.tool import Tool
 
 IMPLICIT_SECONDS = 60
 _EVERY_UPSTREAM = ""
+# A service gives these before it looks up the key, or while it is still at work on the first request with it.
+_SILENT_ON_THE_FIRST = (401, 403, 407, 409, 423, 425)
 
 _decode_marks = msgspec.json.Decoder(Mark).decode_lines
 _encode_marks = msgspec.json.Encoder().encode_lines
@@ -37,6 +39,7 @@ class PendingWrite:
     keys: list[str]
     keep_seconds: float
     upstream_key: str | None  # For the tool's `idempotency_header`.
+    key_expires: float
     is_resend: bool = False
     replaces: set[str] = field(default_factory=set)  # Calls whose marks go once this one is sent.
 
@@ -46,37 +49,46 @@ def check(
 ) -> PendingWrite:
     """Raises Refused. `ours` has the calls that this process has in flight."""
     root, named = lineage[-1], call.run_id != IMPLICIT_RUN
-    run = f"{root.id}\t{root.created}\t" if named else ""
     write = PendingWrite(
-        [f"unanswered:{run}{fingerprint}" for fingerprint in call.spellings],
+        _keys(call, root),
         DONE_SECONDS if named else IMPLICIT_SECONDS,
         (call.key_digest or call.id) if tool.idempotency_header else None,
+        call.started + KEY_SECONDS,
     )
     if named and txn.get(wrote := f"wrote:{root.id}\t{tool.upstream}") is None:
         txn.put(wrote, b"1", DONE_SECONDS)
-    marks = {mark.call_id: mark for key in write.keys for mark in _load(txn, key)}.values()
-    has_new_key = call.key_digest is not None and all(mark.key_digest != call.key_digest for mark in marks)
+    marks = _marks(txn, write.keys)
+    has_new_key = _has_new_key(call, marks)
     for mark in marks:
         if still_running(mark.call_id, mark.running_until, now, shared=shared):
             if not has_new_key:
                 _check_running(call, tool, mark, ours.get(mark.call_id))
         elif has_new_key or _has_expired(mark, now - write.keep_seconds):
             write.replaces.add(mark.call_id)
-        elif write.upstream_key and mark.upstream_key and not _has_expired(mark, now - KEY_SECONDS):
+        elif write.upstream_key and mark.upstream_key and now < mark.key_expires:
             if not write.is_resend:
-                write.upstream_key, write.is_resend = mark.upstream_key, True
+                write.upstream_key, write.key_expires, write.is_resend = mark.upstream_key, mark.key_expires, True
+            if mark.upstream_key == write.upstream_key:
                 write.replaces.add(mark.call_id)
         elif named and _was_checked(txn, mark, tool, lineage, shared=shared):
             write.replaces.add(mark.call_id)
         else:
-            raise Refused(duplicate_call(call, tool, mark))
+            raise Refused(duplicate_call(call, tool, mark, pending_write=True))
     return write
 
 
+def repeated_by(txn: Transaction, call: Call, tool: Tool, root: Run, now: float, *, shared: bool) -> Mark | None:
+    """The write that an irreversible call repeats, from before its tool was given that effect. Raises Refused."""
+    marks = _marks(txn, _keys(call, root))
+    if not marks or _has_new_key(call, marks):
+        return None
+    if any(still_running(mark.call_id, mark.running_until, now, shared=shared) for mark in marks):
+        raise Refused(in_progress(tool))
+    return marks[-1]
+
+
 def mark(txn: Transaction, write: PendingWrite, call: Call, running_until: float, now: float) -> None:
-    running = Mark(
-        call.id, call.fingerprint, running_until, key_digest=call.key_digest, upstream_key=write.upstream_key
-    )
+    running = _with_keys(Mark(call.id, call.fingerprint, running_until), write, call)
     for key in write.keys:
         _save(txn, key, [*_load(txn, key), running], write.keep_seconds, now)
 
@@ -86,8 +98,8 @@ def settle(txn: Transaction, write: PendingWrite, call: Call, now: float, *, unu
     left = []
     if not unused and _leaves_doubt(write, call):
         ended = Mark.of(call, call.result.words() if call.result else None)
-        ended.key_digest, ended.upstream_key, ended.ended = call.key_digest, write.upstream_key, new_id(now)
-        left.append(ended)
+        ended.ended = new_id(now)
+        left.append(_with_keys(ended, write, call))
     for key in write.keys:
         kept = [mark for mark in _load(txn, key) if mark.call_id not in dropped]
         _save(txn, key, kept + left, write.keep_seconds, now)
@@ -103,9 +115,14 @@ def clear(txn: Transaction, run_id: str, now: float) -> None:
     txn.put(_read_key(run_id, _EVERY_UPSTREAM), new_id(now).encode(), DONE_SECONDS)
 
 
+def _with_keys(mark: Mark, write: PendingWrite, call: Call) -> Mark:
+    mark.key_digest, mark.upstream_key, mark.key_expires = call.key_digest, write.upstream_key, write.key_expires
+    return mark
+
+
 def _check_running(call: Call, tool: Tool, mark: Mark, first: Call | None) -> None:
     if call.door == "proxy":  # SDKs resend on their own, whether or not the first request is still open.
-        raise Refused(duplicate_call(call, tool, mark))
+        raise Refused(duplicate_call(call, tool, mark, pending_write=True))
     if first is None:
         raise RunningElsewhere(in_progress(tool))
     # While the first one's caller still waits, this is no retry of it, but a second piece of work.
@@ -118,9 +135,8 @@ def _leaves_doubt(write: PendingWrite, call: Call) -> bool:
         return True
     if call.error is None or call.error.code is not Code.TOOL_ERROR:
         return call.abandoned
-    # A service answers 409 while it is still at work on the first request with that key.
     reply = call.result and call.result.reply
-    return write.is_resend and isinstance(reply, HttpReply) and reply.status == 409
+    return write.is_resend and isinstance(reply, HttpReply) and reply.status in _SILENT_ON_THE_FIRST
 
 
 def _has_expired(mark: Mark, before: float) -> bool:
@@ -137,6 +153,19 @@ def _was_checked(txn: Transaction, mark: Mark, tool: Tool, lineage: list[Run], *
     if shared or process_of(latest) == process_of(mark.call_id):
         return latest > id_prefix(mark.running_until)
     return latest > mark.call_id
+
+
+def _has_new_key(call: Call, marks: list[Mark]) -> bool:
+    return call.key_digest is not None and all(mark.key_digest != call.key_digest for mark in marks)
+
+
+def _keys(call: Call, root: Run) -> list[str]:
+    run = "" if root.id == IMPLICIT_RUN else f"{root.id}\t{root.created}\t"
+    return [f"unanswered:{run}{fingerprint}" for fingerprint in call.spellings]
+
+
+def _marks(txn: Transaction, keys: list[str]) -> list[Mark]:
+    return list({mark.call_id: mark for key in keys for mark in _load(txn, key)}.values())
 
 
 def _read_key(run_id: str, upstream: str) -> str:

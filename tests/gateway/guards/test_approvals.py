@@ -177,3 +177,12 @@ async def test_nobody_is_asked_about_a_call_that_would_be_refused_as_a_loop(gate
         await gateway.call("refund", FIVE, run="r")
     assert await gateway.outcome("refund", FIVE, run="r") == "loop_detected"
     assert (await gateway.admin("GET", "/approvals")).json()["approvals"] == []
+
+
+async def test_refused_repeats_leave_room_to_ask_for_an_approval(start):
+    rules = [ALLOW_ALL, {"id": "ask", "decision": "require_approval", "tools": ["held"]}]
+    gateway = await start(tool("pay", "POST", effect="irreversible"), tool("held", "POST"), rules=rules)
+    for number in range(100):
+        outcomes = [await gateway.outcome("pay", {"n": number}, run=f"r{number}") for _ in range(2)]
+        assert outcomes == ["success", "duplicate_call"]
+    assert await gateway.outcome("held") == "approval_required"

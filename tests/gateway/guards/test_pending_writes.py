@@ -164,3 +164,68 @@ async def test_identical_writes_whose_callers_all_wait_are_all_sent_and_one_that
     api.release()
     assert sorted(await calls) == ["success", "success", "upstream_failed"]
     assert await gateway.outcome("save", FIVE, run="r") == "duplicate_call"
+
+
+@pytest.mark.parametrize("status", [401, 403, 425])
+async def test_a_resend_that_is_turned_away_says_nothing_of_the_first(gateway, api, status):
+    await lose(gateway, api, "charge", run="r")
+    api.next("/charge", status)
+    assert [await gateway.outcome("charge", FIVE, run="r") for _ in range(2)] == ["tool_error", "success"]
+    assert len({each.headers["X-Once"] for each in sent(api, "/charge")}) == 1
+
+
+async def test_a_key_that_was_answered_is_not_used_for_the_next_write(gateway, api):
+    async def lost(_):
+        await api.released.wait()
+        return DROP
+
+    await lose(gateway, api, "charge", run="r")
+    api.next("/charge", lost, lost)
+    resends = asyncio.gather(*(gateway.outcome("charge", FIVE, run="r") for _ in range(2)))
+    await until(lambda: len(api.received) == 3)
+    api.release()
+    await resends
+    assert [await gateway.outcome("charge", FIVE, run="r") for _ in range(2)] == ["success"] * 2
+    *same, last = [each.headers["X-Once"] for each in sent(api, "/charge")]
+    assert len(set(same)) == 1 and last not in same
+
+
+async def test_a_resend_does_not_make_the_first_key_last_longer(gateway, api, clock):
+    for _ in range(2):
+        await lose(gateway, api, "charge", run="r")
+        clock.advance(20 * 3600)
+    assert await gateway.outcome("charge", FIVE, run="r") == "duplicate_call"
+
+
+async def change_effect(gateway, before, after):
+    file = gateway.folder / "tools/tools.json"
+    file.write_text(file.read_text().replace(f'"{before}"', f'"{after}"'))
+    await gateway.gateway.reloader.reload()
+
+
+@pytest.mark.parametrize("run", ["r", None])
+@pytest.mark.parametrize(("before", "after"), [("write", "irreversible"), ("irreversible", "write")])
+async def test_a_change_of_effect_does_not_release_a_lost_call(start, api, before, after, run):
+    gateway = await start(tool("save", "POST", effect=before), defaults=ONCE)
+    first = await lose(gateway, api, run=run)
+    await change_effect(gateway, before, after)
+    error = await gateway.error("save", FIVE, run=run)
+    assert (error["code"], error["detail"]["call_id"]) == ("duplicate_call", first)
+    [request] = (await gateway.admin("GET", "/approvals")).json()["approvals"]
+    assert request["arguments"] == FIVE
+    await gateway.admin("POST", f"/approvals/{error['approval_id']}/approve")
+    assert await gateway.outcome("save", FIVE, run=run) == "success"
+    expected = "success" if after == "write" else "duplicate_call"
+    assert await gateway.outcome("save", FIVE, run=run) == expected
+
+
+@pytest.mark.parametrize(("before", "after"), [("write", "irreversible"), ("irreversible", "write")])
+async def test_nor_one_in_flight(start, api, before, after):
+    gateway = await start(tool("save", "POST", effect=before))
+    api.next("/save", HANG)
+    first = asyncio.create_task(gateway.outcome("save", FIVE, run="r"))
+    await until(lambda: api.received)
+    await change_effect(gateway, before, after)
+    again = await gateway.outcome("save", FIVE, run="r")
+    api.release()
+    assert (await first, again) == ("success", "in_progress")
