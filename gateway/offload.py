@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -17,12 +19,17 @@ _split = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw]).decode
 
 # Not the loop's own threads, which sync intents. More of them would only take more of the GIL from the loop.
 _threads = ThreadPoolExecutor(2, "large")
+# A caller has one piece of work with the threads at a time, so that its backlog is not ahead of everyone else.
+caller = ContextVar("caller", default="")
+_turns: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock] = WeakValueDictionary()
 
 
 async def offload(size_bytes: int, work: Callable[[], T], *, above_bytes: int = LARGE_BYTES) -> T:
     if size_bytes <= above_bytes:
         return work()
-    return await asyncio.get_running_loop().run_in_executor(_threads, work)
+    loop = asyncio.get_running_loop()
+    async with _turns.setdefault((loop, caller.get()), asyncio.Lock()):
+        return await loop.run_in_executor(_threads, work)
 
 
 def decode_in_pieces(data: bytes | str | msgspec.Raw, decode: Callable[[Any], Any], depth: int = 0) -> Any:

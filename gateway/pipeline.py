@@ -102,12 +102,12 @@ class Pipeline:
         if tool.held_back:
             raise Refused(refusals.held_back(tool))
 
-        # From here on, policy, guards and the upstream all see the same repaired arguments.
-        await offload(
-            call.size_bytes, lambda: validate(call, tool, standing, snapshot), above_bytes=_QUICKLY_CHECKED_BYTES
-        )
-
         with self.capacity.place_for(call.agent.name, tool, snapshot):
+            # From here on, policy, guards and the upstream all see the same repaired arguments.
+            await offload(
+                call.size_bytes, lambda: validate(call, tool, standing, snapshot), above_bytes=_QUICKLY_CHECKED_BYTES
+            )
+
             # One transaction (guards/admission.py): the run, policy, duplicates, limits and an approval; then loops.
             await visit.admit(tool, standing)
             if wait_seconds := self.circuits.of(tool).wait_seconds(call.agent.name):

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from gateway.call import IMPLICIT_RUN, Call
 from gateway.errors import Code, Error, Refused, shorten
 from gateway.identity import Agent, Operator
-from gateway.offload import decode_in_pieces
+from gateway.offload import caller, decode_in_pieces
 from gateway.service import Gateway
 from gateway.tokens import BadToken
 from gateway.trace import read_trace
@@ -45,10 +45,13 @@ async def identify(request: Request, gateway: Gateway) -> Agent | Operator | Non
         return None
     deployment, key = gateway.live.snapshot.deployment, key.strip()
     try:
-        return deployment.keyring.holder(key) or await gateway.tokens.holder(key, deployment.settings)
+        holder = deployment.keyring.holder(key) or await gateway.tokens.holder(key, deployment.settings)
     except BadToken as fault:
         request.state.token_fault = str(fault)
         return None
+    if holder:
+        caller.set(holder.name)
+    return holder
 
 
 def read_run_id(*candidates: object) -> str:
