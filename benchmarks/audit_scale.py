@@ -24,7 +24,7 @@ from gateway.audit.reader import AuditReader
 from gateway.audit.records import CallRecord, EventRecord
 from gateway.call import IMPLICIT_RUN, Try, id_prefix, new_id
 from gateway.clock import timestamp
-from gateway.config.deployment import STATE_FOLDER
+from gateway.config.state import STATE_FOLDER
 from gateway.review.runs import recent_runs
 from gateway.review.story import read_story
 

@@ -26,7 +26,8 @@ from starlette.routing import Route
 from gateway.app import listen, serve, serve_asgi
 from gateway.audit.filters import Filter
 from gateway.audit.reader import AuditReader
-from gateway.config.deployment import STATE_FOLDER, load_deployment
+from gateway.config.deployment import load_deployment
+from gateway.config.state import STATE_FOLDER
 from gateway.live import inspect
 from gateway.snapshot import Snapshot
 from gateway.workbench.learning import Draft

@@ -7,12 +7,11 @@ change notifications do not.
 import asyncio
 import logging
 import time
-from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 
 from gateway.config.deployment import Deployment, InvalidDeployment, load_deployment
-from gateway.config.folders import walk
+from gateway.config.folders import Signature, signature_of
 from gateway.config.loosening import loosenings
 from gateway.config.revocation import revoke
 from gateway.events import Events
@@ -25,8 +24,6 @@ POLL_SECONDS = 0.3
 REMIND_SECONDS = 60
 _FIXED_AT_START = ("listen", "store", "state_dir", "audit.database", "telemetry")
 
-Signature = list[tuple[Path, int, int, int]]
-
 
 class Reloader:
     def __init__(self, live: Live, events: Events, state_folder: Path) -> None:
@@ -34,7 +31,6 @@ class Reloader:
         self._live = live
         self._events = events
         self._latest = live.snapshot.deployment  # Names the folders to watch, even when it could not be applied.
-        self._tried: Signature | None = None
         self._reminded = 0.0
         self._turn = asyncio.Lock()
         self._restricted = False  # Whether less access is in force than the serving version gives.
@@ -45,9 +41,9 @@ class Reloader:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             try:
-                current = await asyncio.to_thread(_signature, self._latest)
+                current = await asyncio.to_thread(signature_of, *self._latest.watched)
                 # Only files that have come to rest: half of a policy file may be valid, and lack its deny rules.
-                if current == previous != self._tried:
+                if current == previous != self._latest.signature:
                     await self.reload(current)
                 previous = current
             except Exception:
@@ -62,9 +58,9 @@ class Reloader:
     async def _reload(self, signature: Signature | None) -> None:
         serving = self._live.snapshot.deployment
         loaded = await asyncio.to_thread(load_deployment, serving.path, earlier=self._latest)
-        if signature is not None and signature != await asyncio.to_thread(_signature, self._latest):
+        if signature is not None and signature != await asyncio.to_thread(signature_of, *self._latest.watched):
             return
-        self._tried, self._latest = signature, loaded
+        self._latest = loaded
         loaded.problems += _needing_restart(serving, loaded)
         if loaded.version == serving.version and not loaded.problems and not self._restricted:
             self.rejected = []
@@ -118,13 +114,3 @@ def _needing_restart(serving: Deployment, loaded: Deployment) -> list[Problem]:
         for key in (_FIXED_AT_START if loaded.settings_sound else ())
         if attrgetter(key)(loaded.settings) != attrgetter(key)(serving.settings)
     ]
-
-
-def _signature(deployment: Deployment) -> Signature:
-    signature = []
-    for watched in deployment.watched:
-        with suppress(OSError):
-            for path in walk(watched) if watched.is_dir() else [watched]:
-                found = path.stat(follow_symlinks=path.exists())
-                signature.append((path, found.st_ino, found.st_size, found.st_ctime_ns))
-    return signature

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config.environment import Expander
-from gateway.config.folders import is_data, walk, why_not_loaded
+from gateway.config.folders import Signature, is_data, signature_of, walk, why_not_loaded
 from gateway.config.secrets import find_secrets
 from gateway.config.settings import Settings
-from gateway.config.state import STATE_FOLDER as STATE_FOLDER
 from gateway.config.state import State, state_folder
 from gateway.identity import Keyring
 from gateway.policy.files import PolicyFiles
@@ -50,6 +49,7 @@ class Deployment:
     problems: list[Problem] = field(default_factory=list)
     version: str = ""  # A hash of every file's name and content.
     watched: list[Path] = field(default_factory=list)  # The files and folders that it was read from.
+    signature: Signature = field(default_factory=list)  # Theirs, from just before each was read.
     documents: dict[str, bytes] = field(default_factory=dict)  # A hash of each upstream's OpenAPI file.
     parsed: dict[tuple[str, bytes], Documents] = field(
         default_factory=dict
@@ -60,6 +60,10 @@ class Deployment:
     def folder(self) -> Path:
         return self.path.parent
 
+    def watch(self, path: Path) -> None:
+        self.watched.append(path)
+        self.signature += signature_of(path)
+
     def state(self, *, leave_earlier: bool = False) -> State:
         """What a start would open now."""
         return State(self.path, state_folder(self.path, self.settings.state_dir), self.settings.store, leave_earlier)
@@ -68,7 +72,8 @@ class Deployment:
 def load_deployment(
     path: Path, environ: Mapping[str, str] = os.environ, earlier: Deployment | None = None
 ) -> Deployment:
-    deployment = Deployment(path.absolute(), Source(path.name), watched=[path.absolute()])
+    deployment = Deployment(path.absolute(), Source(path.name))
+    deployment.watch(deployment.path)
     reader = _Reader(deployment, earlier.parsed if earlier else {})
     _load_settings(deployment, reader, environ)
     for document, source in chain.from_iterable(map(reader.file, reader.folder("tools"))):
@@ -162,7 +167,7 @@ class _Reader:
 
     def note(self, path: Path) -> bytes:
         """For a file that is read elsewhere, where its faults are reported too."""
-        self._deployment.watched.append(path)
+        self._deployment.watch(path)
         digest = b""
         with suppress(OSError), path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").digest()
@@ -171,7 +176,7 @@ class _Reader:
 
     def folder(self, key: str) -> Iterator[Path]:
         folder = self._root / str(self._deployment.written.get(key) or key)
-        self._deployment.watched.append(folder)
+        self._deployment.watch(folder)
         if not os.path.lexists(folder) and folder == self._root / key:
             return
         try:

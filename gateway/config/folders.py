@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tool_registry.files import SUFFIXES
@@ -12,6 +13,8 @@ _DOC_OR_PROGRAM = re.compile(
     r"|.*\.(md|markdown|rst|adoc|txt|html|pdf|png|jpe?g|gif|svg|pyc?|[cm]?js|ts|sh)"
 )
 _DEFINES = re.compile(rb"""(?m)(^[ \t-]*|[{,]\s*)["']?(rules|limits|pauses|upstream|input_schema)["']?:""")
+
+Signature = list[tuple[Path, int, int, int]]
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -24,6 +27,17 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from walk(path, above)
         elif not _BACKUP.fullmatch(path.name):
             yield path
+
+
+def signature_of(*watched: Path) -> Signature:
+    """Changes when any of these files, or any file in these folders, does."""
+    signature = []
+    for each in watched:
+        with suppress(OSError):
+            for path in walk(each) if each.is_dir() else [each]:
+                found = path.stat(follow_symlinks=path.exists())
+                signature.append((path, found.st_ino, found.st_size, found.st_ctime_ns))
+    return signature
 
 
 def is_data(path: Path) -> bool:

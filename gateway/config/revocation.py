@@ -27,6 +27,7 @@ from tool_registry.models import Model
 _COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
 _VARIABLE = re.compile(r"\$\{(\w+)[^}\n]*\}")
 _TOP_LEVEL_KEY = re.compile(r"(?m)^(?=\w)")
+_WORD = re.compile(r"""[^\s"',:\[\]{}]+""")
 _TRUST = ("issuer", "jwks_url", "name_claim", "roles_claim")
 
 
@@ -66,6 +67,7 @@ class _Edit:
         self._deployment = deployment
         text = deployment.settings_text.decode("utf-8-sig", "replace")
         self._text = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], _COMMENT.sub("", text))
+        self._words = set(_WORD.findall(self._text))  # Or each of many keys would take a search of the whole text.
         self._written = deployment.written or dict(_sound_sections(text))
 
     def resembles(self, serving: Deployment) -> bool:
@@ -96,10 +98,10 @@ class _Edit:
 
     def _mentioned(self, holder: KeyHolder) -> set[str]:
         keys = {hash_key(key) for key in holder.key if self._mentions(key)}
-        return keys | set(filter(self._mentions, key_hashes(holder)))
+        return keys | set(filter(self._mentions, key_hashes(holder) - keys))
 
     def _mentions(self, value: str) -> bool:
-        return re.search(rf"(?i)(?<!\w){re.escape(value)}(?![\w-])", self._text) is not None
+        return value in self._words or bool(re.search(rf"(?i)(?<!\w){re.escape(value)}(?![\w-])", self._text))
 
 
 def _sound_sections(text: str) -> Iterator[tuple[str, Any]]:

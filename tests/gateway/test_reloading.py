@@ -1,8 +1,11 @@
 import asyncio
 import os
+from unittest.mock import patch
 
 import pytest
 
+from gateway.app import serve
+from gateway.config.deployment import load_deployment
 from tests.support.gateway import ALLOW_ALL, KEYS, Running, tool, write_deployment
 from tests.support.http_service import HANG, http_service
 from tests.support.waiting import until
@@ -87,3 +90,24 @@ async def test_a_call_in_flight_finishes_on_an_upstream_that_was_replaced(gatewa
         assert len(moved.received) == 1
     api.release()
     assert await in_flight == "success"
+
+
+async def test_files_are_read_again_only_once_they_have_changed(tmp_path, api, clock):
+    write(tmp_path, api)
+    gateway = await Running(tmp_path / "callgate.yaml", clock).start()
+    try:
+        reloader = gateway.gateway.reloader
+        with patch.object(reloader, "reload", wraps=reloader.reload) as reload:
+            with patch("gateway.reloading.asyncio.to_thread", wraps=asyncio.to_thread) as polls:
+                await until(lambda: polls.call_count >= 3)
+            assert not reload.called
+    finally:
+        await gateway.stop()
+
+
+async def test_an_edit_made_while_the_gateway_starts_is_seen(tmp_path, api, clock):
+    write(tmp_path, api)
+    deployment = load_deployment(tmp_path / "callgate.yaml")
+    write(tmp_path, api, rules=[ALLOW_ALL, DENY_READ])
+    async with serve(deployment, clock=clock) as serving:
+        await until(lambda: serving.gateway.live.snapshot.deployment.version != deployment.version)

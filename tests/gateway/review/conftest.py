@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.audit.reader import AuditReader
-from gateway.config.deployment import STATE_FOLDER
+from gateway.config.state import STATE_FOLDER
 from gateway.review.story import read_story
 
 
