@@ -81,7 +81,7 @@ class Delivery:
     reply: Reply | None = None
     fault: Fault | None = None
     retry_after: float | None = None
-    rejected: bool = False  # A TOOL_ERROR that the server raised in place of running the tool.
+    rejected: bool = False  # A TOOL_ERROR that asks for the same call again, so the tool has not acted.
     cause: str = ""  # Of NO_SESSION, as a clause for the agent.
 
 

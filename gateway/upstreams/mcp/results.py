@@ -1,6 +1,5 @@
 """What a server's answer to `tools/call` means for the call."""
 
-import re
 from typing import Any, Literal
 
 import msgspec
@@ -25,16 +24,10 @@ REQUIRED_CAPABILITIES_KEY = "dev.callgate/required-capabilities"
 
 _CAPABILITY_FOR = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 _RESERVED_CODES = range(-32768, -31999)
-_CODES_THAT_BLAME_THE_REQUEST = {
-    INVALID_PARAMS,
-    INVALID_REQUEST,
-    METHOD_NOT_FOUND,
-    MISSING_REQUIRED_CLIENT_CAPABILITY,
-    URL_ELICITATION_REQUIRED,
-}
+# The protocol has the caller make the same call again after these. A tool that has already acted may raise any other.
+_CODES_THAT_ASK_AGAIN = {MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED}
+_CODES_THAT_BLAME_THE_REQUEST = {INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, *_CODES_THAT_ASK_AGAIN}
 _UNHANDLED_EXCEPTION = 0  # As sent by version 1 of the Python SDK.
-# The TypeScript SDK also says "invalid params" of a result that fails the tool's output schema.
-_BLAMES_THE_RESULT = re.compile(r"structured content|output validation", re.IGNORECASE)
 
 
 class _Text(msgspec.Struct, forbid_unknown_fields=True):
@@ -117,8 +110,7 @@ def from_error(error: MCPError) -> Delivery:
             return _cannot_answer(required)
     is_tools_own = error.code not in _RESERVED_CODES and error.code != _UNHANDLED_EXCEPTION
     if is_tools_own or error.code in _CODES_THAT_BLAME_THE_REQUEST:
-        rejected = not is_tools_own and not _BLAMES_THE_RESULT.search(error.message)
-        return Delivery(_error_reply(error.message), Fault.TOOL_ERROR, rejected=rejected)
+        return Delivery(_error_reply(error.message), Fault.TOOL_ERROR, rejected=error.code in _CODES_THAT_ASK_AGAIN)
     return Delivery(_error_reply(error.message) if error.message else None, Fault.GARBLED)
 
 

@@ -213,7 +213,8 @@ async def test_an_irreversible_mcp_tools_own_error_does_not_show_that_nothing_ha
         error = await gateway.error("bank_pay", FIVE, run="r")
         assert (error["code"], error["detail"]["result"]) == ("duplicate_call", "ReadTimeout")
         assert "as done" not in error["next_step"]
-        assert [await gateway.outcome("bank_pay", {"wrong": 1}, run="r") for _ in range(2)] == ["tool_error"] * 2
+        outcomes = [await gateway.outcome("bank_pay", {"wrong": 1}, run="r") for _ in range(2)]
+        assert outcomes == ["tool_error", "duplicate_call"]
 
 
 @pytest.mark.parametrize("held", [False, True])

@@ -84,8 +84,8 @@ async def test_only_an_error_that_comes_in_place_of_the_tool_is_a_rejection(upst
     async def rejected(name, **arguments):
         return (await upstream.send(name, Attempt(arguments))).rejected
 
-    assert [await rejected("rpc_error", code=code) for code in (-32602, -32601, -32021)] == [True] * 3
-    assert [await rejected("rpc_error", code=code) for code in (-32603, 0, 7)] == [False] * 3
+    assert [await rejected("rpc_error", code=code) for code in (-32021, -32042)] == [True] * 2
+    assert [await rejected("rpc_error", code=code) for code in (-32600, -32601, -32602, -32603, 0, 7)] == [False] * 6
     assert not await rejected("rpc_error", code=-32602, text="Invalid structured content for tool pay")
     assert not await rejected("fail")
 
