@@ -11,6 +11,14 @@ _VERB = re.compile(
     r"|assign|reassign|move|write|manage)(s|es)?",
     re.IGNORECASE,
 )
+_CREATING = {"create", "add", "insert", "new", "send", "post", "submit"}
+
+
+def may_be_update(name: str, effect: Effect, route: HttpRoute | McpRoute | None) -> bool:
+    """No list has every verb that changes a thing, so a write is in doubt unless its name says that it makes one."""
+    if route is None or effect is Effect.READ or not (isinstance(route, McpRoute) or route.method == "POST"):
+        return False
+    return _CREATING.isdisjoint(map(str.lower, _WORD.findall(name)))
 
 
 def is_update(name: str, description: str, effect: Effect, route: HttpRoute | McpRoute | None) -> bool:

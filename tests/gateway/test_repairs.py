@@ -63,6 +63,16 @@ async def test_elsewhere_a_null_stands_for_an_omitted_argument(start, api):
     assert [each.json for each in api.received] == [{"name": "Ann"}] * 2
 
 
+async def test_a_write_that_may_be_an_update_drops_only_the_nulls_that_strict_mode_forces(start, api):
+    gateway = await start(*(tool(name, "POST", input_schema=PROFILE) for name in ("rechristen", "createPerson")))
+    given = {"id": "1", "nickname": None}
+
+    assert await gateway.outcome("rechristen", given) == "invalid_arguments"
+    await gateway.call("rechristen", dict.fromkeys(PROFILE["properties"]) | given)
+    await gateway.call("createPerson", given)
+    assert [each.json for each in api.received] == [{"id": "1"}] * 2
+
+
 async def test_a_program_means_its_nulls_whatever_the_tool(start, api):
     gateway = await start(tool("add", "POST", input_schema=PROFILE))
 
