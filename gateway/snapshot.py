@@ -19,7 +19,7 @@ from tool_registry.builtin import BUILTIN_TOOLS
 from tool_registry.catalog import Catalog, Origin, build_catalog
 from tool_registry.definition import Effect
 from tool_registry.files import Problem
-from tool_registry.mcp_import import Imported, McpTool, import_mcp
+from tool_registry.mcp_import import Imported, McpTool, definition_digest, import_mcp
 from tool_registry.search import SearchIndex
 from tool_registry.settings import combine
 from tool_registry.tool import DESTRUCTIVE, Tool
@@ -137,6 +137,8 @@ def _imported(
     changes += found
     imported = import_mcp(upstream.name, pinned, trust_hints=settings.trust_hints, pinned=True)
     for change in found:
+        if change.pinned and upstream.mcp.offers(change.name, definition_digest(change.pinned)):
+            continue  # Only the sessions in which it changed refuse it.
         what = "its definition changed" if change.pinned else "it is new"
         imported.set_aside[change.name] = f"{what}; review it with `callgate tools diff`, then `callgate tools accept`"
     # A changed tool keeps its place, so that a caller is told why it cannot be used.

@@ -68,11 +68,10 @@ ODD = {
     "deep_output": {"outputSchema": holding({"default": nested(230, lambda inner: [inner], [])})},
     "nulls": {"title": None, "annotations": {"title": None}, "icons": [{"src": "data:,", "sizes": None}]},
     "deep_meta": {"_meta": {"com.example/deep": nested(230, lambda inner: [inner], [])}},
-}
-MALFORMED = {
     "bad_annotations": {"annotations": {"readOnlyHint": "yes"}},
     "bad_icons": {"icons": [{"src": 1, "theme": "blue"}]},
     "bad_meta": {"_meta": []},
+    "bad_title_and_output": {"title": 1, "outputSchema": []},
 }
 
 
@@ -100,7 +99,7 @@ def upstream_of(api, tools, results=None):
 
 
 def odd_upstream(api):
-    tools = {name: {"outputSchema": schema} for name, (schema, _, _) in SOUND.items()} | ODD | MALFORMED
+    tools = {name: {"outputSchema": schema} for name, (schema, _, _) in SOUND.items()} | ODD
     return upstream_of(api, tools, {name: result for name, (_, result, _) in SOUND.items()})
 
 

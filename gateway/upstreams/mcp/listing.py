@@ -16,6 +16,9 @@ from tool_registry.mcp_import import definition_digest
 MAX_PAGES = 1000
 MAX_TOOLS = 10_000
 
+# Without its annotations a tool is a destructive write, which is the most careful reading.
+_DISPENSABLE = ("title", "icons", "annotations", "outputSchema", "execution", "_meta")
+
 
 @dataclass
 class Listing:
@@ -36,8 +39,8 @@ class Listing:
 
 def merge(listings: Sequence[Listing]) -> Listing:
     """Where two have a tool of one name, the later wins."""
-    if all(listing.checksum == listings[-1].checksum for listing in listings):
-        return listings[-1]
+    if len(listings) == 1:
+        return listings[0]
     tools = {name: tool for listing in listings for name, tool in listing.tools.items()}
     return Listing(tools, list(dict.fromkeys(problem for listing in listings for problem in listing.problems)))
 
@@ -65,7 +68,16 @@ async def read_listing(fetch_page: Callable[[Message], Awaitable[Message]], *, c
 
 
 def _add(listing: Listing, tool: Message, check_headers: bool) -> None:
-    fault = _find_fault(tool, check_headers)
+    for key in _malformed_fields(tool):
+        if key in _DISPENSABLE and isinstance(tool.get("name"), str):
+            del tool[key]
+            listing.problems.append(f"The tool {tool['name'][:128]!r} is listed without its malformed `{key}`.")
+        else:
+            fault = f"its `{key}` is missing or malformed" if key else "it is not an object"
+            break
+    else:
+        invalid = check_headers and find_invalid_x_mcp_header(tool["inputSchema"])
+        fault = "its `x-mcp-header` is not valid" if invalid else None
     if fault is None and listing.tools.setdefault(tool["name"], tool) != tool:
         fault = "an earlier tool has the same name"
     if fault:
@@ -74,12 +86,9 @@ def _add(listing: Listing, tool: Message, check_headers: bool) -> None:
         listing.problems.append(f"{subject} was set aside: {fault}.")
 
 
-def _find_fault(tool: Message, check_headers: bool) -> str | None:
+def _malformed_fields(tool: Message) -> list[str]:
     try:
         Tool.model_validate(tool, strict=True, by_name=False)
     except ValidationError as error:
-        path = error.errors()[0]["loc"]
-        return f"its `{path[0]}` is missing or malformed" if path else "it is not an object"
-    if check_headers and find_invalid_x_mcp_header(tool["inputSchema"]):
-        return "its `x-mcp-header` is not valid"
-    return None
+        return list(dict.fromkeys(str(each["loc"][0]) if each["loc"] else "" for each in error.errors()))
+    return []

@@ -59,7 +59,8 @@ class McpUpstream:
         self._pool: Pool | None = None  # Outlives a channel, so that replacing one disturbs no call.
         self._sessions: list[Session] = []  # Until they are closed. The last has the newest listing.
         self._by_owner: dict[Owner | None, Session] = {}
-        self._listing = Listing()
+        self._listings: dict[bytes, Listing] = {}  # The different ones that sessions have, by checksum.
+        self._listing = Listing()  # Those, merged.
         self._stateful = isinstance(target, StdioTarget)  # As the last handshake showed.
         self._not_before = 0.0
         self._supervisor: asyncio.Task[None] | None = None
@@ -84,6 +85,10 @@ class McpUpstream:
     async def first_contact(self) -> None:
         """Return when the first attempt to connect has listed the tools or failed."""
         await self._contacted.wait()
+
+    def offers(self, tool_name: str, digest: bytes) -> bool:
+        """Whether some session has the tool with this definition."""
+        return any(listing.digest(tool_name) == digest for listing in self._listings.values())
 
     async def send(self, tool_name: str, attempt: Attempt, pinned: bytes | None = None) -> Delivery:
         """Call a tool once. Raises nothing but `CancelledError`, which also cancels the call at the server.
@@ -120,7 +125,7 @@ class McpUpstream:
         """None if nothing was sent, and the caller needs another session."""
         channel = session.connection.channel
         if channel.stateful:
-            if session.owner is None and self._settings.session != "shared":
+            if session.owner != self._owner_of(attempt):
                 return None  # It was taken for stateless before its handshake.
             await self._tell_of_restart(session, attempt)
         if pinned and session.listing and session.listing.digest(tool_name) != pinned:
@@ -165,12 +170,14 @@ class McpUpstream:
         if restarted and note not in attempt.notes:
             attempt.notes.append(note)
 
+    def _owner_of(self, attempt: Attempt) -> Owner | None:
+        scope = self._settings.session
+        return None if scope == "shared" else Owner(attempt.agent, attempt.run_id if scope == "run" else None)
+
     def _session_for(self, attempt: Attempt) -> Session:
         if self._closed:
             raise ChannelError("The upstream is down.", Fault.UNREACHABLE)
-        owner = None
-        if self._stateful and self._settings.session != "shared":
-            owner = Owner(attempt.agent, attempt.run_id if self._settings.session == "run" else None)
+        owner = self._owner_of(attempt) if self._stateful else None
         session = self._by_owner.get(owner)
         if session and session.problem is None and not self._is_idle(session):
             return session
@@ -272,13 +279,14 @@ class McpUpstream:
 
     def _publish(self) -> bool:
         """Offers every tool that some session has, as it was last defined. True if that is a change."""
-        listings = [each.listing for each in self._sessions if each.listing and each.is_up]
-        if not listings:
+        newest_first = {
+            each.listing.checksum: each.listing for each in self._sessions[::-1] if each.listing and each.is_up
+        }
+        if not newest_first or list(newest_first) == list(self._listings):
             return False
-        latest = merge(listings)
-        if self.tools is not None and latest.checksum == self._listing.checksum:
-            return False
-        self._listing, self.tools, self.listing_problems = latest, list(latest.tools.values()), latest.problems
+        self._listings = newest_first
+        self._listing = latest = merge(list(newest_first.values())[::-1])
+        self.tools, self.listing_problems = list(latest.tools.values()), latest.problems
         try:
             self._on_listing()
         except Exception:
