@@ -17,20 +17,9 @@ _NOTES_KEYS = f"^_*{NOTES_KEY}$"
 _NOTES = {"description": "The gateway's notes on this call, if it has any."}
 _KEPT = {
     *ANNOTATIONS,
-    *(
-        "type",
-        "enum",
-        "required",
-        "minimum",
-        "maximum",
-        "exclusiveMinimum",
-        "exclusiveMaximum",
-        "minLength",
-        "maxLength",
-    ),
-    *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties"),
+    *("type", "enum", "required", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties"),
 }
-_FORMATS = ("date", "date-time", "time", "uuid")
 # Syntax that Python shares with JavaScript's Unicode mode, which refuses even `\-`.
 _CLASS = r"\[\^?(?:[A-Za-z0-9]-[A-Za-z0-9]|[A-Za-z0-9 _.@+:/])+-?\]"
 _ATOM = rf"[A-Za-z0-9 _@:/,=#.)-]|\\[dw.+*?()$|/]|{_CLASS}"
@@ -78,7 +67,7 @@ def _view(schema: Json) -> Json:
 def _is_read_alike(keyword: str, value: Any) -> bool:
     if keyword == "pattern":
         return bool(_COMMON_PATTERN.fullmatch(value)) and is_plain_pattern(value)
-    return value in _FORMATS if keyword == "format" else keyword in _KEPT
+    return keyword in _KEPT
 
 
 def _admitting_notes(view: Json) -> Json:

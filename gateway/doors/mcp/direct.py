@@ -24,7 +24,6 @@ from gateway.doors.mcp.round_trips import StateSeal, answerable, modern_result
 from gateway.doors.mcp.sessions import Session, Sessions
 from gateway.doors.mcp.translate import legacy_result
 from gateway.doors.patience import WhenSlow, abandon_on_hang_up
-from gateway.offload import offload
 from gateway.service import Gateway
 from gateway.upstreams.delivery import RoundTrip
 from gateway.upstreams.mcp.results import is_plain
@@ -88,7 +87,7 @@ class Direct:
         seal = StateSeal(call, self._gateway.fingerprints, self._gateway.clock)
         with WhenSlow(partial(abandon_on_hang_up, request.receive, call), response.keep_pinging):
             await self._gateway.call(call)
-        return await offload(len(call.result.data) if call.result else 0, lambda: modern_result(call, seal))
+        return await modern_result(call, seal)
 
     async def _call_legacy(
         self, request: Request, message: dict[str, Any], call: Call, response: Reply
@@ -97,7 +96,7 @@ class Direct:
         held = HeldCall(message["id"], call)
         with self._sessions.holding(Session.of(request), held), WhenSlow(response.acknowledge, response.keep_pinging):
             await self._gateway.call(call)
-        return None if call.abandoned else legacy_result(call)
+        return None if call.abandoned else await legacy_result(call)
 
 
 def _is_id(value: object) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from functools import cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -13,7 +14,7 @@ from tool_registry.definition import Effect
 from tool_registry.exports.inlining import NEVER, inline
 from tool_registry.exports.output import output_view
 from tool_registry.routes import McpRoute
-from tool_registry.schemas import SchemaError
+from tool_registry.schemas import Schema, SchemaError
 from tool_registry.tool import DESTRUCTIVE, Tool
 
 log = logging.getLogger(__name__)
@@ -22,10 +23,26 @@ EMPTY_LIST: dict[str, Any] = {"tools": [], "resultType": "complete", "ttlMs": 0,
 
 _MAX_DEPTH = 60  # Parsers of JSON give up at some depth: the Python SDK's at 200 levels, and .NET's at 64.
 
+_output_schemas: WeakKeyDictionary[Tool, Schema | None] = WeakKeyDictionary()
+
 
 @cache
 def listing_in(revision: str) -> Listing:
     return Listing(partial(_describe, revision=revision))
+
+
+def listed_output_schema(tool: Tool, *, modern: bool) -> Schema | None:
+    """What a client holds the tool's results to."""
+    if tool not in _output_schemas:
+        try:
+            view = _output_view(tool)
+            _output_schemas[tool] = None if view is None or _too_deep(view) else Schema(view)
+        except (SchemaError, RecursionError) as error:
+            log.warning("%s is listed without its output schema. %s", tool.name, error)
+            _output_schemas[tool] = None
+    schema = _output_schemas[tool]
+    # Before 2026-07-28 a structured result could only be an object.
+    return schema if schema and (modern or _is_of_objects(schema.document)) else None
 
 
 def _describe(tool: Tool, revision: str) -> dict[str, Any]:
@@ -37,7 +54,8 @@ def _describe(tool: Tool, revision: str) -> dict[str, Any]:
     elif isinstance(tool.route, McpRoute) and tool.effect is not Effect.READ:
         hints["destructiveHint"] = False  # Clients take an absent hint as true.
     entry["annotations"] = {**entry.get("annotations", {}), **hints}
-    entry["outputSchema"] = _output_schema(tool, revision)
+    output = listed_output_schema(tool, modern=revision in MODERN_PROTOCOL_VERSIONS)
+    entry["outputSchema"] = output and output.document
     entry = {key: value for key, value in entry.items() if not _too_deep(value)} | {"inputSchema": _input_schema(tool)}
     listed = serialize_server_result("tools/list", revision, EMPTY_LIST | {"tools": [entry]})
     return dict(listed["tools"][0])
@@ -56,22 +74,19 @@ def _input_schema(tool: Tool) -> dict[str, Any]:
     return schema | {"properties": properties}
 
 
-def _output_schema(tool: Tool, revision: str) -> dict[str, Any] | None:
+def _output_view(tool: Tool) -> dict[str, Any] | None:
     if tool.fallback or tool.settings.inline_limit:
         return None  # Clients would reject a preview, or another tool's answer.
     written = tool.output_schema and tool.output_schema.document
     # Of an HTTP tool's results, only an object is sent as `structuredContent`.
-    if isinstance(written, dict) and (view := output_view(written)).get("type") == "object":
+    if isinstance(written, dict) and _is_of_objects(view := output_view(written)):
         return view
-    if (imported := tool.mcp_fields.get("outputSchema")) is None:
-        return None
-    try:
-        view = output_view(imported)
-    except (SchemaError, RecursionError) as error:
-        log.warning("%s is listed without its output schema. %s", tool.name, error)
-        return None
-    # Before 2026-07-28 a structured result could only be an object.
-    return view if view.get("type") == "object" or revision in MODERN_PROTOCOL_VERSIONS else None
+    imported = tool.mcp_fields.get("outputSchema")
+    return None if imported is None else output_view(imported)
+
+
+def _is_of_objects(schema: object) -> bool:
+    return isinstance(schema, dict) and schema.get("type") == "object"
 
 
 def _too_deep(value: Any) -> bool:

@@ -72,9 +72,9 @@ def read_round_trip(params: Mapping[str, Any], capabilities: object, seal: State
     )
 
 
-def modern_result(call: Call, seal: StateSeal) -> dict[str, Any]:
+async def modern_result(call: Call, seal: StateSeal) -> dict[str, Any]:
     """Raises MCPError if the tool needs what the client's program lacks, which no model can put right."""
-    result = {"resultType": "complete", **write_answer(call)}
+    result = {"resultType": "complete", **await write_answer(call, modern=True)}
     if call.error and (required := result["_meta"].get(REQUIRED_CAPABILITIES_KEY)):
         message = f"{call.tool_name} needs a capability that this client did not declare."
         raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})

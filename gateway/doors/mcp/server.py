@@ -93,7 +93,7 @@ class SdkServer:
         # A fault of the client's program, which no model can put right.
         if fault:
             raise MCPError(types.INVALID_PARAMS, f"{fault.message} {fault.next_step}")
-        return modern_result(call, seal)
+        return await modern_result(call, seal)
 
     async def _legacy_call(self, context: Context) -> dict[str, Any]:
         assert context.request
@@ -103,7 +103,8 @@ class SdkServer:
         async def run() -> dict[str, Any]:
             # Held past the end of the request: a disconnect is not a cancel, though a cancel may follow it.
             with self._sessions.holding(session, legacy):
-                return legacy_result(await legacy.run(self._gateway, session.capabilities if session else {}, reports))
+                call = await legacy.run(self._gateway, session.capabilities if session else {}, reports)
+                return await legacy_result(call)
 
         with WhenSlow(context.request.state.reply.acknowledge):
             return await self._relay(context, reports, run())

@@ -3,16 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from starlette.requests import Request
 
 from gateway.call import Call
 from gateway.doors import requests
+from gateway.doors.mcp.entries import listed_output_schema
 from gateway.doors.responses import identify_answer
-from gateway.errors import Code, Refused
+from gateway.errors import Code, Error, Executed, Refused
 from gateway.identity import Agent
+from gateway.offload import offload
 from gateway.trace import TRACEPARENT, read_trace
 from gateway.upstreams.delivery import McpReply
+from tool_registry.definition import Effect
 from tool_registry.exports.output import with_notes
+from tool_registry.schemas import Violation
 
 RUN_KEY = "dev.callgate/run"
 IDEMPOTENCY_KEY = "dev.callgate/idempotency-key"
@@ -43,7 +48,11 @@ def _conversation_id(meta: Mapping[str, Any]) -> Any:
     return thread or meta.get("vscode.conversationId")
 
 
-def write_answer(call: Call) -> dict[str, Any]:
+async def write_answer(call: Call, *, modern: bool) -> dict[str, Any]:
+    return await offload(len(call.result.data) if call.result else 0, lambda: _write_answer(call, modern))
+
+
+def _write_answer(call: Call, modern: bool) -> dict[str, Any]:
     meta: dict[str, Any] = {CALL_KEY: identify_answer(call)}
     notes = [_text("\n".join(f"Note: {note}" for note in call.notes))] if call.notes else []
     if call.error is None:
@@ -52,6 +61,9 @@ def write_answer(call: Call) -> dict[str, Any]:
         result = {**result, "_meta": {**(result.get("_meta") or {}), **meta}}
         if call.result.needs_input:
             return result
+        if error := _breach_of_schema(call, result, modern):
+            content = [_text(error.to_text()), *_as_content(result), *notes]
+            return {"content": content, "isError": True, "_meta": {**result["_meta"], ERROR_KEY: error.to_json()}}
         if notes and result.get("structuredContent") is not None:  # Many clients show their model nothing else.
             result["structuredContent"] = with_notes(result["structuredContent"], call.notes)
         return {**result, "content": [*result.get("content", ()), *notes]}
@@ -64,9 +76,34 @@ def write_answer(call: Call) -> dict[str, Any]:
     return {"content": content + notes, "isError": True, "_meta": {**meta, ERROR_KEY: call.error.to_json()}}
 
 
-def legacy_result(call: Call) -> dict[str, Any]:
+def _breach_of_schema(call: Call, result: dict[str, Any], modern: bool) -> Error | None:
+    """A client would throw such a result away, and its agent would make the write again."""
+    tool = call.tool
+    if tool is None or tool.effect is Effect.READ or "outputSchema" not in tool.mcp_fields:
+        return None
+    if (schema := listed_output_schema(tool, modern=modern)) is None:
+        return None
+    missing = "structuredContent" not in result
+    violations = [Violation("", "No structured result.")] if missing else schema.violations(result["structuredContent"])
+    if not violations:
+        return None
+    message = f"{tool.name} ran, but its result does not meet its own output schema."
+    next_step = "It took effect, so do not repeat it. Its result follows."
+    return Error(Code.INVALID_OUTPUT, message, next_step, Executed.YES, violations=violations)
+
+
+def _as_content(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """Some clients check `structuredContent` even in an error."""
+    content: list[dict[str, Any]] = result.get("content", [])
+    if result.get("structuredContent") is None:
+        return content
+    whole = _text(msgspec.json.encode(result["structuredContent"]).decode())
+    return [whole, *(block for block in content if block != whole)]
+
+
+async def legacy_result(call: Call) -> dict[str, Any]:
     """Before 2026-07-28 a structured result could only be an object. Any other is still there as text."""
-    result = write_answer(call)
+    result = await write_answer(call, modern=False)
     if not isinstance(result.get("structuredContent", {}), dict):
         del result["structuredContent"]
     return result

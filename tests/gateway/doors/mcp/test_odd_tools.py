@@ -1,10 +1,23 @@
 """No one tool breaks a list, and a result with notes still meets the schema that was listed."""
 
+import json
+
 import jsonschema
 import pytest
 
 from tests.support.gateway import bearer, tool
-from tests.support.odd_tools import ARGUMENTS, COUNT, ODD, REPAIRED, SOUND, odd_upstream, split_notes, upstream_of
+from tests.support.odd_tools import (
+    ARGUMENTS,
+    CLOSED,
+    COUNT,
+    ODD,
+    REPAIRED,
+    SOUND,
+    holding,
+    odd_upstream,
+    split_notes,
+    upstream_of,
+)
 from tool_registry.exports import FORMATS
 
 both_eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -38,6 +51,27 @@ async def test_a_result_that_is_no_object_is_wrapped_only_to_carry_notes(start, 
         assert "limit" in split_notes(
             (await client.call_tool("numbers", REPAIRED)).structured_content, {"result": [1, 2]}
         )
+
+
+@both_eras
+@pytest.mark.parametrize("result", [{"n": "receipt 7"}, None])
+async def test_a_write_that_breaks_its_own_output_schema_is_known_to_have_run(start, api, mode, result):
+    gateway = await start(upstreams=upstream_of(api, {"pay": {"outputSchema": CLOSED}}, {"pay": result}))
+    async with gateway.mcp(mode=mode, headers={"Idempotency-Key": "k"}) as client:
+        for answer in [await client.call_tool("pay") for _ in range(2)]:
+            error = answer.meta["dev.callgate/error"]
+            assert (error["code"], error["executed"]) == ("invalid_output", "yes")
+            assert "do not repeat" in answer.content[0].text
+            assert json.loads(answer.content[1].text) == result
+    assert (await gateway.call("pay"))["success"]
+
+
+async def test_a_time_with_no_zone_fails_no_result(start, api):
+    tools = {"book": {"outputSchema": holding({"type": "string", "format": "date-time"})}}
+    gateway = await start(upstreams=upstream_of(api, tools, {"book": {"n": "2030-01-01T09:00:00"}}))
+    async with gateway.mcp() as client:
+        assert "format" not in (await client.list_tools()).tools[0].output_schema["properties"]["n"]
+        assert not (await client.call_tool("book")).is_error
 
 
 async def test_a_replay_has_each_note_once(start):

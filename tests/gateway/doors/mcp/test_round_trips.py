@@ -5,6 +5,7 @@ import mcp_types as types
 import pytest
 
 from gateway.doors.mcp import legacy_call
+from tests.support.gateway import KEYS
 from tests.support.mcp_wire import events, legacy, modern, open_session, own_client
 from tests.support.waiting import until
 
@@ -138,3 +139,21 @@ async def test_a_tool_that_never_stops_asking_a_legacy_client_is_given_up(govern
         result = await client.call_tool("ask", {"rounds": 1000})
     assert "still asking after 10 rounds" in result.content[0].text
     assert len(server.calls) == 10
+
+
+async def test_a_key_revoked_while_a_legacy_question_waits_gets_no_further_round(governing, server):
+    gateway = await governing()
+    session = await open_session(gateway, **FORMS)
+    async with gateway.http.stream("POST", "/mcp", **legacy_ask(session)) as response:
+        stream = events(response)
+        question = await anext(stream)
+        gateway.config.write_text(gateway.config.read_text().replace(KEYS["alice"], new_key := KEYS["alice"] + "-new"))
+
+        async def answered():
+            answer = legacy(session, agent=new_key, id=question["id"], result=ANSWER)
+            return (await gateway.http.post("/mcp", **answer)).status_code == 202
+
+        await until(answered)
+        result = (await anext(stream))["result"]
+    assert result["isError"] and "no longer valid" in result["content"][0]["text"]
+    assert len(server.calls) == 1
