@@ -68,16 +68,16 @@ async def read_listing(fetch_page: Callable[[Message], Awaitable[Message]], *, c
 
 
 def _add(listing: Listing, tool: Message, check_headers: bool) -> None:
-    for key in _malformed_fields(tool):
-        if key in _DISPENSABLE and isinstance(tool.get("name"), str):
+    malformed = _malformed_fields(tool)
+    fault = None
+    if essential := [key for key in malformed if key not in _DISPENSABLE]:
+        fault = f"its `{essential[0]}` is missing or malformed" if essential[0] else "it is not an object"
+    elif check_headers and find_invalid_x_mcp_header(tool["inputSchema"]):
+        fault = "its `x-mcp-header` is not valid"
+    else:
+        for key in malformed:
             del tool[key]
             listing.problems.append(f"The tool {tool['name'][:128]!r} is listed without its malformed `{key}`.")
-        else:
-            fault = f"its `{key}` is missing or malformed" if key else "it is not an object"
-            break
-    else:
-        invalid = check_headers and find_invalid_x_mcp_header(tool["inputSchema"])
-        fault = "its `x-mcp-header` is not valid" if invalid else None
     if fault is None and listing.tools.setdefault(tool["name"], tool) != tool:
         fault = "an earlier tool has the same name"
     if fault:
