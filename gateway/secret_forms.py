@@ -23,6 +23,8 @@ TOKENS = re.compile(
     r"|(?<=://)(?:[^\s/:@]{0,200}+:[^\s/?#\"]{1,500}|[\w-]{20,500}+)(?=@)"  # A login in a URL.
     r")"
 )
+_SHELL_WORD = r"""('[^']{1,500}+'|"[^"]{1,500}+"|[^\s|;&>]{1,500}+)"""
+_READS_PASSWORD = r"(?:--password-stdin|--with-token|sudo -k?S|passwd --stdin|chpasswd)"
 _OTHER_SHAPES = [
     re.compile(pattern)
     for pattern in (
@@ -31,6 +33,9 @@ _OTHER_SHAPES = [
         r"hooks\.slack\.com/\w+/([\w/-]{20,})",
         r"/api/webhooks/\d+/([\w-]{20,})",
         r"jdbc:oracle:\w+:\w+/([^\s@]{1,100})@",
+        rf"(?:echo|printf)(?: -[ne]+| ['\"]?%s(?:\\n)?['\"]?)? {_SHELL_WORD} ?\|[^|;&\n]{{0,200}}?{_READS_PASSWORD}",
+        rf"{_READS_PASSWORD}[^|;&\n<]{{0,200}}+<<< ?{_SHELL_WORD}",
+        rf"htpasswd -[a-zA-Z]{{0,5}}b[a-zA-Z]{{0,5}}(?: [^\s|;&>'\"]{{1,200}}+){{1,5}} {_SHELL_WORD}",
     )
 ]
 _CARD = re.compile(r"[2-6](?<![\w.-].)\d{3}([ -]?)(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5})(?!\w|[.-]\d)")
@@ -83,7 +88,7 @@ class Finder:
         spans: list[Span] = []
         if len(text) >= 12:
             spans += [found.span() for found in TOKENS.finditer(text)]
-            spans += [found.span(1) for shape in _OTHER_SHAPES for found in shape.finditer(text)]
+            spans += [_unquoted(found) for shape in _OTHER_SHAPES for found in shape.finditer(text)]
             spans += [found.span() for found in _CARD.finditer(text) if is_card_number(found[0])]
         lower = text.lower() if text.isascii() else "".join(char.lower()[0] for char in text)
         position = 0
@@ -156,6 +161,11 @@ def is_card_number(text: str) -> bool:
     if not _ISSUER.fullmatch(digits):
         return False
     return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
+
+
+def _unquoted(found: re.Match[str]) -> Span:
+    quoted = len(found[1]) > 2 and found[1][0] == found[1][-1] and found[1][0] in "'\""
+    return found.start(1) + quoted, found.end(1) - quoted
 
 
 def _name_end(text: str, position: int) -> int:

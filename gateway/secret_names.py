@@ -62,6 +62,10 @@ def is_words(value: str) -> bool:
     return bool(_WORDS.fullmatch(value))
 
 
+def is_short_word(value: str) -> bool:
+    return len(value) < 8 and is_words(value)
+
+
 def is_ordinary(value: str) -> bool:
     """Whether it could turn up in any text by chance."""
     return len(value) < 8 or (len(value) < SHORT_CHARS and is_words(value))

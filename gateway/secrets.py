@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 
 import msgspec
 
-from gateway.secret_names import SHORT_CHARS, is_ordinary, is_words
+from gateway.secret_names import SHORT_CHARS, is_ordinary, is_short_word
 
 REDACTED = "[redacted]"
 
@@ -119,8 +119,8 @@ class Secrets:
         secrets = [secret for secret in self._secrets if secret.upstream in (None, upstream)]
         if use == "record":
             secrets = [secret for secret in secrets if secret.sure or len(secret.value) >= SHORT_CHARS]
-        elif use == "result":  # A password such as `admin` or `1234` is too common a word to take out of data.
-            secrets = [each for each in secrets if each.sure and (len(each.value) >= 8 or not is_words(each.value))]
+        elif use == "result":  # A password such as `redis` is too common a word to take out of every upstream's data.
+            secrets = [each for each in secrets if each.sure and (each.upstream or not is_short_word(each.value))]
         scrubber = self._scrubbers[upstream, use] = self._shared(frozenset(secret.value for secret in secrets))
         return scrubber
 

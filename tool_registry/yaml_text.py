@@ -32,7 +32,7 @@ _MAX_DIGITS = 3000  # Python converts no integer of many more to or from text.
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _TAGS = {None, _TEXT_TAG, *(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float", "seq", "map"))}
 _CURLY_QUOTES = re.compile("[\u2018\u201c\u201e][^\u2018\u201c\u201d]*[\u2019\u201c\u201d]")
-_FREE_TEXT = ("description", "title", "when_to_use", "when_not_to_use", "message", "default", "const")
+_FREE_TEXT = ("description", "title", "when_to_use", "when_not_to_use", "message", "default", "const", "pattern")
 _NEED_A_PLACE = frozenset({"<<", "const", "default"})
 _COMMA_IN_NUMBER = "a comma ends a value inside brackets; write a number with no comma, as in 10000 or 2.5"
 

@@ -4,12 +4,18 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from gateway.secret_names import is_words
 from tool_registry.files import Location, Problem, Source
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 # A whole word, as shells, Windows, Kubernetes and template languages write a variable.
 _NAME = "[A-Z][A-Z0-9_]{2,}"
 _FOREIGN = re.compile(rf"(?<![^\s:=/])(\$(env:)?{_NAME}|%{_NAME}%|\$\({_NAME}\)|\{{\{{ *[\w.]+ *\}}\}})(?![^\s:/@])")
+_UP_TO_PATH = re.compile(r"(?:\w+://)?+[^/?]*/[^?]*")
+
+
+def _is_word(value: str) -> bool:
+    return len(value) >= 4 and value[:2].isalpha() and is_words(value)
 
 
 class Expander:
@@ -44,6 +50,10 @@ class Expander:
             self._problems.append(source.error(f"the default for {name} cannot hold another variable"))
         elif (value := self._environ.get(name, "")).strip():
             self.used.append((source.location, name, value))
+            is_url = source.location[:1] == ("upstreams",) and source.location[-1] == "url"
+            if is_url and _UP_TO_PATH.fullmatch(reference.string, 0, reference.start()) and _is_word(value):
+                advice = "it will be cut from this upstream's results; if it is no secret, write it in the URL"
+                self._problems.append(source.warning(f"{name} looks like an ordinary word, but {advice}"))
             return value
         elif default is not None:
             return default

@@ -12,13 +12,22 @@ from yarl import URL
 from gateway.config.settings import McpSettings, Settings, UpstreamSettings
 from gateway.config.telemetry import SECRET_PREFIX, secret_parts
 from gateway.secret_forms import Finder
-from gateway.secret_names import SHORT_CHARS, is_ordinary, is_secret_name, is_words, looks_random, names_identifier
+from gateway.secret_names import (
+    SHORT_CHARS,
+    is_ordinary,
+    is_secret_name,
+    is_short_word,
+    is_words,
+    looks_random,
+    names_identifier,
+)
 from gateway.secrets import Secret, Secrets
 from tool_registry.files import Location
 
 _HARMLESS_NAME = re.compile(r"accept|content-|user-agent|cache-control|.*version$", re.IGNORECASE)
 _MAY_NAME_CREDENTIAL = re.compile(r"(?:^|[_-])(?:key|code|sig|signature|pat|dsn)$", re.IGNORECASE)
 _API_VERSION = re.compile(r"(?:api)?v\d+(?:[a-z]+\d*)*|oauth2|[\d.]+")
+_SWITCHES = ("true", "false", "none", "null")
 _URL = re.compile(r"[a-z][a-z0-9+]*://[^\s\"']+")
 
 
@@ -81,6 +90,8 @@ def _upstreams_own(upstream: UpstreamSettings, variables: list[tuple[Location, s
 
 
 def _named(name: str, value: str) -> Iterator[Secret]:
+    if value.lower() in _SWITCHES:
+        return
     if is_secret_name(name):
         yield from _with_parts(value)
     elif _MAY_NAME_CREDENTIAL.search(name):
@@ -100,8 +111,9 @@ def _with_parts(value: str) -> Iterator[Secret]:
         with suppress(ValueError):
             user, _, password = b64decode(token).decode().partition(":")
             yield from _login(user, password)
-    for pair in re.split("[;,] ", value):
-        yield Secret(pair.rstrip("=").partition("=")[2].strip('"'))
+    for pair in (pairs := re.split("[;,] ", value)):
+        name, _, part = pair.rstrip("=").replace('"', "").partition("=")
+        yield Secret(part, sure=len(pairs) == 1 or is_secret_name(name) or not is_short_word(part))  # `theme=light`
     if "\n" in value:
         lines = (line.strip() for line in value.splitlines())
         yield from (Secret(line) for line in lines if len(line) >= SHORT_CHARS and not line.startswith("-----"))

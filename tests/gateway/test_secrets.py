@@ -179,3 +179,17 @@ async def test_a_servers_working_folder_is_no_password(start, tmp_path):
 
     await until(listed)
     assert f"{tmp_path}/a.txt" in (await gateway.post("child_echo", {"text": f"{tmp_path}/a.txt"})).text
+
+
+@pytest.mark.parametrize(("header", "value"), [("Authorization", "Bearer swordfs"), ("X-Api-Key", "4821937")])
+async def test_a_short_credential_leaves_its_own_upstreams_results_where_it_stands_alone(start, api, header, value):
+    headers = {header: value, "Cookie": "session=k7Qx9Lm2; theme=light", "X-Auth": "none"}
+    gateway = await start(
+        tool("get"), OTHER, upstreams={"api": {"url": api.url, "headers": headers}, "other": {"url": api.url}}
+    )
+    secret = value.split()[-1]
+    body = {"sent": f"got {secret}", "longer": f"9{secret}", "theme": "light", "errors": "none"}
+    api.next("/get", body)
+    api.next("/other", body)
+    assert (await gateway.call("get"))["result"] == body | {"sent": "got [redacted]"}
+    assert (await gateway.call("other"))["result"] == body

@@ -12,6 +12,13 @@ LONG = X + "Lm2Vb8Zr4Tk1Hs6Dn3Wc5Fy0Pg"
 CARD = "4111" + "1111" * 3
 
 COMMANDS = [
+    f"echo {X} | docker login -u ada --password-stdin",
+    f"echo -n '{X} a' | sudo -S ls",
+    f'printf "%s" "{X}" | gh auth login --with-token',
+    f"echo ada:{X} | sudo chpasswd",
+    f"sudo -S ls <<< {X} && ls",
+    f"htpasswd -b users bob {X} && ls",
+    f"htpasswd -nbB -C 10 bob '{X}' > users",
     f"curl -H 'Authorization: Token {X}' https://a.example",
     f'curl -H "X-Api-Key: {X}" https://a.example',
     f"curl -u ada:{X} https://a.example",

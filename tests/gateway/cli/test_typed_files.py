@@ -274,3 +274,15 @@ async def test_an_openapi_document_is_not_misread_either(callgate, write, proble
     ]:
         (tmp_path / "api.txt").write_text(text)
         assert cause in str(await problems(*edit))
+
+
+async def test_a_pattern_that_a_comment_cuts_short_is_warned_of(problems):
+    [problem] = await problems(T, "region: " + STRING, "region:\n      type: string\n      pattern: ^issue #[0-9]+$")
+    assert (problem["line"], "# starts a comment" in problem["message"]) == (12, True)
+
+
+async def test_an_ordinary_word_that_a_url_makes_a_credential_is_warned_of(problems, monkeypatch):
+    monkeypatch.setenv("SPACE", "analytics")
+    [problem] = await problems(C, ":1\n", ":1/${SPACE}\n")
+    assert (problem["line"], "SPACE looks like an ordinary word" in problem["message"]) == (8, True)
+    assert await problems(C, "127.0.0.1:1\n", "${SPACE}.localhost:1\n") == []
