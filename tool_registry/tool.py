@@ -13,7 +13,7 @@ from tool_registry.paths import Siblings
 from tool_registry.routes import HttpRoute, McpRoute
 from tool_registry.schemas import Checked, Schema
 from tool_registry.settings import CallSettings
-from tool_registry.updates import is_update, may_be_update
+from tool_registry.updates import is_update
 
 DESTRUCTIVE = "destructive"
 
@@ -83,23 +83,13 @@ class Tool:
         return self.settings.repair and not self.is_update
 
     def null_may_clear(self, argument: str) -> bool:
-        return self.is_update and self._in_body(argument)
-
-    def _in_body(self, argument: str) -> bool:
-        return self.route is None or isinstance(self.route, McpRoute) or self.route.in_body(argument)
-
-    @cached_property
-    def _may_be_update(self) -> bool:
-        return may_be_update(self.name, self.effect, self.route)
+        return self.is_update and (
+            self.route is None or isinstance(self.route, McpRoute) or self.route.in_body(argument)
+        )
 
     def check(self, arguments: dict[str, Any], *, keep_nulls: bool = False) -> Checked:
         """`keep_nulls` is for a caller that means every null that it sends, as a program does."""
-
-        def keeps_null(argument: str) -> bool:
-            # Strict mode makes a model send every argument. One that left any out chose to send its null.
-            chosen = self._may_be_update and not self.schema.properties.keys() <= arguments.keys()
-            return keep_nulls or ((chosen or self.is_update) and self._in_body(argument))
-
+        keeps_null = (lambda _: True) if keep_nulls else self.null_may_clear
         return self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
 
     def example(self, given: dict[str, Any] | None = None, refused: Collection[str] = ()) -> dict[str, Any] | None:

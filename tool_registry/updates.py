@@ -14,22 +14,18 @@ _VERB = re.compile(
 _CREATING = {"create", "add", "insert", "new", "send", "post", "submit"}
 
 
-def may_be_update(name: str, effect: Effect, route: HttpRoute | McpRoute | None) -> bool:
-    """No list has every verb that changes a thing, so a write is in doubt unless its name says that it makes one."""
-    if route is None or effect is Effect.READ or not (isinstance(route, McpRoute) or route.method == "POST"):
-        return False
-    return _CREATING.isdisjoint(map(str.lower, _WORD.findall(name)))
-
-
 def is_update(name: str, description: str, effect: Effect, route: HttpRoute | McpRoute | None) -> bool:
     """Errs towards yes, which costs a model one refusal. A wrong no reports a change that was never made."""
     if route is None or effect is Effect.READ:
         return False
+    creates = not _CREATING.isdisjoint(map(str.lower, _WORD.findall(name)))
     if not isinstance(route, McpRoute):
         if route.method != "POST":
             return route.method in ("PUT", "PATCH")
         if route.path.rstrip("/").endswith("}"):
             return True
         name += " " + route.path
+    if effect is Effect.IDEMPOTENT or not creates:  # No list has every verb that changes a thing.
+        return True
     summary = re.split(r"\.\s|\n", description.strip(), maxsplit=1)[0]
-    return effect is Effect.IDEMPOTENT or any(map(_VERB.fullmatch, _WORD.findall(f"{name} {summary}")))
+    return any(map(_VERB.fullmatch, _WORD.findall(f"{name} {summary}")))

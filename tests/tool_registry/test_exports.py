@@ -106,7 +106,7 @@ def test_all_real_tools_export_in_every_format_and_keep_their_arguments():
         assert export(tool, "gemini")["parametersJsonSchema"]["properties"].keys() == tool.schema.properties.keys()
         if is_strict(tool):
             check_strict_calls_pass(tool)
-    assert sum(map(is_strict, tools)) == 220
+    assert sum(map(is_strict, tools)) == 206
 
 
 def test_no_schema_of_the_official_suite_is_narrowed():

@@ -36,11 +36,11 @@ async def test_the_list_is_not_cut_to_a_providers_tool_count(start):
 
 
 async def test_a_strict_models_nulls_never_reach_the_tool(start, api):
-    gateway = await start(*TOOLS)
-    [entry] = (await listed(gateway, format="openai-strict", q="refund", limit=1)).json()["tools"]
+    gateway = await start(TOOLS[1] | {"name": "create_refund"})
+    [entry] = (await listed(gateway, format="openai-strict")).json()["tools"]
 
     assert entry["function"]["parameters"]["required"] == ["n", "why"]
-    assert await gateway.outcome("refund", {"n": 1, "why": None}) == "success"
+    assert await gateway.outcome("create_refund", {"n": 1, "why": None}) == "success"
     assert api.received[0].json == {"n": 1}
 
 
