@@ -28,9 +28,10 @@ PROFILE = schema(id=STRING, name=STRING, nickname=STRING, address=record(city=ST
 UPDATES = [
     tool("a", "PATCH", input_schema=PROFILE),
     tool("b", "PUT", input_schema=PROFILE),
-    tool("c", "POST", "/people/{id}", input_schema=PROFILE),
+    tool("post_person", "POST", "/people/{id}", input_schema=PROFILE),
     tool("updatePerson", "POST", "/rpc", input_schema=PROFILE),
-    tool("e", "POST", description="Creates or edits a person.", input_schema=PROFILE),
+    tool("rechristen", "POST", input_schema=PROFILE),
+    tool("add_person", "POST", description="Creates or edits a person.", input_schema=PROFILE),
 ]
 
 
@@ -63,14 +64,13 @@ async def test_elsewhere_a_null_stands_for_an_omitted_argument(start, api):
     assert [each.json for each in api.received] == [{"name": "Ann"}] * 2
 
 
-async def test_a_write_that_may_be_an_update_drops_only_the_nulls_that_strict_mode_forces(start, api):
-    gateway = await start(*(tool(name, "POST", input_schema=PROFILE) for name in ("rechristen", "createPerson")))
-    given = {"id": "1", "nickname": None}
+async def test_a_write_is_an_update_unless_its_name_says_that_it_creates(start, api):
+    gateway = await start(
+        tool("assignee", "POST", "/issues/{id}/assignee", input_schema=schema(["id"], id=INTEGER, who=STRING))
+    )
 
-    assert await gateway.outcome("rechristen", given) == "invalid_arguments"
-    await gateway.call("rechristen", dict.fromkeys(PROFILE["properties"]) | given)
-    await gateway.call("createPerson", given)
-    assert [each.json for each in api.received] == [{"id": "1"}] * 2
+    assert await gateway.outcome("assignee", {"id": 1, "who": None}) == "invalid_arguments"
+    assert api.received == []
 
 
 async def test_a_program_means_its_nulls_whatever_the_tool(start, api):
@@ -196,3 +196,13 @@ async def test_a_model_is_told_which_is_a_shape_and_the_log_gets_neither(start):
     assert 'Shape of valid arguments: {"food":"PIZZA","pin":"canary-4711"}' in made and "Example" not in made
     assert 'Example of valid arguments: {"food":"SALAD"}' in written and "shape" not in written
     assert len(gateway.audit()) == 2 and b"canary-4711" not in gateway.stored_bytes()
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^[A-Z]{2}\d{3}$", r"^cus_[A-Za-z0-9]{14,}$", r"^\+[1-9]\d{6,14}$", r"^v\d+\.\d+$"]
+)
+async def test_a_shape_meets_a_simple_pattern(start, pattern):
+    taking = schema(["code"], code=STRING | {"pattern": pattern})
+    gateway = await start(tool("find", input_schema=taking))
+
+    Draft202012Validator(taking).validate((await gateway.error("find", {"code": "?"}))["example"])

@@ -40,6 +40,7 @@ _LONGEST_TRIED = 20
 _LONGEST = 256
 _TEXTS = ("text", "TEXT", "1", "a1", "1.0.0", "#336699", *(sample for _, sample in FORMATS.values()))
 _QUOTED = re.compile(r"""(?:such as|e\.g\.|for example|example:),? ['"`]([^'"`]{1,60})['"`]""", re.IGNORECASE)
+_PIECE = re.compile(r"(?P<atom>\[[^][]+\]|\\.|.)(?:\{(?P<count>\d{1,2})(?:,\d*)?\}|[*+?])?")
 _TYPE_ORDER = ("object", "string", "integer", "number", "boolean", "array", "null")
 
 
@@ -191,6 +192,14 @@ def _strings(keywords: dict[str, Any]) -> Iterator[str]:
         yield text.ljust(shortest, text[-1])[:longest]
     for count in re.findall(r"\{(\d{1,2})[,}]", keywords.get("pattern", "")):
         yield from (letter * int(count) for letter in "1aA")
+    if pattern := keywords.get("pattern"):
+        yield _PIECE.sub(_spell, pattern.removeprefix("^").removesuffix("$"))[:_LONGEST]
+
+
+def _spell(piece: re.Match[str]) -> str:
+    """Right for a plain sequence of characters and classes. The schema turns down any other reading."""
+    atom = piece["atom"].removeprefix("[")
+    return {r"\d": "1", r"\w": "a", r"\s": " "}.get(atom[:2], atom.removeprefix("\\")[:1]) * int(piece["count"] or 1)
 
 
 def _numbers(keywords: dict[str, Any]) -> Iterator[float]:

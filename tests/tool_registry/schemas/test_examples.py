@@ -23,6 +23,6 @@ def test_an_example_is_made_from_the_schema(schema, value):
     assert needing(schema).example() == {"a": value}
 
 
-@pytest.mark.parametrize("schema", [False, {"$ref": "#", "type": "object"}, {"type": "string", "pattern": "^zq$"}])
+@pytest.mark.parametrize("schema", [False, {"$ref": "#", "type": "object"}, {"type": "string", "pattern": "^(zq|qz)$"}])
 def test_there_is_no_example_rather_than_a_wrong_one(schema):
     assert needing(schema).example() is None
