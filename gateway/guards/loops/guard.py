@@ -129,7 +129,7 @@ def _answer(call: Call) -> bytes:
     if error is None:
         # A new id or time is what a read or a call with no arguments is for. For any other write it is only a receipt.
         asked_for = not call.arguments or (call.tool is not None and call.tool.effect is Effect.READ)
-        return likeness.masked(result.data, likeness.NOISE if asked_for else likeness.RECEIPTS) if result else b""
+        return likeness.masked(result.data, likeness.NOISE if asked_for else likeness.MADE) if result else b""
     parts = [error.message.encode(), *(violation.path.encode() for violation in error.violations or ())]
     if result:
         parts.append(likeness.masked(result.data, likeness.RECEIPTS, likeness.echoes_of(call.arguments)))

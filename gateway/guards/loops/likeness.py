@@ -45,6 +45,10 @@ Mask = tuple[re.Pattern[bytes], re.Pattern[bytes]]  # Neither backtracks over a 
 NOISE: Mask = re.compile(_FIELD % _NOISE_NAMES, re.VERBOSE), re.compile(_SHAPE % _NOISE_SHAPES, re.VERBOSE)
 # Those, and ids and times.
 RECEIPTS: Mask = re.compile(_FIELD % _RECEIPT_NAMES, re.VERBOSE), re.compile(_SHAPE % _RECEIPT_SHAPES, re.VERBOSE)
+# Those, and the names under which a write gives the number of what it made.
+MADE: Mask = re.compile(_FIELD % (_RECEIPT_NAMES + rb'| "sid | "number'), re.VERBOSE), RECEIPTS[1]
+_OWN_ID = re.compile(rb'"(?:id|sid|number)": ?"?([\w-]++)')
+_LINK_PART = re.compile(rb"(?<=[/=#])[\w-]++")
 _NUMBER = re.compile(rb"\d+")
 
 
@@ -61,6 +65,8 @@ def _mask(text: bytes, mask: Mask, echoes: Sequence[bytes]) -> bytes:
         if echo in text:
             # "No INV-17" and "No INV-18" are answers about two things.
             text = text.replace(echo, numbers_in(echo))
+    if mask is MADE and b"://" in text and (ids := set(_OWN_ID.findall(text))):
+        text = _LINK_PART.sub(lambda part: b"\0" if part[0] in ids else part[0], text)
     by_name, by_shape = mask
     return by_shape.sub(b"\0", by_name.sub(b"\0", b" " + text))[1:]
 

@@ -347,3 +347,19 @@ async def test_a_write_that_meets_an_outage_has_more_tries_and_is_slowed_but_nev
     assert [error["code"] for error in errors] == ["upstream_failed"] * 5 + ["loop_detected"]
     clock.advance(errors[-1]["retry_after"])
     assert await gateway.outcome("send", run="r") == "success"
+
+
+@pytest.mark.parametrize(
+    ("answer", "last"),
+    [
+        (lambda n: {"id": n, "url": f"https://example.com/c/{n}"}, "loop_detected"),
+        (lambda n: {"number": n, "html_url": f"https://example.com/issues/{n}#top"}, "loop_detected"),
+        (lambda n: {"sid": f"SM{n}"}, "loop_detected"),
+        (lambda n: {"id": 1, "url": f"https://example.com/page/{n}"}, "success"),
+        (lambda n: {"page_number": n}, "success"),
+    ],
+)
+async def test_a_receipt_may_be_a_number_or_a_link_to_its_id(start, api, answer, last):
+    gateway = await start(tool("send", "POST"))
+    api.next("/send", *map(answer, range(10, 14)))
+    assert await outcomes(gateway, *[("send", {"text": "Hi"})] * 4, run="r") == ["success"] * 3 + [last]
