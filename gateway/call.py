@@ -80,7 +80,8 @@ class Call:
     tool: Tool | None = None
     request: HttpRequest | None = None
     fingerprint: str = ""  # With the schema's defaults filled in.
-    spellings: tuple[str, ...] = ()  # That, and those of the same call as given and with no default spelt out.
+    approvable: tuple[str, ...] = ()  # That, and those of the same call as given and with no default spelt out.
+    spellings: tuple[str, ...] = ()  # Those, and any others under which it would be a duplicate.
     lineage: tuple[str, ...] = ()  # The run, then its parent, and so on.
     scope: list[tuple[str, ...]] = field(default_factory=list)  # How those runs narrow the tools.
     key_digest: str | None = None

@@ -136,7 +136,7 @@ class Applicant:
         call, now = self.call, self.now
         # An approval of a call is not one of its repeat, nor is that of one repeat good for the next.
         after = (repeated.call_id,) if repeated else ()
-        bindings = [self.fingerprints.of(call.run_id, self.tool.digest, each, *after) for each in call.spellings]
+        bindings = [self.fingerprints.of(call.run_id, self.tool.digest, each, *after) for each in call.approvable]
         approval = next(filter(None, (approvals.load(txn, binding, now) for binding in bindings)), None)
         if approval is None:
             expires = now + self.snapshot.deployment.settings.approvals.pending_for

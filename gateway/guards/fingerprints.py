@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 
 from gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+from tool_registry.definition import Effect
+from tool_registry.routes import HttpRequest
 from tool_registry.tool import Tool
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -45,11 +47,37 @@ class Fingerprints:
         filled = self.of(tool.name, tool.schema.with_defaults(arguments))
         if not tool.schema.has_defaults:
             return (filled,)
-        bare = _without(arguments, tool.schema.with_defaults(_containers(arguments)))
+        bare = _bare(tool, arguments)
         found = [filled, self.of(tool.name, arguments)]
         if self.of(tool.name, tool.schema.with_defaults(bare)) == filled:
             found.append(self.of(tool.name, bare))
         return tuple(dict.fromkeys(found))
+
+    def equivalents(self, tool: Tool, arguments: dict[str, Any], request: HttpRequest | None) -> list[str]:
+        """Those of other calls that would have the same side effect, though an approver would not see the same."""
+        found = []
+        if tool.schema.has_defaults:
+            least = _least(tool, arguments)
+            if _least(tool, least) == least:  # Or an object that was left out has a default of its own.
+                found.append(self.of(tool.name, least))
+        if request and tool.effect is Effect.IRREVERSIBLE:
+            found.append(self.of(tool.name, request.path, request.query, request.headers, request.body))
+        return found
+
+
+def _bare(tool: Tool, arguments: dict[str, Any]) -> Any:
+    return _without(arguments, tool.schema.with_defaults(_containers(arguments)))
+
+
+def _least(tool: Tool, arguments: dict[str, Any]) -> Any:
+    """Without defaults, and without the objects that held nothing else."""
+    return _pruned(_bare(tool, tool.schema.with_defaults(arguments)))
+
+
+def _pruned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: kept for key, item in value.items() if (kept := _pruned(item)) != {}}
+    return [_pruned(item) for item in value] if isinstance(value, list) else value
 
 
 def _containers(value: Any) -> Any:
@@ -68,7 +96,7 @@ def _without(value: Any, defaults: Any) -> Any:
     for key, item in value.items():
         if item and isinstance(item, dict | list):
             kept[key] = _without(item, defaults[key])
-        elif key not in defaults or item != defaults[key]:
+        elif key not in defaults or item != defaults[key] or isinstance(item, bool) != isinstance(defaults[key], bool):
             kept[key] = item
     return kept
 

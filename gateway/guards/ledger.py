@@ -70,7 +70,11 @@ class Visit:
     async def admit(self, tool: Tool, standing: Standing) -> None:
         """Raises Refused or Replay. Nothing may be sent until `stored` has returned."""
         call, fingerprints = self._call, self._ledger.fingerprints
-        call.spellings = await offload(call.size_bytes, lambda: fingerprints.spellings(tool, call.arguments))
+        call.approvable = await offload(call.size_bytes, lambda: fingerprints.spellings(tool, call.arguments))
+        call.spellings = call.approvable
+        if tool.effect is Effect.IRREVERSIBLE or (tool.effect is Effect.WRITE and tool.schema.has_defaults):
+            more = await offload(call.size_bytes, lambda: fingerprints.equivalents(tool, call.arguments, call.request))
+            call.spellings = tuple(dict.fromkeys((*call.approvable, *more)))
         call.fingerprint = call.spellings[0]
         call.key_digest = call.idempotency_key and fingerprints.of("key", call.agent.name, call.idempotency_key)
         if tool.effect is Effect.WRITE:
