@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tool_registry.files import SUFFIXES
+from tool_registry.files import SUFFIXES, parse_documents
 
 _BACKUP = re.compile(r"(?i)#.*#|.*(~|\.(bak|backup|old|orig|rej|save|sw[a-p]|te?mp)(\.?\d+)?|___jb_\w+___)")
 _DOC_OR_PROGRAM = re.compile(
     r"(?i)readme|licen[cs]e|notice|changelog|(code)?owners|authors|todo|makefile|thumbs\.db|desktop\.ini"
     r"|.*\.(md|markdown|rst|adoc|txt|html|pdf|png|jpe?g|gif|svg|pyc?|[cm]?js|ts|sh)"
 )
+_PROSE = (".md", ".markdown", ".rst", ".adoc")
 _DEFINES = re.compile(rb"""(?m)(^[ \t-]*|[{,]\s*)["']?(rules|limits|pauses|upstream|input_schema)["']?:""")
 
 Signature = list[tuple[Path, int, int, int]]
@@ -52,6 +53,18 @@ def why_not_loaded(path: Path) -> str | None:
         return "it is not a regular file"
     misnamed = any(suffix.lower() in SUFFIXES for suffix in path.suffixes)
     saved_as_text = path.suffix.lower() == ".txt" and _DEFINES.search(path.read_bytes())
-    if _DOC_OR_PROGRAM.fullmatch(path.name) and not misnamed and not saved_as_text:
+    if _DOC_OR_PROGRAM.fullmatch(path.name) and not misnamed and not saved_as_text and not _is_a_policy(path):
         return None
     return f"end its name with one of {', '.join(SUFFIXES)}, or start it with a dot to leave it out"
+
+
+def _is_a_policy(doc: Path) -> bool:
+    """As a whole, so not one that quotes a policy."""
+    if doc.suffix.lower() not in _PROSE or doc.stem.lower() == "readme":
+        return False
+    return any(
+        isinstance(entries := document.get(section), list) and any(isinstance(entry, dict) for entry in entries)
+        for document, _ in parse_documents(doc.read_bytes(), "policy.yaml", [])
+        if isinstance(document, dict)
+        for section in ("rules", "limits", "pauses")
+    )

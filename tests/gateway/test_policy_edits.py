@@ -128,3 +128,10 @@ async def test_a_policies_link_that_leads_nowhere_is_an_error(gateway):
     shutil.rmtree(gateway.folder / "policies")
     (gateway.folder / "policies").symlink_to("gone")
     assert "policies cannot be read" in await edit(gateway, None, "callgate.yaml")
+
+
+async def test_a_doc_that_is_nothing_but_a_policy_is_an_error(gateway):
+    policy = "rules:\n  - {id: stop, decision: deny, tools: [pay]}\n"
+    for text in (f"Write a rule like this:\n\n```yaml\n{policy}```\n", "# Ours\nrules:\n  - Ask first\n"):
+        assert not await edit(gateway, text, "policies/stop.md")
+    assert "policies/stop.md: error: is not loaded" in await edit(gateway, policy, "policies/stop.md")
