@@ -168,6 +168,8 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         stack.push_async_callback(gateway.events.close)
         with suppress(Unavailable):  # It then starts unready, and says why.
             await gateway.follower.refresh()
+            if store.shared:
+                state.check_redis(gateway.fingerprints.of("store"))
         if store.shared:
             stack.callback(asyncio.create_task(gateway.follower.follow()).cancel)
         stack.callback(gateway.tokens.close)

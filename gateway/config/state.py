@@ -23,6 +23,8 @@ VARIABLE = "CALLGATE_STATE_DIR"
 
 _EMBEDDED = "the embedded store"
 _STORE_NOTE = "store.txt"
+_IDENTITY_NOTE = "store-identity.txt"
+_RELEASE_LINK = "current"
 
 
 def state_folder(config: Path, state_dir: str, environ: Mapping[str, str] = os.environ) -> Path:
@@ -53,9 +55,27 @@ class State:
         if self.checked:
             return
         for loss, remedy in filter(None, (self._other_folder(), self._other_store())):
-            if not self.leave_earlier:
-                raise CannotStart(f"{loss}. {remedy}. To start without it, pass --leave-state once")
-            log.warning("As --leave-state allows: %s", loss)
+            self._leave(loss, remedy)
+
+    def check_redis(self, identity: str) -> None:
+        """`identity` goes with the data, to whatever host. Raises CannotStart."""
+        if self.checked:
+            return
+        note = self.folder / _IDENTITY_NOTE
+        note.touch(mode=0o600)
+        if (before := note.read_text()) == identity:
+            return
+        if before:
+            self._leave(
+                f"this Redis lacks the idempotency keys, approvals, halts and limits that {self.folder} last used",
+                "Point `store` at the Redis that has them, or restore its data",
+            )
+        note.write_text(identity)
+
+    def _leave(self, loss: str, remedy: str) -> None:
+        if not self.leave_earlier:
+            raise CannotStart(f"{loss}. {remedy}. To start without it, pass --leave-state once")
+        log.warning("As --leave-state allows: %s", loss)
 
     def remember(self) -> None:
         if self.checked:
@@ -131,11 +151,27 @@ def _links(config: Path) -> list[tuple[Path, Path]]:
         # After `cd current`, only the shell knows of the link.
         if Path(shell := os.environ["PWD"]).samefile("."):
             config = shell / config.relative_to(Path.cwd())
-    return [(folder, config.relative_to(folder)) for folder in config.parents if folder.is_symlink()]
+    named = [(folder, config.relative_to(folder)) for folder in config.parents if folder.is_symlink()]
+    return named or list(_hidden_links(config))
+
+
+def _hidden_links(config: Path) -> Iterator[tuple[Path, Path]]:
+    """A service manager's working directory hides its link. One that leads here counts if it is a release's."""
+    for folder in config.parents:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for link in [Path(entry) for entry in entries if entry.is_symlink()]:
+                if (target := Path(os.path.realpath(link))) in config.parents:
+                    rest = config.relative_to(target)
+                    if link.name == _RELEASE_LINK or _note_beside(link, rest).exists():
+                        yield link, rest
+
+
+def _note_beside(link: Path, rest: Path) -> Path:
+    return link.with_name(f".{'-'.join((link.name, *rest.parts))}.state")
 
 
 def _notes(config: Path) -> list[Path]:
-    beside_links = [link.with_name(f".{'-'.join((link.name, *rest.parts))}.state") for link, rest in _links(config)]
+    beside_links = [_note_beside(link, rest) for link, rest in _links(config)]
     return [config.with_name(f".{config.name}.state"), *beside_links]
 
 

@@ -189,3 +189,33 @@ async def test_a_worker_that_is_replaced_opens_the_same_state(tmp_path, release,
 
     await asyncio.to_thread(replace_a_worker)
     assert not (tmp_path / "releases/2/.callgate").exists()
+
+
+async def test_another_redis_is_refused_unless_it_holds_the_same_data(tmp_path, write, pay, redis_store, own_redis):
+    folder = tmp_path / "gate"
+    await pay(write(folder, store=redis_store))
+    await pay(write(folder, store={**redis_store, "url": redis_store["url"].replace("127.0.0.1", "localhost")}))
+    config = write(folder, store={**redis_store, "url": own_redis.url})
+    for _ in range(2):
+        with pytest.raises(CannotStart, match=r"Redis.*--leave-state"):
+            await pay(config)
+    async with server_process(config, "--leave-state"):
+        pass
+    await pay(config)
+
+
+async def test_a_working_directory_does_not_hide_the_link_current(tmp_path, release, pay):
+    await pay(release("releases/1").resolve())
+    with pytest.raises(CannotStart, match="releases/1"):
+        await pay(release("releases/2").resolve())
+
+
+async def test_nor_any_link_that_an_earlier_start_went_through(tmp_path, write, pay):
+    for name in "12":
+        write(tmp_path / "releases" / name / "conf")
+    (tmp_path / "live").symlink_to("releases/1")
+    await pay(tmp_path / "live/conf/callgate.yaml")
+    (tmp_path / "live").unlink()
+    (tmp_path / "live").symlink_to("releases/2")
+    with pytest.raises(CannotStart, match="releases/1"):
+        await pay(tmp_path / "releases/2/conf/callgate.yaml")
