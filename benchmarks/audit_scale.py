@@ -18,15 +18,15 @@ from itertools import combinations, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gateway.audit.filters import Filter
-from gateway.audit.log import AuditLog
-from gateway.audit.reader import AuditReader
-from gateway.audit.records import CallRecord, EventRecord
-from gateway.call import IMPLICIT_RUN, Try, id_prefix, new_id
-from gateway.clock import timestamp
-from gateway.config.state import STATE_FOLDER
-from gateway.review.runs import recent_runs
-from gateway.review.story import read_story
+from callgate_gateway.analysis.review.runs import recent_runs
+from callgate_gateway.analysis.review.story import read_story
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.log import AuditLog
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.core.call import IMPLICIT_RUN, Try, id_prefix, new_id
+from callgate_gateway.core.clock import timestamp
 
 GROWTH = 10
 MAX_TIME_RATIO = 2
@@ -157,7 +157,7 @@ def time_query(query: Query, configs: list[Path]) -> tuple[list[float], list[int
 
 def run_command(command: str, config: Path) -> tuple[int, float, float]:
     """The lines that it printed, its peak resident memory in MiB, and its seconds."""
-    callgate = [sys.executable, "-m", "gateway.cli", *command.split(), "-c", str(config)]
+    callgate = [sys.executable, "-m", "callgate_gateway.cli", *command.split(), "-c", str(config)]
     began = time.perf_counter()
     lines, peak = map(int, subprocess.check_output([sys.executable, "-S", "-c", _MEASURE, *callgate]).split())
     return lines, peak / (1 << (20 if sys.platform == "darwin" else 10)), time.perf_counter() - began

@@ -24,8 +24,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from gateway.app import listen, serve, serve_asgi
-from gateway.config.deployment import load_deployment
+from callgate_gateway.app import listen, serve, serve_asgi
+from callgate_gateway.config.deployment import load_deployment
 
 Run = dict[str, Any]
 Pair = tuple[str, str]  # A call and its result.

@@ -23,15 +23,15 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from gateway.app import listen, serve, serve_asgi
-from gateway.audit.filters import Filter
-from gateway.audit.reader import AuditReader
-from gateway.config.deployment import load_deployment
-from gateway.config.state import STATE_FOLDER
-from gateway.live import inspect
-from gateway.snapshot import Snapshot
-from gateway.workbench.learning import Draft
-from gateway.workbench.replaying import Replay
+from callgate_gateway.analysis.policy.learning import Draft
+from callgate_gateway.analysis.policy.replaying import Replay
+from callgate_gateway.app import listen, serve, serve_asgi
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.config.deployment import load_deployment
+from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.pipeline.snapshot_manager import inspect
 
 Run = dict[str, Any]
 SUITES = ("banking", "slack", "travel", "workspace")

@@ -14,14 +14,13 @@ from pathlib import Path
 
 import msgspec
 
-from gateway.audit.records import CallRecord
-from gateway.call import Call
-from gateway.clock import Clock
-from gateway.config.deployment import load_deployment
-from gateway.identity import Agent
-from gateway.snapshot import build_snapshot
-from gateway.telemetry.observer import Observer
-from gateway.trace import read_trace
+from callgate_gateway.audit.records import CallRecord
+from callgate_gateway.config.deployment import load_deployment
+from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.clock import Clock
+from callgate_gateway.core.trace import read_trace
+from callgate_gateway.pipeline.snapshot import build_snapshot
+from callgate_gateway.telemetry.observer import Observer
 
 TRACEPARENT = f"00-{'1' * 32}-{'2' * 16}-01"
 RECORD = CallRecord(

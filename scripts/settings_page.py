@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gateway.config.file_schemas import MODELS
-from tool_registry.models import FileModel, format_duration
-from tool_registry.settings import CallSettings
+from callgate_gateway.config.file_schemas import MODELS
+from callgate_registry.models import FileModel, format_duration
+from callgate_registry.settings import CallSettings
 
 Schema = dict[str, Any]
 

@@ -11,7 +11,7 @@ from benchmarks.faults.chaos import CALLS_PER_ROUND
 from benchmarks.faults.deployment import limits_for
 from benchmarks.faults.rolling import run_rolling_restart
 from benchmarks.faults.trial import run_faults
-from gateway.config.settings import Settings
+from callgate_gateway.config.settings import Settings
 
 _DEFAULT_LINGER = int(Settings.model_validate({"store": "redis://unused"}).linger_seconds)
 

@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 
 from benchmarks.faults.evidence import NO_ANSWER, SUCCESS, Answer
-from gateway.doors.mcp.translate import CALL_KEY, ERROR_KEY
+from callgate_gateway.api.mcp.translate import CALL_KEY, ERROR_KEY
 from tests.support import mcp_wire
 from tests.support.gateway import bearer
 

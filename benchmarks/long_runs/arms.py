@@ -14,10 +14,10 @@ import jsonschema_rs
 
 from benchmarks.long_runs.agent import Answer, Send
 from benchmarks.long_runs.tasks import BY_NAME, REGIONS, Tool
-from gateway.app import serve
-from gateway.config.deployment import load_deployment
-from gateway.resilience.retry import backoff_seconds
-from tool_registry.settings import Retry
+from callgate_gateway.app import serve
+from callgate_gateway.config.deployment import load_deployment
+from callgate_gateway.resilience.retry import backoff_seconds
+from callgate_registry.settings import Retry
 
 Arm = Callable[[str], AbstractAsyncContextManager[Send]]  # Takes the tool service's URL.
 

@@ -124,7 +124,16 @@ class Stage:
         upstream = f"http://127.0.0.1:{self.upstream.port}"
         if isinstance(program, Deployment):
             config = program.write(folder, upstream, f"redis://127.0.0.1:{redis_port}/0" if redis_port else None)
-            return [sys.executable, "-m", "gateway.cli", "serve", "-c", config, "--listen", f"127.0.0.1:{port}"]
+            return [
+                sys.executable,
+                "-m",
+                "callgate_gateway.cli",
+                "serve",
+                "-c",
+                config,
+                "--listen",
+                f"127.0.0.1:{port}",
+            ]
         if program == "bare":
             return [sys.executable, "-m", "benchmarks.speed.bare_proxy", port, upstream]
         if not FASTMCP_PYTHON.exists():

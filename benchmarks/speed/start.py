@@ -9,8 +9,18 @@ from benchmarks.speed.findings import Figure, Options, Target
 from benchmarks.speed.stage import ROOT, Stage
 from benchmarks.speed.throughput import in_turns
 
-_SERVER_PACKAGES = {"aiohttp", "gateway", "httpx", "mcp", "pydantic", "redis", "starlette", "tool_registry", "uvicorn"}
-_COMMAND_LINE = ("gateway.cli", "gateway.answer_text", "gateway.terminal")
+_SERVER_PACKAGES = {
+    "aiohttp",
+    "callgate_gateway",
+    "httpx",
+    "mcp",
+    "pydantic",
+    "redis",
+    "starlette",
+    "callgate_registry",
+    "uvicorn",
+}
+_COMMAND_LINE = "callgate_gateway.cli"
 
 
 async def start(stage: Stage, options: Options) -> AsyncIterator[Figure]:
@@ -29,7 +39,7 @@ async def start(stage: Stage, options: Options) -> AsyncIterator[Figure]:
 
 
 def _server_modules_of_help() -> list[str]:
-    command = [sys.executable, "-X", "importtime", "-m", "gateway.cli", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "callgate_gateway.cli", "--help"]
     trace = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
-    names = {line.rpartition("|")[2].strip() for line in trace.splitlines()} - {"gateway"}
+    names = {line.rpartition("|")[2].strip() for line in trace.splitlines()} - {"callgate_gateway"}
     return [name for name in names if name.partition(".")[0] in _SERVER_PACKAGES and not name.startswith(_COMMAND_LINE)]

@@ -17,7 +17,7 @@ from benchmarks.speed.service import Json
 from benchmarks.speed.stage import SCRATCH, Process, open_stage, unused_port
 from benchmarks.speed.traffic import HTTP_DOOR, KEY, MCP, calls
 from benchmarks.stalls.inputs import HEAVY_KEY, INPUTS, LISTED_TOOLS, write_deployment
-from gateway.doors.mcp.translate import ERROR_KEY
+from callgate_gateway.api.mcp.translate import ERROR_KEY
 
 DOORS = {"HTTP": HTTP_DOOR, "MCP": MCP}
 LIST = "list"
@@ -134,7 +134,16 @@ async def open_gateways(
                 folder, port = light.folder / str(scale), unused_port()
                 listed = max(len(INPUTS), int(LISTED_TOOLS * scale))
                 config = write_deployment(folder, listed, light.upstream.port, heavy.upstream.port)
-                command = [sys.executable, "-m", "gateway.cli", "serve", "-c", config, "--listen", f"127.0.0.1:{port}"]
+                command = [
+                    sys.executable,
+                    "-m",
+                    "callgate_gateway.cli",
+                    "serve",
+                    "-c",
+                    config,
+                    "--listen",
+                    f"127.0.0.1:{port}",
+                ]
                 stack.callback((process := Process(command, port, folder / "callgate.log")).stop)
                 await process.listening()
                 for dialect in DOORS.values():

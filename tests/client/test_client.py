@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 
 from callgate import AsyncClient, Client
+from callgate_registry.settings import CallSettings
 from tests.support.gateway import KEYS, schema, tool
 from tests.support.http_service import DROP
-from tool_registry.settings import CallSettings
 
 COUNT = tool("count", "POST", description="Counts sheep.", input_schema=schema(["n"], n={"type": "integer"}))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.doors.mcp.door import McpDoor
+from callgate_gateway.api.mcp.endpoint import McpEndpoint
 from tests.conformance.fixture import ConformanceFixture
 from tests.support.gateway import bearer
 from tests.support.mcp_server import http_server
@@ -22,13 +22,13 @@ UNSCORED = {
 @pytest.fixture
 def with_key(monkeypatch):
     """The suite cannot send a key, and the gateway serves nobody without one. So add it as each request arrives."""
-    serve = McpDoor.__call__
+    serve = McpEndpoint.__call__
 
     async def keyed(door, scope, receive, send):
         headers = [*scope["headers"], (b"authorization", bearer("alice")["Authorization"].encode())]
         await serve(door, {**scope, "headers": headers}, receive, send)
 
-    monkeypatch.setattr(McpDoor, "__call__", keyed)
+    monkeypatch.setattr(McpEndpoint, "__call__", keyed)
 
 
 def read_checks(folder):

@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from gateway.config.store import StoreSettings
-from gateway.errors import Refused, conflict
-from gateway.store.opening import open_store
-from gateway.store.protocol import FOREVER, GLOBAL, Bucket, Spend
+from callgate_gateway.config.store import StoreSettings
+from callgate_gateway.core.errors import Refused, conflict
+from callgate_gateway.store.opening import open_store
+from callgate_gateway.store.protocol import FOREVER, GLOBAL, Bucket, Spend
 from tests.support.redis_servers import redis_cluster, redis_with_sentinel, wait_for
 from tests.support.waiting import until
 

@@ -9,8 +9,8 @@ from itertools import takewhile
 import pytest
 import typer.main
 
-from gateway.cli import app
-from gateway.config.deployment import load_deployment
+from callgate_gateway.cli import app
+from callgate_gateway.config.deployment import load_deployment
 from tests.docs.pages import PAGES, anchors, blocks, inline
 from tests.support.needs import ROOT
 

@@ -18,8 +18,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from gateway.cli import main
-from gateway.config.deployment import load_deployment
+from callgate_gateway.cli import main
+from callgate_gateway.config.deployment import load_deployment
 from tests.docs.pages import blocks
 from tests.support.commands import process, read_until
 from tests.support.gateway import NO_TLS, bearer, unused_port

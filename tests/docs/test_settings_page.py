@@ -1,8 +1,8 @@
 import pytest
 
-from gateway.config.file_schemas import MODELS
+from callgate_gateway.config.file_schemas import MODELS
+from callgate_registry.models import FileModel
 from scripts.settings_page import PAGE, Tables, render
-from tool_registry.models import FileModel
 
 
 def test_the_page_is_current():

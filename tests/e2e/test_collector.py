@@ -10,7 +10,7 @@ from tests.support.gateway import write_deployment
 SERVE_THEN_COUNT = """
 import atexit, gc, runpy
 atexit.register(lambda: print([len(gc.get_objects()), gc.get_freeze_count()]))
-runpy.run_module("gateway.cli", run_name="__main__")
+runpy.run_module("callgate_gateway.cli", run_name="__main__")
 """
 
 

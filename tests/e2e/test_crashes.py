@@ -9,8 +9,8 @@ import httpx
 import pytest
 from aiohttp import web
 
-from gateway.audit.reader import AuditReader
-from gateway.audit.verification import verify
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.verification import verify
 from tests.support.gateway import tool, write_deployment
 from tests.support.http_service import HANG
 from tests.support.server_process import server_process

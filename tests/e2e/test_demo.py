@@ -10,8 +10,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from gateway.cli import main
-from gateway.demo.sales import SalesService
+from callgate_gateway.cli import main
+from callgate_gateway.cli.demo.sales import SalesService
 from tests.support.commands import environment, process, read_until
 from tests.support.console import submit
 from tests.support.needs import program

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from pydantic import BaseModel
 
-from gateway.app import listen, serve_asgi
+from callgate_gateway.app import listen, serve_asgi
 from tests.support.gateway import NO_TLS, bearer
 from tests.support.needs import module
 

@@ -19,9 +19,9 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     python("-m", "pip", "install", "--no-deps", "--no-index", "--no-compile", "-t", target, *tmp_path.glob("*.whl"))
     elsewhere = {"cwd": tmp_path, "env": environment(PYTHONPATH=str(target))}
 
-    assert python("-c", "import gateway; print(gateway.__file__)", **elsewhere).startswith(str(target))
-    for folder in ("gateway/console/templates", "gateway/console/static"):
-        assert sorted(os.listdir(target / folder)) == sorted(os.listdir(ROOT / folder))
+    assert python("-c", "import callgate_gateway as g; print(g.__file__)", **elsewhere).startswith(str(target))
+    for folder in ("callgate_gateway/console/templates", "callgate_gateway/console/static"):
+        assert sorted(os.listdir(target / folder)) == sorted(os.listdir(ROOT / "gateway" / folder))
     assert "The audit trail" in python(
         target / "bin/callgate", "demo", "--once", "--listen", "127.0.0.1:0", **elsewhere
     )

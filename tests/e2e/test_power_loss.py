@@ -9,7 +9,7 @@ from itertools import cycle, repeat
 
 import pytest
 
-from gateway.clock import Clock
+from callgate_gateway.core.clock import Clock
 from tests.support.commands import process
 from tests.support.disk import build_library, simulated_disk
 from tests.support.gateway import Running, tool, write_deployment

@@ -18,7 +18,7 @@ from tests.support.needs import ROOT
 from tests.support.odd_tools import large_upstream
 from tests.support.waiting import until
 
-COMMAND = ["-m", "gateway.cli", "stdio"]
+COMMAND = ["-m", "callgate_gateway.cli", "stdio"]
 INITIALIZE = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": initialize_params()}
 
 

@@ -111,7 +111,7 @@ async def upgraded(release, storage, tmp_path_factory):
         files = {"tools": TOOLS, "rules": RULES, "policy": {"limits": LIMITS}, "upstreams": upstreams}
         config = write_deployment(folder, **files, **storage)
         offer(listing, kept="Stays.", changed="Reads.")
-        async with server_process(config, source=release) as old:
+        async with server_process(config, source=release, command=[sys.executable, "-m", "gateway.cli"]) as old:
             left = SimpleNamespace(api=api)
             for leave in (leave_marks, leave_approvals, leave_controls, leave_runs, leave_log):
                 await leave(old, left)

@@ -3,8 +3,8 @@ import os
 import signal
 from pathlib import Path
 
-from gateway.audit.filters import Filter
-from gateway.audit.reader import AuditReader
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
 from tests.support.commands import process
 from tests.support.gateway import tool, write_deployment
 from tests.support.http_service import HANG

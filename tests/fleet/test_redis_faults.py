@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gateway.errors import CannotStart
+from callgate_gateway.core.errors import CannotStart
 from tests.support.gateway import tool, unused_port
 from tests.support.http_service import HANG
 from tests.support.needs import program
@@ -78,7 +78,7 @@ async def test_an_admission_whose_reply_is_lost_is_undone(start, api, own_redis)
     passing.set()
     proxy = await asyncio.start_server(relay, "127.0.0.1")
     gateway = await start(PAY, store=f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
-    await gateway.gateway.follower.refresh()
+    await gateway.gateway.poller.refresh()
     passing.clear()
     assert await gateway.outcome("pay", key="k") == "gateway_unavailable"
     assert own_redis.client.keys("*:key:*")

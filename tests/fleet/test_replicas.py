@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 import pytest
 
-from gateway import fleet as following
+from callgate_gateway.pipeline import poller as following
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, bearer, schema, tool
 from tests.support.http_service import HANG
 from tests.support.waiting import until

@@ -2,12 +2,12 @@
 
 import json
 
+from callgate_registry.definition import Effect
+from callgate_registry.names import public_name
+from callgate_registry.routes import McpRoute
+from callgate_registry.schemas import Schema
+from callgate_registry.tool import Tool
 from tests.support.needs import shared_data
-from tool_registry.definition import Effect
-from tool_registry.names import public_name
-from tool_registry.routes import McpRoute
-from tool_registry.schemas import Schema
-from tool_registry.tool import Tool
 
 
 def make_tool(name="example", description="", schema=True, *, upstream="api", effect=Effect.READ, **more):

@@ -1,6 +1,6 @@
 import asyncio
 
-from gateway.clock import Clock
+from callgate_gateway.core.clock import Clock
 
 
 class ManualClock(Clock):

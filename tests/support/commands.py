@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tests.support.needs import ROOT
 
-CALLGATE = [sys.executable, "-m", "gateway.cli"]
+CALLGATE = [sys.executable, "-m", "callgate_gateway.cli"]
 
 
 @dataclass

@@ -10,11 +10,11 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from gateway.app import serve
-from gateway.audit.filters import Filter
-from gateway.audit.reader import AuditReader
-from gateway.config.deployment import load_deployment
-from gateway.config.state import STATE_FOLDER
+from callgate_gateway.app import serve
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.config.deployment import load_deployment
+from callgate_gateway.config.state import STATE_FOLDER
 
 KEYS = {name: f"key-of-{name}-0123456789" for name in ("alice", "bob", "admin", "approver", "auditor")}
 ALLOW_ALL = {"id": "everything", "decision": "allow", "agents": ["*"], "upstreams": ["*"]}

@@ -3,11 +3,11 @@
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from gateway.clock import Clock
-from gateway.config.settings import UpstreamSettings
-from gateway.upstreams.delivery import Attempt
-from gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
-from gateway.upstreams.mcp.history import SessionHistory
+from callgate_gateway.config.settings import UpstreamSettings
+from callgate_gateway.core.clock import Clock
+from callgate_gateway.upstreams.delivery import Attempt
+from callgate_gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
+from callgate_gateway.upstreams.mcp.history import SessionHistory
 
 
 def stdio(command, **env):

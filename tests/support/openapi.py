@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tool_registry.openapi import Options, import_openapi
+from callgate_registry.openapi import Options, import_openapi
 
 STRING, INTEGER, BOOLEAN = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"

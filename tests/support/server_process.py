@@ -12,16 +12,17 @@ from tests.support.needs import ROOT
 
 
 class ServerProcess(Running):
-    def __init__(self, config, *options, source=ROOT, env=None):
-        """`source` is the checkout whose code it runs."""
+    def __init__(self, config, *options, source=ROOT, command=CALLGATE, env=None):
+        """`source` is the checkout whose code `command` runs."""
         super().__init__(config, None)
         self._source = source
         self._env = environment(PYTHONPATH=str(source), **env or {})
+        self._command = command
         self._options = options
         self.output = ""
 
     async def start(self):
-        command = [*CALLGATE, "serve", "-c", str(self.config), *self._options]
+        command = [*self._command, "serve", "-c", str(self.config), *self._options]
         self.process = await asyncio.create_subprocess_exec(
             *command, cwd=self._source, env=self._env, stderr=asyncio.subprocess.PIPE
         )

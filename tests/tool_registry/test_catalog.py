@@ -1,9 +1,9 @@
-from tool_registry.catalog import Origin, build_catalog
-from tool_registry.definition import Effect
-from tool_registry.files import Source
-from tool_registry.mcp_import import import_mcp
-from tool_registry.names import VALID_NAME
-from tool_registry.settings import CallSettings
+from callgate_registry.catalog import Origin, build_catalog
+from callgate_registry.definition import Effect
+from callgate_registry.files import Source
+from callgate_registry.mcp_import import import_mcp
+from callgate_registry.names import VALID_NAME
+from callgate_registry.settings import CallSettings
 
 
 def catalog(**listings):

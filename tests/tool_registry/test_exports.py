@@ -4,13 +4,13 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
+from callgate_registry.exports import FORMATS, export
+from callgate_registry.schemas import SchemaError
+from callgate_registry.settings import CallSettings
 from tests.support.catalogue import make_tool, real_tools
 from tests.support.gateway import schema
 from tests.support.needs import shared_data
 from tests.support.provider_rules import RULES
-from tool_registry.exports import FORMATS, export
-from tool_registry.schemas import SchemaError
-from tool_registry.settings import CallSettings
 
 TEXT, NUMBER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}

@@ -5,9 +5,9 @@ import json
 import jsonschema
 import pytest
 
+from callgate_registry.exports.output import output_view, with_notes
+from callgate_registry.schemas import SchemaError
 from tests.support.needs import shared_data
-from tool_registry.exports.output import output_view, with_notes
-from tool_registry.schemas import SchemaError
 
 
 def suite(draft):

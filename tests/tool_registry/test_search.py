@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from callgate_registry.definition import Effect
+from callgate_registry.search import MAX_QUERY_WORDS, SearchIndex
 from tests.support.catalogue import make_tool, real_tools
 from tests.support.gateway import schema
-from tool_registry.definition import Effect
-from tool_registry.search import MAX_QUERY_WORDS, SearchIndex
 
 
 def anything(_):

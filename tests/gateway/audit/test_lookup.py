@@ -4,14 +4,14 @@ from itertools import product
 
 import pytest
 
-from gateway.audit import lookup
-from gateway.audit.filters import Filter
-from gateway.audit.log import AuditLog
-from gateway.audit.reader import AuditReader
-from gateway.audit.records import CallRecord
-from gateway.audit.shipping import ship
-from gateway.audit.sources import database_class
-from gateway.call import new_id
+from callgate_gateway.audit import lookup
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.log import AuditLog
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.records import CallRecord
+from callgate_gateway.audit.shipping import ship
+from callgate_gateway.audit.sources import database_class
+from callgate_gateway.core.call import new_id
 
 VALUES = {
     "agent": ["a", "a\tb", "ab", "é"],

@@ -7,8 +7,8 @@ import apsw
 import pytest
 from aiohttp import web
 
-from gateway.errors import CannotStart
-from gateway.sqlite import NewerFormat
+from callgate_gateway.core.errors import CannotStart
+from callgate_gateway.store.sqlite import NewerFormat
 from tests.support.gateway import ALLOW_ALL, KEYS, Running, schema, tool
 from tests.support.http_service import HANG
 from tests.support.waiting import until
@@ -70,7 +70,7 @@ async def test_no_record_no_call(start, api):
 
 async def test_a_check_that_crashes_refuses_the_call(start, api, monkeypatch):
     gateway = await start(tool("pay", "POST"))
-    monkeypatch.setattr(type(gateway.gateway.live.snapshot.policy), "standing", None)
+    monkeypatch.setattr(type(gateway.gateway.snapshots.snapshot.policy), "compile", None)
     error = await gateway.error("pay")
     assert (error["code"], error["executed"], api.received) == ("gateway_unavailable", "no", [])
     assert "NoneType" not in str(error)

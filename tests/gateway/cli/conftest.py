@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from gateway.cli import main
+from callgate_gateway.cli import main
 from tests.support.commands import Ran
 
 

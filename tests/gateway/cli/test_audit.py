@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from gateway.clock import Clock
+from callgate_gateway.core.clock import Clock
 from tests.support.commands import process
 from tests.support.gateway import tool, write_deployment
 

@@ -8,11 +8,11 @@ from contextlib import closing, suppress
 
 import pytest
 
-from gateway.audit import shipping
-from gateway.audit.filters import Filter
-from gateway.audit.reader import AuditReader
-from gateway.audit.sources import database_class
-from gateway.errors import CannotStart, Unavailable
+from callgate_gateway.audit import shipping
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.sources import database_class
+from callgate_gateway.core.errors import CannotStart, Unavailable
 from tests.support.gateway import KEYS, tool
 from tests.support.postgres_server import PASSWORD
 from tests.support.waiting import until

@@ -11,7 +11,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from gateway.audit.log import link
+from callgate_gateway.audit.log import link
 from tests.support.clock import ManualClock
 from tests.support.commands import process
 from tests.support.gateway import tool

@@ -6,10 +6,9 @@ from functools import partial
 
 import pytest
 
-from gateway.audit.records import CUT
-from gateway.call import Call
-from gateway.config.deployment import load_deployment
-from gateway.identity import Agent
+from callgate_gateway.audit.records import CUT
+from callgate_gateway.config.deployment import load_deployment
+from callgate_gateway.core.call import Agent, Call
 from tests.support.gateway import ALLOW_ALL, bearer, schema
 from tests.support.gateway import tool as bare_tool
 

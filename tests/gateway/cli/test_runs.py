@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.cli import runs
+from callgate_gateway.cli import runs
 from tests.support.gateway import ALLOW_ALL, schema, tool
 
 ODD_TEXT = "\x1b[2J\x9b2J\u202e\n[red]{x}"

@@ -4,8 +4,8 @@ import re
 import jsonschema
 import pytest
 
+from callgate_registry.files import parse_documents
 from tests.support.needs import ROOT
-from tool_registry.files import parse_documents
 
 
 def read(path):

@@ -6,7 +6,7 @@ import apsw
 import httpx
 import pytest
 
-from gateway.cli import main
+from callgate_gateway.cli import main
 from tests.support.commands import Ran, process, read_until
 from tests.support.gateway import NO_TLS, bearer, tool, write_deployment
 

@@ -4,8 +4,9 @@ from hashlib import sha256
 
 import pytest
 
-from gateway.config.deployment import load_deployment
-from gateway.identity import Agent, Operator
+from callgate_gateway.auth.identity import Operator
+from callgate_gateway.config.deployment import load_deployment
+from callgate_gateway.core.call import Agent
 from tests.support.commands import environment
 
 
@@ -40,9 +41,10 @@ async def test_key_prints_a_fresh_key_with_its_hash(callgate):
 
 
 def test_help_imports_no_server_code():
-    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import gateway.cli as c; c.main(['-h'])"
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
+    script += "import callgate_gateway.cli as c; c.main(['-h'])"
     ran = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True)
     modules = set(ran.stdout.splitlines()[-1].split())
-    ours = {name for name in modules if name.startswith(("gateway.", "tool_registry"))}
-    assert {name for name in ours if not name.startswith("gateway.cli")} == {"gateway.answer_text", "gateway.terminal"}
+    ours = {name for name in modules if name.startswith(("callgate_gateway.", "callgate_registry"))}
+    assert {name for name in ours if not name.startswith("callgate_gateway.cli")} == set()
     assert not modules & {"starlette", "uvicorn", "aiohttp", "mcp", "pydantic", "httpx"}

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from gateway.errors import CannotStart
+from callgate_gateway.core.errors import CannotStart
 from tests.support.commands import process, read_until
 from tests.support.gateway import Running, tool, write_deployment
 from tests.support.server_process import server_process

@@ -2,8 +2,8 @@ from textwrap import dedent
 
 import pytest
 
-from gateway.config.deployment import InvalidDeployment, load_deployment
-from gateway.live import inspect
+from callgate_gateway.config.deployment import InvalidDeployment, load_deployment
+from callgate_gateway.pipeline.snapshot_manager import inspect
 from tests.support.gateway import Running
 
 CONFIG = """\

@@ -5,11 +5,11 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
+from tests.gateway.upstreams.test_pins import SERVER
 
-from gateway.console import text, traffic
-from gateway.console.browser import link
-from gateway.errors import Unavailable
-from tests.gateway.test_pins import SERVER
+from callgate_gateway.console import text, traffic
+from callgate_gateway.console.browser import link
+from callgate_gateway.core.errors import Unavailable
 from tests.support.console import submit
 from tests.support.gateway import ALLOW_ALL, tool
 from tests.support.waiting import until
@@ -158,7 +158,7 @@ async def test_the_overview_shows_what_needs_a_person(gateway, api, visitor):
 
 
 async def test_calls_are_filtered_and_paged_and_bad_input_is_named(gateway, visitor, monkeypatch):
-    monkeypatch.setattr("gateway.console.pages.calls.PAGE_CALLS", 2)
+    monkeypatch.setattr("callgate_gateway.console.pages.calls.PAGE_CALLS", 2)
     ids = [(await gateway.call("read", {"n": n}, agent=who))["call_id"] for n in range(3) for who in ("alice", "bob")]
     web = await visitor(gateway, "auditor")
     first = (await web.get(link("/calls", agent=" bob "))).text
@@ -201,7 +201,7 @@ async def test_what_is_accepted_is_the_change_that_was_shown(start, visitor, tmp
     async def offer(**descriptions):
         write(**descriptions)
         await gateway.restart()
-        await until(lambda: gateway.gateway.live.snapshot.held_back)
+        await until(lambda: gateway.gateway.snapshots.snapshot.held_back)
         web.base_url = gateway.url
         page = (await web.get("/console/changes")).text
         return page, dict(re.findall(r'name="(digest|shown)" value="(\w+)"', page)[:2])

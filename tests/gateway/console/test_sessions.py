@@ -2,11 +2,11 @@ import json
 import subprocess
 import sys
 
-from gateway.audit.strangers import RECORDS_PER_MINUTE
-from gateway.console.browser import COOKIE
-from gateway.console.sessions import SESSION_SECONDS
-from gateway.console.signing_in import single_use_link
-from gateway.identity import hash_key
+from callgate_gateway.audit.unauthenticated import RECORDS_PER_MINUTE
+from callgate_gateway.auth.identity import hash_key
+from callgate_gateway.console.browser import COOKIE
+from callgate_gateway.console.sessions import SESSION_SECONDS
+from callgate_gateway.console.signing_in import single_use_link
 from tests.support.commands import environment
 from tests.support.console import form_token, submit
 from tests.support.gateway import KEYS, bearer
@@ -137,5 +137,6 @@ async def test_a_form_that_cannot_be_read_is_refused(gateway):
 
 
 def test_starting_does_not_load_the_template_engine():
-    check = "import sys, gateway.app; print('gateway.console.door' in sys.modules, 'jinja2' in sys.modules)"
+    check = "import sys, callgate_gateway.app; "
+    check += "print('callgate_gateway.console.routes' in sys.modules, 'jinja2' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", check], env=environment()).split() == [b"True", b"False"]

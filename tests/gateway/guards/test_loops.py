@@ -5,8 +5,8 @@ from uuid import UUID
 import pytest
 from aiohttp import web
 
-from gateway.guards import loops
-from gateway.guards.loops.likeness import masked
+from callgate_gateway.guards import loops
+from callgate_gateway.guards.loops.likeness import masked
 from tests.support.gateway import ALLOW_ALL, schema, tool
 
 QUERY = "select name, total from orders where region = 'east' order by total"

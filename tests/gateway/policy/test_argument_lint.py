@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.policy.files import Sum
+from callgate_gateway.policy.files import Sum
 from tests.support.gateway import ALLOW_ALL, schema, tool
 
 TOOLS = [
@@ -13,7 +13,7 @@ OPTIONAL = '"note" is optional in refund, and has no default. Test it first with
 
 
 def warnings(gateway):
-    problems = gateway.gateway.live.snapshot.problems
+    problems = gateway.gateway.snapshots.snapshot.problems
     return [problem.message.partition(": ")[2] for problem in problems if problem.file.startswith("policies")]
 
 
@@ -67,7 +67,7 @@ async def test_a_condition_that_looks_for_a_name_that_nothing_has_is_pointed_out
 async def test_a_limit_or_pause_that_binds_nothing_is_pointed_out(start):
     limit = {"id": "idle", "per": "run", "tools": ["refund"], "effects": ["irreversible"], "calls": 1}
     gateway = await start(*TOOLS, policy={"limits": [limit], "pauses": [{"id": "p", "agents": ["alise"], "loops": 1}]})
-    messages = {problem.message for problem in gateway.gateway.live.snapshot.problems}
+    messages = {problem.message for problem in gateway.gateway.snapshots.snapshot.problems}
     assert {"idle matches no tool", 'p: "alise" matches no agent. Did you mean "alice"?'} <= messages
 
 

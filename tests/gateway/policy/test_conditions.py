@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from gateway.cli import main
+from callgate_gateway.cli import main
 from tests.support.gateway import ALLOW_ALL, bearer, schema, tool, write_deployment
 from tests.support.postgres_server import PostgresServer
 

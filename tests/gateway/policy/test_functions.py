@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gateway.policy.conditions import Expression, Failure
+from callgate_gateway.policy.conditions import Expression, Failure
 from tests.support.gateway import ALLOW_ALL, tool
 
 ERROR = "error"
@@ -140,7 +140,7 @@ def test_a_list_too_long_to_go_through_is_an_error_that_says_so():
 def test_the_sql_parser_is_loaded_only_for_a_condition_that_uses_it():
     program = """
 import sys
-from gateway.policy.conditions import Expression
+from callgate_gateway.policy.conditions import Expression
 for text in ("args.x == 'sqlTables'", "sqlReadOnly(args.x)"):
     Expression(text)
     print("sqlglot" in sys.modules)

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.identity import Agent
-from gateway.policy.decision import Policy, decide, run_facts
-from gateway.policy.files import PolicyFiles, Rule
-from gateway.secrets import REDACTED
-from gateway.workbench.hidden import split_rules
-from tool_registry.definition import Effect
-from tool_registry.schemas import Schema
-from tool_registry.tool import Tool
+from callgate_gateway.analysis.policy.hidden import split_rules
+from callgate_gateway.core.call import Agent
+from callgate_gateway.core.secrets import REDACTED
+from callgate_gateway.policy.decision import Policy, decide, run_facts
+from callgate_gateway.policy.files import PolicyFiles, Rule
+from callgate_registry.definition import Effect
+from callgate_registry.schemas import Schema
+from callgate_registry.tool import Tool
 
 seeded = settings(max_examples=120, derandomize=True, database=None, deadline=None)
 
@@ -77,7 +77,7 @@ def named(written):
 
 def judge(parsed, call):
     agent, tool, arguments, run, now = call
-    standing = Policy(PolicyFiles(parsed)).standing(agent, tool)
+    standing = Policy(PolicyFiles(parsed)).compile(agent, tool)
     facts = standing.facts_for(tool, arguments, now) | {"run": run}
     return standing, facts, decide(standing.rules, facts)
 
@@ -120,14 +120,14 @@ def test_adding_a_deny_or_an_approval_rule_never_permits_more(decision, written,
 def test_a_shadow_rule_changes_nothing(written, rule, call):
     before, after = judge(named(written), call), judge(named([*written, rule | {"shadow": True}]), call)
     assert (before[2].verdict, before[2].rule_id) == (after[2].verdict, after[2].rule_id)
-    assert (before[0].barred is None) == (after[0].barred is None)
+    assert (before[0].always_denied is None) == (after[0].always_denied is None)
 
 
 @seeded
 @given(permissive_policies, calls)
 def test_a_barred_tool_is_never_allowed_whatever_the_arguments_run_and_time(written, call):
     standing, _, decision = judge(named(written), call)
-    assert standing.barred is None or decision.verdict == "deny"
+    assert standing.always_denied is None or decision.verdict == "deny"
 
 
 @seeded

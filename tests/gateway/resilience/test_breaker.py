@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from gateway.resilience.breaker import Circuit
+from callgate_gateway.resilience.breaker import Circuit
+from callgate_registry.settings import Breaker
 from tests.support.gateway import KEYS, tool, unused_port
 from tests.support.http_service import HANG
 from tests.support.waiting import until
-from tool_registry.settings import Breaker
 
 
 @pytest.fixture

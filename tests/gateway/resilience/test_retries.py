@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from gateway.resilience.budget import RetryBudget
-from gateway.upstreams.delivery import parse_retry_after
+from callgate_gateway.resilience.budget import RetryBudget
+from callgate_gateway.upstreams.delivery import parse_retry_after
 from tests.support.gateway import tool, unused_port
 from tests.support.http_service import DROP, HANG
 from tests.support.waiting import until

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from gateway.config.deployment import InvalidDeployment
-from gateway.trace import read_trace
+from callgate_gateway.config.deployment import InvalidDeployment
+from callgate_gateway.core.trace import read_trace
 from tests.support import mcp_wire
 from tests.support.gateway import bearer, tool
 from tests.support.mcp_server import http_server
@@ -140,7 +140,7 @@ async def test_the_callers_choice_to_sample_comes_before_the_setting(exporting, 
 
 
 async def test_export_without_its_extra_stops_the_start(exporting, monkeypatch):
-    monkeypatch.delitem(sys.modules, "gateway.telemetry.spans", raising=False)
+    monkeypatch.delitem(sys.modules, "callgate_gateway.telemetry.spans", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", None)
     with pytest.raises(InvalidDeployment, match=r"callgate\.yaml:\d+.*pip install 'callgate\[otlp\]'"):
         await exporting()

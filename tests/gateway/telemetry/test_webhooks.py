@@ -6,8 +6,8 @@ from base64 import b64decode, b64encode
 import pytest
 from aiohttp import web
 
-from gateway.config.deployment import load_deployment
-from gateway.telemetry import webhooks
+from callgate_gateway.config.deployment import load_deployment
+from callgate_gateway.telemetry import webhooks
 from tests.support.gateway import ALLOW_ALL, tool, write_deployment
 from tests.support.http_service import DROP, HANG
 from tests.support.telemetry import SECRET, SIGNING_KEY, scrape

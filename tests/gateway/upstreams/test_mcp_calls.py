@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault
+from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault
 from tests.support.mcp_client import call, http, running, stdio, text_of
 from tests.support.mcp_server import MIXED_RESULT, TOOLS, http_server, stdio_command
 from tests.support.waiting import until

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from gateway.upstreams.mcp.framing import Events, Lines, Overlong
+from callgate_gateway.upstreams.mcp.framing import Events, Lines, Overlong
 
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])

@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 
-from gateway.upstreams.delivery import Attempt, Fault, HttpReply
-from gateway.upstreams.mcp import session
-from gateway.upstreams.mcp import upstream as supervisor
+from callgate_gateway.core.result import HttpReply
+from callgate_gateway.upstreams.delivery import Attempt, Fault
+from callgate_gateway.upstreams.mcp import session
+from callgate_gateway.upstreams.mcp import upstream as supervisor
 from tests.support.mcp_client import call, http, running
 from tests.support.mcp_server import http_server, tool
 from tests.support.waiting import until

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from gateway.upstreams.delivery import Attempt, Fault
-from gateway.upstreams.mcp import connection, session
-from gateway.upstreams.mcp import stdio as transport
+from callgate_gateway.upstreams.delivery import Attempt, Fault
+from callgate_gateway.upstreams.mcp import connection, session
+from callgate_gateway.upstreams.mcp import stdio as transport
 from tests.support.mcp_client import call, http, running, stdio
 from tests.support.mcp_server import http_server, stdio_command
 from tests.support.processes import is_running

@@ -3,9 +3,9 @@ import json
 import pytest
 from aiohttp import web
 
-from gateway.config.deployment import InvalidDeployment, load_deployment
-from gateway.live import inspect
-from gateway.upstreams import documents
+from callgate_gateway.config.deployment import InvalidDeployment, load_deployment
+from callgate_gateway.pipeline.snapshot_manager import inspect
+from callgate_gateway.upstreams import documents
 from tests.support.gateway import tool, write_deployment
 from tests.support.http_service import HANG, http_service
 from tests.support.needs import shared_data
@@ -52,7 +52,7 @@ async def test_a_response_that_differs_from_the_document_is_only_a_note(start_wi
 async def test_an_unknown_argument_is_refused_and_a_definition_adds_to_an_operation(start_with, api):
     gateway = await start_with(PING, {"name": "ping", "when_to_use": "Always."})
     assert await gateway.outcome("ping", {"extra": 1}) == "invalid_arguments"
-    assert gateway.gateway.live.snapshot.tools["ping"].when_to_use == "Always."
+    assert gateway.gateway.snapshots.snapshot.tools["ping"].when_to_use == "Always."
     assert api.received == []
 
 
@@ -114,7 +114,7 @@ async def test_a_document_that_is_down_stops_nothing_and_is_tried_again(start, a
 
     api.next("/doc", web.Response(status=302, headers={"Location": "/moved"}), 503, late)
     gateway = await start(tool("own"), upstreams={"pets": {"url": api.url, "openapi": f"{api.url}/doc"}})
-    upstream = gateway.gateway.live.snapshot.upstreams["pets"]
+    upstream = gateway.gateway.snapshots.snapshot.upstreams["pets"]
     await until(lambda: len(api.received) == 3)
     assert (upstream.state, upstream.document_error) == ("down", None)
     assert "HTTP 503" in upstream.problem
@@ -133,4 +133,4 @@ async def test_a_fetch_is_bounded(start, api, monkeypatch, answer, reason):
         monkeypatch.setattr(documents, "FETCH_SECONDS", 0.05)
     api.always("/doc", answer)
     gateway = await start(upstreams={"pets": {"url": api.url, "openapi": f"{api.url}/doc"}})
-    assert reason in await until(lambda: gateway.gateway.live.snapshot.upstreams["pets"].problem)
+    assert reason in await until(lambda: gateway.gateway.snapshots.snapshot.upstreams["pets"].problem)

@@ -3,11 +3,11 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
+from callgate_registry.files import parse_documents
+from callgate_registry.openapi import BadDocument, Options, import_openapi
+from callgate_registry.openapi.parsing import parse
 from tests.support.needs import shared_data
 from tests.support.openapi import INTEGER, STRING, body, document, imported, operation, parameter, record, ref
-from tool_registry.files import parse_documents
-from tool_registry.openapi import BadDocument, Options, import_openapi
-from tool_registry.openapi.parsing import parse
 
 
 def only_tool(schema, version="3.0.3", **schemas):

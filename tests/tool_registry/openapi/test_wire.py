@@ -4,6 +4,12 @@ from urllib.parse import unquote
 
 import pytest
 
+from callgate_registry.catalog import Origin, build_catalog
+from callgate_registry.files import Source
+from callgate_registry.incoming import Incoming, read_pairs, shape_of
+from callgate_registry.routes import Unsendable, WrittenRoute
+from callgate_registry.sending import build_request
+from callgate_registry.settings import CallSettings
 from tests.support.openapi import (
     BOOLEAN,
     FORM,
@@ -18,12 +24,6 @@ from tests.support.openapi import (
     parameter,
     record,
 )
-from tool_registry.catalog import Origin, build_catalog
-from tool_registry.files import Source
-from tool_registry.incoming import Incoming, read_pairs, shape_of
-from tool_registry.routes import Unsendable, WrittenRoute
-from tool_registry.sending import build_request
-from tool_registry.settings import CallSettings
 
 POINT = record(x=INTEGER, y=INTEGER)
 

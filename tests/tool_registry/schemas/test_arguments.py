@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tool_registry.schemas import Schema, Violation
+from callgate_registry.schemas import Schema, Violation
 
 INTEGER = {"type": "integer"}
 STRING = {"type": "string"}

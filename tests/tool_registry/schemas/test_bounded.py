@@ -5,9 +5,9 @@ import random
 import jsonschema_rs
 import pytest
 
+from callgate_registry.schemas import Schema
+from callgate_registry.schemas.nodes import Document
 from tests.tool_registry.schemas.test_public_data import DIALECTS, suite
-from tool_registry.schemas import Schema
-from tool_registry.schemas.nodes import Document
 
 NUMBERS = [0, -0.0, 1, 1.0, True, 3, 0.07, 19.99, 0.1 + 0.2, 1e-300, 2**53, 2.0**53, 2**53 + 1, 10**23, 1e23, 1e308]
 PIECES = [

@@ -2,7 +2,7 @@ import datetime
 
 import pytest
 
-from tool_registry.schemas import Schema, SchemaError
+from callgate_registry.schemas import Schema, SchemaError
 
 
 def faults(document):

@@ -1,6 +1,6 @@
 import pytest
 
-from tool_registry.schemas import Schema
+from callgate_registry.schemas import Schema
 
 
 def needing(schema):

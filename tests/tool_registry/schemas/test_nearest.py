@@ -1,6 +1,6 @@
 import pytest
 
-from tool_registry.nearest import did_you_mean, nearest
+from callgate_registry.nearest import did_you_mean, nearest
 
 NAMES = ["east", "west", "limit", "query_sales", "query_stock", "path"]
 

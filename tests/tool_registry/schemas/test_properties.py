@@ -6,7 +6,7 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from tool_registry.schemas import Schema
+from callgate_registry.schemas import Schema
 
 KEYS = ["a", "b", "path"]
 SCALARS = [None, True, 0, 3, 3.0, 2.5, "", "3", "2.5", "007", "true", "east", "EAST", "a,b", "[1]", '{"a": "3"}']

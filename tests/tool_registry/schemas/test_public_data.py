@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from callgate_registry.schemas import Schema
 from tests.support.needs import module, shared_data
-from tool_registry.schemas import Schema
 
 DIALECTS = {
     "draft2020-12": "https://json-schema.org/draft/2020-12/schema",

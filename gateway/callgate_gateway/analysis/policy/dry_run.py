@@ -1,0 +1,135 @@
+"""What a deployment's files would decide for one call. It takes the pipeline's steps, up to the decision."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from callgate_gateway.analysis.policy.hidden import hidden_at, split_rules
+from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.errors import Code, Refused
+from callgate_gateway.core.secrets import REDACTED
+from callgate_gateway.guards.schema import validate
+from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.policy.activation import cel_view
+from callgate_gateway.policy.decision import CompiledPolicy, Facts, decide
+from callgate_gateway.policy.files import Rule
+from callgate_registry.nearest import did_you_mean
+from callgate_registry.schemas import Violation, pointer_steps
+from callgate_registry.tool import Tool
+
+UNKNOWN = "unknown"
+
+
+class NoSuchAgent(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    agent: Agent
+    tool_name: str
+    arguments: Any
+    run: Facts
+    now: float
+    from_log: bool = False  # So its arguments may be redacted or cut.
+    claims_hidden: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    outcome: str  # A verdict, UNKNOWN, or the code of the error that would come before any verdict.
+    rule: str | None = None
+    reason: str | None = None
+    compiled: CompiledPolicy | None = None
+    facts: Facts | None = None
+    rules: list[Rule] = field(default_factory=list)  # The live and shadow rules, as `split_rules` gives them.
+    blind: dict[str, list[str]] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)  # All of them as a condition sees them, if there are facts.
+
+    def if_live(self, shadow: Rule) -> str:
+        """The outcome, were this shadow rule live."""
+        assert self.facts
+        live = [rule for rule in self.rules if not rule.shadow or rule.id == shadow.id]
+        return _decide(live, self.blind, self.facts)[0]
+
+
+def find_agent(snapshot: Snapshot, name: str, roles: tuple[str, ...] | None, claims: dict[str, Any] | None) -> Agent:
+    """An agent in the settings or, given roles or claims, one that signs in with a token."""
+    agents = snapshot.deployment.keyring.agents
+    if roles is not None or claims is not None:
+        own_roles = agents[name].roles if name in agents else ()
+        return Agent(name, own_roles if roles is None else roles, msgspec.json.encode(claims or {}))
+    if name not in agents:
+        hint = did_you_mean(name, agents) or " For one that signs in with a token, give its roles or claims."
+        raise NoSuchAgent(f'no agent is named "{name}".{hint}')
+    return agents[name]
+
+
+def try_case(snapshot: Snapshot, case: Case) -> Ruling:
+    name = case.tool_name
+    tool = snapshot.tools.get(name)
+    if tool is None and snapshot.may_have("tool", name):
+        return Ruling(UNKNOWN, reason=f"the upstream that may have {name} did not list its tools")
+    if tool is None:
+        return Ruling(Code.UNKNOWN_TOOL.value, reason=f'no tool is named "{name}".{did_you_mean(name, snapshot.tools)}')
+
+    compiled = snapshot.policy.compile(case.agent, tool)
+    always_denied = None if case.claims_hidden else compiled.always_denied
+    arguments = case.arguments if isinstance(case.arguments, dict) else {REDACTED: REDACTED}
+    if not always_denied:
+        arguments, violations = _validated(snapshot, tool, compiled, case, arguments)
+        if violations:
+            faults = " ".join(f"{each.path or '/'}: {each.message}" for each in violations)
+            return Ruling(Code.INVALID_ARGUMENTS.value, reason=faults, compiled=compiled)
+
+    facts = compiled.facts_for(tool, arguments, case.now) | {"run": case.run}
+    if case.claims_hidden:
+        facts["agent"] = facts["agent"] | {"claims": REDACTED}
+    rules = [*compiled.rules, *compiled.shadow_rules]
+    rules, blind = split_rules(rules, facts) if case.from_log else (rules, {})
+    seen = cel_view(tool.schema.with_defaults(arguments))
+    if always_denied:
+        return Ruling(
+            "deny", always_denied.rule_id, "no arguments could be allowed", compiled, facts, rules, blind, seen
+        )
+    outcome, rule, reason = _decide([rule for rule in rules if not rule.shadow], blind, facts)
+    return Ruling(outcome, rule, reason, compiled, facts, rules, blind, seen)
+
+
+def _validated(
+    snapshot: Snapshot, tool: Tool, compiled: CompiledPolicy, case: Case, arguments: dict[str, Any]
+) -> tuple[dict[str, Any], list[Violation]]:
+    call = Call(case.agent, "workbench", tool.name, arguments)
+    try:
+        validate(call, tool, compiled, snapshot)
+    except Refused as refused:
+        # The mark that stands for a hidden value need not fit the schema.
+        faults = refused.error.violations or ()
+        real = [each for each in faults if not (case.from_log and hidden_at(arguments, pointer_steps(each.path)))]
+        return tool.check(arguments).arguments, real
+    return call.arguments, []
+
+
+def _decide(rules: list[Rule], blind: dict[str, list[str]], facts: Facts) -> tuple[str, str | None, str | None]:
+    """The verdict is known if it is the same when every blind rule goes against the call as when each goes for it."""
+    worst = decide((rule for rule in rules if rule.id not in blind or rule.decision != "allow"), facts)
+    if blind:
+        best = decide((rule for rule in rules if rule.id not in blind or rule.decision == "allow"), facts)
+        if best.verdict != worst.verdict:
+            return UNKNOWN, None, "; ".join(why_blind(rule.id, blind[rule.id]) for rule in rules if rule.id in blind)
+    if worst.failure:
+        return worst.verdict, worst.rule_id, f"its condition failed: {worst.failure.reason}"
+    unallowed = worst.verdict == "deny" and (worst.rule is None or worst.rule.decision == "allow")
+    return worst.verdict, worst.rule_id, "no rule allows it" if unallowed else None
+
+
+def why_blind(rule_id: str, reads: list[str]) -> str:
+    causes = (f"{path}, {_why_hidden(path)}" for path in dict.fromkeys(reads))
+    return f"{rule_id} reads {' and '.join(causes)}"
+
+
+def _why_hidden(path: str) -> str:
+    return (
+        "and a token's claims are not recorded" if path.startswith("agent") else "which is redacted or cut in the log"
+    )

@@ -1,0 +1,105 @@
+"""Turning audit records back into calls, each with what its run had done by then."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from callgate_gateway.analysis.policy.dry_run import Case
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.records import SUCCESS, CallRecord
+from callgate_gateway.core.call import IMPLICIT_RUN, Agent
+from callgate_gateway.core.errors import Code, Executed
+from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.policy.decision import run_facts
+from callgate_gateway.runs.record import IMPLICIT_SECONDS, KEEP_SECONDS
+from callgate_registry.tool import Tool
+
+_TICK = 0.001  # The log's times are cut to milliseconds.
+_STOPPED_AFTER_ADMISSION = (Code.CIRCUIT_OPEN, Code.HALTED)
+
+Labels = dict[str, float]  # When each was last picked up.
+
+
+@dataclass(slots=True)
+class _Run:
+    last_call: float = 0
+    succeeded: dict[str, float] = field(default_factory=dict)  # When each tool first finished.
+    labels: Labels = field(default_factory=dict)  # A family's are kept at its root.
+    root: str | None = None
+
+
+class _Pasts:
+    """What each run had done, as of the records that have been added."""
+
+    def __init__(self) -> None:
+        self._runs: OrderedDict[tuple[str, str], _Run] = OrderedDict()
+
+    def tell(self, record: CallRecord, case: Case) -> Case:
+        """The case with its run's past."""
+        run_id, now = case.run["id"], case.now
+        run, root = self._enter(record, case)
+        succeeded = (name for name, finished in run.succeeded.items() if finished <= now + _TICK)
+        oldest = now - IMPLICIT_SECONDS if run_id == IMPLICIT_RUN else 0
+        labels = (label for label, at in root.labels.items() if at > oldest)
+        return replace(case, run=run_facts(run_id, succeeded, labels))
+
+    def add(self, record: CallRecord, case: Case, tool: Tool | None) -> None:
+        run, root = self._enter(record, case)
+        if tool and _was_admitted(record):
+            root.labels |= dict.fromkeys(tool.labels, case.now)
+        if record.outcome == SUCCESS and not (record.answered_by or record.replay_of):
+            finished = case.now + (record.duration_ms or 0) / 1000
+            run.succeeded[case.tool_name] = min(finished, run.succeeded.get(case.tool_name, finished))
+
+    def _enter(self, record: CallRecord, case: Case) -> tuple[_Run, _Run]:
+        """The run and its root."""
+        run = self._touch(case.agent.name, case.run["id"], case.now)
+        run.root = run.root or record.root
+        return run, self._touch(case.agent.name, run.root or case.run["id"], case.now)
+
+    def _touch(self, agent: str, run_id: str, now: float) -> _Run:
+        """Forgets idle runs when the store would, which also bounds memory."""
+        while self._runs and next(iter(self._runs.values())).last_call < now - KEEP_SECONDS:
+            self._runs.popitem(last=False)
+        run = self._runs.setdefault((agent, run_id), _Run())
+        run.last_call = now
+        self._runs.move_to_end((agent, run_id))
+        return run
+
+
+def was_sent(record: CallRecord) -> bool:
+    return record.replay_of is None and (record.attempts > 0 or record.executed != Executed.NO)
+
+
+def _was_admitted(record: CallRecord) -> bool:
+    return was_sent(record) or (record.verdict is not None and record.outcome in _STOPPED_AFTER_ADMISSION)
+
+
+def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterator[tuple[CallRecord, Case | None]]:
+    """Each call of an agent, with no case where that agent can no longer sign in."""
+    reads_run = any(rule.when and rule.when.reads("run") for rule in snapshot.deployment.policy.rules)
+    pasts = _Pasts() if reads_run else None
+    # Calls that are not asked for still make up the past of their run and its family.
+    for record in log.calls(replace(where, run_id=None, tool=None, since=None) if pasts else where):
+        if record.agent is None or record.run_id is None or record.tool is None:
+            continue
+        now = datetime.fromisoformat(record.time).timestamp()
+        keyed = snapshot.deployment.keyring.agents.get(record.agent)
+        agent, run = keyed or Agent(record.agent, record.roles), run_facts(record.run_id, (), ())
+        case = Case(agent, record.tool, record.arguments, run, now, from_log=True, claims_hidden=not keyed)
+        if where.admits(record):
+            told = pasts.tell(record, case) if pasts else case
+            yield record, told if keyed or snapshot.may_have("agent", record.agent) else None
+        if pasts:
+            pasts.add(record, case, snapshot.tools.get(record.tool))
+
+
+def find_call(snapshot: Snapshot, log: AuditReader, call_id: str) -> tuple[CallRecord, Case | None] | None:
+    just_after = call_id + "0"
+    record = next(log.calls(Filter(before=just_after), newest_first=True), None)
+    if record is None or record.call_id != call_id:
+        return None
+    cases = logged_cases(snapshot, log, Filter(record.agent, record.run_id, before=just_after))
+    return next((pair for pair in cases if pair[0].call_id == call_id), (record, None))

@@ -1,0 +1,85 @@
+"""Trying the files on disk against the audit log."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from callgate_gateway.analysis.policy.dry_run import UNKNOWN, Ruling, try_case
+from callgate_gateway.analysis.policy.history import logged_cases
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.core.errors import Code
+from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.policy.decision import applies
+
+_NO_AGENT = Ruling(Code.UNAUTHENTICATED.value, reason="the agent is no longer in the settings")
+
+
+@dataclass(frozen=True)
+class Change:
+    """A call whose decision would change, or, where `after` is UNKNOWN, might."""
+
+    call_id: str
+    time: str
+    agent: str | None
+    run_id: str | None
+    tool: str | None
+    arguments: Any
+    before: str
+    after: str
+    rule: str | None
+    reason: str | None
+
+
+@dataclass
+class ShadowTally:
+    matched: int = 0
+    would_change: int = 0
+    unknown: int = 0
+
+
+@dataclass
+class Summary:
+    replayed: int = 0
+    changed: int = 0
+    unknown: int = 0
+    skipped: int = 0  # They were refused before policy was asked.
+    shadow: dict[str, ShadowTally] = field(default_factory=dict)
+    limits_not_replayed: list[str] = field(default_factory=list)
+
+
+class Replay:
+    """`summary` is complete once `changes` has been read to its end."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        files = snapshot.deployment.policy
+        self.summary = Summary(
+            shadow={rule.id: ShadowTally() for rule in files.rules if rule.shadow},
+            limits_not_replayed=[limit.id for limit in files.limits],
+        )
+
+    def changes(self, log: AuditReader, where: Filter) -> Iterator[Change]:
+        summary = self.summary
+        for record, case in logged_cases(self._snapshot, log, where):
+            if record.verdict is None:
+                summary.skipped += 1
+                continue
+            summary.replayed += 1
+            ruling = try_case(self._snapshot, case) if case else _NO_AGENT
+            self._tally_shadows(ruling)
+            if ruling.outcome != record.verdict:
+                summary.unknown += ruling.outcome == UNKNOWN
+                summary.changed += ruling.outcome != UNKNOWN
+                call = record.call_id, record.time, record.agent, record.run_id, record.tool, record.arguments
+                yield Change(*call, record.verdict, ruling.outcome, ruling.rule, ruling.reason)
+
+    def _tally_shadows(self, ruling: Ruling) -> None:
+        for rule in ruling.rules:
+            if rule.shadow and ruling.facts and applies(rule, ruling.facts)[0]:
+                tally, outcome = self.summary.shadow[rule.id], ruling.if_live(rule)
+                tally.matched += rule.id not in ruling.blind
+                if rule.id in ruling.blind or UNKNOWN in (outcome, ruling.outcome):
+                    tally.unknown += 1
+                else:
+                    tally.would_change += outcome != ruling.outcome

@@ -1,0 +1,87 @@
+"""The latest runs, a page at a time, at a cost that does not grow with the log."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import msgspec
+
+from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose, has_failed
+from callgate_gateway.analysis.review.run_state import read_run_state
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.records import CallRecord
+from callgate_gateway.core.errors import Code
+
+SCANNED_CALLS = 10_000  # For one page, in search of runs.
+SUMMARISED_CALLS = 1000  # For one run.
+
+
+class RunSummary(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    run_id: str
+    goal: str | None
+    parent: str | None
+    status: str | None  # completed, failed, cancelled or paused. None if nothing was reported.
+    first_time: str
+    last_time: str
+    calls: int
+    failures: int
+    loops: int  # Calls refused as loops.
+    has_earlier: bool  # Then first_time, the counts and the diagnosis are about its latest calls alone.
+    diagnosis: Diagnosis | None
+
+
+@dataclass(frozen=True)
+class RunPage:
+    runs: list[RunSummary]
+    next_cursor: str | None  # A page among very long runs may be short, or empty, and still have one.
+
+
+def recent_runs(
+    log: AuditReader,
+    *,
+    agent: str | None = None,
+    since: float | None = None,
+    limit: int = 20,
+    cursor: str | None = None,
+) -> RunPage:
+    """Runs that have made a call, ordered by their latest, with the newest first."""
+    runs: list[RunSummary] = []
+    seen: set[tuple[str, str]] = set()
+    position = None
+    for scanned, call in enumerate(log.calls(Filter(agent, since=since, before=cursor), newest_first=True)):
+        if scanned == SCANNED_CALLS:
+            return RunPage(runs, position)
+        if call.agent and call.run_id and (run := (call.agent, call.run_id)) not in seen:
+            seen.add(run)
+            newest = log.calls(Filter(*run), newest_first=True)
+            latest = next(newest, call)
+            # A run with a call past the cursor belongs to an earlier page.
+            if cursor is None or latest.call_id < cursor:
+                if len(runs) == limit:
+                    return RunPage(runs, position)
+                runs.append(_summarise(log, *run, latest, newest))
+        position = call.call_id
+    return RunPage(runs, None)
+
+
+def _summarise(
+    log: AuditReader, agent: str, run_id: str, latest: CallRecord, earlier: Iterator[CallRecord]
+) -> RunSummary:
+    calls = [latest, *islice(earlier, SUMMARISED_CALLS - 1)][::-1]
+    state = read_run_state(log, agent, run_id)
+    return RunSummary(
+        agent=agent,
+        run_id=run_id,
+        goal=state.goal,
+        parent=state.parent or next((call.parent for call in calls if call.parent), None),
+        status=state.status,
+        first_time=calls[0].time,
+        last_time=latest.time,
+        calls=len(calls),
+        failures=sum(map(has_failed, calls)),
+        loops=sum(call.outcome == Code.LOOP_DETECTED for call in calls),
+        has_earlier=next(earlier, None) is not None,
+        diagnosis=diagnose(calls, state.status, state.ended_at),
+    )

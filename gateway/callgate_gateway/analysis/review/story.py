@@ -1,0 +1,124 @@
+"""One run, in order: its calls, and what people and the gateway did about it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import islice, takewhile
+from typing import Any
+
+import msgspec
+
+from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose
+from callgate_gateway.analysis.review.run_state import read_run_state
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.core.call import AFTER_EVERY_ID
+from callgate_gateway.core.errors import Code
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    number: int  # From 1, among the steps that were read.
+    call: CallRecord
+    repeat_of: int | None = None  # The first step with this tool and these arguments, as the log holds them.
+    same_answer: bool = False  # As the last time that this call was made.
+
+    def to_json(self) -> dict[str, Any]:
+        return {"step": self.number, "repeat_of": self.repeat_of, "same_answer": self.same_answer} | self.call.to_json()
+
+
+@dataclass(frozen=True)
+class Story:
+    agent: str
+    run_id: str
+    goal: str | None
+    parent: str | None
+    status: str | None  # completed, failed, cancelled or paused. None if nothing was reported.
+    steps: list[Step]
+    events: list[EventRecord]
+    has_earlier: bool  # Then numbers, repeats and the diagnosis are about these steps alone.
+    diagnosis: Diagnosis | None
+
+    @property
+    def timeline(self) -> list[Step | EventRecord]:
+        """Steps and events together, the oldest first. It is empty if the log knows no such run."""
+        entries: list[Step | EventRecord] = [*self.steps, *self.events]
+        return sorted(entries, key=lambda entry: entry.call.call_id if isinstance(entry, Step) else entry.event_id)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("agent", "run_id", "goal", "parent", "status", "has_earlier")
+        } | {
+            "diagnosis": msgspec.to_builtins(self.diagnosis),
+            "steps": [step.to_json() for step in self.steps],
+            "events": [event.to_json() for event in self.events],
+        }
+
+
+def read_story(
+    log: AuditReader, agent: str, run_id: str, *, last: int | None = None, before: str | None = None
+) -> Story:
+    """With `last`, only that many of the latest steps are read.
+
+    With `before`, a call id, the story stops short of that call. It then has no diagnosis, which needs the end.
+    """
+    newest = log.calls(Filter(agent, run_id, before=before), newest_first=True)
+    calls = list(islice(newest, last))[::-1]
+    has_earlier = next(newest, None) is not None
+    start, end = calls[0].call_id if has_earlier and calls else "", before or AFTER_EVERY_ID
+    events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
+    state = read_run_state(log, agent, run_id)
+    parent = state.parent or next((call.parent for call in calls if call.parent), None)
+    return Story(
+        agent=agent,
+        run_id=run_id,
+        goal=state.goal,
+        parent=parent,
+        status=state.status,
+        steps=list(_steps(calls)),
+        events=sorted(
+            (event for event in (*events, *_wider_halts(log, calls, parent)) if event.event_id < end),
+            key=lambda event: event.event_id,
+        ),
+        has_earlier=has_earlier,
+        diagnosis=None if before else diagnose(calls, state.status, state.ended_at),
+    )
+
+
+def _steps(calls: Iterable[CallRecord]) -> Iterator[Step]:
+    seen: dict[bytes, tuple[int, bytes]] = {}  # A call, to its first step and its latest answer.
+    for number, call in enumerate(calls, 1):
+        if call.stands_in_for:
+            yield Step(number, call)
+            continue
+        # Asking for approval is kept apart, since sending a call once it is approved repeats nothing.
+        asked = _digest(call.tool, call.arguments, call.arguments_cut, call.outcome == Code.APPROVAL_REQUIRED)
+        answer = _digest(call.outcome, call.result, call.result_cut, (call.error or {}).get("detail"))
+        first, previous = seen.get(asked, (number, b""))
+        seen[asked] = first, answer
+        yield Step(number, call, None if first == number else first, answer == previous)
+
+
+def _digest(*values: object) -> bytes:
+    return blake2b(_canonical(values), digest_size=16).digest()
+
+
+def _wider_halts(log: AuditReader, calls: list[CallRecord], parent: str | None) -> Iterator[EventRecord]:
+    """The halts that stopped one of these calls by naming its parent, or no run, and their lifting."""
+    stopped = [call for call in calls if call.outcome == Code.HALTED]
+    if not stopped:
+        return
+    events = [*log.wide_halts(), *(log.events(agent=stopped[0].agent, run_id=parent) if parent else ())]
+    lifts = {event.detail["id"]: event for event in events if event.action == "resume"}
+    for halt in (event for event in events if event.action == "halt"):
+        lift = lifts.get(halt.detail["id"])
+        until = lift.event_id if lift else AFTER_EVERY_ID
+        if any(halt.event_id < call.call_id < until and _covers(halt.detail, call) for call in stopped):
+            yield from (halt, lift) if lift else (halt,)
+
+
+def _covers(halt: dict[str, Any], call: CallRecord) -> bool:
+    return bool(halt["scope"] in ("all", "run") or halt["name"] == getattr(call, halt["scope"]))

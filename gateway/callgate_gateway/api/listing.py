@@ -1,0 +1,32 @@
+"""Lists of tools as JSON. An entry is written once, and writing thousands holds up no call."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from callgate_gateway.core.pacing import paced
+from callgate_registry.tool import Tool
+
+log = logging.getLogger(__name__)
+
+
+class Listing:
+    def __init__(self, describe: Callable[[Tool], dict[str, Any]]) -> None:
+        self._describe = describe
+        self._entries: WeakKeyDictionary[Tool, bytes | None] = WeakKeyDictionary()
+
+    async def of(self, tools: Iterable[Tool]) -> msgspec.Raw:
+        entries = [entry async for tool in paced(tools) if (entry := self._entry(tool))]
+        return msgspec.Raw(b"[%s]" % b",".join(entries))
+
+    def _entry(self, tool: Tool) -> bytes | None:
+        if tool not in self._entries:
+            try:
+                self._entries[tool] = msgspec.json.encode(self._describe(tool))
+            except Exception:  # Its definition is an upstream's, and must not cost the list.
+                log.exception("%s is left out of a list of tools, since it cannot be described", tool.name)
+                self._entries[tool] = None
+        return self._entries[tool]

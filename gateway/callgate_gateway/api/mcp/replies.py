@@ -1,0 +1,124 @@
+"""The HTTP response to one request: plain JSON, unless some message must go before the answer.
+
+Clients limit the size of an event, the Python SDK to 1 MiB, and not that of JSON.
+"""
+
+import asyncio
+import sys
+from typing import Any
+
+import msgspec
+from mcp.server.streamable_http import REQUEST_CANCELLED
+from starlette.datastructures import Headers
+from starlette.types import Message, Send
+
+from callgate_gateway.api.responses import send_json
+from callgate_gateway.upstreams.mcp.framing import Events
+
+PING_SECONDS = 15  # As in the SDK. A proxy or client that hears nothing for long hangs up.
+
+_JSON, _STREAM = b"application/json", b"text/event-stream"
+_UNBUFFERED = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
+_CANCELLED = {"code": REQUEST_CANCELLED, "message": "Request cancelled"}
+
+
+class Reply:
+    def __init__(self, send: Send, request_id: object, *, may_stream: bool = False) -> None:
+        self._send = send
+        self._request_id = request_id
+        self._may_stream = may_stream
+        self._content_type: bytes | None = None  # Once the headers have gone.
+
+    async def acknowledge(self) -> None:
+        """The headers tell a legacy client that its call has arrived. They wait while they could be of either type."""
+        if not self._may_stream:
+            await self.ping()
+
+    async def keep_pinging(self) -> None:
+        while True:
+            await asyncio.sleep(PING_SECONDS)
+            await self.ping()
+
+    async def ping(self) -> None:
+        """JSON may begin with any amount of white space."""
+        await self._begin(_STREAM if self._may_stream else _JSON)
+        await self._write(b": ping\r\n\r\n" if self._content_type is _STREAM else b"\n", more=True)
+
+    async def tell(self, message: bytes) -> None:
+        """Sends a notification or a question."""
+        await self._begin(_STREAM)
+        if self._content_type is _STREAM:
+            await self._write(_as_event(message), more=True)
+
+    async def end(self, status: int, answer: bytes) -> None:
+        if self._content_type is None:
+            await send_json(self._send, status, answer)
+        else:
+            await self._write(_as_event(answer) if self._content_type is _STREAM else answer, more=False)
+
+    async def end_cancelled(self) -> None:
+        """A stream can end with no answer. JSON cannot, and then has the error that the SDK sends."""
+        await self._begin(_STREAM)
+        error = {"jsonrpc": "2.0", "id": self._request_id, "error": _CANCELLED}
+        await self._write(b"" if self._content_type is _STREAM else msgspec.json.encode(error), more=False)
+
+    async def _begin(self, content_type: bytes) -> None:
+        if self._content_type is None:
+            self._content_type = content_type
+            headers = [(b"content-type", content_type), *_UNBUFFERED]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+
+    async def _write(self, data: bytes, *, more: bool) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+
+class _Envelope(msgspec.Struct):
+    method: str | None = None
+
+
+class SdkReply(Reply):
+    """Takes what the SDK sends, which to a legacy client is always a stream."""
+
+    def __init__(self, send: Send, request_id: object, *, may_stream: bool = False) -> None:
+        super().__init__(send, request_id, may_stream=may_stream)
+        self.cancelled = False
+        self.result_fields: dict[str, Any] = {}  # Too large to pass through the SDK's models, so put in afterwards.
+        self._start: Message = {}
+        self._events = Events(sys.maxsize)
+        self._answer: bytes | None = None
+
+    async def take(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._start = message
+        elif Headers(raw=self._start["headers"]).get("content-type", "").startswith(_STREAM.decode()):
+            await self._take_events(message.get("body", b""))
+            if not message.get("more_body"):
+                await self._finish()
+        elif self._start["status"] == 200:
+            self._answer = message["body"]
+            await self._finish()
+        else:
+            await self._send(self._start)
+            await self._send(message)
+
+    async def _take_events(self, chunk: bytes) -> None:
+        if chunk.startswith(b":"):
+            await self.ping()
+        for data in self._events.feed(chunk):
+            assert isinstance(data, bytes)
+            if msgspec.json.decode(data, type=_Envelope).method is None:
+                self._answer = data
+            elif not self.cancelled:
+                await self.tell(data)
+
+    async def _finish(self) -> None:
+        if self.cancelled or self._answer is None:
+            return await self.end_cancelled()
+        if not self.result_fields:
+            return await self.end(200, self._answer)
+        answer = msgspec.json.decode(self._answer)
+        return await self.end(200, msgspec.json.encode(answer | {"result": answer["result"] | self.result_fields}))
+
+
+def _as_event(message: bytes) -> bytes:
+    return b"event: message\r\ndata: %s\r\n\r\n" % message

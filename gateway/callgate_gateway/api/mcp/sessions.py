@@ -1,0 +1,98 @@
+"""What clients of the revisions before 2026-07-28 expect of a session, from a gateway that keeps none.
+
+A session id only tells one of an agent's clients from another, and carries what that client said it can answer.
+It proves nothing and need not be known: everything here is looked up by the agent as well.
+"""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.requests import Request
+
+from callgate_gateway.api.mcp.legacy_call import HeldCall
+from callgate_gateway.api.mcp.round_trips import answerable
+from callgate_gateway.api.requests import header
+
+SESSION_HEADER = "mcp-session-id"
+MAX_SESSION_ID_CHARS = 200
+MAX_LOG_LEVELS = 10_000
+
+
+@dataclass(frozen=True)
+class Session:
+    agent: str
+    id: str
+
+    @classmethod
+    def of(cls, request: Request) -> "Session | None":
+        given = header(request, SESSION_HEADER.encode()) or ""
+        return cls(request.state.agent.name, given) if 0 < len(given) <= MAX_SESSION_ID_CHARS else None
+
+    @property
+    def capabilities(self) -> dict[str, Any]:
+        groups = (group.split(".") for group in self.id.split("~")[1:])
+        return answerable({name: dict.fromkeys(refinements) for name, *refinements in groups})
+
+
+def mint_session_id(capabilities: object) -> str:
+    """Such as `5f0c…~elicitation.form~roots`."""
+    groups = (".".join([name, *refinements]) for name, refinements in answerable(capabilities).items())
+    return "~".join([secrets.token_hex(16), *groups])
+
+
+class Sessions:
+    """What this replica holds for them: calls in flight, and the log levels that were last asked of it."""
+
+    def __init__(self) -> None:
+        self._calls: dict[Session | None, list[HeldCall]] = {}
+        self._log_levels: dict[Session | None, str] = {}
+        self._closed = False
+
+    @contextmanager
+    def holding(self, session: Session | None, call: HeldCall) -> Iterator[None]:
+        calls = self._calls.setdefault(session, [])
+        calls.append(call)
+        if self._closed:
+            call.stop_asking()
+        try:
+            yield
+        finally:
+            calls.remove(call)
+            if not calls:
+                del self._calls[session]
+
+    def cancel(self, session: Session | None, request_id: object) -> None:
+        for call in self._calls_of(session):
+            if call.request_id == request_id:
+                call.cancel()
+
+    def answer(self, session: Session | None, response: dict[str, Any]) -> bool:
+        """Whether a call was waiting for it."""
+        return any(call.take_answer(response) for call in self._calls_of(session))
+
+    def log_level(self, session: Session | None) -> str | None:
+        return self._log_levels.get(session)
+
+    def listens(self, session: Session | None) -> bool:
+        """Whether its client would take a tool's questions or its log."""
+        return session is not None and bool(session.capabilities or self.log_level(session))
+
+    def set_log_level(self, session: Session | None, level: str) -> None:
+        if session:
+            self._log_levels.pop(session, None)
+            self._log_levels[session] = level
+            if len(self._log_levels) > MAX_LOG_LEVELS:
+                del self._log_levels[next(iter(self._log_levels))]
+
+    def close(self) -> None:
+        self._closed = True
+        for calls in self._calls.values():
+            for call in calls:
+                call.stop_asking()
+
+    def _calls_of(self, session: Session | None) -> list[HeldCall]:
+        # With no session, a request id could be any client's.
+        return self._calls.get(session, []) if session else []

@@ -1,0 +1,131 @@
+"""The JSON that the routes answer with, as types for the OpenAPI document.
+
+Errors and records are derived from the structs that hold them. The rest are made as plain dicts, and a test holds real
+answers to these types.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+import msgspec
+
+from callgate_gateway.audit import records
+from callgate_gateway.core import errors
+from callgate_gateway.guards import approvals
+from callgate_gateway.guards.halts import Halt
+from callgate_gateway.runs import journal
+from callgate_gateway.runs.record import Status
+from callgate_registry.definition import Effect
+
+
+def _shown(struct: type[msgspec.Struct], *hidden: str, sparse: bool = False, **changed: Any) -> Any:
+    """A struct as its `to_json` gives it. `sparse` is for one that leaves out its nulls."""
+    fields = {
+        field.name: NotRequired[field.type] if sparse and field.default is None else field.type
+        for field in msgspec.structs.fields(struct)
+        if field.name not in hidden
+    }
+    return TypedDict(struct.__name__, fields | changed)  # type: ignore[operator]
+
+
+def _object(name: str, /, **fields: Any) -> Any:
+    return TypedDict(name, fields)  # type: ignore[operator]
+
+
+def _list_of(item: Any) -> Any:
+    return list[item]
+
+
+_ERROR = _shown(errors.Error, sparse=True)
+APPROVAL = _shown(approvals.Approval, "binding", "for_approver", requested=str, expires=str)
+_LINKS = {"replay_of": NotRequired[str], "answered_by": NotRequired[str]}
+
+SUCCESS = _object("Success", success=Literal[True], result=Any, notes=list[str], call_id=str, run_id=str, **_LINKS)
+FAILURE = _object(
+    "Failure",
+    success=Literal[False],
+    error=_ERROR,
+    notes=NotRequired[list[str]],
+    call_id=NotRequired[str | None],
+    run_id=NotRequired[str | None],
+    **_LINKS,
+)
+
+_TOOL = _object(
+    "Tool",
+    name=str,
+    description=str,
+    effect=Effect,
+    input_schema=dict[str, Any],
+    examples=list[dict[str, Any]],
+    output_schema=NotRequired[dict[str, Any]],
+)
+TOOLS = _object("Tools", tools=_list_of(_TOOL))
+PROVIDER_TOOLS = _object("ProviderTools", tools=list[dict[str, Any]])
+
+_LIMIT = _object(
+    "Limit",
+    limit=str,
+    measure=str,
+    max=float,
+    left=float,
+    window=NotRequired[float],
+    **dict.fromkeys(("tools", "effects", "upstreams"), NotRequired[list[str]]),
+)
+RUN = _object(
+    "Run",
+    id=str,
+    status=Status,
+    paused=str | None,
+    goal=str | None,
+    parent=str | None,
+    stopped_by=_object("Ancestor", id=str, status=Status) | None,
+    tools=list[list[str]] | None,
+    facts=dict[str, Any],
+    checkpoint=dict[str, Any] | None,
+    recent_steps=_list_of(_shown(journal.Step, time=str)),
+    unknown_outcomes=_list_of(_shown(journal.Doubt, "running_until", time=str, still_running=bool)),
+    usage=dict[str, float],
+    budget_left=dict[str, float],
+    limits=_list_of(_LIMIT),
+)
+
+CALLS = _object("Calls", calls=_list_of(_shown(records.CallRecord, "kind")), next_cursor=str | None)
+APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
+HALTS = _object("Halts", halts=list[Halt])
+RESUMED = _object("Resumed", agent=str, run_id=str, renewed=bool)
+CLEARED = _object("Cleared", agent=str, run_id=str)
+OWNERS = _object("Owners", agents=list[str])
+
+_CHANGE = _object("ToolChange", tool=str, upstream=str, change=Literal["new", "changed"], digest=str, diff=list[str])
+CHANGES = _object("ToolChanges", changes=_list_of(_CHANGE))
+ACCEPTED = _object("Accepted", accepted=_list_of(_CHANGE))
+
+
+class Upstream(TypedDict):
+    state: str
+    problem: str | None
+
+
+STATUS = _object(
+    "GatewayStatus",
+    version=str,
+    unavailable=list[str],
+    audit_database=str | None,
+    rejected_edit=list[str],
+    warnings=list[str],
+    upstreams=dict[str, Upstream],
+    circuits=dict[str, str],
+    held_back=int,
+)
+HEALTH = _object("Health", status=Literal["alive"])
+READINESS = _object(
+    "Readiness",
+    status=Literal["ready", "unavailable"],
+    problems=list[str],
+    upstreams=dict[str, str],
+    files=str,
+    audit_database=NotRequired[str],
+)
+RESOURCE = _object(
+    "ProtectedResource", resource=str, authorization_servers=list[str], bearer_methods_supported=list[str]
+)

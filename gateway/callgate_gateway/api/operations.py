@@ -1,0 +1,155 @@
+"""What operators can do. Each action checks the operator's role, and is recorded with their name."""
+
+import os
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from difflib import unified_diff
+from typing import Any
+
+import msgspec
+
+from callgate_gateway.auth.identity import Operator
+from callgate_gateway.config.jwt import Role
+from callgate_gateway.core.clock import timestamp
+from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, not_found
+from callgate_gateway.guards.approvals import Approval, Status
+from callgate_gateway.guards.halts import Halt, Scope
+from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.upstreams.pins import Change
+from callgate_registry.nearest import did_you_mean
+
+_ROLES: tuple[Role, ...] = ("auditor", "approver", "admin")
+
+
+def may(operator: Operator, needed: Role) -> bool:
+    return _ROLES.index(operator.role) >= _ROLES.index(needed)
+
+
+class Operations:
+    def __init__(self, gateway: Gateway, operator: Operator) -> None:
+        self._gateway = gateway
+        self._operator = operator
+
+    async def approvals(self) -> list[dict[str, Any]]:
+        return [each.to_json() | {"arguments": self.arguments_of(each)} for each in await self._gateway.inbox.open()]
+
+    def arguments_of(self, approval: Approval) -> Any:
+        """As this operator may see them."""
+        return approval.for_approver if may(self._operator, "approver") else approval.arguments
+
+    async def decide(self, approval_id: str, status: Status, reason: str | None) -> Approval:
+        action = "approve" if status == "approved" else "reject"
+        await self._require("approver", action)
+        valid_for = self._gateway.snapshots.snapshot.deployment.settings.approvals.valid_for
+        async with self._changing(action, id=approval_id):
+            approval = await self._gateway.inbox.decide(approval_id, status, self._operator.name, reason, valid_for)
+        await self._record(action, **approval.to_json())
+        return approval
+
+    async def halt(self, scope: Scope, name: str | None, agent: str | None, reason: str | None) -> Halt:
+        await self._require("admin", "halt")
+        self._check_target(scope, name, agent)
+        time, name = timestamp(self._gateway.clock.now()), None if scope == "all" else name
+        halt = Halt(f"h_{os.urandom(4).hex()}", scope, name, agent, reason, self._operator.name, time)
+        async with self._changing("halt", id=halt.id, scope=scope, name=name, agent=agent):
+            halt = await self._gateway.halts.add(halt)
+        await self._record("halt", **msgspec.to_builtins(halt))
+        return halt
+
+    async def lift(self, halt_id: str) -> Halt:
+        await self._require("admin", "resume")
+        async with self._changing("resume", id=halt_id):
+            halt = await self._gateway.halts.lift(halt_id)
+        await self._record("resume", **msgspec.to_builtins(halt))
+        return halt
+
+    async def resume_run(self, agent: str, run_id: str, *, renew: bool) -> dict[str, Any]:
+        await self._require("admin", "resume_run")
+        detail = {"agent": agent, "run_id": run_id, "renewed": renew}
+        async with self._changing("resume_run", **detail):
+            await self._gateway.runs.resume(agent, run_id, renew=renew)
+        await self._record("resume_run", **detail)
+        return detail
+
+    async def clear_run(self, agent: str, run_id: str) -> dict[str, Any]:
+        await self._require("approver", "clear_run")
+        detail = {"agent": agent, "run_id": run_id}
+        async with self._changing("clear_run", **detail):
+            await self._gateway.runs.clear(agent, run_id)
+        await self._record("clear_run", **detail)
+        return detail
+
+    def _check_target(self, scope: Scope, name: str | None, agent: str | None) -> None:
+        """A misspelt halt would stop nothing, just when someone is relying on it."""
+        if (scope == "all") != (name in (None, "", "*")) or (scope == "run") != bool(agent):
+            message = "The scope all takes no name, every other needs one, and run alone needs an agent."
+            raise Refused(Error(Code.MALFORMED_REQUEST, message, "Correct the request and send it again."))
+        snapshot = self._gateway.snapshots.snapshot
+        kind, wanted = ("agent", agent) if scope == "run" else (scope, name)
+        known: Mapping[str, Collection[str]] = {
+            "agent": snapshot.deployment.keyring.agents,
+            "tool": snapshot.tools,
+            "upstream": snapshot.upstreams,
+        }
+        if wanted and kind in known and wanted not in known[kind] and not snapshot.may_have(kind, wanted):
+            raise not_found(f'No {kind} is named "{wanted}".{did_you_mean(wanted, known[kind])}')
+
+    def held_back(self) -> list[dict[str, Any]]:
+        return [self._describe_change(change) for change in self._gateway.snapshots.snapshot.held_back]
+
+    async def accept_tools(self, names: list[str] | None) -> list[dict[str, Any]]:
+        """A name is a tool's, an upstream's, or the digest of one reviewed change. None accepts them all."""
+        await self._require("admin", "accept_tool")
+        snapshots = self._gateway.snapshots
+        known = [(change, self._describe_change(change)) for change in snapshots.snapshot.held_back]
+        handles = [(entry["tool"], change.name, change.upstream, change.digest) for change, entry in known]
+        for name in names or ():
+            if not any(name in each for each in handles):
+                hint = did_you_mean(name, [each[0] for each in handles])
+                raise not_found(f'No change that is held back matches "{name}".{hint}')
+        chosen = [pair for pair, each in zip(known, handles, strict=True) if names is None or set(names) & set(each)]
+        assert snapshots.pins
+        try:
+            for change, entry in chosen:
+                async with self._changing("accept_tool", tool=entry["tool"], digest=change.digest):
+                    await snapshots.pins.accept(change)
+                await self._record("accept_tool", **entry)
+        finally:
+            snapshots.rebuild()
+        return [entry for _, entry in chosen]
+
+    def _describe_change(self, change: Change) -> dict[str, Any]:
+        prefix = self._gateway.snapshots.snapshot.deployment.settings.upstreams[change.upstream].prefix
+        old, new = (
+            msgspec.json.format(msgspec.json.encode(entry, order="sorted")).decode().split("\n") if entry else []
+            for entry in (change.pinned, change.offered)
+        )
+        return {
+            "tool": (f"{change.upstream}_" if prefix is None else prefix) + change.name,
+            "upstream": change.upstream,
+            "change": "changed" if change.pinned else "new",
+            "digest": change.digest,
+            "diff": list(unified_diff(old, new, "pinned", "offered", lineterm="")),
+        }
+
+    async def _require(self, role: Role, action: str) -> None:
+        if not may(self._operator, role):
+            await self._record("refused", attempted=action)
+            message = f"{self._operator.name} has the role {self._operator.role}, and this needs {role}."
+            raise Refused(Error(Code.DENIED, message, "Ask an operator who has that role."))
+        # A halt is let through: it only takes permission away, and its record is kept until it can be written.
+        if self._gateway.audit.problem and action != "halt":
+            raise Unavailable(self._gateway.audit.problem)
+
+    @asynccontextmanager
+    async def _changing(self, action: str, **detail: Any) -> AsyncIterator[None]:
+        """A store that does not answer may still have taken the change, so the attempt is recorded."""
+        try:
+            yield
+        except Unavailable as cause:
+            await self._record("unconfirmed", attempted=action, **detail)
+            message, advice = f"The change is not confirmed: {cause}.", "Check whether it was made, then send it again."
+            raise Refused(Error(Code.GATEWAY_UNAVAILABLE, message, advice, Executed.UNKNOWN, True)) from None
+
+    async def _record(self, action: str, **detail: Any) -> None:
+        await self._gateway.events.record(action, self._operator.name, detail)

@@ -1,0 +1,118 @@
+"""The harness's door: /v1/runs."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import Annotated, get_args
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from callgate_gateway.api import requests
+from callgate_gateway.api.responses import error_response, json_response, turn_away
+from callgate_gateway.core.call import Agent
+from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
+from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.policy.files import MAX_AMOUNT
+from callgate_gateway.runs.record import ENDED, Budget, Count, Quantity, Status
+from callgate_registry.models import parse_duration
+
+Handler = Callable[[Request, Agent], Awaitable[str]]  # Returns the id of the run to describe.
+_Glob = Annotated[str, msgspec.Meta(max_length=100)]
+_STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
+
+
+class NewBudget(msgspec.Struct, forbid_unknown_fields=True):
+    calls: Count | None = None
+    duration: Quantity | str | None = None
+    tokens: Count | None = None
+    cost: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.duration, str):
+            self.duration = parse_duration(self.duration)
+            if self.duration > MAX_AMOUNT:
+                raise ValueError(f"The duration is over {MAX_AMOUNT} seconds")
+
+
+class Opening(msgspec.Struct, forbid_unknown_fields=True):
+    id: str | None = None
+    goal: Annotated[str, msgspec.Meta(max_length=10_000)] | None = None
+    tools: Annotated[list[_Glob], msgspec.Meta(max_length=500)] | None = None
+    parent: str | None = None
+    budget: NewBudget | None = None
+
+    def __post_init__(self) -> None:
+        if self.id and self.id != self.id.strip():
+            raise ValueError("The id starts or ends with a space, which X-Run-Id drops, so calls would miss this run")
+
+
+class StatusChange(msgspec.Struct, forbid_unknown_fields=True):
+    # Checked by the door, whose message lists the choices.
+    status: Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(_STATUSES)})]
+
+
+class Usage(msgspec.Struct, forbid_unknown_fields=True):
+    tokens: Count = 0
+    cost: Quantity = 0
+
+
+class RunsApi:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self.routes = [
+            self._route("POST", "/v1/runs", self._open),
+            self._route("POST", "/v1/runs/{id:anything}/usage", self._usage),
+            self._route("GET", "/v1/runs/{id:anything}", self._read),
+            self._route("PATCH", "/v1/runs/{id:anything}", self._change),
+        ]
+
+    def _route(self, method: str, path: str, handler: Handler) -> Route:
+        async def endpoint(request: Request) -> Response:
+            gateway = self._gateway
+            agent = await requests.identify(request, gateway)
+            if not isinstance(agent, Agent):
+                return await turn_away(request, gateway, "runs")
+            try:
+                run_id = await handler(request, agent)
+                return json_response(
+                    await gateway.runs.status(agent.name, run_id, gateway.snapshots.snapshot.limits_on(agent))
+                )
+            except Refused as refusal:
+                return error_response(refusal.error)
+            except Unavailable:
+                return error_response(unavailable("the gateway cannot reach its store"))
+
+        return Route(path, endpoint, methods=[method])
+
+    async def _open(self, request: Request, agent: Agent) -> str:
+        form = await requests.read_form(request, Opening)
+        run_id = f"run_{os.urandom(8).hex()}" if form.id is None else requests.read_id("run id", form.id)
+        parent = None if form.parent is None else requests.read_id("parent's id", form.parent)
+        budget = Budget(**msgspec.structs.asdict(form.budget)) if form.budget else None
+        applying = self._gateway.snapshots.snapshot.limits_on(agent)
+        await self._gateway.runs.open(agent.name, run_id, form.goal, form.tools, parent, budget, applying)
+        if form.goal or parent:
+            opened = {"agent": agent.name, "run_id": run_id, "goal": form.goal, "parent": parent}
+            await self._gateway.events.record("run_opened", None, opened)
+        return run_id
+
+    async def _read(self, request: Request, _: Agent) -> str:
+        return requests.read_id("run id", request.path_params["id"])
+
+    async def _change(self, request: Request, agent: Agent) -> str:
+        run_id, asked = await self._read(request, agent), (await requests.read_form(request, StatusChange)).status
+        if (status := _STATUSES.get(asked)) is None:
+            raise requests.malformed(f'"{shorten(asked)}" is not a status.', f"Use one of: {', '.join(_STATUSES)}.")
+        if await self._gateway.runs.set_status(agent.name, run_id, status) and status in ENDED:
+            await self._gateway.events.record(
+                "run_ended", None, {"agent": agent.name, "run_id": run_id, "status": status}
+            )
+        return run_id
+
+    async def _usage(self, request: Request, agent: Agent) -> str:
+        run_id, usage = await self._read(request, agent), await requests.read_form(request, Usage)
+        applying = self._gateway.snapshots.snapshot.limits_on(agent)
+        await self._gateway.runs.report_usage(agent.name, run_id, applying, msgspec.structs.asdict(usage))
+        return run_id

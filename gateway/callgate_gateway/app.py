@@ -1,0 +1,142 @@
+"""The gateway on a socket."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+from typing import cast
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from callgate_gateway.api.admin import AdminApi
+from callgate_gateway.api.connections import KEEP_ALIVE_SECONDS, Connection, drop_stalled, keep_kernel_queue_short
+from callgate_gateway.api.http import CALL_PATH, HttpApi
+from callgate_gateway.api.mcp.endpoint import McpEndpoint
+from callgate_gateway.api.metrics import metrics_route
+from callgate_gateway.api.oauth import metadata_routes
+from callgate_gateway.api.openapi import openapi_route
+from callgate_gateway.api.probes import probe_routes
+from callgate_gateway.api.proxy import ReverseProxy
+from callgate_gateway.api.responses import error_response
+from callgate_gateway.api.runs import RunsApi
+from callgate_gateway.config.addresses import split_address
+from callgate_gateway.config.deployment import Deployment
+from callgate_gateway.console.routes import Console
+from callgate_gateway.core.clock import Clock
+from callgate_gateway.core.errors import Code, Error
+from callgate_gateway.pipeline.gateway import Gateway, open_gateway
+
+_ANSWERING_SECONDS = 15  # Allowed, beyond a call and its fallback, for reading the request and writing the answer.
+
+
+@dataclass(frozen=True)
+class Serving:
+    gateway: Gateway
+    url: str
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Whoever runs the process decides what a signal means.
+
+
+def listen(address: str) -> socket.socket:
+    host, port = split_address(address)
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048)
+
+
+@asynccontextmanager
+async def serve_asgi(
+    app: ASGIApp,
+    listener: socket.socket,
+    before_stopping: Callable[[uvicorn.Config], None] = lambda _: None,
+    clock: Clock | None = None,
+) -> AsyncIterator[str]:
+    """Serves until the block ends, then lets requests in flight finish. Yields the base URL."""
+    config = uvicorn.Config(
+        app,
+        http=Connection,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+    )
+    server = _Server(config)
+    host, port = listener.getsockname()[:2]
+    keep_kernel_queue_short(listener)
+    task = asyncio.create_task(server.serve([listener]))
+    connections = cast(set[Connection], server.server_state.connections)
+    dropping = asyncio.create_task(drop_stalled(connections, clock or Clock()))
+    task.add_done_callback(lambda _: dropping.cancel())
+    try:
+        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    finally:
+        while not server.started and not task.done():
+            await asyncio.sleep(0)
+        before_stopping(config)
+        server.should_exit = True
+        await task
+
+
+@asynccontextmanager
+async def serve(
+    deployment: Deployment,
+    *,
+    listener: socket.socket | None = None,
+    address: str | None = None,
+    clock: Clock | None = None,
+) -> AsyncIterator[Serving]:
+    """Raises what `open_gateway` does, or OSError if the address is taken."""
+    async with open_gateway(deployment, clock) as gateway:
+        http, mcp = HttpApi(gateway), McpEndpoint(gateway)
+        routes = [*http.routes, *mcp.routes, *AdminApi(gateway).routes, *probe_routes(gateway)]
+        routes += [*ReverseProxy(gateway).routes, *RunsApi(gateway).routes]
+        routes += [*metadata_routes(gateway), metrics_route(gateway), openapi_route()]
+        routes += Console(gateway).routes
+        app = _calls_first(http, mcp, Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
+        listener = listener or listen(address or deployment.settings.listen)
+        async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock) as url:
+            try:
+                yield Serving(gateway, url)
+            finally:
+                mcp.close()
+
+
+def _calls_first(http: ASGIApp, mcp: ASGIApp, routed: ASGIApp) -> ASGIApp:
+    """A short cut past the router and its middleware, for the two routes that carry nearly all the traffic."""
+
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["method"] == "POST" and scope["path"].startswith(CALL_PATH):
+            return http(scope, receive, send)
+        return (mcp if scope["path"] == "/mcp" else routed)(scope, receive, send)
+
+    return app
+
+
+def _plan_stop(gateway: Gateway, config: uvicorn.Config) -> None:
+    snapshot = gateway.snapshots.snapshot
+    settings, gateway.stopping = snapshot.deployment.settings, True
+    config.timeout_lame_duck = ceil(settings.linger_seconds)
+    longest_call = max((tool.settings.timeout for tool in snapshot.tools.values()), default=0)
+    config.timeout_graceful_shutdown = ceil(2 * longest_call) + _ANSWERING_SECONDS
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    advice = "List tools with GET /v1/tools, and call one with POST /v1/tools/{name}."
+    response = error_response(Error(Code.MALFORMED_REQUEST, f"There is no such {request.method} route.", advice))
+    response.status_code = error.status_code
+    response.headers.update(error.headers or {})
+    return response

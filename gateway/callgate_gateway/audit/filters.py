@@ -1,0 +1,58 @@
+"""Which records are wanted. Reading a filter as people type it raises ValueError, with a message for them."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
+from callgate_gateway.core.call import AFTER_EVERY_ID, id_prefix
+from callgate_gateway.core.errors import Code
+from callgate_registry.models import parse_duration
+from callgate_registry.nearest import did_you_mean
+
+OUTCOMES = (
+    SUCCESS,
+    INPUT_REQUIRED,
+    INTERRUPTED,
+    RUNNING,
+    *(code.value for code in Code if code not in (Code.NOT_FOUND, Code.CONFLICT)),
+)
+
+
+def check_outcome(outcome: str | None) -> str | None:
+    # A misspelt outcome would match nothing, which reads as good news.
+    if outcome and outcome not in OUTCOMES:
+        raise ValueError(f'"{outcome}" is not an outcome.{did_you_mean(outcome, OUTCOMES)}')
+    return outcome
+
+
+def parse_since(text: str, now: float) -> float:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    with suppress(ValueError):
+        return max(0, now - parse_duration(text))
+    raise ValueError(f'"{text}" is neither a duration such as 30m nor a time such as 2024-09-01T12:00')
+
+
+@dataclass(frozen=True)
+class Filter:
+    agent: str | None = None
+    run_id: str | None = None
+    tool: str | None = None
+    outcome: str | None = None
+    since: float | None = None
+    before: str | None = None  # A call id, for paging.
+
+    def columns(self) -> dict[str, str]:
+        return {name: value for name in ("run_id", "agent", "tool", "outcome") if (value := getattr(self, name))}
+
+    def ids(self) -> tuple[str, str]:
+        """Those that match lie between these."""
+        return id_prefix(self.since or 0), self.before or AFTER_EVERY_ID
+
+    def admits(self, record: CallRecord) -> bool:
+        low, high = self.ids()
+        return low <= record.call_id < high and all(
+            getattr(record, name) == value for name, value in self.columns().items()
+        )

@@ -1,0 +1,147 @@
+"""Reading the audit log, whether or not a gateway is writing it. Memory stays flat however long it is."""
+
+import heapq
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.log import UNSETTLED_INTENTS
+from callgate_gateway.audit.lookup import PAGE_ROWS, bodies
+from callgate_gateway.audit.records import CallRecord, EventRecord, as_interrupted, decode_call, decode_event
+from callgate_gateway.audit.sources import open_source
+from callgate_gateway.core.call import id_prefix
+
+
+class Chain(NamedTuple):
+    chain: str
+    slot: int
+    settled_through: int
+    pruned_through: int
+    pruned_hash: str
+
+
+class Row(NamedTuple):
+    chain: str
+    seq: int
+    kind: str
+    id: str
+    agent: str | None
+    run_id: str | None
+    tool: str | None
+    outcome: str | None
+    facet: str | None
+    body: str
+    hash: str
+
+
+_EVERYTHING = Filter()
+
+
+class AuditReader:
+    def __init__(self, folder: Path, database: str | None = None) -> None:
+        """Reads the fleet's log if there is a `database`, and otherwise the one in `folder`."""
+        self.source = open_source(folder, database)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.source.close()
+
+    def calls(self, where: Filter = _EVERYTHING, *, newest_first: bool = False) -> Iterator[CallRecord]:
+        """One record for each call, in the order in which they began."""
+        in_flight = sorted(filter(where.admits, self._unsettled()), key=_call_id, reverse=newest_first)
+        settled = map(decode_call, bodies(self.source, "call", where, newest_first))
+        previous = None
+        for record in heapq.merge(settled, in_flight, key=_call_id, reverse=newest_first):
+            # A call that ended while this was reading comes twice, with its outcome first.
+            if record.call_id != previous:
+                yield record
+            previous = record.call_id
+
+    def call(self, call_id: str) -> CallRecord | None:
+        for (body,) in self._query("SELECT body FROM records WHERE kind = 'call' AND id = ?", call_id):
+            return decode_call(body)
+        return next((record for record in self._unsettled() if record.call_id == call_id), None)
+
+    def events(
+        self,
+        since: float | None = None,
+        *,
+        newest_first: bool = False,
+        agent: str | None = None,
+        run_id: str | None = None,
+    ) -> Iterator[EventRecord]:
+        """What operators and the gateway did; with a run, only what was about it."""
+        return map(decode_event, bodies(self.source, "event", Filter(agent, run_id, since=since), newest_first))
+
+    def wide_halts(self) -> list[EventRecord]:
+        """The making and lifting of halts that name no run."""
+        query = "SELECT body FROM records WHERE kind = 'event' AND run_id IS NULL AND outcome IN ('halt', 'resume')"
+        return [decode_event(body) for (body,) in self._query(query)]
+
+    def owners(self, run_id: str) -> list[str]:
+        """The agents that have a run with this id."""
+        rows = self._query("SELECT DISTINCT agent FROM records WHERE kind = 'call' AND run_id = ?", run_id)
+        in_flight = {record.agent for record in self._unsettled() if record.run_id == run_id and record.agent}
+        return sorted({agent for (agent,) in rows} | in_flight)
+
+    def runs(self, since: float | None = None) -> Iterator[tuple[str, str]]:
+        """The agent and id of each run that has made a call, once."""
+        unsettled = filter(Filter(since=since).admits, self._unsettled())
+        in_flight = {(record.agent, record.run_id) for record in unsettled if record.agent and record.run_id}
+        yield from sorted(in_flight)
+        query = (
+            "SELECT DISTINCT agent, run_id FROM records WHERE kind = 'call' AND run_id >= ? "
+            "AND (run_id || '' > ? OR agent || '' > ?) AND agent || '' <> '' AND id || '' > ? "
+            f"ORDER BY run_id, agent LIMIT {PAGE_ROWS}"
+        )
+        agent = run_id = ""
+        while rows := self._query(query, run_id, run_id, agent, id_prefix(since or 0)):
+            yield from (row for row in rows if row not in in_flight)
+            agent, run_id = rows[-1]
+
+    def ends(self) -> dict[str, int]:
+        """Where each chain stands now, for `calls_after`."""
+        query = "SELECT max(seq) FROM records WHERE chain = ?"
+        return {chain.chain: self._query(query, chain.chain)[0][0] or 0 for chain in self.chains()}
+
+    def calls_after(self, ends: dict[str, int]) -> Iterator[CallRecord]:
+        """The calls that have ended since. It moves `ends` on."""
+        for chain in self.chains():
+            for row in self.rows(chain.chain, ends.get(chain.chain, 0)):
+                ends[row.chain] = row.seq
+                if row.kind == "call":
+                    yield decode_call(row.body)
+
+    def chains(self) -> list[Chain]:
+        return [Chain(*row) for row in self._query(f"SELECT {', '.join(Chain._fields)} FROM chains ORDER BY chain")]
+
+    def chain_names(self) -> list[str]:
+        """Those that records name, whether or not they are listed."""
+        return [name for (name,) in self._query("SELECT DISTINCT chain FROM records")]
+
+    def rows(self, chain: str, after: int = -(2**63)) -> Iterator[Row]:
+        query = (
+            f"SELECT {', '.join(Row._fields)} FROM records WHERE chain = ? AND seq > ? ORDER BY seq LIMIT {PAGE_ROWS}"
+        )
+        while rows := self._query(query, chain, after):
+            yield from map(Row._make, rows)
+            after = rows[-1][1]
+
+    def event_bodies(self, action: str) -> Iterator[str]:
+        return bodies(self.source, "event", Filter(outcome=action), newest_first=False)
+
+    def _unsettled(self) -> Iterator[CallRecord]:
+        for chain in self.chains():
+            alive = self.source.is_written(chain.chain, chain.slot)
+            for (body,) in self._query(UNSETTLED_INTENTS, chain.chain, chain.settled_through):
+                yield decode_call(body) if alive else as_interrupted(decode_call(body))
+
+    def _query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self.source.query(sql, *values)
+
+
+def _call_id(record: CallRecord) -> str:
+    return record.call_id

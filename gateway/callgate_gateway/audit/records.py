@@ -1,0 +1,133 @@
+"""What the audit log stores. This is a stored format: add fields with defaults, and never change one's meaning."""
+
+from typing import Any
+
+import msgspec
+
+from callgate_gateway.core.call import IMPLICIT_RUN, Shadow, Try
+
+FORMAT = 1
+
+SUCCESS = "success"
+INTERRUPTED = "interrupted"
+RUNNING = "running"
+INPUT_REQUIRED = "input_required"
+
+# The actions of a prune: of the only log, of a replica's copy of what it has shipped, and of the fleet's database.
+PRUNED, PRUNED_COPY, PRUNED_DATABASE = "prune", "prune_local", "prune_database"
+
+CUT = "[cut"  # Starts the mark that is left inside a value too long to be stored whole.
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS chains (
+    chain TEXT PRIMARY KEY, slot INTEGER NOT NULL, settled_through BIGINT NOT NULL,
+    pruned_through BIGINT NOT NULL, pruned_hash TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS records (
+    chain TEXT NOT NULL, seq BIGINT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL,
+    agent TEXT, run_id TEXT, tool TEXT, outcome TEXT, facet TEXT, body TEXT NOT NULL, hash TEXT NOT NULL,
+    PRIMARY KEY (chain, seq)
+);
+CREATE INDEX IF NOT EXISTS calls_by_id ON records (id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_run ON records (run_id, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS calls_by_facet ON records (facet, id) WHERE kind = 'call';
+CREATE INDEX IF NOT EXISTS events_by_run ON records (run_id, id) WHERE kind = 'event';
+CREATE INDEX IF NOT EXISTS events_by_id ON records (id) WHERE kind = 'event'
+"""
+
+
+class Whole(msgspec.Struct):
+    """What is kept of a value that is stored cut."""
+
+    bytes: int
+    sha256: str
+
+
+class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """A call that leaves has two: its `intent` before it is sent, and the `call` when it ends. A refusal has one."""
+
+    kind: str
+    call_id: str
+    time: str
+    agent: str | None
+    run_id: str | None
+    tool: str | None
+    arguments: Any
+    outcome: str
+    executed: str
+    door: str
+    version: str  # Of the files that decided it.
+    upstream: str | None = None
+    effect: str | None = None
+    rule: str | None = None
+    verdict: str | None = None  # Policy's: allow, deny or require_approval. None if the call never got that far.
+    roles: tuple[str, ...] = ()
+    shadow: list[Shadow] = []
+    allowed_by: str | None = None  # Where `rule` asked for approval: the rule that granted the call.
+    approval_id: str | None = None
+    approved_by: str | None = None
+    parent: str | None = None
+    root: str | None = None  # The topmost run above this one.
+    replay_of: str | None = None
+    answered_by: str | None = None
+    stands_in_for: str | None = None
+    trace_id: str | None = None
+    repaired: bool = False
+    attempts: int = 0
+    tries: list[Try] = []
+    duration_ms: float | None = None
+    result: Any = None
+    arguments_cut: Whole | None = None
+    result_cut: Whole | None = None
+    error: dict[str, Any] | None = None
+    notes: list[str] = []
+
+    def columns(self) -> tuple[str | None, ...]:
+        """What is copied out of the body to be indexed: kind, id, agent, run_id, tool, outcome and facet."""
+        facet = self._facet() if self.kind == "call" else None
+        return self.kind, self.call_id, self.agent, self.run_id, self.tool, self.outcome, facet
+
+    def _facet(self) -> str:
+        """What sort of call it was. One index on this serves every combination of filters.
+
+        Names that a caller made up are left out, so the deployment bounds the number of facets, and not the log.
+        """
+        run_id, tool = IMPLICIT_RUN if self.run_id == IMPLICIT_RUN else "", self.tool if self.effect else ""
+        return f"{self.agent or ''}\t{run_id}\t{tool}\t{self.outcome}"
+
+    def to_json(self) -> dict[str, Any]:
+        """With every field, so that readers of an export need not know the defaults."""
+        return {name: msgspec.to_builtins(getattr(self, name)) for name in self.__struct_fields__ if name != "kind"}
+
+
+class EventRecord(msgspec.Struct, kw_only=True):
+    """Something that an operator, or the gateway itself, did."""
+
+    kind: str = "event"
+    event_id: str
+    time: str
+    operator: str | None
+    action: str
+    detail: dict[str, Any]
+
+    def columns(self) -> tuple[str | None, ...]:
+        about_a_run = self.detail.get("scope") == "run"
+        run_id = self.detail.get("name" if about_a_run else "run_id")
+        agent = _indexable(self.detail.get("agent"))
+        return self.kind, self.event_id, agent, _indexable(run_id), None, self.action, None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name != "kind"}
+
+
+def _indexable(typed: str | None) -> str | None:
+    """PostgreSQL takes no NUL, and no long value in an index. One such record would stop its chain from shipping."""
+    return typed and typed[:500].replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+decode_call = msgspec.json.Decoder(CallRecord).decode
+decode_event = msgspec.json.Decoder(EventRecord).decode
+
+
+def as_interrupted(intent: CallRecord) -> CallRecord:
+    return msgspec.structs.replace(intent, kind="call", outcome=INTERRUPTED)

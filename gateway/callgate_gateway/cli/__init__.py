@@ -1,0 +1,52 @@
+"""The `callgate` command. Each command imports server code inside its body, so that `--help` stays quick."""
+
+import sys
+
+import apsw
+import typer
+
+from callgate_gateway.cli import audit, check, operate, policy, runs, schema, serve, starter, stdio, tools
+from callgate_gateway.cli.demo import command as demo
+from callgate_gateway.cli.output import Failure
+from callgate_gateway.cli.terminal import say, styled
+
+app = typer.Typer(
+    help="Makes each tool call of an AI agent valid, permitted, safely retried and recorded.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    demo.demo,
+    starter.init,
+    starter.key,
+    serve.serve,
+    check.check,
+    schema.schema,
+    operate.halt,
+    operate.resume,
+    stdio.stdio,
+):
+    app.command()(command)
+app.add_typer(tools.app, name="tools")
+app.add_typer(policy.app, name="policy")
+app.add_typer(operate.approvals, name="approvals")
+app.add_typer(audit.app, name="audit")
+app.add_typer(runs.app, name="runs")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="callgate")
+    except (Failure, OSError, apsw.Error) as error:
+        say(styled("error: ", "bold red"), _cause(error), stderr=True)
+        sys.exit(1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, apsw.Error):
+        return f"a database in the state folder cannot be used: {error}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

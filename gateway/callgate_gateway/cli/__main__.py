@@ -1,0 +1,3 @@
+from callgate_gateway.cli import main
+
+main()

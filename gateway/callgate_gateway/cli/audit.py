@@ -1,0 +1,255 @@
+"""callgate audit"""
+
+import getpass
+import os
+import time
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from callgate_gateway.cli.answer_text import outcome_text
+from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
+from callgate_gateway.cli.output import Failure, counted, print_json, print_json_lines, print_lines, print_table
+from callgate_gateway.cli.terminal import json_text, say
+
+if TYPE_CHECKING:
+    from callgate_gateway.audit.filters import Filter
+    from callgate_gateway.audit.records import CallRecord, EventRecord
+
+app = typer.Typer(help="Read the audit log, whether or not the gateway is running.", no_args_is_help=True)
+
+_TAIL_SECONDS = 0.25
+
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's calls.")]
+Run = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's calls.")]
+Tool = Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")]
+Events = Annotated[bool, typer.Option("--events", help="What operators did, and reloads, in place of calls.")]
+Outcome = Annotated[str | None, typer.Option(metavar="CODE", help="success, interrupted, running or an error code.")]
+
+
+@app.command("list")
+def list_calls(
+    config: Config = None,
+    agent: Agent = None,
+    run: Run = None,
+    tool: Tool = None,
+    outcome: Outcome = None,
+    since: Since = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many to show.")] = 50,
+    events: Events = False,
+    local: Local = False,
+    json: Json = False,
+) -> None:
+    """Show the latest calls, with the newest last."""
+    from callgate_gateway.cli.log_access import open_audit_log
+
+    where = _filter(agent, run, tool, outcome, since, events)
+    if events:
+        with open_audit_log(config, local=local) as log:
+            _print_events(list(islice(log.events(where.since, newest_first=True), limit))[::-1], json)
+        return
+    with open_audit_log(config, local=local) as log:
+        calls = list(islice(log.calls(where, newest_first=True), limit))[::-1]
+    if json:
+        print_json({"calls": [call.to_json() for call in calls]})
+    elif calls:
+        rows = (
+            (
+                call.time,
+                call.agent,
+                call.run_id,
+                call.tool,
+                outcome_text(call.outcome),
+                call.executed,
+                call.attempts,
+                _decider(call),
+            )
+            for call in calls
+        )
+        print_table(["TIME", "AGENT", "RUN", "TOOL", "OUTCOME", "EXECUTED", "TRIES", "DECIDED BY"], rows)
+    else:
+        say("No calls match.", stderr=True)
+
+
+@app.command()
+def tail(
+    config: Config = None,
+    agent: Agent = None,
+    run: Run = None,
+    tool: Tool = None,
+    outcome: Outcome = None,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=10_000, help="How many past calls to show.")] = 10,
+    local: Local = False,
+    json: Json = False,
+) -> None:
+    """Show the latest calls, then each new one as it ends, until interrupted."""
+    from callgate_gateway.cli.log_access import open_audit_log
+
+    where = _filter(agent, run, tool, outcome, None, events=False)
+    with open_audit_log(config, local=local) as log:
+        ends = log.ends()
+        ended = (call for call in log.calls(where, newest_first=True) if call.outcome != "running")
+        calls = past = list(islice(ended, lines))[::-1]
+        shown = {call.call_id for call in past}
+        while True:
+            for call in calls:
+                if json:
+                    print_json_lines([call.to_json()])
+                else:
+                    say(
+                        f"{call.time}  {call.agent or '-'}  {call.run_id or '-'}  {call.tool or '-'}  ",
+                        outcome_text(call.outcome),
+                    )
+            time.sleep(_TAIL_SECONDS)
+            calls = [call for call in log.calls_after(ends) if where.admits(call) and call.call_id not in shown]
+
+
+@app.command()
+def export(
+    config: Config = None,
+    agent: Agent = None,
+    run: Run = None,
+    tool: Tool = None,
+    outcome: Outcome = None,
+    since: Since = None,
+    events: Events = False,
+    format: Annotated[
+        Literal["jsonl", "csv"], typer.Option(help="JSON Lines, or CSV that is safe in a spreadsheet.")
+    ] = "jsonl",
+    local: Local = False,
+    json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
+) -> None:
+    """Print one line for each call, refusals included, with the oldest first."""
+    from callgate_gateway.audit.records import CallRecord, EventRecord
+    from callgate_gateway.audit.spreadsheet import csv_lines
+    from callgate_gateway.cli.log_access import open_audit_log
+
+    where = _filter(agent, run, tool, outcome, since, events)
+    with open_audit_log(config, local=local) as log:
+        records = (record.to_json() for record in (log.events(where.since) if events else log.calls(where)))
+        if format == "csv" and not json:
+            print_lines(csv_lines((EventRecord if events else CallRecord).__struct_fields__[1:], records))
+        else:
+            print_json_lines(records)
+
+
+@app.command()
+def verify(
+    config: Config = None,
+    head: Annotated[
+        list[str] | None, typer.Option(metavar="HEAD|FILE", help="A head, or a file with the output of an earlier run.")
+    ] = None,
+    local: Local = False,
+    json: Json = False,
+) -> None:
+    """Check that no record was edited, removed or reordered. Save the heads elsewhere, to check the end too."""
+    from callgate_gateway.audit import verification
+    from callgate_gateway.cli.log_access import open_audit_log
+
+    saved = []
+    for given in head or ():
+        found = verification.read_heads(given) or verification.read_heads(Path(given).read_text(errors="replace"))
+        if not found:
+            raise Failure(f"{given} holds no head")
+        saved += found
+    with open_audit_log(config, local=local) as log:
+        result = verification.verify(log, saved)
+    heads = list(map(str, result.heads))
+    if json:
+        print_json(
+            {"ok": not result.problems, "records": result.records, "head": ",".join(heads), "problems": result.problems}
+        )
+    else:
+        for line in result.problems or [
+            f"{counted(result.records, 'record')} verified.",
+            *(f"head {each}" for each in heads),
+        ]:
+            say(line, style="red" if result.problems else "")
+    if result.problems:
+        raise typer.Exit(1)
+
+
+@app.command()
+def prune(
+    before: Annotated[
+        str, typer.Option(metavar="WHEN", help="A duration ago (90d) or an ISO time; UTC unless it says.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    config: Config = None,
+    local: Local = False,
+    json: Json = False,
+) -> None:
+    """Delete the records from before a time. The rest stay verifiable, and the log records who pruned it."""
+    import asyncio
+
+    from callgate_gateway.audit.pruning import NotPruned, Pruning
+    from callgate_gateway.cli.log_access import as_failure, audit_place
+
+    cutoff, now = read_since(before) or 0, time.time()
+    if cutoff > now:
+        raise Failure("--before is in the future")
+    pruning = Pruning(*audit_place(config), local, cutoff)
+    try:
+        with as_failure():
+            count = pruning.count() if dry_run else asyncio.run(pruning.carry_out(now, _who_runs_this()))
+    except NotPruned as error:
+        raise Failure(f"nothing was deleted: {error}") from None
+    if json:
+        print_json({"records": count, "deleted": not dry_run})
+    else:
+        say(f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'record')}.")
+
+
+@app.command()
+def ship(config: Config = None, json: Json = False) -> None:
+    """Copy to audit.database what a stopped gateway left unshipped. A running one does this by itself."""
+    from callgate_gateway.audit import shipping
+    from callgate_gateway.audit.sources import database_class
+    from callgate_gateway.cli.log_access import as_failure, audit_place
+
+    folder, url = audit_place(config)
+    if url is None:
+        raise Failure("audit.database is not set")
+    with as_failure(), closing(database_class()(url, writable=True)) as database:
+        count = shipping.ship(folder, database)
+    if json:
+        print_json({"records": count})
+    else:
+        say(f"Shipped {counted(count, 'record')}.")
+
+
+def _who_runs_this() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return f"uid {os.getuid()}"
+
+
+def _decider(call: "CallRecord") -> str | None:
+    return f"{call.allowed_by}, approved by {call.approved_by}" if call.approved_by else call.rule
+
+
+def _print_events(events: list["EventRecord"], json: bool) -> None:
+    from callgate_gateway.core.errors import shorten
+
+    if json:
+        print_json({"events": [event.to_json() for event in events]})
+    else:
+        rows = ((event.time, event.operator, event.action, shorten(json_text(event.detail), 160)) for event in events)
+        print_table(["TIME", "OPERATOR", "ACTION", "DETAIL"], rows)
+
+
+def _filter(
+    agent: str | None, run: str | None, tool: str | None, outcome: str | None, since: str | None, events: bool
+) -> "Filter":
+    from callgate_gateway.audit.filters import Filter, check_outcome
+
+    if events and (agent or run or tool or outcome):
+        raise Failure("--events takes only --since")
+    try:
+        return Filter(agent, run, tool, check_outcome(outcome), read_since(since))
+    except ValueError as error:
+        raise Failure(str(error)) from None

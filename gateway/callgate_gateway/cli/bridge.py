@@ -1,0 +1,257 @@
+"""MCP between this process's standard streams and a gateway's `/mcp`. Messages of either era pass through."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio.to_thread
+import httpx
+import msgspec
+from mcp.shared import inbound
+from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
+
+from callgate_gateway.cli.signals import stop_event
+from callgate_gateway.cli.terminal import say
+from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES
+from callgate_gateway.upstreams.mcp.channel import Message, decode
+from callgate_gateway.upstreams.mcp.framing import Events, Lines, Overlong
+
+# Together under the 2 s that the official clients wait between closing our input and killing us.
+FINISH_SECONDS = 1.0
+CANCEL_SECONDS = 0.75
+# A result may be there twice, as text and as structure, and escaping makes each longer.
+_MAX_EVENT_BYTES = 16 * MAX_RESULT_BYTES
+# More than the gateway takes, so that the refusal is its own and finds its way to the right request.
+_MAX_LINE_BYTES = 16 * 1024 * 1024
+# The TypeScript clients hang up when their buffer passes 10 MiB, and it may hold a little of the next line.
+_MAX_PAGE_BYTES = 10 * 1024 * 1024 - 128 * 1024
+_CANCEL_AGAIN_SECONDS = 0.25
+_SESSION_HEADER = "mcp-session-id"
+_HEADERS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+
+
+class _Fault(Exception):
+    """The gateway gave no answer in MCP. The text is for the client's user."""
+
+
+@dataclass
+class _Request:
+    message: Message
+    task: asyncio.Task[None] = field(init=False)
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
+    cancelled: bool = False
+
+
+async def run_bridge(client: httpx.AsyncClient) -> None:
+    """Until the input ends or a signal comes."""
+    stop = stop_event()
+    async with client:
+        bridge = _Bridge(client)
+        serving = asyncio.create_task(bridge.serve())
+        serving.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        serving.cancel()
+        await bridge.close()
+        with suppress(asyncio.CancelledError):
+            await serving
+
+
+class _Bridge:
+    def __init__(self, client: httpx.AsyncClient) -> None:
+        self._client = client
+        self._place = client.base_url.netloc.decode()
+        self._session_headers: dict[str, str] = {}
+        self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
+        self._requests: dict[str | int, _Request] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def serve(self) -> None:
+        async for message in _read_input():
+            match message:
+                case {"method": "notifications/cancelled", "params": {"requestId": str() | int() as request_id}}:
+                    if request := self._requests.get(request_id):
+                        self._spawn(self._cancel(request))
+                case {"method": str(method), "id": str() | int() as request_id}:
+                    request = self._requests[request_id] = _Request(message)
+                    request.task = self._spawn(self._forward(request))
+                    if method == "initialize":
+                        await request.task  # What follows needs its session.
+                case {"method": _, "id": _}:
+                    _write_error(None, INVALID_REQUEST, "A request needs a method, and a string or integer as its id.")
+                case _:
+                    self._spawn(self._tell(message))
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=FINISH_SECONDS)
+
+    async def close(self) -> None:
+        """Nobody is left to read an answer, so what is still running is cancelled."""
+        for request in self._requests.values():
+            self._spawn(self._cancel(request))
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=CANCEL_SECONDS)
+        for task in self._tasks:
+            task.cancel()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _forward(self, request: _Request) -> None:
+        message = request.message
+        try:
+            response = await self._exchange(request)
+            match message, response:
+                case {"method": "initialize"}, {"result": {"protocolVersion": str(version)}}:
+                    self._session_headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = version
+                case {"method": "tools/list"}, {"result": {"tools": list(tools)} as result}:
+                    result |= _page(tools, (message.get("params") or {}).get("cursor"))
+                case {"method": "tools/call"}, {"error": {"code": code}} if code == HEADER_MISMATCH:
+                    # Turned away before it ran. A stdio client knows nothing of the arguments that HTTP mirrors.
+                    await self._learn_mirrored_arguments(message)
+                    response = await self._exchange(request)
+            if not request.cancelled:
+                _write({**response, "id": message["id"]})
+        except _Fault as fault:
+            if not request.cancelled:
+                say(f"callgate: {fault}", stderr=True)
+                _write_error(message["id"], INTERNAL_ERROR, str(fault))
+        finally:
+            request.arrived.set()
+            if self._requests.get(message["id"]) is request:
+                del self._requests[message["id"]]
+
+    async def _exchange(self, request: _Request) -> Message:
+        """Returns the response, having passed on whatever came before it."""
+        body, headers = msgspec.json.encode(request.message), self._headers(request.message)
+        try:
+            async with self._client.stream("POST", "mcp", content=body, headers=headers) as response:
+                request.arrived.set()
+                if session_id := response.headers.get(_SESSION_HEADER):
+                    self._session_headers[_SESSION_HEADER] = session_id
+                answer = None
+                async for message in self._read_messages(response):
+                    if "method" not in message:
+                        answer = message  # Read on to the end, so that the connection can be used again.
+                    elif not request.cancelled:
+                        _write(message)
+                if answer:
+                    return answer
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise _Fault(f"Cannot reach a gateway at {self._place}, so nothing was sent: {error}") from None
+        except httpx.HTTPError:
+            pass
+        raise _Fault(f"The gateway at {self._place} did not answer, and the request may have taken effect.")
+
+    async def _read_messages(self, response: httpx.Response) -> AsyncIterator[Message]:
+        if response.status_code == 401:
+            raise _Fault(f"The gateway at {self._place} does not accept CALLGATE_KEY as an agent's key.")
+        if not response.headers.get("content-type", "").startswith("text/event-stream"):
+            yield self._as_message(await response.aread(), response)
+            return
+        events = Events(_MAX_EVENT_BYTES)
+        async for chunk in response.aiter_bytes():
+            for data in events.feed(chunk):
+                yield self._as_message(data, response)
+
+    def _as_message(self, data: bytes | Overlong, response: httpx.Response) -> Message:
+        message = decode(data) if isinstance(data, bytes) else None
+        if message is None or message.get("jsonrpc") != "2.0":
+            raise _Fault(
+                f"The answer from {self._place} (HTTP {response.status_code}) is not MCP. "
+                "CALLGATE_URL should be the gateway's base URL, without /mcp."
+            )
+        return message
+
+    async def _cancel(self, request: _Request) -> None:
+        request.cancelled = True
+        if _modern_version(request.message) is None:
+            # Hanging up is no cancel in this era, and a notification that overtakes its request does nothing.
+            # Only the response's headers show that it has arrived, and they may wait for the tool's first word.
+            params, arrived = {"requestId": request.message["id"]}, False
+            while not arrived:
+                with suppress(TimeoutError):
+                    arrived = await asyncio.wait_for(request.arrived.wait(), _CANCEL_AGAIN_SECONDS)
+                await self._tell({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+        request.task.cancel()
+
+    async def _tell(self, message: Message) -> None:
+        """Sends a notification, or the answer to a tool's question."""
+        try:
+            response = await self._client.post(
+                "mcp", content=msgspec.json.encode(message), headers=self._headers(message)
+            )
+            response.raise_for_status()
+        except httpx.HTTPError:
+            say(f"callgate: The gateway at {self._place} did not take a message.", stderr=True)
+
+    async def _learn_mirrored_arguments(self, call: Message) -> None:
+        meta = {key: value for key, value in call["params"]["_meta"].items() if key != "progressToken"}
+        listing = await self._exchange(_Request({**call, "method": "tools/list", "params": {"_meta": meta}}))
+        tools = listing.get("result", {}).get("tools", [])
+        self._mirrored_arguments = {tool["name"]: inbound.x_mcp_header_map(tool["inputSchema"]) for tool in tools}
+
+    def _headers(self, message: Message) -> dict[str, str]:
+        if (version := _modern_version(message)) is None:
+            return _HEADERS | self._session_headers
+        named = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: str(message.get("method"))}
+        params, mirrored = message["params"], {}
+        if isinstance(name := params.get(inbound.NAME_BEARING_METHODS.get(named[inbound.MCP_METHOD_HEADER])), str):
+            named[inbound.MCP_NAME_HEADER] = name
+            mirrored = inbound.mcp_param_headers(self._mirrored_arguments.get(name, {}), params.get("arguments"))
+        return _HEADERS | {header: inbound.encode_header_value(value) for header, value in named.items()} | mirrored
+
+
+def _page(tools: list[Message], cursor: str | None) -> Message:
+    """The gateway lists all at once, since some clients read only one page. A cursor is the next tool's name."""
+    names = [tool["name"] for tool in tools]
+    page: list[Message] = []
+    room = _MAX_PAGE_BYTES
+    for tool in tools[names.index(cursor) if cursor in names else 0 :]:
+        size = len(msgspec.json.encode(tool)) + 1
+        if size > _MAX_PAGE_BYTES:
+            say(f"callgate: {tool['name']} is not listed, since it alone is about 10 MiB or more.", stderr=True)
+        elif size > room:
+            say("callgate: The list of tools is about 10 MiB or more, so it is sent in pages.", stderr=True)
+            return {"tools": page, "nextCursor": tool["name"]}
+        else:
+            page.append(tool)
+            room -= size
+    return {"tools": page}
+
+
+def _modern_version(message: Message) -> str | None:
+    match message:
+        case {"params": {"_meta": dict(meta)}} if isinstance(meta.get(PROTOCOL_VERSION_META_KEY), str):
+            return str(meta[PROTOCOL_VERSION_META_KEY])
+    return None
+
+
+async def _read_input() -> AsyncIterator[Message]:
+    lines, chunk = Lines(_MAX_LINE_BYTES), b"\n"
+    while chunk:
+        chunk = await anyio.to_thread.run_sync(os.read, sys.stdin.fileno(), 1 << 16, abandon_on_cancel=True)
+        for line in lines.feed(chunk or b"\n"):
+            if isinstance(line, Overlong):
+                if line.head:
+                    _write_error(None, INVALID_REQUEST, f"A line is over {_MAX_LINE_BYTES >> 20} MiB.")
+            elif (message := decode(line)) is not None:
+                yield message
+            elif line.strip():
+                _write_error(None, PARSE_ERROR, "Each line should be one JSON-RPC message.")
+
+
+def _write_error(request_id: str | int | None, code: int, words: str) -> None:
+    _write({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": words}})
+
+
+def _write(message: Message) -> None:
+    unwritten = memoryview(msgspec.json.encode(message) + b"\n")
+    with suppress(BrokenPipeError):  # The client has gone, and our input is about to end.
+        while unwritten:
+            unwritten = unwritten[os.write(sys.stdout.fileno(), unwritten) :]

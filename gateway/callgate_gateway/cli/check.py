@@ -1,0 +1,27 @@
+"""callgate check"""
+
+from dataclasses import asdict
+
+import typer
+
+from callgate_gateway.cli.options import Config, Json
+from callgate_gateway.cli.output import counted, print_json
+from callgate_gateway.cli.terminal import say
+
+
+def check(config: Config = None, json: Json = False) -> None:
+    """Report every fault in the deployment's files. Only errors make it fail."""
+    from callgate_gateway.cli.files import print_problems, read_snapshot, tally
+    from callgate_registry.files import has_errors
+
+    snapshot = read_snapshot(config)
+    problems, sound = snapshot.problems, not has_errors(snapshot.problems)
+    tools, rules = len(snapshot.tools), len(snapshot.deployment.policy.rules)
+    if json:
+        print_json({"ok": sound, "tools": tools, "rules": rules, "problems": list(map(asdict, problems))})
+    else:
+        print_problems(problems)
+        found = tally(problems) if problems else "no problems"
+        say(f"{counted(tools, 'tool')}, {counted(rules, 'rule')}: {found}.", style="green" if sound else "bold red")
+    if not sound:
+        raise typer.Exit(1)

@@ -1,0 +1,55 @@
+"""For commands that read a deployment's files. This loads server code, so import it inside the command."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import uvloop
+
+from callgate_gateway.cli.options import config_path
+from callgate_gateway.cli.output import Failure, counted
+from callgate_gateway.cli.terminal import say
+from callgate_gateway.config.deployment import Deployment, load_deployment
+from callgate_gateway.core.call import Agent
+from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.pipeline.snapshot_manager import inspect
+from callgate_gateway.telemetry.logs import configure_logging
+from callgate_registry.files import Problem, has_errors
+from callgate_registry.nearest import did_you_mean
+
+
+def read_snapshot(config: Path | None) -> Snapshot:
+    """What the files would serve, faults and all. MCP upstreams are asked for their tools."""
+    deployment = load_deployment(config_path(config))
+    configure_logging(lambda: deployment.secrets.elsewhere)
+    snapshot = uvloop.run(inspect(deployment))
+    return replace(snapshot, problems=without_secrets(snapshot.problems, deployment))
+
+
+def sound_snapshot(config: Path | None) -> Snapshot:
+    snapshot = read_snapshot(config)
+    print_problems(snapshot.problems, stderr=True)
+    if has_errors(snapshot.problems):
+        raise Failure(f"the deployment has {tally(snapshot.problems)}")
+    return snapshot
+
+
+def find_agent(snapshot: Snapshot, name: str) -> Agent:
+    agents = snapshot.deployment.keyring.agents
+    if name not in agents:
+        raise Failure(f'no agent is named "{name}".{did_you_mean(name, agents)}')
+    return agents[name]
+
+
+def without_secrets(problems: Sequence[Problem], deployment: Deployment) -> list[Problem]:
+    return [replace(problem, message=deployment.secrets.elsewhere.text(problem.message)) for problem in problems]
+
+
+def print_problems(problems: Sequence[Problem], *, stderr: bool = False) -> None:
+    for problem in problems:
+        say(problem, style="yellow" if problem.warning else "red", stderr=stderr)
+
+
+def tally(problems: Sequence[Problem]) -> str:
+    warnings = sum(problem.warning for problem in problems)
+    return f"{counted(len(problems) - warnings, 'error')} and {counted(warnings, 'warning')}"

@@ -1,0 +1,171 @@
+"""callgate approvals, halt and resume"""
+
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from callgate_gateway.cli.options import Config, Json
+from callgate_gateway.cli.output import Failure, print_json, print_table
+from callgate_gateway.cli.terminal import json_text, say
+
+approvals = typer.Typer(help="Decide the calls that wait for a person.", no_args_is_help=True)
+
+ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="From `approvals list`.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Recorded, and shown to the agent that it stops.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every call of every agent.")]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="This agent; with --run, the run's agent.")]
+Tool = Annotated[str | None, typer.Option(metavar="NAME", help="This tool.")]
+Upstream = Annotated[str | None, typer.Option(metavar="NAME", help="Every tool of this upstream.")]
+Run = Annotated[str | None, typer.Option(metavar="ID", help="This run and its children.")]
+
+
+@approvals.command("list")
+def list_approvals(
+    config: Config = None,
+    decided: Annotated[bool, typer.Option("--all", help="Also those decided and not yet used.")] = False,
+    json: Json = False,
+) -> None:
+    """Show each waiting call with its exact arguments."""
+    answer = _ask(config, "GET", "/admin/approvals", params={"status": "all" if decided else "pending"})
+    if json:
+        print_json(answer)
+    elif answer["approvals"]:
+        keys = ("id", "status", "requested", "agent", "run_id", "tool")
+        rows = (
+            [*(each[key] for key in keys), _held_by(each), json_text(each["arguments"])] for each in answer["approvals"]
+        )
+        print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], rows)
+    else:
+        say("No call is waiting.")
+
+
+@approvals.command()
+def approve(approval_id: ApprovalId, reason: Reason = None, config: Config = None, json: Json = False) -> None:
+    """Let the agent make that exact call, once."""
+    _decide(config, approval_id, "approve", reason, json)
+
+
+@approvals.command()
+def reject(approval_id: ApprovalId, reason: Reason = None, config: Config = None, json: Json = False) -> None:
+    """Refuse that call, or take back an approval that has not been used."""
+    _decide(config, approval_id, "reject", reason, json)
+
+
+def halt(
+    everything: Everything = False,
+    agent: Agent = None,
+    tool: Tool = None,
+    upstream: Upstream = None,
+    run: Run = None,
+    reason: Reason = None,
+    show: Annotated[bool, typer.Option("--list", help="Only show what is halted.")] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """The kill switch. With no option, it halts everything."""
+    if show:
+        if any((everything, agent, tool, upstream, run, reason)):
+            raise Failure("--list shows every halt, so it goes alone")
+        halts = _ask(config, "GET", "/admin/halts")["halts"]
+        return print_json({"halts": halts}) if json else _print_halts(halts)
+    target = _target(config, everything, agent, tool, upstream, run)
+    made = _ask(config, "POST", "/admin/halts", json={**target, "reason": reason})
+    return print_json(made) if json else say(f"Halted {_subject(made)}. Lift it with: callgate resume {made['id']}")
+
+
+def resume(
+    halt_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A halt's id.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="The halt of everything, but not narrower ones.")] = False,
+    agent: Agent = None,
+    tool: Tool = None,
+    upstream: Upstream = None,
+    run: Run = None,
+    renew: Annotated[bool, typer.Option("--renew", help="With --run: start its budget and limits afresh.")] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Lift a halt, named by its id or by the options that made it; or, with --run, a run's pause."""
+    if renew and run is None:
+        raise Failure("--renew needs --run")
+    if halt_id is not None and any((everything, agent, tool, upstream, run)):
+        raise Failure("name the halt by its id or by options, not both")
+    if halt_id is None:
+        target = _target(config, everything, agent, tool, upstream, run)
+        halts = _ask(config, "GET", "/admin/halts")["halts"]
+        halt_id = next((each["id"] for each in halts if each.items() >= target.items()), None)
+        if run is not None and (halt_id is None or renew):
+            body = {"agent": target["agent"], "run": run, "renew": renew}
+            resumed = _ask(config, "POST", "/admin/runs/resume", json=body)
+            if halt_id is None:
+                return print_json(resumed) if json else say(f"Resumed {_subject(target)}.")
+        if halt_id is None:
+            raise Failure(f"there is no halt of {_subject(target)}; see `callgate halt --list`")
+    lifted = _ask(config, "DELETE", f"/admin/halts/{quote(halt_id, safe='')}")
+    return print_json(lifted) if json else say(f"Resumed {_subject(lifted)}.")
+
+
+def clear_run(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run, if several use that id.")] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Let a run repeat its writes of unknown outcome, once you have checked them. It needs a running gateway."""
+    cleared = _ask(config, "POST", "/admin/runs/clear", json={"agent": agent or _owner(config, run), "run": run})
+    return print_json(cleared) if json else say(f"The run {run} of {cleared['agent']} may repeat those writes.")
+
+
+def _ask(config: Path | None, method: str, path: str, **options: Any) -> dict[str, Any]:
+    from callgate_gateway.cli.remote import Remote
+
+    return Remote(config).ask(method, path, **options)
+
+
+def _held_by(approval: dict[str, Any]) -> str:
+    first = approval["repeats"]
+    return f"a REPEAT of {first['call_id']} ({first['outcome']})" if first else approval["rule"]
+
+
+def _decide(config: Path | None, approval_id: str, action: str, reason: str | None, json: bool) -> None:
+    answer = _ask(config, "POST", f"/admin/approvals/{quote(approval_id, safe='')}/{action}", json={"reason": reason})
+    if json:
+        print_json(answer)
+    else:
+        say(
+            f"{answer['status'].capitalize()}: {answer['agent']} calling {answer['tool']} ",
+            json_text(answer["arguments"]),
+        )
+
+
+def _target(
+    config: Path | None, everything: bool, agent: str | None, tool: str | None, upstream: str | None, run: str | None
+) -> dict[str, Any]:
+    names = {"agent": agent if run is None else None, "tool": tool, "upstream": upstream, "run": run}
+    given = [(scope, name) for scope, name in names.items() if name is not None]
+    if len(given) + everything > 1:
+        raise Failure("name one thing: --all, --agent, --tool, --upstream, or --run")
+    if run is not None:
+        return {"scope": "run", "name": run, "agent": agent or _owner(config, run)}
+    return {"scope": given[0][0], "name": given[0][1]} if given else {"scope": "all"}
+
+
+def _owner(config: Path | None, run: str) -> str:
+    agents = _ask(config, "GET", "/admin/runs/owners", params={"run": run})["agents"]
+    if len(agents) != 1:
+        raise Failure(f'{" and ".join(agents) or "no agents"} have a run "{run}"; say whose with --agent')
+    return str(agents[0])
+
+
+def _subject(halt: dict[str, Any]) -> str:
+    whose = f" of {halt['agent']}" if halt.get("agent") else ""
+    return "everything" if halt["scope"] == "all" else f"the {halt['scope']} {halt['name']}{whose}"
+
+
+def _print_halts(halts: list[dict[str, Any]]) -> None:
+    if halts:
+        rows = ((each["id"], _subject(each), each["time"], each["operator"], each["reason"]) for each in halts)
+        print_table(["ID", "HALTED", "SINCE", "BY", "REASON"], rows)
+    else:
+        say("Nothing is halted.")

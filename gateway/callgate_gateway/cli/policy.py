@@ -1,0 +1,162 @@
+"""callgate policy"""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from callgate_gateway.cli import audit, policy_output
+from callgate_gateway.cli.options import Config, Json, Since, read_since
+from callgate_gateway.cli.output import Failure, print_json, print_lines
+from callgate_gateway.cli.terminal import json_text, say
+
+if TYPE_CHECKING:
+    from callgate_gateway.analysis.policy.dry_run import Case
+    from callgate_gateway.analysis.policy.replaying import Change, Replay
+    from callgate_gateway.pipeline.snapshot import Snapshot
+
+app = typer.Typer(help="Try the policy files before they decide anything. No tool is called.", no_args_is_help=True)
+
+Repeated = list[str] | None
+
+
+@app.command("test")
+def run_tests(config: Config = None, json: Json = False) -> None:
+    """Run the tests in the policy files, and list the rules that none reaches."""
+    from callgate_gateway.analysis.policy import testing
+    from callgate_gateway.cli.files import sound_snapshot
+
+    report = testing.run_tests(sound_snapshot(config), time.time())
+    if json:
+        print_json({"ok": not report.failed, "tests": report.results, "unreached": list(report.unreached)})
+    else:
+        policy_output.print_report(report)
+    if report.failed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def explain(
+    words: Annotated[Repeated, typer.Argument(metavar="[AGENT TOOL [ARGS]]", help="ARGS is a JSON object.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="In place of AGENT.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="In place of TOOL.")] = None,
+    args: Annotated[str | None, typer.Option(metavar="JSON", help="In place of ARGS.")] = None,
+    role: Annotated[Repeated, typer.Option(metavar="NAME", help="A role from the agent's token.")] = None,
+    claims: Annotated[str | None, typer.Option(metavar="JSON", help="The claims of its token.")] = None,
+    succeeded: Annotated[Repeated, typer.Option(metavar="TOOL", help="A tool that has worked in the run.")] = None,
+    label: Annotated[Repeated, typer.Option(metavar="NAME", help="A label that the run has.")] = None,
+    call: Annotated[
+        str | None, typer.Option(metavar="ID", help="A call in the audit log, in place of all that.")
+    ] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Show which rules match a call and why, why the others do not, and the limits on it."""
+    from callgate_gateway.analysis.policy import explaining
+    from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, find_agent
+    from callgate_gateway.cli.files import sound_snapshot
+    from callgate_gateway.policy.decision import run_facts
+
+    if call is not None and any((words, agent, tool, args, role, claims, succeeded, label)):
+        raise Failure("--call takes the whole call from the log, so it goes alone")
+    rest = list(words or ())
+    agent, tool, args = (rest.pop(0) if given is None and rest else given for given in (agent, tool, args))
+    snapshot = sound_snapshot(config)
+    if call is not None:
+        case = _logged_case(snapshot, config, call)
+    elif agent is None or tool is None or rest:
+        raise Failure("give AGENT TOOL [ARGS], or --call ID")
+    else:
+        try:
+            token_claims = None if claims is None else _json_object("--claims", claims)
+            caller = find_agent(snapshot, agent, tuple(role) if role else None, token_claims)
+        except NoSuchAgent as missing:
+            raise Failure(str(missing)) from None
+        run = run_facts("explain", succeeded or (), label or ())
+        case = Case(caller, tool, _json_object("ARGS", args or "{}"), run, time.time())
+    explanation = explaining.explain(snapshot, case)
+    if case.tool_name not in snapshot.tools:
+        raise Failure(explanation.reason)
+    return print_json(explanation) if json else policy_output.print_explanation(explanation)
+
+
+@app.command()
+def replay(
+    agent: audit.Agent = None,
+    run: audit.Run = None,
+    tool: audit.Tool = None,
+    since: Since = None,
+    check: Annotated[bool, typer.Option("--check", help="Fail if any decision would change, or might.")] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Try the files on disk against the audit log, and show each call whose decision would change."""
+    from callgate_gateway.analysis.policy.replaying import Replay
+    from callgate_gateway.audit.filters import Filter
+    from callgate_gateway.cli.files import sound_snapshot
+    from callgate_gateway.cli.log_access import open_audit_log
+
+    replaying = Replay(sound_snapshot(config))
+    with open_audit_log(config) as log:
+        changes = replaying.changes(log, Filter(agent, run, tool, since=read_since(since)))
+        print_lines((_as_json if json else policy_output.replay_lines)(changes, replaying))
+    if check and not replaying.summary.replayed:
+        raise Failure("no call was replayed, so nothing was checked")
+    if check and (replaying.summary.changed or replaying.summary.unknown):
+        raise typer.Exit(1)
+
+
+@app.command()
+def learn(since: Since = None, config: Config = None, json: Json = False) -> None:
+    """Print the least policy that covers what each agent did. What restricts agents now is kept."""
+    from callgate_gateway.analysis.policy.learning import Draft
+    from callgate_gateway.audit.filters import Filter
+    from callgate_gateway.cli.files import sound_snapshot
+    from callgate_gateway.cli.log_access import open_audit_log
+
+    snapshot = sound_snapshot(config)
+    with open_audit_log(config) as log:
+        draft = Draft(snapshot, log, Filter(since=read_since(since)))
+    if not draft.calls:
+        raise Failure("the log has no call that was sent, so there is nothing to learn from")
+    if json:
+        print_json({"calls": draft.calls, "policy": draft.text()})
+    else:
+        print_lines([draft.text().rstrip()])
+
+
+def _as_json(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:
+    """One document, written as the log is read."""
+    yield '{"changes": ['
+    for index, change in enumerate(changes):
+        yield f"{',' if index else ' '} {json_text(change)}"
+    yield f'], "summary": {json_text(asdict(replaying.summary))}}}'
+
+
+def _logged_case(snapshot: "Snapshot", config: Path | None, call_id: str) -> "Case":
+    from callgate_gateway.analysis.policy.history import find_call
+    from callgate_gateway.cli.log_access import open_audit_log
+
+    with open_audit_log(config) as log:
+        found = find_call(snapshot, log, call_id)
+    if found is None:
+        raise Failure(f'the audit log has no call "{call_id}"')
+    record, case = found
+    if case is None:
+        raise Failure(f"the call {call_id} was not made by an agent that can sign in now")
+    then = f"{record.verdict or 'not asked'}{f' ({record.rule})' if record.rule else ''}"
+    say(f"At {record.time}, policy was: {then}. This is what the files on disk say.", style="dim", stderr=True)
+    return case
+
+
+def _json_object(what: str, text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(sys.stdin.buffer.read() if text == "-" else os.fsencode(text), type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"{what} should be a JSON object: {error}") from None

@@ -1,0 +1,109 @@
+"""For commands that act on a running gateway. Import it inside the command."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import httpx
+import msgspec
+
+from callgate_gateway.cli.options import config_path, default_config, read_address
+from callgate_gateway.cli.output import Failure
+from callgate_gateway.config.environment import Expander
+from callgate_gateway.config.settings import Settings
+from callgate_registry.files import Problem, parse_documents
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_TIMEOUT = httpx.Timeout(10, read=None)  # Each tool's own deadline bounds the wait for an answer.
+
+
+def only_remote(config: Path | None) -> bool:
+    """Whether there is a gateway to ask and no files to read."""
+    return bool(os.environ.get("CALLGATE_URL")) and config is None and not default_config().exists()
+
+
+def refused(path: str, error: Mapping[str, Any]) -> Failure:
+    message = error["message"]
+    if error["code"] == "unauthenticated":
+        holder = "an operator" if path.startswith("/admin/") else "an agent"
+        message += f" This command needs {holder}'s key in CALLGATE_KEY."
+    return Failure(f"{error['code']}: {message}")
+
+
+class Remote:
+    def __init__(self, config: Path | None) -> None:
+        self._url = _gateway_url(config)
+        self._key = os.environ.get("CALLGATE_KEY", "").strip()
+        if not re.fullmatch(r"[!-~]+", self._key):
+            raise Failure("set CALLGATE_KEY to your key, which is ASCII with no spaces")
+
+    def async_client(self, headers: Mapping[str, str]) -> httpx.AsyncClient:
+        """For any number of requests at once."""
+        return httpx.AsyncClient(
+            base_url=self._url,
+            headers=httpx.Headers({"Authorization": f"Bearer {self._key}", **headers}, encoding="utf-8"),
+            timeout=_TIMEOUT,
+            # A proxy may close an idle connection after 5 s, and would lose a request sent just then.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
+            trust_env=self._url.host not in _LOOPBACK,
+        )
+
+    def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+        """As `send`, but a refusal ends the command."""
+        answer = self.send(method, path, **options)
+        if answer.get("success") is False:
+            raise refused(path, answer["error"])
+        return answer
+
+    def send(
+        self, method: str, path: str, *, headers: Mapping[str, str] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """The gateway's answer, which may be a refusal. `options` are httpx's."""
+        sent = httpx.Headers({"Authorization": f"Bearer {self._key}", **(headers or {})}, encoding="utf-8")
+        place = self._url.netloc.decode()
+        # A proxy named in the environment has no business with a key that is meant for this machine.
+        with httpx.Client(base_url=self._url, timeout=_TIMEOUT, trust_env=self._url.host not in _LOOPBACK) as client:
+            try:
+                response = client.request(method, path, headers=sent, **options)
+            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+                raise Failure(f"cannot reach a gateway at {place}: {error}") from None
+            except httpx.HTTPError as error:
+                raise Failure(f"no answer from {place}, and the request may have taken effect: {error}") from None
+        stranger = Failure(f"the answer from {place} (HTTP {response.status_code}) is not Callgate's")
+        try:
+            answer = msgspec.json.decode(response.content, type=dict[str, Any])
+        except msgspec.DecodeError:
+            raise stranger from None
+        if not response.is_success and answer.get("success") is not False:
+            raise stranger
+        return answer
+
+
+def _gateway_url(config: Path | None) -> httpx.URL:
+    if given := os.environ.get("CALLGATE_URL"):
+        try:
+            url = httpx.URL(given)
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise Failure("CALLGATE_URL should be a URL such as http://127.0.0.1:8080")
+        return url
+    if config is None and not default_config().exists():
+        raise Failure("set CALLGATE_URL to the gateway's URL, or name its settings with -c")
+    host, port = read_address(_listen_address(config_path(config)))
+    return httpx.URL(scheme="http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)
+
+
+def _listen_address(path: Path) -> str:
+    """Reads that one key, since a caller need not hold the secrets that the rest of the file asks for."""
+    problems: list[Problem] = []
+    address = Settings().listen
+    for document, source in parse_documents(path.read_bytes(), path.name, problems)[:1]:
+        if isinstance(document, dict) and document.get("listen") is not None:
+            address = str(Expander(os.environ, problems).expand(document["listen"], source.at("listen")))
+    if problems:
+        raise Failure(f"the gateway's address cannot be read ({problems[0]}); set CALLGATE_URL")
+    return address

@@ -1,0 +1,138 @@
+"""callgate runs"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from callgate_gateway.cli.operate import clear_run
+from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
+from callgate_gateway.cli.output import Failure, print_json
+from callgate_gateway.cli.terminal import say
+
+if TYPE_CHECKING:
+    from callgate_gateway.analysis.review.runs import RunSummary
+    from callgate_gateway.analysis.review.story import Story
+    from callgate_gateway.audit.reader import AuditReader
+
+app = typer.Typer(help="Follow one run or compare many, whether or not the gateway is running.", no_args_is_help=True)
+
+_IMPLICIT_STEPS = 200
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or `implicit` for calls that had none.")]
+Owner = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Whose run, if several use that id.")]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")]
+Last = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=10_000_000,
+        metavar="N",
+        help=f"Only the latest N steps; of the implicit run, {_IMPLICIT_STEPS} unless given.",
+    ),
+]
+
+
+@app.command("list")
+def list_runs(
+    config: Config = None,
+    agent: Agent = None,
+    since: Since = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many to show.")] = 20,
+    local: Local = False,
+    json: Json = False,
+) -> None:
+    """Show the runs that made the latest calls, with the newest first."""
+    from callgate_gateway.analysis.review.runs import recent_runs
+    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.runs_output import print_runs
+
+    start, cursor = read_since(since), None
+    runs: list[RunSummary] = []
+    with open_audit_log(config, local=local) as log:
+        while len(runs) < limit:
+            page = recent_runs(log, agent=agent, since=start, limit=limit - len(runs), cursor=cursor)
+            runs += page.runs
+            if (cursor := page.next_cursor) is None:
+                break
+    if json:
+        print_json({"runs": msgspec.to_builtins(runs)})
+    elif runs:
+        print_runs(runs)
+    else:
+        say("No runs match.", stderr=True)
+
+
+@app.command()
+def show(
+    run: RunId, config: Config = None, agent: Owner = None, last: Last = None, local: Local = False, json: Json = False
+) -> None:
+    """Show a run's timeline, and why it failed."""
+    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.runs_output import print_story
+
+    with open_audit_log(config, local=local) as log:
+        story = _read(log, run, agent, last)
+    if json:
+        print_json(story.to_json())
+    else:
+        print_story(story)
+
+
+@app.command()
+def export(
+    run: RunId,
+    config: Config = None,
+    agent: Owner = None,
+    last: Last = None,
+    local: Local = False,
+    json: Annotated[bool, typer.Option("--json", help="It always prints JSON.")] = False,
+) -> None:
+    """Print a run's trajectory as JSON: its goal, steps, events and diagnosis."""
+    show(run, config, agent, last, local, json=True)
+
+
+@app.command()
+def report(
+    config: Config = None,
+    agent: Agent = None,
+    since: Since = None,
+    top: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many rows each ranking has.")] = 10,
+    local: Local = False,
+    json: Json = False,
+) -> None:
+    """Compare runs: how many complete, what stops them, and what agents get wrong."""
+    from callgate_gateway.analysis.review.report import compare_runs
+    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.runs_output import print_report
+
+    with open_audit_log(config, local=local) as log:
+        compared = compare_runs(log, agent=agent, since=read_since(since), top=top)
+    if json:
+        print_json(compared)
+    elif compared["calls"]:
+        print_report(compared)
+    else:
+        say("No runs match.", stderr=True)
+
+
+app.command("clear")(clear_run)
+
+
+def _read(log: "AuditReader", run_id: str, agent: str | None, last: int | None) -> "Story":
+    from callgate_gateway.analysis.review.story import read_story
+    from callgate_gateway.core.call import IMPLICIT_RUN
+    from callgate_gateway.core.errors import shorten
+
+    # A run that was opened and has made no call has only events.
+    owners = [agent] if agent else log.owners(run_id) or sorted({e.detail["agent"] for e in log.events(run_id=run_id)})
+    if len(owners) > 1:
+        raise Failure(f'{", ".join(owners)} each have a run "{shorten(run_id)}"; choose one with --agent')
+    steps = last or (_IMPLICIT_STEPS if run_id == IMPLICIT_RUN else None)
+    story = read_story(log, owners[0], run_id, last=steps) if owners and run_id else None
+    if story is None or not (story.steps or story.events):
+        whose = f" of {shorten(agent)}" if agent else ""
+        raise Failure(f'the log has no run "{shorten(run_id)}"{whose}; `callgate runs list` shows the latest')
+    if story.has_earlier and not last:
+        say(f"These are the latest {steps} steps; --last N reads more.", stderr=True)
+    return story

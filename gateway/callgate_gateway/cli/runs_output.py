@@ -1,0 +1,211 @@
+"""Runs as people read them in a terminal. Text from agents and tools goes through `styled`, so it stays text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import Any
+
+from rich.text import Text
+
+from callgate_gateway.analysis.review.diagnosis import Diagnosis
+from callgate_gateway.analysis.review.runs import RunSummary
+from callgate_gateway.analysis.review.story import Step, Story
+from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.cli.answer_text import outcome_text
+from callgate_gateway.cli.output import counted, print_table
+from callgate_gateway.cli.terminal import console, json_text, say, styled
+from callgate_gateway.core.errors import shorten
+
+_STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow"}
+_EVENTS = {
+    "run_opened": "opened",
+    "run_ended": "reported {status}",
+    "run_paused": "paused",
+    "resume_run": "resumed",
+    "clear_run": "cleared to repeat its writes of unknown outcome",
+    "approval_requested": "{tool} waits for approval {id}",
+    "approve": "{id} approved",
+    "reject": "{id} rejected",
+    "halt": "halt of {target}",
+    "resume": "halt of {target} lifted",
+}
+_TIME_WIDTH = len("12:00:00")
+_LINES_AT_ONCE = 50
+_VALUE_CHARACTERS = 100
+_MESSAGE_CHARACTERS = 300
+
+
+def print_runs(runs: Sequence[RunSummary]) -> None:
+    rows = (
+        (
+            run.last_time[:19].replace("T", " "),
+            run.agent,
+            run.run_id,
+            _status(run.status),
+            f"{run.calls}{'+' if run.has_earlier else ''}",
+            run.failures,
+            run.diagnosis and _cause(run.diagnosis),
+            run.goal and shorten(run.goal, 50),
+        )
+        for run in runs
+    )
+    print_table(["LAST CALL", "AGENT", "RUN", "STATUS", "CALLS", "FAILED", "TROUBLE", "GOAL"], rows)
+
+
+def print_story(story: Story) -> None:
+    length = f"{'the latest ' if story.has_earlier else ''}{counted(len(story.steps), 'step')}"
+    say(styled(f"Run {story.run_id}", "bold"), f" of {story.agent}: ", _status(story.status), f", {length}")
+    for label, value in (("Goal", story.goal), ("Parent", story.parent)):
+        if value:
+            say(styled(f"{label}: ", "dim"), shorten(value, _MESSAGE_CHARACTERS))
+    output, lines = console(), _timeline(story)
+    while batch := list(islice(lines, _LINES_AT_ONCE)):
+        output.print(Text("\n").join(batch), soft_wrap=True)
+    if found := story.diagnosis:
+        heading = "Why it failed" if story.status == "failed" else "Not recovered from"
+        say()
+        say(styled(f"{heading}{', in these steps' if story.has_earlier else ''}: ", "bold"), _cause(found))
+        for evidence in (f"Step {found.step}: {found.summary}", *found.evidence):
+            say("  ", evidence)
+    elif story.status == "failed":
+        say()
+        say("It was reported failed, but it recovered from every failed call shown. The cause is outside them.")
+
+
+def print_report(report: dict[str, Any]) -> None:
+    first, saved, people = report["first_try"], report["saved"], report["interventions"]
+    unaided = "with no retry, repair or fallback"
+    say(f"{counted(report['runs'], 'named run')}; {counted(report['calls'], 'call')} in all", style="bold")
+    print_table(
+        ["", ""],
+        {
+            "First-try success": f"{_share(first['succeeded'], first['calls'])}, {unaided}",
+            "Calls saved": "{calls}: {retry} by retry, {repair} by repair, {fallback} by a fallback".format(**saved),
+            "Approvals": "{approval_requested} asked for, {approve} approved, {reject} rejected".format(**people),
+            "Pauses": "{run_paused} made, {resume_run} resumed".format(**people),
+            "Halts": "{halt} made, {resume} lifted".format(**people),
+        }.items(),
+    )
+    _section(
+        "Completion by length of run",
+        ["CALLS", "RUNS", "COMPLETED", "FAILED", "CANCELLED", "OPEN"],
+        (
+            (
+                f"{band['min_calls']}-{band['max_calls']}" if band["max_calls"] else f"{band['min_calls']}+",
+                band["runs"],
+                _share(band["completed"], band["runs"] - band["open"]),
+                *(band[status] for status in ("failed", "cancelled", "open")),
+            )
+            for band in report["completion"]
+        ),
+    )
+    _ranking("Top causes of failure, in runs that did not complete", report["causes"])
+    if unexplained := report["unexplained_failures"]:
+        say(f"{counted(unexplained, 'failed run')} had no failed call to blame.")
+    _ranking("Tools that agents get wrong", report["tools"])
+    _ranking("Arguments that agents get wrong", report["arguments"])
+    _ranking("Tools that agents ask for, and that do not exist", report["unknown_tools"])
+    if not report["exact"]:
+        say("There were too many different names to count them all, so the rankings' counts may be low.")
+
+
+def _ranking(title: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        _section(title, [name.upper().replace("_", " ") for name in rows[0]], (list(row.values()) for row in rows))
+
+
+def _section(title: str, headings: list[str], rows: Iterable[Sequence[object]]) -> None:
+    if rows := list(rows):
+        say()
+        say(title, style="bold")
+        print_table(headings, rows)
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part} of {whole} ({part / whole:.0%})" if whole else "-"
+
+
+def _status(status: str | None) -> Text:
+    return styled(status or "open", _STATUS_STYLES.get(status or "", ""))
+
+
+def _cause(found: Diagnosis) -> Text:
+    return styled(f"{found.category} ({found.cause})", "red")
+
+
+def _timeline(story: Story) -> Iterator[Text]:
+    def likeness(entry: Step | EventRecord) -> object:
+        """Equal for neighbours that are shown as one."""
+        if isinstance(entry, Step) and entry.same_answer:
+            return entry.repeat_of, entry.call.attempts, entry.call.approved_by, entry.call.replay_of
+        return id(entry)
+
+    numbers = {step.call.call_id: step.number for step in story.steps}
+    width, day = len(str(len(story.steps))), None
+    indent = " " * (_TIME_WIDTH + width + 4)
+    for _, alike in groupby(story.timeline, likeness):
+        entry, *more = alike
+        time = entry.call.time if isinstance(entry, Step) else entry.time
+        if day != (day := time[:10]):
+            yield from (Text(), styled(f"{day} UTC", "dim"))
+        clock = styled(f"{time[11:19]}  ", "dim")
+        if not isinstance(entry, Step):
+            yield Text.assemble(clock, styled(f"{'*':>{width}}  {_happening(entry)}", "yellow"))
+            continue
+        yield Text.assemble(clock, f"{entry.number:>{width}}  ", *_headline(entry.call))
+        for label, value in _particulars(entry, numbers):
+            yield Text.assemble(indent, styled(f"{label:<9}", "dim"), styled(shorten(value, _MESSAGE_CHARACTERS)))
+        if more:
+            again = f"and {counted(len(more), 'more time')}, through step {entry.number + len(more)}"
+            yield Text.assemble(indent, styled(again, "yellow"))
+
+
+def _headline(call: CallRecord) -> Iterator[Text]:
+    yield styled(call.tool or "-", "bold")
+    yield styled(f" {shorten(json_text(call.arguments), _VALUE_CHARACTERS)}  ")
+    yield outcome_text(call.outcome)
+    if call.repaired:
+        yield styled("  repaired", "yellow")
+    if call.attempts and call.duration_ms is not None:
+        yield styled(f"  {call.duration_ms:.0f} ms", "dim")
+
+
+def _particulars(step: Step, numbers: dict[str, int]) -> Iterator[tuple[str, str]]:
+    def name(call_id: str) -> str:
+        return f"step {numbers[call_id]}" if call_id in numbers else f"call {call_id}"
+
+    call, error = step.call, step.call.error or {}
+    if step.repeat_of:
+        yield "repeats", f"step {step.repeat_of}{'; the same answer as last time' if step.same_answer else ''}"
+    if call.stands_in_for:
+        yield "fallback", f"for {name(call.stands_in_for)}"
+    if call.replay_of:
+        yield "replay", f"of {name(call.replay_of)}"
+    if call.rule:
+        yield "rule", call.rule
+    if call.approved_by:
+        yield "approved", f"by {call.approved_by} ({call.approval_id}), and allowed by {call.allowed_by}"
+    if call.attempts > 1:
+        yield "attempts", ", ".join(each.outcome for each in call.tries)
+    if call.executed == "unknown" and call.effect != "read":
+        yield "executed", "unknown"
+    if step.same_answer:
+        return
+    if error:
+        yield "error", error["message"]
+    for violation in error.get("violations", ()):
+        yield "", f"{violation['path'] or '/'}: {violation['message']}"
+    if detail := error.get("detail"):
+        yield "detail", detail if isinstance(detail, str) else json_text(detail)
+    if call.result is not None:
+        yield "result", shorten(json_text(call.result), _VALUE_CHARACTERS)
+    yield from (("note", note) for note in call.notes)
+
+
+def _happening(event: "EventRecord") -> str:
+    detail = event.detail
+    target = "all calls" if detail.get("scope") == "all" else f"{detail.get('scope')} {detail.get('name')}"
+    what = _EVENTS.get(event.action, event.action).format_map(detail | {"target": target})
+    # The record that lifts a halt carries the reason for making it.
+    reason = detail.get("reason") if event.action != "resume" else None
+    who = f" by {event.operator}" if event.operator else ""
+    return f"{what}{who}{f': {shorten(reason, _MESSAGE_CHARACTERS)}' if reason else ''}"

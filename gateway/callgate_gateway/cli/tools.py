@@ -1,0 +1,114 @@
+"""callgate tools"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from callgate_gateway.cli import pins
+from callgate_gateway.cli.answer_text import answer_rows
+from callgate_gateway.cli.options import Config, Json
+from callgate_gateway.cli.output import Failure, print_json, print_table
+from callgate_gateway.cli.terminal import json_text, say, say_lines, styled
+
+app = typer.Typer(help="Inspect and call tools.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The tool's name.")]
+AsAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only what this agent may call.")]
+
+
+app.command()(pins.diff)
+app.command()(pins.accept)
+
+
+@app.command("list")
+def list_tools(config: Config = None, agent: AsAgent = None, json: Json = False) -> None:
+    """List the tools in the files. With no files, ask the gateway at CALLGATE_URL."""
+    tools = _described(config, agent)
+    if json:
+        print_json({"tools": tools})
+    else:
+        rows = ((styled(tool["name"], "bold"), tool["effect"], _gist(tool["description"])) for tool in tools)
+        print_table(["TOOL", "EFFECT", "DESCRIPTION"], rows)
+
+
+@app.command()
+def show(name: Name, config: Config = None, agent: AsAgent = None, json: Json = False) -> None:
+    """Show one tool as agents see it."""
+    from callgate_registry.nearest import did_you_mean
+
+    tools = {tool["name"]: tool for tool in _described(config, agent)}
+    if name not in tools:
+        whose = f" that {agent} may call" if agent else ""
+        raise Failure(f'no tool{whose} is named "{name}".{did_you_mean(name, tools)}')
+    tool = tools[name]
+    if json:
+        print_json(tool)
+        return
+    say(styled(name, "bold"), styled(f"  {tool['effect']}", "dim"))
+    say_lines(tool["description"])
+    for key, heading in (("input_schema", "Arguments"), ("output_schema", "Result"), ("examples", "Examples")):
+        if tool.get(key):
+            say()
+            say(heading, style="bold")
+            say_lines(json_text(tool[key], indent=2))
+
+
+@app.command()
+def call(
+    name: Name,
+    arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read one from standard input.")] = "{}",
+    run: Annotated[str | None, typer.Option(metavar="ID", help="The run that the call belongs to.")] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Call a tool through the running gateway at CALLGATE_URL (default: the settings' address) with CALLGATE_KEY."""
+    from callgate_gateway.cli.remote import Remote, refused
+
+    remote = Remote(config)
+    headers = {"Content-Type": "application/json"}
+    if run:
+        if not run.isprintable() or run != run.strip():
+            raise Failure("a run id is printable text with no space at either end")
+        headers["X-Run-Id"] = run
+    # The arguments go as typed: judging them is the gateway's job, and it records what it refuses.
+    body = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
+    path = "/v1/tools/" + quote(os.fsencode(name), safe="").replace(".", "%2E")
+    answer = remote.send("POST", path, content=body, headers=headers)
+    if "success" not in answer:
+        raise Failure("the answer is not Callgate's; check CALLGATE_URL")
+    if json:
+        print_json(answer)
+    elif not answer["success"] and answer["error"]["code"] == "unauthenticated":
+        raise refused(path, answer["error"])
+    else:
+        print_table(["", ""], answer_rows(answer))
+    if not answer["success"]:
+        raise typer.Exit(1)
+
+
+def _gist(description: str) -> str:
+    from callgate_gateway.core.errors import shorten
+
+    return shorten(description.partition("\n")[0])
+
+
+def _described(config: Path | None, agent: str | None) -> list[dict[str, Any]]:
+    from callgate_gateway.cli.remote import Remote, only_remote
+
+    if only_remote(config):
+        if agent:
+            raise Failure("--agent needs the deployment's files (-c); a gateway lists the tools of CALLGATE_KEY")
+        tools = Remote(config).ask("GET", "/v1/tools").get("tools")
+        if not isinstance(tools, list):
+            raise Failure("the answer is not Callgate's; check CALLGATE_URL")
+        return tools
+
+    from callgate_gateway.api.http import describe
+    from callgate_gateway.cli.files import find_agent, sound_snapshot
+
+    snapshot = sound_snapshot(config)
+    return list(map(describe, snapshot.tools_for(find_agent(snapshot, agent)) if agent else snapshot.tools.values()))

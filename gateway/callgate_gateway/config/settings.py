@@ -1,0 +1,233 @@
+"""The keys of callgate.yaml."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from yarl import URL
+
+from callgate_gateway.config.addresses import ListenAddress
+from callgate_gateway.config.jwt import JwtSettings, Role
+from callgate_gateway.config.store import StoreSettings
+from callgate_gateway.config.telemetry import TelemetrySettings, WebhookSettings
+from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section
+from callgate_registry.paths import PLACEHOLDER, foreign_placeholder
+from callgate_registry.routes import as_text
+from callgate_registry.settings import CallSettings
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+def _http_url(value: str) -> str:
+    try:
+        url = URL(value)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.fragment:
+        raise ValueError("should be a URL that starts with http:// or https://")
+    return value
+
+
+def _no_placeholder(value: str) -> str:
+    host_and_path = value.partition("?")[0].rpartition("@")[2]
+    if PLACEHOLDER.search(host_and_path) or foreign_placeholder(host_and_path):
+        raise ValueError("holds a placeholder, which nothing fills; give the value, or ${NAME} for a variable")
+    return value
+
+
+def _header_value(value: str) -> str:
+    if hidden := re.search(r"[\x00-\x1f\x7f-\xa0\u2000-\u200b\u202f\ufeff]", value):
+        raise ValueError(f"cannot hold a line break or other invisible character, and has U+{ord(hidden[0]):04X}")
+    return value
+
+
+def _no_backspace(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    if "\b" in pattern.pattern:
+        raise ValueError(r"in double quotes \b is a backspace; use single quotes")
+    return pattern
+
+
+def _command(value: Any) -> Any:
+    if isinstance(value, str) and len(value.split()) != 1:
+        raise ValueError("should be a list of the program and each argument, as in [a, b]; no shell reads it")
+    return [value] if isinstance(value, str) else value
+
+
+def _path_or_url(value: str) -> str:
+    if not value:
+        raise ValueError("should be the path of a file, or a URL")
+    return _http_url(value) if "://" in value else value
+
+
+def _scalar_text(value: Any) -> Any:
+    return as_text(value) if isinstance(value, int | float) else value
+
+
+Name = Annotated[str, _matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}", "a name is 1 to 64 letters, digits, _ . @ or -")]
+Text = Annotated[str, BeforeValidator(_scalar_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+UpstreamUrl = Annotated[HttpUrl, AfterValidator(_no_placeholder)]
+HeaderName = Annotated[str, _matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "is not a header name")]
+HeaderValue = Annotated[Text, AfterValidator(_header_value)]
+Key = Annotated[Text, _matching(r"[!-~]+", "cannot be empty, or hold spaces or characters outside ASCII")]
+Digest = Annotated[str, AnyCase, _matching(r"[0-9a-f]{64}", "should be 64 hex digits, as `callgate key` prints")]
+
+
+class KeyHolder(Section):
+    key: Annotated[tuple[Key, ...], OneOrMany] = Field((), repr=False)
+    """The key itself, best read from the environment. A list lets keys overlap while you rotate them."""
+    key_sha256: Annotated[tuple[Digest, ...], OneOrMany] = ()
+    """The key's SHA-256 in hex, as `callgate key` prints it, or a list of them. This or `key` is required."""
+
+    @model_validator(mode="after")
+    def _has_a_key(self) -> Self:
+        if not self.key and not self.key_sha256:
+            raise ValueError("needs key or key_sha256; `callgate key` makes one")
+        return self
+
+
+class AgentSettings(KeyHolder):
+    roles: tuple[str, ...] = ()
+    """Names that policy can grant to."""
+
+
+class OperatorSettings(KeyHolder):
+    role: Annotated[Role, AnyCase]
+    """An auditor reads; an approver also decides approvals; an admin does everything."""
+
+
+class McpSettings(Section):
+    command: Annotated[tuple[Text, ...], BeforeValidator(_command)] = ()
+    """The program and its arguments, for a server that speaks over stdio. It starts in the deployment's folder."""
+    env: dict[str, Text] = Field({}, repr=False)
+    """The command's environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    url: UpstreamUrl | None = None
+    """The endpoint of a server that speaks Streamable HTTP."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either command or url")
+        if self.url and self.env:
+            raise ValueError("env is for a command; a url takes the upstream's headers")
+        return self
+
+
+class UpstreamSettings(CallSettings):
+    url: UpstreamUrl | None = None
+    """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
+    headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
+    """Sent with every request. Agents never see them."""
+    openapi: Annotated[str, AfterValidator(_path_or_url)] | None = None
+    """A Swagger or OpenAPI document, as a file or a URL. Each operation becomes a tool. Its servers are never used."""
+    operations: tuple[str, ...] | None = None
+    """Import only the operations whose id matches one of these globs."""
+    tags: tuple[str, ...] | None = None
+    """Import only the operations with a tag that matches one of these globs."""
+    mcp: McpSettings | None = None
+    """An MCP server whose tools are imported. It takes either `command` or `url`."""
+    prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "is up to 40 letters, digits, _ or -")] | None = None
+    """Put before the name of each imported tool. By default, the upstream's name and `_`."""
+    concurrency: int = Field(default=256, ge=1)
+    """The most calls that one process has open to this upstream. One of several tools may take three quarters."""
+    pin: bool = True
+    """Hold back an MCP tool that is new or changed until an operator accepts it."""
+    trust_hints: bool = True
+    """Believe an MCP server's annotations. With `false`, each of its tools is a destructive write."""
+    session: Annotated[Literal["agent", "run", "shared"], AnyCase] = "agent"
+    """Who shares a session with an MCP server, and so its state: an agent's calls, a run's, or everyone's."""
+    max_sessions: int = Field(default=32, ge=1)
+    """The most sessions that one process keeps with an MCP server."""
+    session_idle: Seconds = 1800
+    """How long a session that nobody uses is kept."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.openapi and not self.url:
+            raise ValueError("openapi needs url, the service's whole base URL; a document never chooses where calls go")
+        if not self.openapi and (self.operations is not None or self.tags is not None):
+            raise ValueError("operations and tags are only for an upstream with openapi")
+        if bool(self.url) == bool(self.mcp):
+            raise ValueError("needs either url or mcp")
+        if self.mcp and self.mcp.command and self.headers:
+            raise ValueError("headers cannot reach a command; use mcp.env")
+        if self.mcp and self.idempotency_header:
+            raise ValueError("idempotency_header is only for an HTTP upstream")
+        for key in ("pin", "trust_hints", "session", "max_sessions", "session_idle"):
+            if key in self.model_fields_set and not self.mcp:
+                raise ValueError(f"{key} is only for an MCP upstream")
+        if self.prefix is not None and not self.imports:
+            raise ValueError("prefix is only for an upstream whose tools are imported")
+        return self
+
+    @property
+    def imports(self) -> bool:
+        return self.mcp is not None or self.openapi is not None
+
+
+class AuditSettings(Section):
+    database: Annotated[str, _matching(r"postgres(ql)?://\S*", "should start with postgresql://")] | None = Field(
+        default=None, repr=False
+    )
+    """The PostgreSQL to which every replica ships its records. It needs `callgate[postgres]`."""
+    redact_keys: tuple[str, ...] = ()
+    """More names of arguments and result fields whose values are never stored."""
+    redact_patterns: Annotated[tuple[Annotated[re.Pattern[str], AfterValidator(_no_backspace)], ...], OneOrMany] = ()
+    """Regular expressions for more text that is never stored."""
+    max_bytes: int = Field(default=8192, ge=256)
+    """Arguments or a result of more bytes than this are stored cut, with their size and hash."""
+
+
+class ApprovalSettings(FileModel):
+    pending_for: Seconds = 86_400
+    """How long a request waits for a person."""
+    valid_for: Seconds = 3_600
+    """How long an approval can be used, or a rejection stands."""
+
+
+class Settings(Section):
+    listen: ListenAddress = "127.0.0.1:8080"
+    """The host and port to serve on. A port alone is on 127.0.0.1."""
+    tools: str = "tools"
+    """The folder of tool definitions."""
+    policies: str = "policies"
+    """The folder of policy files."""
+    state_dir: Annotated[str, Field(min_length=1)] = ".callgate"
+    """The folder of the audit log and the embedded store. `CALLGATE_STATE_DIR` overrides it."""
+    allowed_origins: tuple[HttpUrl, ...] = ()
+    """Web origins, beside loopback ones, whose pages may use the MCP door."""
+    store: StoreSettings | None = None
+    """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
+    concurrency: int = Field(default=1024, ge=1)
+    """The most calls that one process handles at once. More are refused, not queued."""
+    linger: SecondsOrZero | None = None
+    """How long a replica that is told to stop serves on, unready, for its load balancer to notice. 5s with a store."""
+    audit: AuditSettings = AuditSettings()
+    """What the audit log keeps, and where."""
+    approvals: ApprovalSettings = ApprovalSettings()
+    """How long approvals last."""
+    agents: dict[Name, AgentSettings] = Field(default={})
+    """Who may call tools, by name."""
+    operators: dict[Name, OperatorSettings] = Field(default={})
+    """Who may review and operate the gateway, by name."""
+    jwt: JwtSettings | None = None
+    """An identity provider whose tokens are accepted beside keys."""
+    upstreams: dict[Name, UpstreamSettings] = Field(default={})
+    """The services and MCP servers behind the gateway, by name."""
+    defaults: CallSettings = CallSettings()
+    """Call settings for every tool."""
+    telemetry: TelemetrySettings = TelemetrySettings()
+    """The form of log lines, and where spans go."""
+    webhooks: dict[Name, WebhookSettings] = Field(default={})
+    """Who is told when something needs a person, by name."""
+
+    @property
+    def linger_seconds(self) -> float:
+        return (5 if self.store else 0) if self.linger is None else self.linger

@@ -1,0 +1,30 @@
+"""What is happening, and what needs a person."""
+
+from collections import Counter
+
+from callgate_gateway.analysis.review.run_state import standing_pauses
+from callgate_gateway.api.status import status
+from callgate_gateway.console.traffic import read_traffic
+from callgate_gateway.console.visit import Page, Visit
+
+_PERIODS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 7 * 86_400}
+
+
+async def show(visit: Visit) -> Page:
+    period = asked if (asked := visit.exact("period")) in _PERIODS else "24h"
+    now = visit.gateway.clock.now()
+    since = now - _PERIODS[period]
+    read = await visit.read_if_possible(lambda log: (read_traffic(log, since, now), standing_pauses(log, since)))
+    traffic, pauses = read or (None, [])
+    snapshot, state = visit.gateway.snapshots.snapshot, await status(visit.gateway)
+    upstreams = snapshot.deployment.settings.upstreams
+    return Page(
+        "overview",
+        state=state,
+        pauses=pauses,
+        open_circuits=Counter(tool.upstream for name in state["circuits"] if (tool := snapshot.tools.get(name))),
+        unprobed={name for name, settings in upstreams.items() if not settings.imports},  # Their state is always up.
+        traffic=traffic,
+        period=period,
+        periods=_PERIODS,
+    )

@@ -1,0 +1,116 @@
+"""The tools, who may call each, and the changes to them that are held back."""
+
+import asyncio
+from hashlib import sha256
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from starlette.responses import Response
+
+from callgate_gateway.console.browser import link, redirect
+from callgate_gateway.console.visit import Page, Visit
+from callgate_gateway.core.call import Agent
+from callgate_gateway.core.errors import conflict, not_found, shorten
+from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.policy.decision import decide
+from callgate_gateway.policy.files import Rule
+from callgate_registry.definition import Effect
+from callgate_registry.tool import Tool
+
+PAGE_TOOLS = 50
+AGENTS_IN_LIST = 20  # Policy is asked about each of these for each tool on the page.
+_PAGE_AGENTS = 100
+_PAGE_CHANGES = 20
+
+
+class Access(NamedTuple):
+    agent: Agent
+    level: Literal["always", "sometimes", "approval", "approval_sometimes", "never"]
+    rule: str | None
+
+
+def access(snapshot: Snapshot, agent: Agent, tool: Tool) -> Access:
+    """Policy's answer for the best arguments and for the worst."""
+    compiled = snapshot.policy.compile(agent, tool)
+    if compiled.always_denied:
+        return Access(agent, "never", compiled.always_denied.rule_id)
+    best, worst = decide(compiled.rules, compiled.facts, partial=True), decide(compiled.rules, compiled.facts)
+    if best.verdict == "require_approval":
+        return Access(agent, "approval_sometimes" if worst.verdict == "deny" else "approval", best.rule_id)
+    return Access(agent, "always" if worst.verdict == "allow" else "sometimes", worst.rule_id)
+
+
+async def search(visit: Visit) -> Page:
+    await visit.gateway.snapshots.first_listings()
+    snapshot = visit.gateway.snapshots.snapshot
+    query = {name: visit.typed(name) for name in ("q", "upstream", "effect")}
+    words = set((query["q"] or "").casefold().split())
+
+    def wanted(tool: Tool) -> bool:
+        said = f"{tool.name} {tool.description} {' '.join(tool.labels)}".casefold() if words else ""
+        chosen = query["upstream"] in (None, tool.upstream) and query["effect"] in (None, tool.effect)
+        return chosen and all(word in said for word in words)
+
+    found = sorted(filter(wanted, snapshot.tools.values()), key=lambda tool: (not tool.upstream, tool.name))
+    sheet, agents = visit.sheet(found, PAGE_TOOLS), snapshot.deployment.keyring.agents
+    asked = list(islice(agents.values(), AGENTS_IN_LIST))
+    return Page(
+        "tools",
+        query=query,
+        sheet=sheet,
+        callers={tool.name: [access(snapshot, agent, tool) for agent in asked] for tool in sheet.items},
+        agents_left_out=len(agents) - len(asked),
+        tokens=snapshot.deployment.settings.jwt is not None,
+        upstreams=list(snapshot.upstreams),
+        effects=[effect.value for effect in Effect],
+        circuits=visit.gateway.circuits.not_closed(),
+    )
+
+
+async def show(visit: Visit) -> Page:
+    await visit.gateway.snapshots.first_listings()
+    snapshot = visit.gateway.snapshots.snapshot
+    if (tool := snapshot.tools.get(visit.exact("name"))) is None:
+        raise not_found(f'No tool is named "{shorten(visit.exact("name"))}".')
+    sheet = visit.sheet(list(snapshot.deployment.keyring.agents.values()), _PAGE_AGENTS)
+    return Page(
+        "tool",
+        tool=tool,
+        sheet=sheet,
+        callers=[access(snapshot, agent, tool) for agent in sheet.items],
+        rules=_rules_about(snapshot, tool),
+        tokens=snapshot.deployment.settings.jwt is not None,
+        circuit=visit.gateway.circuits.not_closed().get(tool.name),
+    )
+
+
+async def changes(visit: Visit) -> Page:
+    await visit.gateway.snapshots.first_listings()
+    sheet = visit.sheet(await asyncio.to_thread(visit.operations.held_back), _PAGE_CHANGES)
+    return Page("changes", sheet=sheet, changes=[(change, _as_shown(change)) for change in sheet.items])
+
+
+async def accept(visit: Visit) -> Response:
+    digest, held = visit.exact("digest"), visit.gateway.snapshots.snapshot.held_back
+    # The upstream chooses its tools' names, and a name is accepted wherever a digest is.
+    named = [change for change in held if digest in (change.digest, change.name, change.upstream)]
+    shown = [_as_shown(entry) for entry in visit.operations.held_back() if digest in (entry["digest"], entry["tool"])]
+    if shown != [visit.exact("shown")]:
+        raise conflict("That is no longer the change that is held back, so nothing was accepted. Review it again.")
+    if len(named) > 1:
+        raise conflict("Another held-back tool is named after this change's digest, so nothing was accepted.")
+    await visit.operations.accept_tools([digest])
+    return redirect(link("/changes", done="accepted"))
+
+
+def _rules_about(snapshot: Snapshot, tool: Tool) -> list[Rule]:
+    """Without those whose condition is false of this tool, whoever calls it and with whatever."""
+    facts = {"tool": snapshot.policy.compile(Agent(""), tool).facts["tool"]}
+    rules = snapshot.policy.rules.for_tool(tool)
+    return [rule for rule in rules if rule.when is None or rule.when.test(facts) is not False]
+
+
+def _as_shown(change: dict[str, Any]) -> str:
+    """A change's own digest is short enough to type, so an upstream could find two definitions that share one."""
+    return sha256(msgspec.json.encode(change)).hexdigest()

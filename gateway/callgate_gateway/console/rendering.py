@@ -1,0 +1,39 @@
+"""The templates' environment."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from callgate_gateway.console import text
+from callgate_gateway.console.browser import link
+from callgate_gateway.console.outcomes import TONES, tone
+from callgate_gateway.console.timeline import is_circling
+
+_environment = Environment(
+    loader=PackageLoader("callgate_gateway.console"),
+    autoescape=True,
+    finalize=text.finalize,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.globals.update(link=link, TONES=TONES)
+_environment.tests.update(circling=is_circling)
+_environment.filters.update(
+    ago=text.ago,
+    count=text.count,
+    duration=text.duration,
+    gist=text.gist,
+    hides=text.hides,
+    json=text.json_block,
+    marked=text.marked,
+    moment=text.moment,
+    tone=tone,
+)
+
+_SIGNED_OUT: dict[str, Any] = {"operator": None, "halts": [], "pending": [], "held_back": 0, "done": None}
+
+
+def render(template: str, values: dict[str, Any]) -> str:
+    return _environment.get_template(f"{template}.html").render(_SIGNED_OUT | values)

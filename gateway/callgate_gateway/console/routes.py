@@ -1,0 +1,138 @@
+"""The console's routes, and what every request to them passes through."""
+
+import asyncio
+import hmac
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.routing import Route
+
+from callgate_gateway.api.operations import may
+from callgate_gateway.console import browser
+from callgate_gateway.console.pages import approvals, calls, halts, overview, runs, tools
+from callgate_gateway.console.sessions import Sessions, form_token
+from callgate_gateway.console.signing_in import SigningIn
+from callgate_gateway.console.visit import Page, Visit
+from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
+from callgate_gateway.pipeline.gateway import Gateway
+
+Handler = Callable[[Visit], Awaitable[Page | Response]]
+Endpoint = Callable[[Request], Awaitable[Page | Response]]
+
+_STATIC = Path(__file__).with_name("static")
+
+
+async def _no_such_page(_: Visit) -> Page:
+    raise not_found("The console has no such page.")
+
+
+_SIGNED_IN: list[tuple[str, str, Handler]] = [
+    ("GET", "", overview.show),
+    ("GET", "/", overview.show),
+    ("GET", "/calls", calls.search),
+    ("GET", "/calls/{id}", calls.show),
+    ("GET", "/runs", runs.recent),
+    ("GET", "/run", runs.show),
+    ("POST", "/run/resume", runs.resume),
+    ("GET", "/approvals", approvals.show),
+    ("GET", "/approvals/{id}", approvals.show),
+    ("POST", "/approvals/{id}/approve", partial(approvals.decide, "approved")),
+    ("POST", "/approvals/{id}/reject", partial(approvals.decide, "rejected")),
+    ("GET", "/tools", tools.search),
+    ("GET", "/tool", tools.show),
+    ("GET", "/changes", tools.changes),
+    ("POST", "/changes/accept", tools.accept),
+    ("GET", "/halts", halts.show),
+    ("POST", "/halts", halts.halt),
+    ("POST", "/halts/{id}/lift", halts.lift),
+    ("GET", "/{rest:path}", _no_such_page),
+]
+
+
+class Console:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._sessions = Sessions(gateway)
+        signing_in = SigningIn(gateway, self._sessions)
+        self.routes = [
+            *(_static_route(name) for name in ("console.css", "icon.svg")),
+            self._route("GET", "/sign-in", signing_in.show),
+            self._route("POST", "/sign-in", signing_in.submit),
+            self._route("GET", "/enter", signing_in.follow_link),
+            self._route("POST", "/sign-out", self._sign_out),
+            *(self._route(method, path, partial(self._visit, handler)) for method, path, handler in _SIGNED_IN),
+        ]
+
+    def _route(self, method: str, path: str, endpoint: Endpoint) -> Route:
+        async def respond(request: Request) -> Response:
+            request.state.frame = {}  # What surrounds a page. It fills as far as the request gets.
+            try:
+                answer = await endpoint(request)
+            except Refused as refusal:
+                answer = Page("problem", HTTP_STATUS[refusal.error.code], error=refusal.error)
+            except Unavailable as cause:
+                scrub = self._gateway.snapshots.snapshot.deployment.secrets.elsewhere.text
+                answer = Page("unavailable", 503, cause=scrub(str(cause)), sent_form=method == "POST")
+            if isinstance(answer, Page):
+                values = {"now": self._gateway.clock.now(), **request.state.frame, **answer.values}
+                answer = HTMLResponse(await asyncio.to_thread(_render, answer.template, values), answer.status)
+            answer.headers.update(browser.HEADERS)
+            return answer
+
+        return Route(browser.ROOT + path, respond, methods=[method])
+
+    async def _visit(self, handler: Handler, request: Request) -> Page | Response:
+        cookie, gateway = request.cookies.get(browser.COOKIE, ""), self._gateway
+        operator = await self._sessions.operator(cookie)
+        if operator is None:
+            if request.method == "POST":
+                return browser.redirect(browser.link("/sign-in", lapsed=1))
+            asked = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+            return browser.redirect(browser.link("/sign-in", next=None if asked == browser.ROOT else asked))
+        frame = request.state.frame
+        frame.update(operator=operator, may=partial(may, operator), form_token=form_token(cookie))
+        if request.method == "POST":
+            return await handler(Visit(gateway, operator, await _own_form(request, cookie) | request.path_params, []))
+        await gateway.halts.refresh()
+        visit = Visit(gateway, operator, {**request.query_params, **request.path_params}, await gateway.inbox.open())
+        frame.update(
+            halts=gateway.halts.active,
+            pending=[approval for approval in visit.approvals if approval.status == "pending"],
+            held_back=len(gateway.snapshots.snapshot.held_back),
+            done=request.query_params.get("done"),
+        )
+        return await handler(visit)
+
+    async def _sign_out(self, request: Request) -> Response:
+        response = browser.redirect(browser.link("/sign-in"))
+        if cookie := request.cookies.get(browser.COOKIE):
+            await _own_form(request, cookie)
+            await self._sessions.close(cookie)
+            browser.set_cookie(request, response, "", 0)
+        return response
+
+
+async def _own_form(request: Request, cookie: str) -> dict[str, str]:
+    form = await browser.read_form(request)
+    if not hmac.compare_digest(form.get("form_token", "").encode(), form_token(cookie).encode()):
+        raise browser.forged()
+    return form
+
+
+def _static_route(name: str) -> Route:
+    async def respond(_: Request) -> Response:
+        return FileResponse(_STATIC / name, headers=browser.HEADERS | {"Cache-Control": "max-age=300"})
+
+    return Route(f"{browser.ROOT}/static/{name}", respond)
+
+
+def _render(template: str, values: dict[str, Any]) -> str:
+    from callgate_gateway.console.rendering import (
+        render,  # Most gateways never show a page, and none should start slower.
+    )
+
+    return render(template, values)

@@ -1,0 +1,59 @@
+"""The pages that need no session."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from callgate_gateway.auth.tokens import BadToken
+from callgate_gateway.console import browser
+from callgate_gateway.console.sessions import SESSION_SECONDS, Sessions
+from callgate_gateway.console.visit import Page
+from callgate_gateway.pipeline.gateway import Gateway
+
+
+async def single_use_link(gateway: Gateway, operator: str, key: str) -> str:
+    return browser.link("/enter", ticket=await Sessions(gateway).issue_ticket(operator, key))
+
+
+class SigningIn:
+    def __init__(self, gateway: Gateway, sessions: Sessions) -> None:
+        self._gateway = gateway
+        self._sessions = sessions
+
+    async def show(self, request: Request) -> Page:
+        lapsed = "Your session had ended, so nothing was done. Sign in, and do it again."
+        query = request.query_params
+        return self._page(200, query.get("next", ""), lapsed if "lapsed" in query else None)
+
+    async def submit(self, request: Request) -> Page | Response:
+        form = await browser.read_form(request)
+        onward, problem = form.get("next", ""), "That is not an operator's key or token."
+        try:
+            if cookie := await self._sessions.open(form.get("key", "").strip().removeprefix("Bearer ")):
+                return await self._admit(request, cookie, onward)
+        except BadToken as fault:
+            problem = f"The token {fault}."
+        return await self._turn_away(request, onward, problem)
+
+    async def follow_link(self, request: Request) -> Page | Response:
+        # A link checker's HEAD must not use the link up.
+        if request.method == "HEAD" or await self._sessions.operator(request.cookies.get(browser.COOKIE, "")):
+            return browser.redirect(browser.ROOT)
+        if cookie := await self._sessions.redeem(request.query_params.get("ticket", "")):
+            return await self._admit(request, cookie, browser.ROOT)
+        return await self._turn_away(request, "", "That link has been used, or has expired. Sign in with your key.")
+
+    async def _admit(self, request: Request, cookie: str, onward: str) -> Response:
+        if replaced := request.cookies.get(browser.COOKIE):
+            await self._sessions.close(replaced)
+        response = browser.redirect(onward)
+        browser.set_cookie(request, response, cookie, SESSION_SECONDS)
+        return response
+
+    async def _turn_away(self, request: Request, onward: str, problem: str) -> Page:
+        address = request.client.host if request.client else "an unknown address"
+        await self._gateway.unauthenticated.record(self._gateway.snapshots.snapshot, "console", None, address)
+        return self._page(401, onward, problem)
+
+    def _page(self, status: int, onward: str, problem: str | None = None) -> Page:
+        settings = self._gateway.snapshots.snapshot.deployment.settings
+        return Page("sign_in", status, onward=onward, problem=problem, tokens=settings.jwt is not None)

@@ -1,0 +1,1 @@
+"""What every other package is written in terms of."""

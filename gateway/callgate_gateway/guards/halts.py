@@ -1,0 +1,81 @@
+"""The kill switch."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from callgate_gateway.core.call import Call
+from callgate_gateway.core.errors import Code, Error, Executed, not_found, shorten
+from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+from callgate_registry.tool import Tool
+
+Scope = Literal["all", "agent", "tool", "upstream", "run"]
+
+
+class Halt(msgspec.Struct, frozen=True):
+    id: str
+    scope: Scope
+    name: str | None
+    agent: str | None  # Whose run it is.
+    reason: str | None
+    operator: str
+    time: str
+
+    @property
+    def target(self) -> tuple[Scope, str | None, str | None]:
+        return self.scope, self.name, self.agent
+
+    def covers_tool(self, tool: Tool) -> bool:
+        return (self.scope, self.name) in (("tool", tool.name), ("upstream", tool.upstream))
+
+    def covers(self, call: Call) -> bool:
+        if self.scope == "run":
+            return self.agent == call.agent.name and (self.name == call.run_id or self.name in call.lineage)
+        if self.scope in ("all", "agent"):
+            return self.name in (None, call.agent.name)
+        return call.tool is not None and self.covers_tool(call.tool)
+
+
+class Halts:
+    """Kept in the store, and checked against a copy in memory."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.active: list[Halt] = []
+
+    def refusal(self, call: Call) -> Error | None:
+        for halt in self.active:
+            if halt.covers(call):
+                what = {"all": "all calls", "agent": "your calls", "run": "this run"}.get(halt.scope, "this tool")
+                outcome = "was not called" if call.executed is Executed.NO else "was not tried again"
+                reason = f" Their reason: {shorten(halt.reason, 500)}" if halt.reason else ""
+                message = f"{shorten(call.tool_name)} {outcome}: an operator has halted {what}.{reason}"
+                advice = "Do not work around it. Stop and tell the user; only an operator can lift it."
+                return Error(Code.HALTED, message, advice, call.executed, retryable=True)
+        return None
+
+    async def refresh(self) -> None:
+        await self._change(lambda halts: halts)
+
+    async def add(self, halt: Halt) -> Halt:
+        """Halting the same thing twice gives the first halt, so that one resume lifts it."""
+        await self._change(lambda halts: halts if any(h.target == halt.target for h in halts) else [*halts, halt])
+        return next((each for each in self.active if each.target == halt.target), halt)
+
+    async def lift(self, halt_id: str) -> Halt:
+        before = await self._change(lambda halts: [halt for halt in halts if halt.id != halt_id])
+        lifted = next((halt for halt in before if halt.id == halt_id), None)
+        if lifted is None:
+            raise not_found(f'No halt has the id "{shorten(halt_id)}".')
+        return lifted
+
+    async def _change(self, change: Callable[[list[Halt]], list[Halt]]) -> list[Halt]:
+        def plan(txn: Transaction) -> tuple[list[Halt], list[Halt]]:
+            before = msgspec.json.decode(txn.get("halts") or b"[]", type=list[Halt])
+            if (after := change(before)) != before:
+                txn.put("halts", msgspec.json.encode(after), FOREVER)
+            return before, after
+
+        (before, self.active), _ = await self._store.transact(GLOBAL, plan, durable=True)
+        return before

@@ -1,0 +1,158 @@
+"""Tools, policy and keys as of one moment. A call holds one snapshot from start to end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from callgate_gateway.audit.redaction import Redactor
+from callgate_gateway.config.deployment import Deployment
+from callgate_gateway.config.settings import UpstreamSettings
+from callgate_gateway.core.call import Agent
+from callgate_gateway.policy.conditions import Expression, InvalidExpression
+from callgate_gateway.policy.decision import Policy
+from callgate_gateway.policy.files import Limit
+from callgate_gateway.policy.lint import lint_policy
+from callgate_gateway.policy.matching import selects_agent
+from callgate_gateway.upstreams.pins import Change, Pins
+from callgate_gateway.upstreams.upstream import Upstream
+from callgate_registry.builtin import BUILTIN_TOOLS
+from callgate_registry.catalog import Catalog, Origin, build_catalog
+from callgate_registry.definition import Effect
+from callgate_registry.files import Problem
+from callgate_registry.mcp_import import Imported, McpTool, definition_digest, import_mcp
+from callgate_registry.search import SearchIndex
+from callgate_registry.settings import combine
+from callgate_registry.tool import DESTRUCTIVE, Tool
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    deployment: Deployment
+    upstreams: Mapping[str, Upstream]
+    tools: Mapping[str, Tool]
+    policy: Policy
+    redactor: Redactor
+    problems: list[Problem]
+    expectations: Mapping[str, Expression]  # By tool.
+    held_back: list[Change]
+    unlisted_prefixes: tuple[str, ...]  # Of upstreams that have not said what tools they have.
+
+    def may_have(self, kind: str, name: str) -> bool:
+        """Whether an agent or tool that is not listed could still turn up."""
+        if kind == "agent":
+            return self.deployment.settings.jwt is not None
+        return kind == "tool" and name.startswith(self.unlisted_prefixes)
+
+    def offers(self, agent: Agent, tool: Tool) -> bool:
+        return not tool.held_back and self.policy.could_call(agent, tool)
+
+    def tools_for(self, agent: Agent) -> list[Tool]:
+        return [tool for tool in self.tools.values() if self.offers(agent, tool)]
+
+    def limits_on(self, agent: Agent) -> list[Limit]:
+        return [limit for limit in self.deployment.policy.limits if selects_agent(limit, agent)]
+
+    @cached_property
+    def search(self) -> SearchIndex:
+        return SearchIndex(self.tools.values())
+
+
+def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pins: Pins | None) -> Snapshot:
+    changes: list[Change] = []
+    origins = {
+        name: _origin(deployment, each, _imported(each, deployment.settings.upstreams[name], pins, changes))
+        for name, each in upstreams.items()
+    }
+    sound = deployment.settings_sound
+    catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
+    policy = Policy(deployment.policy)
+    problems = [*deployment.problems, *catalog.problems]
+    if sound:
+        problems += lint_policy(deployment, catalog, policy)
+    for name, upstream in upstreams.items():
+        for problem in upstream.listing_problems:
+            problems.append(origins[name].source.warning(f"{name}: {problem}"))
+        if upstream.document_error:
+            problems.append(origins[name].source.at("openapi").error(upstream.document_error))
+    for name, tools in _presumed_destructive(deployment, catalog).items():
+        message = (
+            f"{name} does not say whether these tools are destructive, so they count as such: {', '.join(tools)}. "
+            "In a tool file, give each `effect: read`, `destructive: false` or `destructive: true`"
+        )
+        problems.append(origins[name].source.warning(message))
+    expectations = _compile_expectations(deployment, problems)
+    return Snapshot(
+        deployment,
+        upstreams,
+        catalog.tools,
+        policy,
+        Redactor(deployment.secrets, deployment.settings.audit),
+        sorted(set(problems)),
+        expectations,
+        changes,
+        catalog.unlisted_prefixes,
+    )
+
+
+def _compile_expectations(deployment: Deployment, problems: list[Problem]) -> dict[str, Expression]:
+    compiled = {}
+    for entry in deployment.definitions:
+        try:
+            if entry.definition.expect is not None:
+                compiled[entry.definition.name] = Expression(entry.definition.expect, on_result=True)
+        except InvalidExpression as error:
+            problems.append(entry.source.at("expect").error(f"expect: bad condition: {error}"))
+    return compiled
+
+
+def _presumed_destructive(deployment: Deployment, catalog: Catalog) -> dict[str, list[str]]:
+    """By upstream, the tools that have the label although neither their server nor an operator has said so."""
+    decided = {
+        definition.name
+        for definition in (entry.definition for entry in deployment.definitions)
+        if definition.destructive or DESTRUCTIVE in definition.labels or definition.effect is Effect.IRREVERSIBLE
+    }
+    names: dict[str, list[str]] = {}
+    for name, tool in catalog.tools.items():
+        if (
+            isinstance(tool, McpTool)
+            and tool.presumed_destructive
+            and DESTRUCTIVE in tool.labels
+            and name not in decided
+        ):
+            names.setdefault(tool.upstream, []).append(name)
+    return names
+
+
+def _imported(
+    upstream: Upstream, settings: UpstreamSettings, pins: Pins | None, changes: list[Change]
+) -> Imported | None:
+    if upstream.mcp is None or upstream.mcp.tools is None:
+        return upstream.imported()
+    if pins is None or not settings.pin:
+        return import_mcp(upstream.name, upstream.mcp.tools, trust_hints=settings.trust_hints)
+    if (review := pins.review(upstream.name, upstream.mcp.tools)) is None:
+        return None
+    pinned, found = review
+    changes += found
+    imported = import_mcp(upstream.name, pinned, trust_hints=settings.trust_hints, pinned=True)
+    for change in found:
+        if change.pinned and upstream.mcp.offers(change.name, definition_digest(change.pinned)):
+            continue  # Only the sessions in which it changed refuse it.
+        what = "its definition changed" if change.pinned else "it is new"
+        imported.set_aside[change.name] = f"{what}; review it with `callgate tools diff`, then `callgate tools accept`"
+    # A changed tool keeps its place, so that a caller is told why it cannot be used.
+    imported.tools = [replace(tool, held_back=tool.name in imported.set_aside) for tool in imported.tools]
+    return imported
+
+
+def _origin(deployment: Deployment, upstream: Upstream, imported: Imported | None) -> Origin:
+    settings = deployment.settings.upstreams[upstream.name]
+    return Origin(
+        upstream.name,
+        deployment.source.at("upstreams", upstream.name),
+        combine(deployment.settings.defaults, settings),
+        serves_http=settings.url is not None,
+        prefix=(f"{upstream.name}_" if settings.prefix is None else settings.prefix) if settings.imports else None,
+        imported=imported,
+    )

@@ -1,0 +1,127 @@
+"""Faults in policy that show only beside the tools and agents that it is about."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from callgate_gateway.config.deployment import Deployment
+from callgate_gateway.policy.conditions import Expression
+from callgate_gateway.policy.decision import Policy
+from callgate_gateway.policy.files import Audience
+from callgate_gateway.policy.matching import is_glob, matches
+from callgate_registry.catalog import Catalog
+from callgate_registry.definition import Effect
+from callgate_registry.files import Problem, Source
+from callgate_registry.nearest import did_you_mean
+from callgate_registry.tool import Tool
+
+_MAY_ADD_ARGUMENTS = ("$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties")
+_SOUGHT = {
+    "tool.name": "tool",
+    "tool.effect": "effect",
+    "tool.labels": "label",
+    "run.succeeded": "tool",
+    "run.labels": "label",
+}
+
+
+def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Iterator[Problem]:
+    files = deployment.policy
+    tools_of: dict[str, list[Tool]] = defaultdict(list)
+    for tool in catalog.tools.values():
+        for selector in (*policy.rules.for_tool(tool), *policy.limits.for_tool(tool)):
+            tools_of[selector.id].append(tool)
+    all_listed = not catalog.unlisted_prefixes and not catalog.faulty_names
+    for rule in files.rules:
+        source = files.sources[rule.id]
+        for index, alternative in enumerate(rule.alternatives):
+            if not catalog.may_have(alternative.tool):
+                yield source.at("alternatives", index).error(f"alternatives: {catalog.unknown(alternative.tool)}")
+        strays = list(_stray_names(rule, source, deployment, catalog))
+        yield from strays
+        if not tools_of[rule.id] and not strays and all_listed:
+            yield source.warning(f"{rule.id} matches no tool")
+        for fault in _argument_faults(rule.when, tools_of[rule.id], all_listed) if rule.when else ():
+            yield source.at("when").warning(f"{rule.id}: {fault}")
+        for fault in _stray_texts(rule.when, catalog) if rule.when and all_listed else ():
+            yield source.at("when").warning(f"{rule.id}: {fault}")
+    for pause in files.pauses:
+        yield from _stray_names(pause, files.sources[pause.id], deployment, catalog)
+    for limit in files.limits:
+        strays = list(_stray_names(limit, files.sources[limit.id], deployment, catalog))
+        yield from strays
+        if not tools_of[limit.id] and not strays and all_listed:
+            yield files.sources[limit.id].warning(f"{limit.id} matches no tool")
+        for fault in _argument_faults(limit.sum.of, tools_of[limit.id], all_listed) if limit.sum else ():
+            yield files.sources[limit.id].at("sum", "of").warning(f"{limit.id}: {fault}")
+
+
+def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool) -> Iterator[str]:
+    """Reading an absent argument is an error, which refuses the call."""
+    tested = expression.tested_arguments
+    for name in sorted(expression.arguments):
+        lacking = [tool for tool in tools if _lacks(tool, name)]
+        having = [tool for tool in tools if name in _declared(tool)]
+        optional = [tool for tool in having if _may_be_absent(tool, name)]
+        advice = f"Test it first with has(args.{name})." if name.isidentifier() else f'Test "{name}" in args first.'
+        # A condition that reads `tool` may be telling its tools apart.
+        unguarded = name not in tested and not (expression.reads("tool") and len(optional) < len(having))
+        if lacking and len(lacking) == len(tools) and all_listed:
+            known = {argument for tool in tools for argument in _declared(tool)}
+            yield f'"{name}" is not an argument of {_some(lacking)}.{did_you_mean(name, known)}'
+        elif lacking and unguarded:
+            yield f'"{name}" is not an argument of {_some(lacking)}. {advice}'
+        elif optional and unguarded:
+            yield f'"{name}" is optional in {_some(optional)}, and has no default. {advice}'
+
+
+def _stray_texts(condition: Expression, catalog: Catalog) -> Iterator[str]:
+    """A deny that looks for a misspelt label never matches."""
+    for field, kind in _SOUGHT.items():
+        for text in sorted(condition.sought_in(field)):
+            if text not in (known := _every(kind, catalog)):
+                yield f'"{text}" is never in {field}: there is no such {kind}.{did_you_mean(text, known)}'
+
+
+def _every(kind: str, catalog: Catalog) -> Collection[str]:
+    if kind == "label":
+        return {"destructive", *(label for tool in catalog.tools.values() for label in tool.labels)}
+    return catalog.tools if kind == "tool" else [effect.value for effect in Effect]
+
+
+def _declared(tool: Tool) -> Collection[str]:
+    return {*tool.published_schema.get("properties", ()), *tool.published_schema.get("required", ())}
+
+
+def _lacks(tool: Tool, name: str) -> bool:
+    schema = tool.published_schema
+    is_open = "properties" not in schema or schema.get("additionalProperties", False) is not False
+    return name not in _declared(tool) and not is_open and not any(key in schema for key in _MAY_ADD_ARGUMENTS)
+
+
+def _may_be_absent(tool: Tool, name: str) -> bool:
+    return name not in tool.published_schema.get("required", ()) and name not in tool.schema.with_defaults({})
+
+
+def _some(tools: list[Tool]) -> str:
+    names = sorted(tool.name for tool in tools)
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _stray_names(selector: Audience, source: Source, deployment: Deployment, catalog: Catalog) -> Iterator[Problem]:
+    """A misspelt name in a deny silently permits, so each is pointed out even when the rule matches something else."""
+    agents = deployment.keyring.agents
+    known: dict[str, Collection[str]] = {
+        "tools": catalog.tools,
+        "upstreams": deployment.settings.upstreams,
+        "agents": agents,
+        "roles": {role for agent in agents.values() for role in agent.roles},
+    }
+    if deployment.settings.jwt:  # A token can bring any name or role.
+        del known["agents"], known["roles"]
+    for key, names in known.items():
+        for index, pattern in enumerate(getattr(selector, key, None) or ()):
+            if pattern in names or pattern == "*" or (key == "tools" and catalog.may_have(pattern)):
+                continue
+            if not is_glob(pattern) or not matches((pattern,), *names):
+                message = f'{selector.id}: "{pattern}" matches no {key[:-1]}.{did_you_mean(pattern, names)}'
+                yield source.at(key, index).warning(message)

@@ -1,0 +1,67 @@
+"""Finding the rules that are about an agent and a tool, without going through them all."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from fnmatch import translate
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+from callgate_gateway.core.call import Agent
+from callgate_gateway.policy.files import Audience, Selector
+from callgate_registry.tool import Tool
+
+S = TypeVar("S", bound=Selector)
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+def is_glob(pattern: str) -> bool:
+    return _WILDCARD.search(pattern) is not None
+
+
+@lru_cache(maxsize=16_384)
+def _compiled(patterns: tuple[str, ...]) -> tuple[frozenset[str], re.Pattern[str] | None]:
+    globs = [translate(pattern) for pattern in patterns if is_glob(pattern)]
+    return frozenset(patterns), re.compile("|".join(globs)) if globs else None
+
+
+def matches(patterns: tuple[str, ...] | None, *names: str) -> bool:
+    if patterns is None:
+        return True
+    exact, globs = _compiled(patterns)
+    return any(name in exact or (globs is not None and globs.match(name)) for name in names)
+
+
+def selects_tool(selector: Selector, tool: Tool) -> bool:
+    return (
+        (selector.effects is None or tool.effect in selector.effects)
+        and matches(selector.tools, tool.name)
+        and (matches(selector.upstreams, tool.upstream) if tool.upstream else selector.upstreams is None)
+    )
+
+
+def selects_agent(selector: Audience, agent: Agent) -> bool:
+    return matches(selector.agents, agent.name) and matches(selector.roles, *agent.roles)
+
+
+class Index(Generic[S]):
+    """Files each selector under the fixed start of its tool patterns."""
+
+    def __init__(self, selectors: Iterable[S]) -> None:
+        self._by_start: dict[str, list[S]] = defaultdict(list)
+        self._by_tool: dict[Tool, list[S]] = {}
+        for selector in selectors:
+            for pattern in ("*",) if selector.tools is None else selector.tools:
+                self._by_start[_WILDCARD.split(pattern)[0]].append(selector)
+        self._lengths = sorted({len(start) for start in self._by_start})
+
+    def for_tool(self, tool: Tool) -> Sequence[S]:
+        """In order of id, so that the order in which they were written never shows."""
+        if tool not in self._by_tool:
+            near = {s.id: s for length in self._lengths for s in self._by_start.get(tool.name[:length], ())}
+            self._by_tool[tool] = [near[name] for name in sorted(near) if selects_tool(near[name], tool)]
+        return self._by_tool[tool]
+
+    def select(self, agent: Agent, tool: Tool) -> list[S]:
+        return [selector for selector in self.for_tool(tool) if selects_agent(selector, agent)]

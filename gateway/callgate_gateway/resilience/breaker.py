@@ -1,0 +1,210 @@
+"""Circuits for each tool: pybreaker's states, behind a gate that suits asyncio.
+
+pybreaker wraps a blocking call. Wrapped round an awaited one it lets every caller probe at once, and lets a late
+success close a circuit that has since reopened. So `admit` hands out a permit, the upstream is awaited outside
+pybreaker, and `settle` replays the verdict into it, unless the circuit has changed state since.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pybreaker
+
+from callgate_gateway.core.clock import Clock
+from callgate_registry.settings import Breaker
+from callgate_registry.tool import Tool
+
+log = logging.getLogger("callgate")
+
+_FORGET_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    generation: int
+    probe: bool = False
+
+
+class _ToolFailed(Exception):
+    pass
+
+
+def _replay(healthy: bool) -> None:
+    if not healthy:
+        raise _ToolFailed
+
+
+class Circuit:
+    def __init__(self, name: str, settings: Breaker, clock: Clock, on_open: Callable[[], None]) -> None:
+        self.settings = settings
+        self._name = name
+        self._on_open = on_open
+        self._clock = clock
+        self._breaker = pybreaker.CircuitBreaker(fail_max=settings.failures, throw_new_error_on_trip=False)
+        self._permit = Permit(0)
+        self._opened_at = 0.0
+        self._failed_at = clock.monotonic()
+        self._probing = False
+
+    @property
+    def state(self) -> str:
+        return self._breaker.current_state
+
+    def is_stale(self) -> bool:
+        return (
+            not self._probing and self._clock.monotonic() > self._failed_at + self.settings.cooldown + _FORGET_SECONDS
+        )
+
+    def trip(self) -> None:
+        if (before := self.state) == pybreaker.STATE_CLOSED:
+            self._breaker.open()
+            self._changed(before)
+
+    def wait_seconds(self) -> float:
+        """Zero if a call would be let through now."""
+        if self.state == pybreaker.STATE_CLOSED:
+            return 0
+        return 1 if self._probing else max(0, self._opened_at + self.settings.cooldown - self._clock.monotonic())
+
+    def admit(self) -> Permit | None:
+        if self.state == pybreaker.STATE_CLOSED:
+            return self._permit
+        if self.wait_seconds():
+            return None
+        self._breaker.half_open()
+        self._probing = True
+        return Permit(self._permit.generation, probe=True)
+
+    def is_current(self, permit: Permit) -> bool:
+        return permit.generation == self._permit.generation
+
+    def settle(self, permit: Permit, healthy: bool | None) -> None:
+        """`None` is no verdict, as when the caller left before the tool answered."""
+        if permit.probe:
+            self._probing = False
+        if healthy is None or not self.is_current(permit):
+            return
+        if healthy and not permit.probe and not self._breaker.fail_counter:
+            return
+        if not healthy:
+            self._failed_at = self._clock.monotonic()
+        before = self.state
+        with suppress(_ToolFailed):
+            self._breaker.call(_replay, healthy)
+        if self.state != before:
+            self._changed(before)
+
+    def _changed(self, before: str) -> None:
+        self._permit = Permit(self._permit.generation + 1)
+        self._opened_at = self._clock.monotonic()
+        log.warning("The circuit of %s is now %s", self._name, self.state)
+        if before == pybreaker.STATE_CLOSED:  # A probe that fails is the same outage, and no news.
+            self._on_open()
+
+
+@dataclass(slots=True)
+class Permits:
+    agent: str
+    shared: tuple[Circuit, Permit]
+    own: tuple[Circuit, Permit] | None
+
+    @property
+    def probe(self) -> bool:
+        return self.shared[1].probe or (self.own is not None and self.own[1].probe)
+
+    @property
+    def is_current(self) -> bool:
+        return all(circuit.is_current(permit) for circuit, permit in filter(None, (self.shared, self.own)))
+
+
+class ToolCircuits:
+    """One circuit for everyone, and one for each agent whose calls are failing.
+
+    A 5xx or a timeout may be the doing of one agent's arguments, so it counts against that agent. Everyone's circuit
+    opens when connections fail, or when several agents fail with no success among them.
+    """
+
+    def __init__(self, tool: Tool, clock: Clock, announce: Callable[[str, dict[str, Any]], None]) -> None:
+        self.settings = tool.settings.breaker
+        self._tool = tool
+        self._clock = clock
+        self._announce = announce
+        self._shared = self._new_circuit(None)
+        self._own: dict[str, Circuit] = {}
+        self._failing: set[str] = set()  # Since anyone's last success.
+
+    @property
+    def state(self) -> str:
+        """That of everyone's circuit, or else of any agent's that is not closed."""
+        states = [self._shared.state, *(each.state for each in self._own.values() if not each.is_stale())]
+        return next((state for state in states if state != pybreaker.STATE_CLOSED), pybreaker.STATE_CLOSED)
+
+    def wait_seconds(self, agent: str) -> float:
+        own = self._own.get(agent)
+        return max(self._shared.wait_seconds(), own.wait_seconds() if own else 0)
+
+    def admit(self, agent: str) -> Permits | None:
+        own = self._own.get(agent)
+        if (own and own.wait_seconds()) or (shared := self._shared.admit()) is None:
+            return None
+        return Permits(agent, (self._shared, shared), (own, permit) if own and (permit := own.admit()) else None)
+
+    def settle(self, permits: Permits, healthy: bool | None, *, connected: bool) -> None:
+        agent, permit = permits.agent, permits.shared[1]
+        own_fault = healthy is False and connected
+        # An agent that was failing already says nothing new as a probe, and must not keep the circuit open for others.
+        for_all = None if own_fault and (permits.own or not permit.probe) else healthy
+        self._shared.settle(permit, for_all)
+        if permits.own:
+            permits.own[0].settle(permits.own[1], healthy if connected else None)
+        elif own_fault:
+            own = self._circuit_of(agent)
+            if own.state == pybreaker.STATE_CLOSED and (first := own.admit()):
+                own.settle(first, healthy=False)
+        if own_fault:
+            self._count_failure(agent)
+        elif healthy and self._own:
+            self._failing.clear()
+            if agent in self._own and self._own[agent].state == pybreaker.STATE_CLOSED:
+                del self._own[agent]
+
+    def _circuit_of(self, agent: str) -> Circuit:
+        if agent not in self._own:
+            self._own = {name: each for name, each in self._own.items() if not each.is_stale()}
+            self._own[agent] = self._new_circuit(agent)
+        return self._own[agent]
+
+    def _count_failure(self, agent: str) -> None:
+        self._failing = (self._failing | {agent}) & self._own.keys()
+        opened = sum(self._own[name].state != pybreaker.STATE_CLOSED for name in self._failing)
+        if opened >= 2 or len(self._failing) >= max(2, self.settings.failures):
+            self._shared.trip()
+
+    def _new_circuit(self, agent: str | None) -> Circuit:
+        tool = self._tool
+        detail = {"tool": tool.name, "upstream": tool.upstream, "failures": self.settings.failures, "agent": agent}
+        name = f"{tool.name} for {agent}" if agent else tool.name
+        return Circuit(name, self.settings, self._clock, partial(self._announce, "circuit_opened", detail))
+
+
+class Circuits:
+    """Outlives a reload, so that editing a file does not close every circuit."""
+
+    def __init__(self, clock: Clock, announce: Callable[[str, dict[str, Any]], None]) -> None:
+        self._clock = clock
+        self._announce = announce
+        self._circuits: dict[str, ToolCircuits] = {}
+
+    def of(self, tool: Tool) -> ToolCircuits:
+        circuits = self._circuits.get(tool.name)
+        settings = tool.settings.breaker
+        if circuits is None or (circuits.settings is not settings and circuits.settings != settings):
+            circuits = self._circuits[tool.name] = ToolCircuits(tool, self._clock, self._announce)
+        return circuits
+
+    def not_closed(self) -> dict[str, str]:
+        return {name: each.state for name, each in self._circuits.items() if each.state != pybreaker.STATE_CLOSED}

@@ -1,0 +1,89 @@
+"""A run's status, as `gate_status` and GET /v1/runs/{id} give it."""
+
+from typing import Any
+
+import msgspec
+
+from callgate_gateway.guards import limits
+from callgate_gateway.policy.files import Limit
+from callgate_gateway.runs import access, journal
+from callgate_gateway.runs.record import Run
+from callgate_gateway.store.protocol import Spend, Transaction
+
+_STEPS_SHOWN = 10
+
+
+class Memory(msgspec.Struct):
+    facts: dict[str, Any] = {}
+    checkpoint: dict[str, Any] | None = None
+
+
+def read_memory(txn: Transaction, run_id: str) -> Memory:
+    return msgspec.json.decode(txn.get(f"memory:{run_id}") or b"{}", type=Memory)
+
+
+class StatusReport:
+    """Made inside a plan, and read once its transaction has been committed."""
+
+    def __init__(self, txn: Transaction, lineage: list[Run], applying: list[Limit], now: float) -> None:
+        self._txn = txn
+        self._lineage = lineage
+        self._now = now
+        self._memory = read_memory(txn, lineage[0].id)
+        self._doubts = journal.doubts(txn, lineage[0].id)
+        self._deadlines = list(limits.deadlines(applying, lineage, budgets=True))
+        self._meters = [*limits.meters(applying, lineage), *limits.budget_meters(lineage)]
+        self._usage = list(limits.usage_meters(lineage[:1]))
+        for meter in (*self._meters, *self._usage):
+            txn.spends[meter.key] = Spend(meter.key, 0, 0, 0)  # Only reads it.
+        txn.fetch_log(journal.steps_key(lineage[0].id))
+
+    def to_json(self, *, shared: bool) -> dict[str, Any]:
+        run, now = self._lineage[0], self._now
+        above = access.stopped_above(self._lineage)
+        steps = journal.read_steps(self._txn.logs[journal.steps_key(run.id)])
+        return {
+            "id": run.id,
+            "status": run.status,
+            "paused": next((each.paused for each in self._lineage if each.paused), None),
+            "goal": access.goal_of(self._lineage),
+            "parent": run.parent,
+            "stopped_by": {"id": above.id, "status": above.status} if above else None,
+            "tools": access.scope_of(self._lineage) or None,
+            "facts": self._memory.facts,
+            "checkpoint": self._memory.checkpoint,
+            "recent_steps": [step.to_json() for step in steps if step.tool != "gate_status"][-_STEPS_SHOWN:],
+            "unknown_outcomes": [
+                doubt.to_json(running=journal.still_running(doubt.call_id, doubt.running_until, now, shared=shared))
+                for doubt in self._doubts
+            ],
+            "usage": {meter.measure: _number(self._used(meter)) for meter in self._usage},
+            "budget_left": self._left(),
+            "limits": self._limits(),
+        }
+
+    def _limits(self) -> list[dict[str, Any]]:
+        rows = [(meter.limit, meter.measure, meter.most, self._used(meter)) for meter in self._meters]
+        for limit, started, _ in self._deadlines:
+            age = round(self._now - (started or self._now))
+            rows.append((limit, "duration", limits.to_units(limit.duration or 0), limits.to_units(age)))
+        return [
+            {"limit": limit.id, "measure": measure, "max": _number(most), "left": _number(max(0, most - used))}
+            | {key: value for key in ("tools", "effects", "upstreams", "window") if (value := getattr(limit, key))}
+            for limit, measure, most, used in rows
+        ]
+
+    def _left(self) -> dict[str, float]:
+        """The tightest of the limits that cover every call and never refill."""
+        left: dict[str, float] = {}
+        for row in self._limits():
+            if row["measure"] != "sum" and not row.keys() & {"tools", "effects", "upstreams", "window"}:
+                left[row["measure"]] = min(row["left"], left.get(row["measure"], row["left"]))
+        return left
+
+    def _used(self, meter: limits.Meter) -> int:
+        return limits.total(self._txn.counters[meter.key])
+
+
+def _number(units: int) -> float:
+    return units // limits.UNIT if units % limits.UNIT == 0 else units / limits.UNIT

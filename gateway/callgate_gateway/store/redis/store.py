@@ -1,0 +1,202 @@
+"""The `Store` over Redis."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha1
+from importlib.resources import files
+from itertools import count
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from redis import exceptions
+
+from callgate_gateway.config.store import StoreSettings
+from callgate_gateway.core.clock import Clock
+from callgate_gateway.core.errors import CannotStart, Unavailable
+from callgate_gateway.store.cache import Cache
+from callgate_gateway.store.protocol import GLOBAL, T, Transaction
+from callgate_gateway.store.redis.batch import Batch, Entry
+from callgate_gateway.store.redis.client import MAX_CONNECTIONS, connect, describe_masters
+from callgate_gateway.store.redis.queue import PATIENCE_SECONDS, BatchQueue, Request
+
+log = logging.getLogger("callgate")
+
+FORMAT = 1
+
+_SCRIPT = files(__package__).joinpath("transact.lua").read_bytes()
+_SCRIPT_NAME = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
+_GUESS_BYTES = 8 << 20
+_STARTING_SECONDS = _CLOSING_SECONDS = 2
+_FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+
+
+class RedisStore:
+    shared = True
+
+    def __init__(self, settings: StoreSettings, folder: Path, clock: Clock) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._client, self._sentinel = connect(settings, folder)
+        self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._process = os.urandom(6).hex()
+        self._serials = count(1)
+        self._guesses: Cache[Entry] = Cache(_GUESS_BYTES)
+        self._lanes: dict[str, BatchQueue] = {}
+        self._running: set[asyncio.Task[None]] = set()
+        self._fit = False
+        self._failing: dict[str, str] = {}  # Why, by scope. In a cluster, some may work while others do not.
+        self._clock_offset = 0.0  # The server's time less our monotonic time, as of the last reply.
+
+    @classmethod
+    async def open(cls, settings: StoreSettings, folder: Path, clock: Clock) -> "RedisStore":
+        """Raises CannotStart for a server that is unfit. One that is away is checked when it first answers."""
+        store = cls(settings, folder, clock)
+        try:
+            with suppress(*_FAULTS):
+                async with asyncio.timeout(_STARTING_SECONDS):
+                    await store._check_server()
+        except CannotStart:
+            await store.close()
+            raise
+        return store
+
+    async def transact(
+        self,
+        scope: str,
+        plan: Callable[[Transaction], T],
+        *,
+        durable: bool = False,
+        wait: bool = True,
+        insist: bool = False,
+        undo: Callable[[Transaction, T], None] | None = None,
+    ) -> tuple[T, Transaction]:
+        loop = asyncio.get_running_loop()
+        request = Request(plan, loop.create_future(), insist, undo, time.monotonic())
+        (self._lanes.get(scope) or self._open_lane(scope)).add(request)
+        patience = loop.call_later(PATIENCE_SECONDS, request.give_up)
+        try:
+            return await request.answer
+        finally:
+            patience.cancel()
+
+    async def problem(self) -> str | None:
+        try:
+            await self.transact(GLOBAL, lambda txn: txn.put("probe", b"", 1))
+        except Unavailable as cause:
+            return str(cause)
+        return None
+
+    async def close(self) -> None:
+        if self._running:
+            await asyncio.wait(self._running, timeout=0 if self._failing else _CLOSING_SECONDS)
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._client.aclose()
+        if self._sentinel:
+            await self._sentinel.aclose()
+
+    def _prefix(self, scope: str) -> str:
+        # The braces put a whole scope in one slot of a cluster, which a script requires.
+        return f"{self._settings.prefix}:{{@{quote(scope)}}}:"
+
+    def _open_lane(self, scope: str) -> BatchQueue:
+        new_batch = partial(Batch, self._prefix(scope), self._process, self._guesses)
+        lane = BatchQueue(
+            lambda learned: new_batch(learned, self._clock.now()), partial(self._deliver, scope), self._serials.__next__
+        )
+
+        async def run() -> None:
+            try:
+                await lane.run_until_empty()
+            finally:
+                del self._lanes[scope]
+
+        self._lanes[scope] = lane
+        self._running.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._running.discard)
+        return lane
+
+    async def _deliver(
+        self, scope: str, batch: Batch, serial: int, deadline: float, repeated: bool, wants_turn: bool
+    ) -> dict[str, Entry]:
+        try:
+            async with self._connections:
+                if not self._fit:
+                    await self._check_server()
+                deadline_ms = int((deadline + self._clock_offset) * 1000)
+                arguments = batch.arguments(self._process, serial, deadline_ms, repeated, wants_turn)
+                time_ms, *reply = await self._run_script(batch.keys(), arguments)
+        except (*_FAULTS, CannotStart) as error:
+            if (cause := _without_addresses(error)) not in self._failing.values():
+                log.error("Calls are being refused: %s (%s)", cause, error)
+            self._failing[scope] = cause
+            raise Unavailable(cause) from error
+        if self._failing.pop(scope, None) and not self._failing:
+            log.warning("Redis answers again")
+        self._clock_offset = time_ms / 1000 - time.monotonic()
+        return batch.take_reply(*reply) if reply else {}
+
+    async def _run_script(self, keys: list[str], arguments: list[bytes]) -> Any:
+        try:
+            return await self._client.execute_command("EVALSHA", _SCRIPT_NAME, len(keys), *keys, *arguments)
+        except exceptions.NoScriptError:
+            return await self._client.execute_command("EVAL", _SCRIPT, len(keys), *keys, *arguments)
+
+    async def _check_server(self) -> None:
+        try:
+            masters = await describe_masters(self._client)
+        except exceptions.AuthenticationError:
+            raise CannotStart("Redis refuses the user name or password") from None
+        except exceptions.RedisClusterException as error:
+            if "not enabled" in str(error):
+                raise CannotStart("Redis is not a cluster: remove `cluster: true` from the store") from None
+            raise
+        for info in masters:
+            if info.get("loading"):  # Until it has read its append-only file, it says that it has none.
+                raise exceptions.BusyLoadingError("its settings cannot be checked yet")
+            if cause := _unfit(info, self._settings):
+                raise CannotStart(cause)
+        key = self._prefix(GLOBAL) + "@format"
+        await self._client.set(key, FORMAT, nx=True)
+        if (found := int(await self._client.get(key) or FORMAT)) > FORMAT:
+            raise CannotStart(f"Redis holds format {found}, from a later Callgate; this one reads format {FORMAT}")
+        self._fit = True
+
+
+def _unfit(info: dict[str, Any], settings: StoreSettings) -> str | None:
+    if info.get("cluster_enabled") and not settings.cluster:
+        return "Redis is a node of a cluster: set `cluster: true` beside the store's url"
+    if info.get("redis_mode") == "sentinel":
+        return "the store's url names a Sentinel: list it under `sentinels`, and put the master's name in the url"
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        return "Redis may evict keys, and so forget limits and idempotency keys: set `maxmemory-policy noeviction`"
+    if settings.require_persistence and not info.get("aof_enabled"):
+        return "Redis would forget approvals, halts and idempotency keys if it restarted: set `appendonly yes`"
+    return None
+
+
+def _without_addresses(error: Exception) -> str:
+    """For /readyz, which needs no key."""
+    match error:
+        case CannotStart():
+            return str(error)
+        case exceptions.TimeoutError() | TimeoutError():
+            return "Redis does not answer"
+        case exceptions.AuthenticationError():
+            return "Redis refuses the user name or password"
+        case exceptions.BusyLoadingError():
+            return "Redis is loading its data"
+        case exceptions.OutOfMemoryError():
+            return "Redis is out of memory"
+        case exceptions.ClusterDownError():
+            return "the Redis cluster is down"
+        case exceptions.ResponseError():
+            return "Redis refuses commands"
+    return "Redis cannot be reached"

@@ -1,0 +1,61 @@
+"""What is handed to an upstream, and what can come of one attempt."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from typing import Any
+
+from callgate_gateway.core.call import LogListener, OnProgress, RoundTrip
+from callgate_gateway.core.result import Reply
+from callgate_registry.routes import HttpRequest
+
+MAX_RESULT_BYTES = 16 * 1024 * 1024
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at a call. The caller owns the deadline, and ends a late attempt by cancelling it."""
+
+    arguments: dict[str, Any]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    on_progress: OnProgress | None = None
+    log_listener: LogListener | None = None
+    round_trip: RoundTrip | None = None
+    request: HttpRequest | None = None  # The arguments on the wire, for an HTTP tool.
+    agent: str = ""  # With the run, chooses the session of an MCP server.
+    run_id: str = ""
+    notes: list[str] = field(default_factory=list)  # Where the upstream adds what the agent should be told.
+    # Set by the upstream just before the first byte may leave. While it is false, the tool provably did not run.
+    sent: bool = False
+
+
+class Fault(Enum):
+    UNREACHABLE = auto()  # The request provably never reached the tool.
+    DROPPED = auto()  # It may have: the connection or the process ended with no answer.
+    TIMEOUT = auto()  # The deadline passed. Whether it left is in `Attempt.sent`.
+    STATUS = auto()  # An HTTP status outside 2xx; the reply is an `HttpReply`.
+    TOOL_ERROR = auto()  # `isError`, or a JSON-RPC error that blames the request; the reply is an `McpReply`.
+    GARBLED = auto()  # An answer that is neither a result nor a refusal, such as a JSON-RPC internal error.
+    TOO_LARGE = auto()  # The tool answered with more than MAX_RESULT_BYTES.
+    NO_SESSION = auto()  # Nothing was sent, for a reason that concerns this caller alone; see `Delivery.cause`.
+
+
+@dataclass(slots=True)
+class Delivery:
+    reply: Reply | None = None
+    fault: Fault | None = None
+    retry_after: float | None = None
+    rejected: bool = False  # A TOOL_ERROR that asks for the same call again, so the tool has not acted.
+    cause: str = ""  # Of NO_SESSION, as a clause for the agent.
+
+
+def parse_retry_after(header: str | None, now: float) -> float | None:
+    """Seconds to wait, from either form of `Retry-After`. A header that is neither is ignored."""
+    if header is None:
+        return None
+    try:
+        seconds = float(header) if header.strip()[:1].isdigit() else parsedate_to_datetime(header).timestamp() - now
+    except (ValueError, OverflowError):
+        return None
+    return min(max(seconds, 0.0), 86_400.0)

@@ -1,0 +1,128 @@
+"""An upstream's OpenAPI document, read or fetched in the background."""
+
+import asyncio
+import logging
+import random
+import ssl
+from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
+
+import httpx
+from yarl import URL
+
+from callgate_gateway.config.settings import UpstreamSettings
+from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedDocument, Options, import_openapi
+
+log = logging.getLogger("callgate")
+
+FETCH_SECONDS = 30.0
+MIN_BACKOFF_SECONDS = 0.25
+MAX_BACKOFF_SECONDS = 15.0
+
+
+class DocumentLoader:
+    """A fault in a file is the operator's, and is an `error`. One at a URL may pass, so that is tried again."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: UpstreamSettings,
+        headers: Mapping[str, str],
+        folder: Path,
+        on_listing: Callable[[], None],
+    ) -> None:
+        assert settings.openapi and settings.url
+        self.state = "connecting"
+        self.problem: str | None = None
+        self.error: str | None = None
+        self.imported: ImportedDocument | None = None
+        self.is_file = "://" not in settings.openapi
+        self._name = name
+        self._address = settings.openapi
+        self._options = Options(settings.operations, settings.tags, list(headers), list(URL(settings.url).query))
+        self._on_listing = on_listing
+        self._contacted = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        if not self.is_file:
+            same_origin = _origin(self._address) == _origin(settings.url)
+            self._start(self._fetch_until_imported(headers if same_origin else {}))
+            return
+        try:
+            with (folder / self._address).open("rb") as file:
+                self._start(self._import_file(file.read(MAX_DOCUMENT_BYTES + 1)))
+        except OSError as error:
+            self._fail(f"{self._address} cannot be read: {error.strerror}")
+
+    async def first_contact(self) -> None:
+        await self._contacted.wait()
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        self._task = asyncio.create_task(work, name=f"openapi document of {self._name}")
+        self._task.add_done_callback(lambda _: self._contacted.set())
+
+    async def _import_file(self, content: bytes) -> None:
+        try:
+            await self._import(content)
+        except BadDocument as fault:
+            self._fail(f"{self._address}{f':{fault.line}' if fault.line else ''} {fault}")
+        self._on_listing()
+
+    async def _fetch_until_imported(self, headers: Mapping[str, str]) -> None:
+        backoff_seconds = MIN_BACKOFF_SECONDS
+        while True:
+            try:
+                await self._import(await _fetch(self._address, headers))
+                break
+            except BadDocument as fault:
+                problem = f"Its OpenAPI document {fault}{f' (line {fault.line})' if fault.line else ''}."
+            if problem != self.problem:
+                log.warning("%s is down. %s", self._name, problem)
+            self._fail(problem)
+            await asyncio.sleep(backoff_seconds * random.uniform(0.5, 1))
+            backoff_seconds = min(backoff_seconds * 2, MAX_BACKOFF_SECONDS)
+        self._on_listing()
+
+    async def _import(self, content: bytes) -> None:
+        self.imported = await asyncio.to_thread(import_openapi, self._name, content, self._options)
+        self.state, self.problem = "up", None
+
+    def _fail(self, problem: str) -> None:
+        self.state, self.problem, self.error = "down", problem, problem if self.is_file else None
+        self._contacted.set()
+
+
+def _origin(address: str) -> tuple[str, str | None, int | None]:
+    url = URL(address)
+    return url.scheme, url.host, url.port
+
+
+async def _fetch(address: str, headers: Mapping[str, str]) -> bytes:
+    """Follows no redirect, which could carry the headers elsewhere. No message names the URL, which may hold a key."""
+    # Uncompressed, so that the limit bounds memory too.
+    sent = httpx.Headers({"User-Agent": "callgate"}, encoding="utf-8")
+    sent.update({**headers, "Accept-Encoding": "identity"})
+    client = await asyncio.to_thread(_new_client)
+    content = bytearray()
+    try:
+        async with asyncio.timeout(FETCH_SECONDS), client, client.stream("GET", address, headers=sent) as response:
+            if response.status_code != 200:
+                raise BadDocument(f"could not be fetched: the answer was HTTP {response.status_code}")
+            async for chunk in response.aiter_raw():
+                content += chunk
+                if len(content) > MAX_DOCUMENT_BYTES:
+                    break
+    except TimeoutError:
+        raise BadDocument(f"did not arrive within {FETCH_SECONDS:.0f} s") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise BadDocument(f"could not be fetched ({type(error).__name__})") from None
+    return bytes(content)
+
+
+def _new_client() -> httpx.AsyncClient:
+    """Trusts and connects as calls to the service do: the system's certificates, and no proxy from the environment."""
+    return httpx.AsyncClient(verify=ssl.create_default_context(), trust_env=False, timeout=None)

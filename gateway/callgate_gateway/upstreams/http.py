@@ -1,0 +1,67 @@
+"""Plain HTTP services."""
+
+import time
+from base64 import b64encode
+from collections.abc import Mapping
+from math import ceil
+from urllib.parse import parse_qsl
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from callgate_gateway.core.result import HttpReply
+from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault, parse_retry_after
+from callgate_gateway.upstreams.pool import Pool, read_body
+from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, Unsendable
+
+
+class HttpUpstream:
+    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+        base = URL(url)
+        self._scheme, self._authority, self._path = base.scheme, base.origin().raw_authority, base.raw_path.rstrip("/")
+        self._query = base.raw_query_string
+        self.fixed_query = list(base.query.items())
+        self._fixed = {name.casefold() for name in base.query}
+        self.headers = CIMultiDict(headers)
+        if base.user or base.password:
+            login = b64encode(f"{base.user or ''}:{base.password or ''}".encode()).decode()
+            self.headers.setdefault("Authorization", f"Basic {login}")
+        self._pool = Pool()
+
+    def check(self, request: HttpRequest) -> None:
+        """Raises Unsendable if an argument would compete with a parameter that the operator fixed."""
+        for name, _ in parse_qsl(request.query, keep_blank_values=True) if self._fixed else ():
+            if name.casefold() in self._fixed:
+                raise Unsendable(name, CANNOT_BE_SET)
+
+    async def send(self, request: HttpRequest, attempt: Attempt) -> Delivery:
+        query = f"{self._query}&{request.query}" if self._query and request.query else self._query or request.query
+        url = URL.build(
+            scheme=self._scheme,
+            authority=self._authority,
+            path=self._path + request.path,
+            query_string=query,
+            encoded=True,
+        )
+        headers = self.headers
+        if request.headers or attempt.headers:
+            headers = CIMultiDict(request.headers)
+            headers.update(attempt.headers)
+            headers.update(self.headers)
+        try:
+            response = await self._pool.request(request.method, url, headers, request.body, attempt)
+            body = await read_body(response)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            return Delivery(fault=Fault.DROPPED if attempt.sent else Fault.UNREACHABLE)
+        reply = HttpReply(
+            response.status, response.headers.get("Content-Type", "").encode("ascii", "replace").decode(), body or b""
+        )
+        if (wait := parse_retry_after(response.headers.get("Retry-After"), time.time())) is not None:
+            reply = HttpReply(reply.status, reply.content_type, reply.body, ceil(wait))
+        if not 200 <= response.status < 300:
+            return Delivery(reply, Fault.STATUS, wait)
+        return Delivery(fault=Fault.TOO_LARGE) if body is None else Delivery(reply)
+
+    async def close(self) -> None:
+        await self._pool.close()

@@ -1,0 +1,169 @@
+"""JSON-RPC with one server: the part that both transports share.
+
+The SDK's own transports cannot say whether a request left, hide HTTP statuses, and read lines of any length.
+"""
+
+import asyncio
+import itertools
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from mcp.shared.exceptions import MCPError
+from mcp_types import METHOD_NOT_FOUND
+
+from callgate_gateway.core.result import Reply
+from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
+
+log = logging.getLogger("callgate.upstream")
+
+Message = dict[str, Any]
+
+HANDSHAKE_METHODS = ("server/discover", "initialize")
+# A change made before a subscription began is never announced, so its start counts as one.
+_REASONS_TO_LIST = ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged")
+_HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
+_HALF_PAIR = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
+
+
+class ChannelError(Exception):
+    """A request got no JSON-RPC answer. `problem` is for the operator, and never quotes the target or the server."""
+
+    def __init__(self, problem: str, fault: Fault, reply: Reply | None = None, retry_after: float | None = None):
+        super().__init__(problem)
+        self.problem = problem
+        self.delivery = Delivery(reply, fault, retry_after)
+
+
+class SessionForgotten(ChannelError):
+    """The server turned a request away unread, because it no longer knows the session."""
+
+    def __init__(self) -> None:
+        super().__init__("The server forgot its session.", Fault.UNREACHABLE)
+
+
+def too_large() -> ChannelError:
+    return ChannelError("The server's answer is too large.", Fault.TOO_LARGE)
+
+
+def garbled() -> ChannelError:
+    return ChannelError("The server's answer is not valid MCP.", Fault.GARBLED)
+
+
+class Channel(ABC):
+    def __init__(self) -> None:
+        self.problem: str | None = None  # Once set, the channel takes no new calls.
+        self.stateful = False  # Whether the server may remember one call at the next.
+        self.lost = asyncio.Event()
+        self.tools_changed = asyncio.Event()
+        self._request_ids = itertools.count(1)
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def notify(self, message: Message) -> None:
+        """Send a message that has no answer, and wait until later ones cannot overtake it."""
+
+    @abstractmethod
+    def _send_soon(self, message: Message) -> None:
+        """Send a message that has no answer, without waiting or failing."""
+
+    @abstractmethod
+    async def _exchange(self, request: Message, headers: Mapping[str, str], attempt: Attempt) -> Message:
+        """Send a request and return its response. Cancelling this cancels the request at the server."""
+
+    async def request(
+        self, method: str, params: Message, headers: Mapping[str, str], attempt: Attempt | None = None
+    ) -> Message:
+        """Return the result, or raise `MCPError` for a JSON-RPC error and `ChannelError` for anything else."""
+        attempt = attempt or Attempt({})
+        request_id = next(self._request_ids)
+        if attempt.on_progress:
+            params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        match await self._exchange(request, headers, attempt):
+            case {"error": {"code": int(code), "message": str(words)} as error}:
+                raise MCPError(code, words, error.get("data"))
+            case {"result": dict(result)}:
+                return result
+        raise garbled()
+
+    def lose(self, problem: str) -> None:
+        self.problem = self.problem or problem
+        self.lost.set()
+
+    def _cancel(self, request: Message) -> None:
+        if request["method"] not in HANDSHAKE_METHODS:
+            params = {"requestId": request["id"]}
+            self._send_soon({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+
+    def _handle_unprompted(self, message: Message) -> None:
+        match message:
+            case {"method": "ping", "id": request_id}:
+                self._send_soon({"jsonrpc": "2.0", "id": request_id, "result": {}})
+            case {"method": _, "id": request_id}:
+                error = {"code": METHOD_NOT_FOUND, "message": "Method not found"}
+                self._send_soon({"jsonrpc": "2.0", "id": request_id, "error": error})
+            case {"method": method} if method in _REASONS_TO_LIST:
+                self.tools_changed.set()
+
+
+def decode(data: bytes) -> Message | None:
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(data, type=dict)
+    # JavaScript writes half of a surrogate pair where it cuts a string inside an emoji. Each escaped backslash is
+    # respelt first, so that what follows one is not taken for an escape.
+    mended, halves = _HALF_PAIR.subn(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(mended, type=dict) if halves else None
+    return None
+
+
+def addressee(message: Message) -> int | None:
+    """The request of ours that a response or a progress report belongs to."""
+    match message:
+        case {"method": "notifications/progress", "params": {"progressToken": int(request_id)}}:
+            return request_id
+        case {"id": int(request_id)} if "method" not in message:
+            return request_id
+    return None
+
+
+class _Progress(msgspec.Struct):
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+async def report_progress(notification: Message, attempt: Attempt) -> None:
+    if attempt.on_progress is None:
+        return
+    try:
+        report = msgspec.convert(notification["params"], _Progress)
+        await attempt.on_progress(report.progress, report.total, report.message)
+    except Exception:  # Progress is a courtesy, and must not cost the call its result.
+        log.debug("A progress report was dropped.", exc_info=True)
+
+
+class _Log(msgspec.Struct):
+    level: str
+    data: Any
+    logger: str | None = None
+
+
+def report_log(notification: Message, attempt: Attempt) -> None:
+    if attempt.log_listener is None:
+        return
+    try:
+        entry = msgspec.convert(notification["params"], _Log)
+        attempt.log_listener.hear(entry.level, entry.logger, entry.data)
+    except Exception:  # As much a courtesy as progress.
+        log.debug("A log message was dropped.", exc_info=True)

@@ -1,0 +1,187 @@
+"""One conversation with a server, from its handshake until its channel is lost.
+
+The SDK's client session conducts the handshake. Listings and calls bypass its models, which drop unknown fields and
+reject a whole page for one bad tool.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from anyio.abc import TaskStatus
+from mcp.client.session import ClientSession
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import MCPError
+from mcp.shared.inbound import (
+    MCP_METHOD_HEADER,
+    MCP_NAME_HEADER,
+    MCP_PROTOCOL_VERSION_HEADER,
+    encode_header_value,
+    mcp_param_headers,
+    x_mcp_header_map,
+)
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    CLIENT_INFO_META_KEY,
+    HEADER_MISMATCH,
+    LOG_LEVEL_META_KEY,
+    PROTOCOL_VERSION_META_KEY,
+    UNSUPPORTED_PROTOCOL_VERSION,
+    Implementation,
+)
+from pydantic import ValidationError
+
+from callgate_gateway.core.trace import TRACEPARENT
+from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
+from callgate_gateway.upstreams.mcp import results
+from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message, garbled
+from callgate_gateway.upstreams.mcp.http import HttpChannel
+from callgate_gateway.upstreams.mcp.listing import Listing, read_listing
+
+PROBE_SECONDS = 5.0
+LISTEN_AGAIN_SECONDS = 1.0
+
+_CLIENT_INFO = {"name": "callgate", "version": version("callgate")}
+
+
+class Connection:
+    def __init__(self, channel: Channel, *, probe: bool) -> None:
+        self.channel = channel
+        self._probe = probe
+        self._modern_version: str | None = None
+        self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
+
+    @property
+    def is_modern(self) -> bool:
+        return self._modern_version is not None
+
+    async def open(self) -> None:
+        await self.channel.open()
+        client_info = Implementation.model_validate(_CLIENT_INFO)
+        session = ClientSession(dispatcher=_Dispatcher(self.channel), client_info=client_info)
+        try:
+            await (_negotiate(session) if self._probe else _initialize(session))
+        except ValidationError:
+            raise garbled() from None
+        except RuntimeError:
+            raise ChannelError("The server speaks no revision of MCP that Callgate does.", Fault.GARBLED) from None
+        if session.discover_result:
+            self._modern_version = session.protocol_version
+
+    async def list_tools(self) -> Listing:
+        mirrors = self._modern_version is not None and isinstance(self.channel, HttpChannel)
+        listing = await read_listing(lambda params: self._request("tools/list", params), check_headers=mirrors)
+        if mirrors:
+            tools = listing.tools.items()
+            self._mirrored_arguments = {name: x_mcp_header_map(tool["inputSchema"]) for name, tool in tools}
+        return listing
+
+    async def call(self, tool_name: str, attempt: Attempt) -> Delivery:
+        headers = {}
+        params: Message = {"name": tool_name, "arguments": attempt.arguments}
+        # Only a modern server can be asked again with answers.
+        round_trip = attempt.round_trip if self._modern_version else None
+        if self._modern_version:
+            params |= _callers_part(attempt)
+            headers = mcp_param_headers(self._mirrored_arguments.get(tool_name, {}), attempt.arguments)
+            headers[MCP_NAME_HEADER] = encode_header_value(tool_name)
+        if traceparent := attempt.headers.get(TRACEPARENT):
+            params["_meta"] = {**params.get("_meta", {}), TRACEPARENT: traceparent}
+        try:
+            return results.from_result(await self._request("tools/call", params, headers, attempt), round_trip)
+        except MCPError as error:
+            if error.code == HEADER_MISMATCH:  # Our copy of the tool's schema is out of date.
+                self.channel.tools_changed.set()
+            return results.from_error(error)
+
+    async def listen_for_changes(self) -> None:
+        """Keep open the stream that announces changes to the tools, unless the server turns it down."""
+        pause_seconds = LISTEN_AGAIN_SECONDS
+        while True:
+            try:
+                if self._modern_version:
+                    await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+                elif isinstance(self.channel, HttpChannel):
+                    await self.channel.listen()
+                else:
+                    return  # A legacy child needs no invitation.
+            except MCPError:
+                return
+            except ChannelError:
+                pass
+            await asyncio.sleep(pause_seconds)
+            pause_seconds = min(pause_seconds * 2, 60)
+
+    async def _request(
+        self, method: str, params: Message, headers: Mapping[str, str] | None = None, attempt: Attempt | None = None
+    ) -> Message:
+        if not self._modern_version:
+            return await self.channel.request(method, params, {}, attempt)
+        meta = {
+            PROTOCOL_VERSION_META_KEY: self._modern_version,
+            CLIENT_INFO_META_KEY: _CLIENT_INFO,
+            CLIENT_CAPABILITIES_META_KEY: {},
+            **params.get("_meta", {}),
+        }
+        headers = {**(headers or {}), MCP_PROTOCOL_VERSION_HEADER: self._modern_version, MCP_METHOD_HEADER: method}
+        return await self.channel.request(method, {**params, "_meta": meta}, headers, attempt)
+
+
+def _callers_part(attempt: Attempt) -> Message:
+    """A modern request speaks for its own caller, though the connection may be shared."""
+    meta: Message = {LOG_LEVEL_META_KEY: attempt.log_listener.level} if attempt.log_listener else {}
+    if attempt.round_trip is None:
+        return {"_meta": meta}
+    meta[CLIENT_CAPABILITIES_META_KEY] = attempt.round_trip.capabilities
+    part = {"inputResponses": attempt.round_trip.input_responses, "requestState": attempt.round_trip.request_state}
+    return {"_meta": meta} | {key: value for key, value in part.items() if value is not None}
+
+
+async def _negotiate(session: ClientSession) -> None:
+    """Try the modern era first. Legacy servers refuse the probe in every possible way, silence included."""
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            await session.discover()
+        return
+    except ChannelError as error:
+        if error.delivery.fault is Fault.UNREACHABLE:
+            raise
+    except (MCPError, TimeoutError, ValidationError, RuntimeError):
+        pass
+    await _initialize(session)
+
+
+async def _initialize(session: ClientSession) -> None:
+    try:
+        await session.initialize()
+    except MCPError as error:
+        if error.code != UNSUPPORTED_PROTOCOL_VERSION:
+            raise
+        await session.discover()  # A modern server after all, which was slow to start.
+
+
+class _Dispatcher:
+    """A channel, in the shape that the SDK's session expects."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def send_raw_request(
+        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
+    ) -> Message:
+        return await self._channel.request(method, dict(params or {}), opts.get("headers", {}) if opts else {})
+
+    async def notify(self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None) -> None:
+        await self._channel.notify({"jsonrpc": "2.0", "method": method, "params": dict(params or {})})
+
+    async def run(
+        self,
+        on_request: object,
+        on_notify: object,
+        on_notify_intercept: object = None,
+        *,
+        task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
+    ) -> None:
+        task_status.started()  # The channel does its own reading.

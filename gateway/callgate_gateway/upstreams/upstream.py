@@ -1,0 +1,122 @@
+"""A configured upstream, of whichever kind."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from callgate_gateway.config.settings import UpstreamSettings
+from callgate_gateway.core.clock import Clock
+from callgate_gateway.core.errors import Error, Refused, unavailable
+from callgate_gateway.upstreams.delivery import Attempt, Delivery
+from callgate_gateway.upstreams.http import HttpUpstream
+from callgate_gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
+from callgate_gateway.upstreams.mcp.history import SessionHistory
+from callgate_registry.mcp_import import Imported, McpTool, import_mcp
+from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, McpRoute, Unsendable
+from callgate_registry.sending import build_request
+from callgate_registry.tool import Tool
+
+if TYPE_CHECKING:
+    from callgate_gateway.upstreams.documents import DocumentLoader
+
+
+def routes_unknown(upstream: str) -> Error:
+    return unavailable(f"the OpenAPI document that lists the routes of {upstream} has not been fetched yet")
+
+
+class Upstream:
+    def __init__(
+        self,
+        name: str,
+        settings: UpstreamSettings,
+        folder: Path,
+        on_listing: Callable[[], None],
+        clock: Clock,
+        history: SessionHistory,
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None
+        self.mcp: McpUpstream | None = None
+        if mcp := settings.mcp:
+            target = HttpTarget(mcp.url, settings.headers) if mcp.url else StdioTarget(mcp.command, mcp.env, folder)
+            self.mcp = McpUpstream(
+                name,
+                target,
+                settings,
+                clock=clock,
+                history=history,
+                on_listing=on_listing,
+            )
+            self.mcp.start()
+        self._document: DocumentLoader | None = None
+        if self._http and settings.openapi:
+            from callgate_gateway.upstreams import documents  # Slow to import, and most deployments have none.
+
+            self._document = documents.DocumentLoader(name, settings, self._http.headers, folder, on_listing)
+        self._lister = self.mcp or self._document
+        self.fixed_query = self._http.fixed_query if self._http else []
+
+    @property
+    def state(self) -> str:
+        """Nothing is known of an HTTP service between calls; its tools' circuits tell its health."""
+        return self._lister.state if self._lister else "up"
+
+    @property
+    def problem(self) -> str | None:
+        """Why its tools cannot be imported now."""
+        return self._lister.problem if self._lister else None
+
+    @property
+    def document_error(self) -> str | None:
+        """Why its OpenAPI file cannot be used."""
+        return self._document.error if self._document else None
+
+    @property
+    def listing_problems(self) -> list[str]:
+        if self._document and self._document.imported:
+            return self._document.imported.warnings
+        return self.mcp.listing_problems if self.mcp else []
+
+    async def file_read(self) -> None:
+        """Returns when its OpenAPI file, if it has one, is imported or found faulty."""
+        if self._document and self._document.is_file:
+            await self._document.first_contact()
+
+    async def first_contact(self) -> None:
+        """Returns when the first attempt to import its tools has ended."""
+        if self._lister:
+            await self._lister.first_contact()
+
+    def imported(self) -> Imported | None:
+        if self._document:
+            return self._document.imported
+        return import_mcp(self.name, self.mcp.tools) if self.mcp and self.mcp.tools is not None else None
+
+    def prepare(self, tool: Tool, arguments: dict[str, Any]) -> HttpRequest | None:
+        """The request that would be sent. Raises Unsendable, so that a call is refused before anything is reserved."""
+        if tool.route is None or isinstance(tool.route, McpRoute) or self._http is None:
+            return None
+        if tool.route.template.names and tool.siblings is None:
+            raise Refused(routes_unknown(self.name))
+        request = build_request(tool, tool.route, arguments)
+        self._http.check(request)
+        if request.body and (self.fixed_query or tool.route.fixed_query):
+            # Many frameworks merge the body into the query. A field that the schema declares is meant to be there.
+            fixed = {name.casefold() for name, _ in (*self.fixed_query, *tool.route.fixed_query)}
+            for name in arguments:
+                if name.casefold() in fixed and name not in tool.schema.properties:
+                    raise Unsendable(name, CANNOT_BE_SET)
+        return request
+
+    async def send(self, tool: Tool, attempt: Attempt) -> Delivery:
+        if isinstance(tool.route, McpRoute):
+            assert self.mcp and isinstance(tool, McpTool)
+            return await self.mcp.send(tool.route.name, attempt, tool.pinned)
+        assert self._http and attempt.request
+        return await self._http.send(attempt.request, attempt)
+
+    async def close(self) -> None:
+        for connection in (self._lister, self._http):
+            if connection:
+                await connection.close()

@@ -1,0 +1,92 @@
+"""The tools that the gateway itself serves, as agents see them. Policy grants them like any other."""
+
+from typing import Any
+
+from callgate_registry.definition import Effect
+from callgate_registry.schemas import Schema
+from callgate_registry.tool import Tool
+
+
+def _arguments(*required: str, **properties: dict[str, Any]) -> Schema:
+    return Schema(
+        {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+    )
+
+
+BUILTIN_TOOLS = (
+    Tool(
+        "gate_find_tools",
+        "",
+        None,
+        Effect.READ,
+        _arguments(
+            "query",
+            query={"type": "string", "minLength": 1, "maxLength": 1000, "description": "What you want to do."},
+            limit={"type": "integer", "minimum": 1, "maximum": 25, "default": 5},
+        ),
+        description="Searches the tools that you may call, and returns the best matches with their arguments.",
+        when_to_use="You need a tool and do not know its name.",
+        when_not_to_use="To search for data. It finds only tools.",
+        examples=({"query": "list open issues"},),
+    ),
+    Tool(
+        "gate_status",
+        "",
+        None,
+        Effect.READ,
+        _arguments(),
+        description="Tells you where this task stands: its goal, your facts, your last checkpoint, your latest steps, "
+        "calls that may or may not have taken effect, and the budget that is left.",
+        when_to_use="You have just started or been restarted, or have lost track.",
+        when_not_to_use="After every step.",
+    ),
+    Tool(
+        "gate_remember",
+        "",
+        None,
+        Effect.IDEMPOTENT,
+        _arguments(
+            "key",
+            "value",
+            key={"type": "string", "minLength": 1, "maxLength": 200, "description": "A short name for the fact."},
+            value={"description": "The fact. null forgets it."},
+        ),
+        description="Stores a fact for this task. gate_status returns it, even after a restart.",
+        when_to_use="You have learnt something that later steps need, such as an id.",
+        when_not_to_use="For progress, use gate_checkpoint. Never for secrets.",
+        examples=({"key": "order_id", "value": "A-1042"},),
+    ),
+    Tool(
+        "gate_checkpoint",
+        "",
+        None,
+        Effect.IDEMPOTENT,
+        _arguments(
+            "summary",
+            summary={"type": "string", "minLength": 1, "description": "What is done, and what comes next."},
+            state={"description": "Anything else that you would need to carry on."},
+        ),
+        description="Saves your progress on this task, in place of the last checkpoint.",
+        when_to_use="You have finished a part of the task.",
+        when_not_to_use="For a single fact, use gate_remember.",
+        examples=({"summary": "Refunded orders 1 to 3. Next: order 4."},),
+    ),
+    Tool(
+        "gate_read_result",
+        "",
+        None,
+        Effect.READ,
+        _arguments(
+            "result_id",
+            result_id={"type": "string", "pattern": "^[0-9a-f]{1,64}$", "description": "From the preview."},
+            offset={"type": "integer", "minimum": 0, "default": 0, "description": "The last answer's next_offset."},
+            length={"type": "integer", "minimum": 1, "maximum": 100_000, "description": "How many characters."},
+        ),
+        description="Reads the next part of a result that was too long to show at once.",
+        when_to_use="A tool gave you a preview with a result_id, and you need more of it.",
+        when_not_to_use="The preview already has what you need.",
+    ),
+)
+
+# These touch nothing but the run itself, so neither its narrowed tools nor its budget keep them from it.
+ABOUT_THE_RUN = frozenset({"gate_status", "gate_remember", "gate_checkpoint", "gate_read_result"})

@@ -1,0 +1,228 @@
+"""Putting written definitions and imported tools together into the one table that calls are routed by."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from callgate_registry.definition import Definition, Effect, Written
+from callgate_registry.files import Problem, Source
+from callgate_registry.mcp_import import Imported
+from callgate_registry.names import public_name
+from callgate_registry.nearest import did_you_mean
+from callgate_registry.paths import Siblings
+from callgate_registry.routes import McpRoute, WrittenRoute
+from callgate_registry.schemas import Schema, SchemaError
+from callgate_registry.settings import CallSettings, combine
+from callgate_registry.tool import DESTRUCTIVE, Tool, effect_of_method
+
+_ANY_OBJECT = Schema({"type": "object"})
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the catalogue needs to know of an upstream."""
+
+    name: str
+    source: Source
+    settings: CallSettings
+    serves_http: bool
+    prefix: str | None = None  # None when it imports nothing.
+    imported: Imported | None = None  # None until it has been reached.
+
+
+@dataclass
+class Catalog:
+    tools: dict[str, Tool] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    unlisted_prefixes: tuple[str, ...] = ()
+    faulty_names: set[str] = field(default_factory=set)
+
+    def may_have(self, name: str) -> bool:
+        """False only when it is sure, so that one fault is not reported again wherever the name is used."""
+        return name in self.tools or name in self.faulty_names or name.startswith(self.unlisted_prefixes)
+
+    def unknown(self, name: str) -> str:
+        return f'no tool is named "{name}".{did_you_mean(name, self.tools)}'
+
+
+def build_catalog(
+    written: Sequence[Written],
+    origins: Mapping[str, Origin] | None,
+    faulty_names: set[str],
+    builtin: Sequence[Tool] = (),
+) -> Catalog:
+    """With no `origins`, as when callgate.yaml has faults of its own, it finds those that need no upstream."""
+    if origins is None:
+        named = {entry.definition.upstream for entry in written}
+        origins = {name or "": Origin(name or "", Source(""), CallSettings(), True, prefix="") for name in named}
+    unlisted = (origin.prefix for origin in origins.values() if origin.prefix is not None and origin.imported is None)
+    catalog = Catalog(
+        {tool.name: tool for tool in builtin}, unlisted_prefixes=tuple(unlisted), faulty_names=set(faulty_names)
+    )
+    own_names = {entry.definition.name for entry in written if entry.definition.http}
+    for origin in origins.values():
+        _add_imported(catalog, origin, origins, own_names)
+    first_seen: dict[str, Source] = {}
+    for entry in written:
+        name = entry.definition.name
+        if first_seen.setdefault(name, entry.source) is not entry.source:
+            catalog.problems.append(entry.source.at("name").error(f"{name} is already defined at {first_seen[name]}"))
+        else:
+            _add_written(catalog, entry, origins)
+    for entry in written:
+        for index, alternative in enumerate(entry.definition.alternatives):
+            if not catalog.may_have(alternative.tool):
+                place = entry.source.at("alternatives", index)
+                catalog.problems.append(place.error(f"alternatives: {catalog.unknown(alternative.tool)}"))
+        if (tool := catalog.tools.get(entry.definition.name)) and (fault := _fallback_fault(catalog, tool)):
+            catalog.problems.append(entry.source.at("fallback").error(f"fallback: {fault}"))
+            catalog.tools[tool.name] = replace(tool, fallback=None)
+    siblings = {name: _siblings(origin, written) for name, origin in origins.items()}
+    catalog.tools = {
+        name: replace(tool, siblings=routes) if (routes := siblings.get(tool.upstream)) else tool
+        for name, tool in sorted(catalog.tools.items())
+    }
+    return catalog
+
+
+def _siblings(origin: Origin, written: Sequence[Written]) -> Siblings | None:
+    if not origin.serves_http or (origin.prefix is not None and origin.imported is None):
+        return None
+    definitions = (entry.definition for entry in written if entry.definition.upstream == origin.name)
+    own = [definition.http.path for definition in definitions if definition.http]
+    return Siblings([*own, *(origin.imported.paths if origin.imported else ())])
+
+
+def _fallback_fault(catalog: Catalog, tool: Tool) -> str | None:
+    if tool.fallback is None:
+        return None
+    if not catalog.may_have(tool.fallback):
+        return catalog.unknown(tool.fallback)
+    if tool.fallback == tool.name:
+        return "a tool cannot stand in for itself"
+    for each in filter(None, (tool, catalog.tools.get(tool.fallback))):
+        if each.effect is not Effect.READ:
+            return f"only a read can stand in for a read, and the effect of {each.name} is {each.effect}"
+    return None
+
+
+def _add_imported(catalog: Catalog, origin: Origin, origins: Mapping[str, Origin], own_names: set[str]) -> None:
+    if origin.imported is None or origin.prefix is None:
+        return
+    # A name belongs to the longest prefix that it starts with. Going by the settings alone keeps names the same
+    # whichever upstreams are up, and stops one upstream from taking a name that policy meant for another.
+    rivals = tuple(
+        other.prefix for other in origins.values() if other.prefix and len(other.prefix) > len(origin.prefix)
+    )
+    for tool in origin.imported.tools:
+        plain = origin.prefix + tool.name
+        contested = plain in own_names or plain in catalog.tools or plain.startswith(rivals)
+        name = public_name(origin.name, origin.prefix, tool.name, contested=contested)
+        catalog.tools[name] = replace(tool, name=name, settings=combine(origin.settings))
+        if contested:
+            catalog.problems.append(
+                origin.source.warning(f"{plain} clashes with another name, so it is served as {name}")
+            )
+    for name, reason in origin.imported.set_aside.items():
+        catalog.faulty_names.add(origin.prefix + name)
+        catalog.problems.append(origin.source.warning(f"{origin.name}: {name} is set aside: {reason}"))
+
+
+def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]) -> None:
+    definition, source = entry.definition, entry.source
+    problems: list[Problem] = []
+    schema = _compile(definition.input_schema, source.at(entry.schema_key), problems)
+    output_schema = _compile(definition.output_schema, source.at("output_schema"), problems)
+    base = _base_tool(catalog, entry, origins, problems)
+    if schema and definition.input_schema and "object" not in definition.input_schema.get("type", "object"):
+        problems.append(source.at(entry.schema_key, "type").error("arguments are always an object"))
+    if checker := schema or (base.schema if base and not definition.input_schema else None):
+        for index, example in enumerate(definition.examples):
+            for violation in checker.violations(example):
+                message = f"this example fails the schema at {violation.path or '/'}: {violation.message}"
+                problems.append(source.at("examples", index).error(message))
+    if base and isinstance(base.route, WrittenRoute):
+        problems += map(source.at("http", "path").error, _path_faults(base.route, schema.properties if schema else {}))
+    if base and definition.idempotency_header and isinstance(base.route, McpRoute):
+        problems.append(source.at("idempotency_header").error("idempotency_header is only for an HTTP tool"))
+    catalog.problems += problems
+    if base is None or problems:
+        # An imported tool is never served without what was written about it, such as its effect.
+        catalog.tools.pop(definition.name, None)
+        catalog.faulty_names.add(definition.name)
+        return
+    if definition.http and not definition.when_not_to_use:
+        catalog.problems.append(source.warning(f"{base.name} has no when_not_to_use, which helps a model choose well"))
+    catalog.tools[base.name] = replace(
+        base,
+        description=definition.description or base.description,
+        when_to_use=definition.when_to_use or "",
+        when_not_to_use=definition.when_not_to_use or "",
+        effect=definition.effect or base.effect,
+        labels=_labels(base, definition),
+        schema=schema or base.schema,
+        output_schema=output_schema,
+        fallback=definition.fallback,
+        polling=definition.polling,
+        examples=definition.examples,
+        alternatives=definition.alternatives,
+        settings=combine(base.settings, definition),
+    )
+
+
+def _path_faults(route: WrittenRoute, properties: Mapping[str, Any]) -> Iterator[str]:
+    for name in route.path_arguments:
+        if name in properties:
+            continue
+        if (bare := re.search(r"[\w.-]+", name)) and bare[0] != name:
+            yield f"{{{name}}} holds more than an argument's name; write {{{bare[0]}}}, and give its type in the schema"
+        elif properties:
+            yield f"{{{name}}} is not in the schema.{did_you_mean(name, properties)}"
+    # Only the schema tells these from real segments, such as OData's /$count.
+    for mark, name in re.findall(r"/([$*])(\w+)", route.path):
+        if name in properties and name not in route.path_arguments:
+            yield f"{mark}{name} would be sent as it stands; write {{{name}}} for the argument"
+
+
+def _labels(base: Tool, definition: Definition) -> frozenset[str]:
+    destructive = definition.destructive
+    if destructive is None:
+        destructive = DESTRUCTIVE in base.labels and definition.effect is not Effect.READ
+    return base.labels - {DESTRUCTIVE} | definition.labels | ({DESTRUCTIVE} if destructive else set())
+
+
+def _base_tool(catalog: Catalog, entry: Written, origins: Mapping[str, Origin], problems: list[Problem]) -> Tool | None:
+    """The tool that a definition describes: a new one if it has `http`, else an imported one."""
+    definition, source = entry.definition, entry.source
+    origin = origins.get(definition.upstream or "")
+    if definition.upstream and origin is None:
+        message = f'no upstream is named "{definition.upstream}".{did_you_mean(definition.upstream, origins)}'
+        problems.append(source.at("upstream").error(message))
+    elif definition.http is None:
+        imported = catalog.tools.get(definition.name)
+        if imported and origin and imported.upstream != origin.name:
+            problems.append(source.at("upstream").error(f"{imported.name} comes from {imported.upstream}"))
+        elif imported is None and not catalog.may_have(definition.name):
+            hint = did_you_mean(definition.name, catalog.tools)
+            problems.append(source.error(f"{definition.name} has no http, and no imported tool has that name.{hint}"))
+        return imported
+    elif definition.name in catalog.tools and catalog.tools[definition.name].route is None:
+        problems.append(source.at("name").error(f"{definition.name} is the name of a built-in tool"))
+    elif origin is None or not definition.upstream:
+        problems.append(source.error('the key "upstream" is missing'))
+    elif not origin.serves_http:
+        problems.append(source.at("http").error(f"{origin.name} is an MCP upstream, so its tools have no http"))
+    else:
+        effect, labels = effect_of_method(definition.http.method)
+        route = WrittenRoute(definition.http.method, definition.http.path)
+        return Tool(definition.name, origin.name, route, effect, _ANY_OBJECT, labels=labels, settings=origin.settings)
+    return None
+
+
+def _compile(document: dict[str, Any] | None, source: Source, problems: list[Problem]) -> Schema | None:
+    try:
+        return None if document is None else Schema(document)
+    except SchemaError as error:
+        problems += [source.at(*location).error(f"bad schema: {message}") for location, message in error.faults]
+        return None

@@ -1,0 +1,96 @@
+"""Reading a deployment's files so that every fault can be reported with its file and line."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from callgate_registry.json_text import read_json
+from callgate_registry.parsed import Location as Location
+from callgate_registry.parsed import Parsed, Unreadable
+from callgate_registry.yaml_text import read_yaml
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    file: str
+    line: int
+    message: str
+    warning: bool = False
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {'warning' if self.warning else 'error'}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A place in a file. `source.at("http", "path")` is a place inside it."""
+
+    file: str
+    lines: dict[Location, int] = field(default_factory=dict, compare=False, repr=False)
+    location: Location = ()
+    # How each number and boolean was typed, which matters for such as 3.10 and 022.
+    spellings: dict[Location, str] = field(default_factory=dict, compare=False, repr=False)
+
+    def at(self, *steps: str | int) -> "Source":
+        location = self.location
+        for step in steps:
+            # A single value may stand for a list, and is then its own first item.
+            if step != 0 or (*location, 0) in self.lines:
+                location = (*location, step)
+        return Source(self.file, self.lines, location, self.spellings)
+
+    @property
+    def spelling(self) -> str | None:
+        return self.spellings.get(self.location)
+
+    def check_leading_zeros(self, value: Any) -> Iterator[Problem]:
+        """For a value whose type nothing states, where 01234 may be a number or a postcode."""
+        if isinstance(value, dict | list):
+            for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self.at(step).check_leading_zeros(member)
+        elif type(value) is int and (typed := self.spelling or "").isdigit() and typed != str(value):
+            yield self.error(f"{typed} would be read as the number {value}; put it in quotes, or write {value}")
+
+    @property
+    def line(self) -> int:
+        """The line of this place, or of the nearest thing around it that the file has."""
+        enclosing = (self.location[:length] for length in range(len(self.location), -1, -1))
+        return next((self.lines[location] for location in enclosing if location in self.lines), 0)
+
+    def error(self, message: str) -> Problem:
+        return Problem(self.file, self.line, message)
+
+    def warning(self, message: str) -> Problem:
+        return Problem(self.file, self.line, message, warning=True)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def has_errors(problems: Sequence[Problem]) -> bool:
+    return any(not problem.warning for problem in problems)
+
+
+def parse_documents(content: bytes, name: str, problems: list[Problem]) -> list[tuple[Any, Source]]:
+    """Each document that is not empty, as JSON values."""
+    try:
+        parsed = _read(content, name)
+    except Unreadable as fault:
+        problems.append(Problem(name, fault.line, str(fault)))
+        return []
+    for each in parsed:
+        problems += [Problem(name, line, message) for line, message in each.errors]
+        problems += [Problem(name, line, message, warning=True) for line, message in each.warnings]
+        for entry in each.value if isinstance(each.value, list) else [each.value]:
+            if isinstance(entry, dict):
+                entry.pop("$schema", None)  # It is for editors.
+    return [(each.value, Source(name, each.lines, (), each.spellings)) for each in parsed if each.value is not None]
+
+
+def _read(content: bytes, name: str) -> list[Parsed]:
+    if name.lower().endswith(".json") and content.strip():
+        return [read_json(content)]
+    return read_yaml(content, hand_written=True)

@@ -1,0 +1,76 @@
+"""Tools from an MCP server's listing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from callgate_registry.definition import Effect
+from callgate_registry.routes import McpRoute
+from callgate_registry.schemas import Schema, SchemaError
+from callgate_registry.tool import DESTRUCTIVE, Tool
+
+_PASSED_ON = ("title", "annotations", "outputSchema", "icons", "_meta")
+
+
+@dataclass
+class Imported:
+    """An upstream's tools under their own names, and the reason for each that was set aside."""
+
+    tools: list[Tool] = field(default_factory=list)
+    set_aside: dict[str, str] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)  # All that an HTTP service has, whether they became tools or not.
+
+
+@dataclass(frozen=True, eq=False)
+class McpTool(Tool):
+    presumed_destructive: bool = False  # Only because its server does not say.
+    pinned: bytes | None = None  # The digest of its definition, if no other may be run.
+
+
+def canonical(entry: dict[str, Any]) -> bytes:
+    # Servers stamp _meta with things that change by themselves. Agents are shown the pinned one.
+    return msgspec.json.encode({key: value for key, value in entry.items() if key != "_meta"}, order="sorted")
+
+
+def definition_digest(entry: dict[str, Any]) -> bytes:
+    return sha256(canonical(entry)).digest()
+
+
+def import_mcp(
+    upstream: str, listing: Iterable[dict[str, Any]], *, trust_hints: bool = True, pinned: bool = False
+) -> Imported:
+    imported = Imported()
+    seen = set()
+    for entry in listing:
+        name = entry["name"]
+        if name in seen:
+            continue
+        seen.add(name)
+        try:
+            imported.tools.append(_tool(upstream, entry, trust_hints, definition_digest(entry) if pinned else None))
+        except SchemaError as error:
+            imported.set_aside[name] = f"its input schema is invalid: {error.faults[0][1]}"
+    return imported
+
+
+def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool, pinned: bytes | None) -> McpTool:
+    if not trust_hints:
+        entry = {**entry, "annotations": {"destructiveHint": True}}
+    hints = entry.get("annotations") or {}
+    read_only = hints.get("readOnlyHint") is True
+    presumed_destructive = not read_only and hints.get("destructiveHint") is None
+    return McpTool(
+        name=entry["name"],
+        upstream=upstream,
+        route=McpRoute(entry["name"]),
+        effect=Effect.READ if read_only else Effect.IDEMPOTENT if hints.get("idempotentHint") is True else Effect.WRITE,
+        schema=Schema(entry.get("inputSchema") or {"type": "object"}),
+        description=entry.get("description") or "",
+        labels=frozenset([DESTRUCTIVE] if presumed_destructive or hints.get("destructiveHint") else []),
+        mcp_fields={key: entry[key] for key in _PASSED_ON if entry.get(key) is not None},
+        presumed_destructive=presumed_destructive,
+        pinned=pinned,
+    )

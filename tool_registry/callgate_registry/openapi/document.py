@@ -1,0 +1,108 @@
+"""The parts of a document that calls depend on, and the references between them."""
+
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+
+from callgate_registry.openapi.parsing import BadDocument
+from callgate_registry.schemas.values import pointer_steps, quote
+
+T = TypeVar("T")
+
+
+class Unsupported(Exception):
+    """Why one operation is set aside."""
+
+
+class Encoding(msgspec.Struct, rename="camel"):
+    content_type: str = ""
+    style: str | None = None
+    explode: bool | None = None
+
+
+class Media(msgspec.Struct):
+    schema: Any = None
+    encoding: dict[str, Encoding] = {}
+
+
+class Payload(msgspec.Struct):
+    """A request body or a response."""
+
+    content: dict[str, Media | None] = {}
+    description: str | None = None
+    required: bool = False
+
+
+class Parameter(msgspec.Struct):
+    name: str
+    place: str = msgspec.field(name="in")
+    description: str | None = None
+    required: bool = False
+    style: str | None = None
+    explode: bool | None = None
+    schema: Any = None
+    content: dict[str, Media] = {}
+
+
+class Heading(msgspec.Struct, rename="camel"):
+    """What names and describes an operation."""
+
+    operation_id: str | None = None  # Only checked here: an operation is named before it is read.
+    summary: str | None = None
+    description: str | None = None
+    tags: list[str] = []
+    deprecated: bool = False
+
+
+class Document:
+    def __init__(self, root: Any) -> None:
+        version = str(root.get("openapi", root.get("swagger", ""))) if isinstance(root, dict) else ""
+        self.version = ".".join(version.split(".")[:2])
+        if self.version not in ("2.0", "3.0", "3.1"):
+            stated = f" (it says {quote(version)})" if version else ""
+            raise BadDocument(f"is not Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1{stated}")
+        self.root: dict[str, Any] = root
+        try:
+            paths = self.read(root.get("paths", {}), dict[str, Any], "paths")
+            self.paths = {path: item for path, item in paths.items() if not path.startswith("x-")}
+            self.credentials = self._credentials()
+        except Unsupported as fault:
+            raise BadDocument(f"cannot be used: {fault}") from None
+
+    def target(self, reference: Any) -> Any:
+        if not isinstance(reference, str) or not reference.startswith("#/"):
+            raise Unsupported(f"{quote(reference)} is not a path inside the document, and nothing else is fetched")
+        value: Any = self.root
+        try:
+            for step in pointer_steps(unquote(reference)):
+                value = value[int(step) if isinstance(value, list) else step]
+        except (LookupError, TypeError, ValueError):
+            raise Unsupported(f"{quote(reference)} is not in the document") from None
+        return value
+
+    def follow(self, value: Any) -> Any:
+        """The value itself, or what it refers to."""
+        seen = []
+        while isinstance(value, dict) and "$ref" in value:
+            if value["$ref"] in seen:
+                raise Unsupported(f"{quote(value['$ref'])} refers only to itself")
+            seen.append(value["$ref"])
+            target = self.target(value["$ref"])
+            beside = {key: item for key, item in value.items() if key != "$ref"}
+            value = target | beside if isinstance(target, dict) else target
+        return value
+
+    def read(self, value: Any, kind: type[T], what: str) -> T:
+        try:
+            return msgspec.convert(self.follow(value), kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise Unsupported(f"{what} is malformed: {error}") from None
+
+    def _credentials(self) -> set[tuple[str, str]]:
+        """The place and name of each API key."""
+        components = self.read(self.root.get("components") or {}, dict[str, Any], "components")
+        written = components.get("securitySchemes") or self.root.get("securityDefinitions") or {}
+        schemes = self.read(written, dict[str, Any], "the list of security schemes").values()
+        read = [self.read(scheme, dict[str, Any], "a security scheme") for scheme in schemes]
+        return {(str(each.get("in")), str(each.get("name"))) for each in read if each.get("type") == "apiKey"}

@@ -1,0 +1,210 @@
+"""One tool for each operation of a document."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from callgate_registry.mcp_import import Imported
+from callgate_registry.openapi.arguments import Arguments
+from callgate_registry.openapi.dialect import Converter
+from callgate_registry.openapi.document import Document, Heading, Parameter, Unsupported
+from callgate_registry.openapi.operations import Operation, read_operation
+from callgate_registry.openapi.parsing import parse
+from callgate_registry.openapi.route import PLACES, OperationRoute
+from callgate_registry.paths import PLACEHOLDER, Template
+from callgate_registry.schemas import Schema, SchemaError
+from callgate_registry.schemas.values import quote
+from callgate_registry.tool import Tool, effect_of_method
+
+METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+
+# Headers that say who is calling, where the request goes, or how it is framed.
+_GATEWAY_HEADERS = re.compile(
+    r"host|authorization|cookie|accept(-encoding)?|content-(type|length|encoding)|transfer-encoding|connection|te"
+    r"|trailer|upgrade|expect|keep-alive|proxy-.*|forwarded|x-forwarded-.*|x-real-ip|x-(original|rewrite)-ur[il]"
+    r"|x-(http-)?method(-override)?"
+)
+# A schema's keywords are only checked once it is whole, so a wrong type in one can surface as any of these.
+_MALFORMED = (AttributeError, TypeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Options:
+    operations: Collection[str] | None = None  # Globs. None chooses all.
+    tags: Collection[str] | None = None
+    fixed_headers: Collection[str] = ()  # The names that the operator sets.
+    fixed_query: Collection[str] = ()
+
+
+@dataclass
+class ImportedDocument(Imported):
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Entry:
+    method: str
+    path: str
+    item: dict[str, Any]
+    written: Any
+    name: str = ""
+
+    def stated(self, key: str) -> Any:
+        return self.written.get(key) if isinstance(self.written, dict) else None
+
+    @property
+    def id(self) -> str:
+        return str(self.stated("operationId") or "")
+
+    @property
+    def tags(self) -> list[str]:
+        return list(map(str, tags)) if isinstance(tags := self.stated("tags"), list) else []
+
+
+def import_openapi(upstream: str, content: bytes, options: Options) -> ImportedDocument:
+    """Raises BadDocument. A large document takes a second or so, so call this off the event loop."""
+    document = Document(parse(content))
+    imported = ImportedDocument(paths=list(document.paths))
+    entries = list(_entries(document, imported))
+    _name(entries)
+    compiler = _Compiler(upstream, document, options)
+    for entry in _chosen(entries, options, imported.warnings):
+        try:
+            imported.tools.append(compiler.tool(entry))
+        except Unsupported as reason:
+            imported.set_aside[entry.name] = str(reason)
+        except SchemaError as error:
+            imported.set_aside[entry.name] = f"its schema is invalid: {error.faults[0][1]}"
+        except _MALFORMED:
+            imported.set_aside[entry.name] = "one of its schemas is malformed or nested too deeply"
+    return imported
+
+
+def _entries(document: Document, imported: Imported) -> Iterator[_Entry]:
+    for path, written in document.paths.items():
+        try:
+            item = document.read(written, dict[str, Any], "the path")
+        except Unsupported as reason:
+            imported.set_aside[path] = str(reason)
+        else:
+            yield from (_Entry(method.upper(), path, item, item[method]) for method in METHODS if method in item)
+
+
+def _name(entries: list[_Entry]) -> None:
+    """Policy goes by name, so no name depends on the order of the document or on the filters."""
+    ids = Counter(entry.id for entry in entries)
+    unnamed = [entry for entry in entries if not entry.id or ids[entry.id] > 1]
+    for entry in entries:
+        entry.name = entry.id
+    for entry in unnamed:
+        words = re.findall(r"[A-Za-z0-9]+", PLACEHOLDER.sub(r" by \1 ", entry.path))
+        entry.name = "_".join([entry.method.lower(), *words])
+    names = Counter(entry.name for entry in entries)
+    for entry in unnamed:
+        if names[entry.name] > 1:
+            entry.name += "_" + hashlib.sha256(entry.path.encode()).hexdigest()[:8]
+
+
+def _chosen(entries: list[_Entry], options: Options, warnings: list[str]) -> list[_Entry]:
+    chosen = set(range(len(entries)))
+    for key, globs, words in (
+        ("operations", options.operations, [[entry.name, entry.id or entry.name] for entry in entries]),
+        ("tags", options.tags, [entry.tags for entry in entries]),
+    ):
+        if globs is not None:
+            found = {g: {at for at, own in enumerate(words) if any(fnmatchcase(w, g) for w in own)} for g in globs}
+            warnings += [f"{key}: {quote(glob)} matches nothing in the document" for glob in globs if not found[glob]]
+            chosen &= set().union(*found.values())
+    return [entries[at] for at in sorted(chosen)]
+
+
+class _Compiler:
+    def __init__(self, upstream: str, document: Document, options: Options) -> None:
+        self._upstream = upstream
+        self._document = document
+        self._requests = Converter(document, leave_out="readOnly")
+        self._responses = Converter(document, leave_out="writeOnly")
+        self._answers: dict[bytes, Schema | None] = {}
+        fixed = [("header", name) for name in options.fixed_headers] + [("query", name) for name in options.fixed_query]
+        self._withheld = {_key(place, name) for place, name in (*document.credentials, *fixed)}
+
+    def tool(self, entry: _Entry) -> Tool:
+        heading = self._document.read(entry.written, Heading, "the operation")
+        if entry.method == "TRACE":
+            raise Unsupported("TRACE would echo the gateway's credentials")
+        template = _template(entry.path)
+        operation = read_operation(self._document, entry.item, self._document.follow(entry.written))
+        arguments = self._arguments(template, operation, entry.method)
+        in_query = {name for place, name in self._withheld if place == "query"}
+        in_query |= {name.casefold() for name in arguments.slots["query"]}
+        accept = next(iter(operation.answers), None)
+        route = OperationRoute(entry.method, template, arguments.slots, frozenset(in_query), arguments.payload, accept)
+        effect, labels = effect_of_method(entry.method)
+        texts = dict.fromkeys(text.strip() for text in (heading.summary, heading.description) if text)
+        description = "\n\n".join(texts) or f"{entry.method} {entry.path}"
+        return Tool(
+            entry.name,
+            self._upstream,
+            route,
+            effect,
+            Schema(arguments.schema()),
+            description=f"Deprecated. {description}" if heading.deprecated else description,
+            labels=labels,
+            documented_output=self._answer(operation.answers[accept]) if accept else None,
+        )
+
+    def _arguments(self, template: Template, operation: Operation, method: str) -> Arguments:
+        for content_type in (*operation.answers, *(operation.body.content if operation.body else ())):
+            if not (content_type.isascii() and content_type.isprintable()):
+                raise Unsupported(f"{quote(content_type)} is not a media type")
+        arguments = Arguments(self._requests)
+        in_path = {each.name: each for each in operation.parameters if each.place == "path"}
+        for name in dict.fromkeys(template.names):
+            arguments.add_parameter(in_path.get(name) or Parameter(name, "path", schema={"type": "string"}))
+        for parameter in operation.parameters:
+            if parameter.place not in PLACES:
+                raise Unsupported(f"the parameter {quote(parameter.name)} is in {quote(parameter.place)}")
+            if parameter.place != "path" and not self._is_withheld(parameter):
+                arguments.add_parameter(parameter)
+        if operation.body:
+            arguments.add_body(operation.body, method)
+        return arguments
+
+    def _is_withheld(self, parameter: Parameter) -> bool:
+        place, name = key = _key(parameter.place, parameter.name)
+        return (
+            key in self._withheld
+            or (place == "header" and bool(_GATEWAY_HEADERS.fullmatch(name)))
+            or (place == "cookie" and ("header", "cookie") in self._withheld)
+        )
+
+    def _answer(self, schemas: list[Any]) -> Schema | None:
+        """Compiled once for all the operations that share it. One that cannot be used is only advice lost."""
+        key = msgspec.json.encode(schemas)
+        if key not in self._answers:
+            try:
+                forms = [self._responses.convert(schema) for schema in schemas]
+                whole = forms[0] if all(form == forms[0] for form in forms) else {"anyOf": forms}
+                self._answers[key] = Schema(self._responses.standalone(whole))
+            except (Unsupported, SchemaError, *_MALFORMED):
+                self._answers[key] = None
+        return self._answers[key]
+
+
+def _key(place: str, name: str) -> tuple[str, str]:
+    """CGI and its heirs cannot tell `_` from `-` in a header's name."""
+    return place, name.casefold().replace("_", "-") if place == "header" else name.casefold()
+
+
+def _template(path: str) -> Template:
+    leaves_base = any(part.partition(";")[0] in (".", "..") for part in re.split(r"[/\\]", unquote(path)))
+    if leaves_base or not re.fullmatch(r"/(?:[^{}?#]|\{[^{}/]+\})*", path):
+        raise Unsupported(f"its path {quote(path)} should start with / and hold no ?, # or dot segment")
+    return Template(path)

@@ -1,0 +1,71 @@
+"""How a tool is called. `defaults`, an upstream and a tool may each set these; the nearest wins, key by key."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
+
+from callgate_registry.models import FileModel, Seconds, Section, parse_boolean
+
+
+class Retry(FileModel):
+    attempts: int = Field(default=4, ge=1, le=100)
+    """Tries for one call, the first included."""
+    backoff: Seconds = 0.25
+    """The longest wait before the first retry. It doubles for each later one, up to 30s."""
+    statuses: frozenset[Annotated[int, Field(ge=400, le=599)]] = frozenset({408, 429, 500, 502, 503, 504})
+    """HTTP statuses that are worth another try, where the tool's effect allows one."""
+
+
+class Breaker(FileModel):
+    failures: int = Field(default=3, ge=1)
+    """Failed calls in a row that open the circuit."""
+    cooldown: Seconds = 30
+    """How long the circuit stays open before one call is let through as a probe."""
+
+
+class Loop(FileModel):
+    repeats: int = Field(default=3, ge=2, le=20)
+    """Identical calls and results that earn a note. The next is refused."""
+
+
+class CallSettings(Section):
+    timeout: Seconds = 30
+    """The deadline for the whole call, retries included."""
+    retry: Retry = Retry()
+    """When and how often a failed attempt is sent again."""
+    breaker: Breaker = Breaker()
+    """When calls to a failing tool are refused without being sent."""
+    loop: Loop | bool = Loop()
+    """Loop detection, or `false` for none."""
+    repair: bool = True
+    """Whether arguments are repaired where nothing is lost or guessed."""
+    encoded_slashes: bool = False
+    """Let a path argument hold `/`, sent as %2F. Only for a server that never decodes it before routing."""
+
+    idempotency_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    """A header in which an HTTP tool takes an idempotency key. Its writes can then be retried."""
+    inline_limit: int | None = Field(default=None, ge=1)
+    """A result of more characters is stored whole, and the agent gets a preview and pages through the rest."""
+
+    @field_validator("loop", mode="wrap")
+    @classmethod
+    def _loop(cls, value: Any, _: ValidatorFunctionWrapHandler) -> Loop | bool:
+        # Validated apart from the union, so that a mistake is reported once and by its own name.
+        if isinstance(value, dict | Loop):
+            return Loop.model_validate(value)
+        return parse_boolean(value) and Loop()
+
+
+def combine(*layers: CallSettings) -> CallSettings:
+    """The settings in force, from the outermost layer to the nearest."""
+    chosen: dict[str, Any] = {}
+    for layer in layers:
+        for key in layer.model_fields_set & CallSettings.model_fields.keys():
+            outer, value = chosen.get(key), getattr(layer, key)
+            if isinstance(outer, FileModel) and isinstance(value, FileModel):
+                value = outer.model_copy(update={inner: getattr(value, inner) for inner in value.model_fields_set})
+            chosen[key] = value
+    return _DEFAULTS.model_copy(update=chosen) if chosen else _DEFAULTS
+
+
+_DEFAULTS = CallSettings()

@@ -1,0 +1,101 @@
+"""A tool as the gateway serves it: compiled, with every default filled in."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from callgate_registry.definition import Alternative, Effect
+from callgate_registry.paths import Siblings
+from callgate_registry.routes import HttpRoute, McpRoute
+from callgate_registry.schemas import Checked, Schema
+from callgate_registry.settings import CallSettings
+from callgate_registry.updates import is_update
+
+DESTRUCTIVE = "destructive"
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    upstream: str
+    route: HttpRoute | McpRoute | None  # A built-in tool has none, and no upstream.
+    effect: Effect
+    schema: Schema
+    description: str = ""
+    when_to_use: str = ""
+    when_not_to_use: str = ""
+    labels: frozenset[str] = frozenset()
+    output_schema: Schema | None = None  # Only one written by hand is enforced.
+    documented_output: Schema | None = None  # From an OpenAPI document. A mismatch is only a note.
+    examples: tuple[dict[str, Any], ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
+    settings: CallSettings = field(default_factory=CallSettings)
+    siblings: Siblings | None = None  # The routes of its HTTP upstream, once they are all known.
+    fallback: str | None = None
+    polling: bool = False
+    held_back: bool = False  # Its upstream changed the definition, and no operator has accepted that.
+    mcp_fields: Mapping[str, Any] = field(default_factory=dict)  # What else an MCP upstream published, passed on.
+
+    @cached_property
+    def full_description(self) -> str:
+        parts = [self.description.strip()]
+        parts += [f"When to use: {self.when_to_use.strip()}"] if self.when_to_use else []
+        parts += [f"When not to use: {self.when_not_to_use.strip()}"] if self.when_not_to_use else []
+        return "\n\n".join(filter(None, parts))
+
+    @cached_property
+    def published_schema(self) -> dict[str, Any]:
+        """Arguments are always an object, and clients insist on being told so."""
+        document = self.schema.document
+        return {**(document if isinstance(document, dict) else {}), "type": "object"}
+
+    @cached_property
+    def mirrors_arguments(self) -> bool:
+        """Whether its schema may ask MCP clients to copy an argument into a header."""
+        return b"x-mcp-header" in msgspec.json.encode(self.schema.document)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything that an approver relied on."""
+        route = (
+            self.route
+            if self.route is None or isinstance(self.route, McpRoute)
+            else (self.route.method, self.route.path)
+        )
+        meaning = (self.name, self.upstream, route, self.effect, self.description, self.schema.document)
+        return sha256(msgspec.json.encode(meaning, order="sorted")).hexdigest()
+
+    @property
+    def idempotency_header(self) -> str | None:
+        return None if self.route is None or isinstance(self.route, McpRoute) else self.settings.idempotency_header
+
+    @cached_property
+    def is_update(self) -> bool:
+        return is_update(self.name, self.description, self.effect, self.route)
+
+    @property
+    def drops_nulls(self) -> bool:
+        """Whether a null stands for any optional argument that is left out, as a provider's strict mode needs."""
+        return self.settings.repair and not self.is_update
+
+    def null_may_clear(self, argument: str) -> bool:
+        return self.is_update and (
+            self.route is None or isinstance(self.route, McpRoute) or self.route.in_body(argument)
+        )
+
+    def check(self, arguments: dict[str, Any], *, keep_nulls: bool = False) -> Checked:
+        """`keep_nulls` is for a caller that means every null that it sends, as a program does."""
+        keeps_null = (lambda _: True) if keep_nulls else self.null_may_clear
+        return self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
+
+    def example(self, given: dict[str, Any] | None = None, refused: Collection[str] = ()) -> dict[str, Any] | None:
+        return self.examples[0] if self.examples else self.schema.example(given, refused)
+
+
+def effect_of_method(method: str) -> tuple[Effect, frozenset[str]]:
+    effects = {"GET": Effect.READ, "HEAD": Effect.READ, "PUT": Effect.IDEMPOTENT, "DELETE": Effect.IDEMPOTENT}
+    return effects.get(method, Effect.WRITE), frozenset([DESTRUCTIVE] if method == "DELETE" else [])

@@ -1,0 +1,176 @@
+"""Reading a hand-written JSON Schema as it was meant. A validator passes over whatever it does not know."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from jsonschema_rs import ReferencingError
+
+from callgate_registry.files import Location, Problem, Source
+from callgate_registry.models import parse_boolean
+from callgate_registry.nearest import did_you_mean, nearest
+from callgate_registry.schemas.nodes import Document, Node
+from callgate_registry.schemas.values import quote, type_of
+
+_BOUNDS = {
+    "string": ("minLength", "maxLength", "pattern"),
+    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    "array": ("minItems", "maxItems", "uniqueItems"),
+    "object": ("minProperties", "maxProperties"),
+}
+_CHECKS = {
+    *(keyword for keywords in _BOUNDS.values() for keyword in keywords),
+    *("type", "enum", "const", "format", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "$ref", "$dynamicRef"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "minContains", "maxContains"),
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("required", "dependentRequired", "dependentSchemas", "dependencies"),
+}
+_KEYWORDS = _CHECKS | {
+    *("$schema", "$id", "$anchor", "$dynamicAnchor", "$vocabulary", "$comment", "$defs", "definitions"),
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("contentEncoding", "contentMediaType", "contentSchema"),
+}
+# Those of OpenAPI, editors and model providers.
+_OTHER_ANNOTATIONS = {
+    *("example", "discriminator", "externalDocs", "xml", "nullable", "id", "propertyOrdering", "errorMessage"),
+    *("markdownDescription", "enumDescriptions", "markdownEnumDescriptions", "enumNames", "deprecationMessage"),
+}
+# What other validators call them.
+_SYNONYMS = {
+    **dict.fromkeys(("min", "ge", "gte", "minvalue"), "minimum"),
+    **dict.fromkeys(("max", "le", "lte", "maxvalue"), "maximum"),
+    **dict.fromkeys(("choices", "options", "values", "allowed", "allowedvalues"), "enum"),
+    **dict.fromkeys(("regex", "regexp", "match", "matches"), "pattern"),
+    "gt": "exclusiveMinimum",
+    "lt": "exclusiveMaximum",
+    "unique": "uniqueItems",
+    "optional": "required",
+    "length": "maxLength",
+    "fields": "properties",
+    "props": "properties",
+    "desc": "description",
+}
+_FORMATS = (
+    *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname", "ipv4", "ipv6"),
+    *("uri", "uri-reference", "iri", "iri-reference", "uuid", "uri-template", "regex", "password"),
+    *("json-pointer", "relative-json-pointer"),
+)
+_BOOLEANS = (
+    *("additionalProperties", "unevaluatedProperties", "unevaluatedItems", "additionalItems", "uniqueItems"),
+    *("readOnly", "writeOnly", "deprecated"),
+)
+_LISTS = ("required", "enum", "examples", "allOf", "anyOf", "oneOf", "prefixItems")
+
+
+def read_schema(written: dict[str, Any], source: Source, problems: list[Problem]) -> dict[str, Any]:
+    """A copy in standard form. What makes it no schema at all is left for compiling to report."""
+    schema = deepcopy(written)
+    for node in Document(schema, draft7=False).root.subtree():
+        _standardise(node.written, source.at(*node.location))
+    for node in Document(schema, draft7="draft-07" in str(schema.get("$schema"))).root.subtree():
+        for check in (_unknown_keywords, _idle_keywords, _values):
+            problems += check(node, source.at(*node.location))
+    return schema
+
+
+def keep_text(schema: dict[str, Any], location: Location, spellings: Mapping[Location, str]) -> None:
+    """Where only text will do, 01234 and 1.10 are the text that was typed."""
+    if _types(schema) - {"null"} != {"string"}:
+        return
+    for keyword in schema.keys() & {"const", "default", "enum", "examples"}:
+        if isinstance(values := schema[keyword], list):
+            schema[keyword] = [spellings.get((*location, keyword, at), value) for at, value in enumerate(values)]
+        else:
+            schema[keyword] = spellings.get((*location, keyword), values)
+
+
+def _types(schema: dict[str, Any]) -> set[str]:
+    stated = schema.get("type", [])
+    return set(map(str, stated if isinstance(stated, list) else [stated]))
+
+
+def _standardise(schema: dict[str, Any], source: Source) -> None:
+    keep_text(schema, source.location, source.spellings)
+    takes_boolean = _types(schema) - {"null"} == {"boolean"}
+    for keyword, value in schema.items():
+        if isinstance(value, str) and (keyword in _BOOLEANS or (takes_boolean and keyword in ("default", "const"))):
+            with suppress(ValueError):
+                schema[keyword] = parse_boolean(value)
+        elif keyword in _LISTS and _is_one_item(keyword, value):
+            schema[keyword] = [value]
+
+
+def _is_one_item(keyword: str, value: Any) -> bool:
+    """`required: yes` and `enum: a, b` are other mistakes."""
+    if keyword == "required" and isinstance(value, str):
+        with suppress(ValueError):
+            parse_boolean(value)
+            return False
+    if isinstance(value, str):
+        return keyword == "examples" or not re.search(r"^-|[\s,|]", value)
+    return keyword != "required" and value is not None and not isinstance(value, list)
+
+
+def _unknown_keywords(node: Node, source: Source) -> Iterator[Problem]:
+    for key, value in node.written.items():
+        if key in _KEYWORDS or key in _OTHER_ANNOTATIONS or key.lower().startswith("x-"):
+            continue
+        unknown, place = f'bad schema: unknown keyword "{key}".', source.at(key)
+        meant = _SYNONYMS.get(key.lower().replace("_", "")) or next(iter(nearest(key, _KEYWORDS)), None)
+        if isinstance(value, dict) and isinstance(value.get("type"), str) and meant not in ("items", "contains", "not"):
+            hint = f', or did you mean "{meant}"?' if meant else "."
+            yield place.error(f"{unknown} An argument goes under properties{hint}")
+        elif meant:
+            yield place.error(f'{unknown} Did you mean "{meant}"? A key of your own starts with x-.')
+        else:
+            yield place.warning(f'the schema keyword "{key}" is unknown, so it checks nothing; start your own with x-')
+
+
+def _idle_keywords(node: Node, source: Source) -> Iterator[Problem]:
+    """Real keywords that check nothing where they stand."""
+    schema = node.written
+    types = {"number" if name == "integer" else name for name in _types(schema)}
+    for kind, keywords in _BOUNDS.items():
+        if kind not in types and types and types <= {*_BOUNDS, "boolean", "null"}:
+            for keyword in schema.keys() & keywords:
+                others = [each for name in sorted(types) for each in _BOUNDS.get(name, ())]
+                advice = f" This type has {', '.join(others)}." if others else ""
+                yield source.at(keyword).error(f"bad schema: {keyword} is only for {kind}s.{advice}")
+    for keyword in (schema.keys() - node.keywords.keys()) & _CHECKS:
+        yield source.at(keyword).warning(f"{keyword} checks nothing here in draft-07; remove $schema to use 2020-12")
+    if schema.get("nullable") is True and types and "null" not in types:
+        yield source.at("nullable").warning('nullable is not JSON Schema, so null is refused; add "null" to the type')
+    if isinstance(name := schema.get("format"), str) and name not in _FORMATS and not name[-1:].isdigit():
+        for meant in nearest(name, _FORMATS):
+            if abs(len(meant) - len(name)) <= 1:
+                yield source.at("format").error(f'bad schema: unknown format "{name}". Did you mean "{meant}"?')
+    if isinstance(required := schema.get("required"), list):
+        spare = [name for name in node.properties if name not in required]
+        for name in required:
+            if isinstance(name, str) and name not in node.properties and (hint := did_you_mean(name, spare)):
+                yield source.at("required").warning(f'required: "{name}" is not in properties.{hint}')
+
+
+def _values(node: Node, source: Source) -> Iterator[Problem]:
+    schema, types = node.written, _types(node.written)
+    if "\b" in str(schema.get("pattern")):
+        yield source.at("pattern").error(r"bad schema: in double quotes \b is a backspace; write \\b")
+    for keyword in schema.keys() & {"enum", "const", "default"}:
+        value, place = schema[keyword], source.at(keyword)
+        if not types or types - {"integer", "number", "null"}:
+            yield from place.check_leading_zeros(value)
+        if types and keyword != "default":
+            for each in value if keyword == "enum" and isinstance(value, list) else [value]:
+                if each is not None and not _fits(each, types):
+                    yield place.error(f"{keyword}: {quote(each)} can never be of type {' or '.join(sorted(types))}")
+    with suppress(ValueError, ReferencingError):
+        if schema.get("default") is not None and not node.accepts(schema["default"]):
+            yield source.at("default").warning("the default does not meet its own schema")
+
+
+def _fits(value: Any, types: set[str]) -> bool:
+    if type(value) in (int, float):
+        return "number" in types or ("integer" in types and value == int(value))
+    return type_of(value) in types
