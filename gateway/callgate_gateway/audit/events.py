@@ -10,6 +10,7 @@ from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.audit.redaction import Redaction, Redactor
 from callgate_gateway.core.call import new_id
 from callgate_gateway.core.clock import Clock, timestamp
+from callgate_gateway.core.tasks import BackgroundTasks
 
 log = logging.getLogger("callgate")
 
@@ -20,7 +21,7 @@ class Events:
         self._audit = audit
         self._redactor = redactor
         self._clock = clock
-        self._recording: set[asyncio.Task[None]] = set()
+        self._recording = BackgroundTasks()
 
     async def record(self, action: str, operator: str | None, detail: dict[str, Any]) -> None:
         now = self._clock.now()
@@ -30,8 +31,7 @@ class Events:
 
     def record_soon(self, action: str, detail: dict[str, Any]) -> None:
         """For code that cannot wait."""
-        self._recording.add(task := asyncio.create_task(self.record(action, None, detail)))
-        task.add_done_callback(self._recording.discard)
+        self._recording.spawn(self.record(action, None, detail))
 
     async def close(self) -> None:
         await asyncio.gather(*self._recording)

@@ -1,12 +1,11 @@
-"""MCP between this process's standard streams and a gateway's `/mcp`. Messages of either era pass through."""
+"""MCP between this process's standard streams and a gateway's `/mcp`. Messages of any protocol version pass through."""
 
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import anyio.to_thread
 import httpx
@@ -16,6 +15,7 @@ from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ER
 
 from callgate_gateway.cli.signals import stop_event
 from callgate_gateway.cli.terminal import say
+from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES
 from callgate_gateway.upstreams.mcp.channel import Message, decode
 from callgate_gateway.upstreams.mcp.framing import Events, Lines, Overlong
@@ -67,40 +67,30 @@ class _Bridge:
         self._session_headers: dict[str, str] = {}
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
         self._requests: dict[str | int, _Request] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
 
     async def serve(self) -> None:
         async for message in _read_input():
             match message:
                 case {"method": "notifications/cancelled", "params": {"requestId": str() | int() as request_id}}:
                     if request := self._requests.get(request_id):
-                        self._spawn(self._cancel(request))
+                        self._tasks.spawn(self._cancel(request))
                 case {"method": str(method), "id": str() | int() as request_id}:
                     request = self._requests[request_id] = _Request(message)
-                    request.task = self._spawn(self._forward(request))
+                    request.task = self._tasks.spawn(self._forward(request))
                     if method == "initialize":
                         await request.task  # What follows needs its session.
                 case {"method": _, "id": _}:
                     _write_error(None, INVALID_REQUEST, "A request needs a method, and a string or integer as its id.")
                 case _:
-                    self._spawn(self._tell(message))
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=FINISH_SECONDS)
+                    self._tasks.spawn(self._tell(message))
+        await self._tasks.wait(FINISH_SECONDS)
 
     async def close(self) -> None:
         """Nobody is left to read an answer, so what is still running is cancelled."""
         for request in self._requests.values():
-            self._spawn(self._cancel(request))
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=CANCEL_SECONDS)
-        for task in self._tasks:
-            task.cancel()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+            self._tasks.spawn(self._cancel(request))
+        await self._tasks.close(CANCEL_SECONDS)
 
     async def _forward(self, request: _Request) -> None:
         message = request.message
@@ -171,7 +161,7 @@ class _Bridge:
     async def _cancel(self, request: _Request) -> None:
         request.cancelled = True
         if _modern_version(request.message) is None:
-            # Hanging up is no cancel in this era, and a notification that overtakes its request does nothing.
+            # Hanging up is no cancel in the legacy protocol, and a notification that overtakes its request does nothing.
             # Only the response's headers show that it has arrived, and they may wait for the tool's first word.
             params, arrived = {"requestId": request.message["id"]}, False
             while not arrived:

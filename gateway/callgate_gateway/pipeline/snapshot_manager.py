@@ -9,6 +9,7 @@ from dataclasses import replace
 from callgate_gateway.config.deployment import Deployment, InvalidDeployment
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Unavailable
+from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.snapshot import Snapshot, build_snapshot
 from callgate_gateway.upstreams.mcp.history import SessionHistory
 from callgate_gateway.upstreams.pins import Pins
@@ -30,11 +31,11 @@ class SnapshotManager:
         self.listeners: list[Callable[[], None]] = []
         self.pins: Pins | None = None  # Without them, as for `check`, every listing is taken as it is.
         self._reported: set[Problem] | None = None
-        self._patience_ends = asyncio.get_running_loop().time() + FIRST_LISTING_SECONDS
+        self._first_listing_deadline = asyncio.get_running_loop().time() + FIRST_LISTING_SECONDS
         self._relisted: set[str] = set()
         self._relisting: asyncio.Task[None] | None = None
         self._unused: set[Upstream] = set()  # Open, but not in the snapshot.
-        self._retiring: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         upstreams = {name: self._connect(name, deployment) for name in deployment.settings.upstreams}
         self.snapshot = build_snapshot(deployment, upstreams, None)
 
@@ -46,7 +47,7 @@ class SnapshotManager:
 
     async def first_listings(self, until: float | None = None) -> None:
         """Just after the start, gives upstreams a moment to say what tools they have."""
-        until = until or self._patience_ends
+        until = until or self._first_listing_deadline
         if asyncio.get_running_loop().time() < until:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(until):
@@ -110,12 +111,10 @@ class SnapshotManager:
         if retired := set(old.upstreams.values()) - set(snapshot.upstreams.values()):
             self._unused |= retired
             longest_call = max((tool.settings.timeout for tool in old.tools.values()), default=0)
-            self._retiring.add(task := asyncio.create_task(self._close(retired, longest_call + _RETRY_SECONDS)))
-            task.add_done_callback(self._retiring.discard)
+            self._tasks.spawn(self._close(retired, longest_call + _RETRY_SECONDS))
 
     async def close(self) -> None:
-        for task in filter(None, (self._relisting, *self._retiring)):
-            task.cancel()
+        await self._tasks.close()
         await self._close([*self.snapshot.upstreams.values(), *self._unused])
 
     async def _close(self, upstreams: Iterable[Upstream], after_seconds: float = 0) -> None:
@@ -134,7 +133,7 @@ class SnapshotManager:
 
     def _want_pins(self, name: str) -> None:
         self._relisted.add(name)
-        self._relisting = self._relisting or asyncio.create_task(self._load_pins())
+        self._relisting = self._relisting or self._tasks.spawn(self._load_pins())
 
     async def _load_pins(self) -> None:
         while self._relisted:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import ssl
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
@@ -11,17 +10,16 @@ import httpx
 from yarl import URL
 
 from callgate_gateway.config.settings import UpstreamSettings
+from callgate_gateway.core.tasks import BackgroundTasks, reconnect_delays
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedDocument, Options, import_openapi
 
 log = logging.getLogger("callgate")
 
 FETCH_SECONDS = 30.0
-MIN_BACKOFF_SECONDS = 0.25
-MAX_BACKOFF_SECONDS = 15.0
 
 
 class DocumentLoader:
-    """A fault in a file is the operator's, and is an `error`. One at a URL may pass, so that is tried again."""
+    """A fault in a file is the operator's, and is an `error`. One at a URL may be transient, so that is tried again."""
 
     def __init__(
         self,
@@ -42,7 +40,7 @@ class DocumentLoader:
         self._options = Options(settings.operations, settings.tags, list(headers), list(URL(settings.url).query))
         self._on_listing = on_listing
         self._contacted = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
+        self._tasks = BackgroundTasks()
         if not self.is_file:
             same_origin = _origin(self._address) == _origin(settings.url)
             self._start(self._fetch_until_imported(headers if same_origin else {}))
@@ -57,13 +55,10 @@ class DocumentLoader:
         await self._contacted.wait()
 
     async def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        await self._tasks.close()
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
-        self._task = asyncio.create_task(work, name=f"openapi document of {self._name}")
-        self._task.add_done_callback(lambda _: self._contacted.set())
+        self._tasks.spawn(work).add_done_callback(lambda _: self._contacted.set())
 
     async def _import_file(self, content: bytes) -> None:
         try:
@@ -73,8 +68,7 @@ class DocumentLoader:
         self._on_listing()
 
     async def _fetch_until_imported(self, headers: Mapping[str, str]) -> None:
-        backoff_seconds = MIN_BACKOFF_SECONDS
-        while True:
+        for delay in reconnect_delays():
             try:
                 await self._import(await _fetch(self._address, headers))
                 break
@@ -83,8 +77,7 @@ class DocumentLoader:
             if problem != self.problem:
                 log.warning("%s is down. %s", self._name, problem)
             self._fail(problem)
-            await asyncio.sleep(backoff_seconds * random.uniform(0.5, 1))
-            backoff_seconds = min(backoff_seconds * 2, MAX_BACKOFF_SECONDS)
+            await asyncio.sleep(delay)
         self._on_listing()
 
     async def _import(self, content: bytes) -> None:

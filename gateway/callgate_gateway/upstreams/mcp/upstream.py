@@ -5,7 +5,6 @@ and keeps none if the upstream is `shared` or the server is stateless.
 """
 
 import asyncio
-import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from mcp.shared.exceptions import MCPError
 
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.clock import Clock
+from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, log
 from callgate_gateway.upstreams.mcp.connection import Connection
@@ -25,7 +25,7 @@ from callgate_gateway.upstreams.mcp.session import HANDSHAKE_SECONDS, MIN_PAUSE_
 from callgate_gateway.upstreams.mcp.stdio import StdioChannel, StdioTarget
 from callgate_gateway.upstreams.pool import Pool
 
-MAX_BACKOFF_SECONDS = 15.0
+_STABLE_SECONDS = HANDSHAKE_SECONDS + 15  # After sessions that lasted this long, the backoff starts afresh.
 IDLE_CHECK_SECONDS = 1.0
 _RECORD_AGAIN_SECONDS = 86_400  # Well before the history forgets.
 _MAX_CALLERS = 10_000
@@ -243,7 +243,7 @@ class McpUpstream:
         self._publish()
 
     async def _supervise(self) -> None:
-        backoff_seconds = MIN_PAUSE_SECONDS
+        delays = reconnect_delays(MIN_PAUSE_SECONDS)
         while True:
             began = time.monotonic()
             if not self._sessions:
@@ -251,10 +251,9 @@ class McpUpstream:
             while self._sessions:
                 await asyncio.wait([each.closed for each in self._sessions], timeout=IDLE_CHECK_SECONDS)
                 self._end_idle()
-            if time.monotonic() - began > HANDSHAKE_SECONDS + MAX_BACKOFF_SECONDS:
-                backoff_seconds = MIN_PAUSE_SECONDS
-            await asyncio.sleep(backoff_seconds * random.uniform(0.5, 1))
-            backoff_seconds = min(backoff_seconds * 2, MAX_BACKOFF_SECONDS)
+            if time.monotonic() - began > _STABLE_SECONDS:
+                delays = reconnect_delays(MIN_PAUSE_SECONDS)
+            await asyncio.sleep(next(delays))
 
     def _note_failure(self, session: Session) -> None:
         self._not_before = max(self._not_before, session.began + MIN_PAUSE_SECONDS)
