@@ -161,7 +161,7 @@ class _Bridge:
     async def _cancel(self, request: _Request) -> None:
         request.cancelled = True
         if _modern_version(request.message) is None:
-            # Hanging up is no cancel in the legacy protocol, and a notification that overtakes its request does nothing.
+            # Hanging up is no cancel for a legacy client, and a notification that overtakes its request does nothing.
             # Only the response's headers show that it has arrived, and they may wait for the tool's first word.
             params, arrived = {"requestId": request.message["id"]}, False
             while not arrived:

@@ -30,7 +30,7 @@ class BackgroundTasks(set[asyncio.Task[Any]]):
         await self.wait()
 
 
-def reconnect_delays(first_seconds: float = 0.25, most_seconds: float = 15) -> Iterator[float]:
+def reconnect_delays(first_seconds: float, most_seconds: float) -> Iterator[float]:
     """Exponential backoff. The jitter keeps replicas from all coming back at once."""
     while True:
         yield first_seconds * random.uniform(0.5, 1)

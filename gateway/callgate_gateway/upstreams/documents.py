@@ -16,6 +16,8 @@ from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedD
 log = logging.getLogger("callgate")
 
 FETCH_SECONDS = 30.0
+MIN_BACKOFF_SECONDS = 0.25
+MAX_BACKOFF_SECONDS = 15.0
 
 
 class DocumentLoader:
@@ -68,7 +70,7 @@ class DocumentLoader:
         self._on_listing()
 
     async def _fetch_until_imported(self, headers: Mapping[str, str]) -> None:
-        for delay in reconnect_delays():
+        for delay in reconnect_delays(MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS):
             try:
                 await self._import(await _fetch(self._address, headers))
                 break

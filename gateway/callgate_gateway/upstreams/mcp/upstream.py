@@ -25,7 +25,7 @@ from callgate_gateway.upstreams.mcp.session import HANDSHAKE_SECONDS, MIN_PAUSE_
 from callgate_gateway.upstreams.mcp.stdio import StdioChannel, StdioTarget
 from callgate_gateway.upstreams.pool import Pool
 
-_STABLE_SECONDS = HANDSHAKE_SECONDS + 15  # After sessions that lasted this long, the backoff starts afresh.
+MAX_BACKOFF_SECONDS = 15.0
 IDLE_CHECK_SECONDS = 1.0
 _RECORD_AGAIN_SECONDS = 86_400  # Well before the history forgets.
 _MAX_CALLERS = 10_000
@@ -243,7 +243,7 @@ class McpUpstream:
         self._publish()
 
     async def _supervise(self) -> None:
-        delays = reconnect_delays(MIN_PAUSE_SECONDS)
+        delays = reconnect_delays(MIN_PAUSE_SECONDS, MAX_BACKOFF_SECONDS)
         while True:
             began = time.monotonic()
             if not self._sessions:
@@ -251,8 +251,8 @@ class McpUpstream:
             while self._sessions:
                 await asyncio.wait([each.closed for each in self._sessions], timeout=IDLE_CHECK_SECONDS)
                 self._end_idle()
-            if time.monotonic() - began > _STABLE_SECONDS:
-                delays = reconnect_delays(MIN_PAUSE_SECONDS)
+            if time.monotonic() - began > HANDSHAKE_SECONDS + MAX_BACKOFF_SECONDS:
+                delays = reconnect_delays(MIN_PAUSE_SECONDS, MAX_BACKOFF_SECONDS)
             await asyncio.sleep(next(delays))
 
     def _note_failure(self, session: Session) -> None:
