@@ -63,13 +63,13 @@ def planted() -> list[dict[str, str]]:
 
 
 def ordinary(number: int, chance: random.Random) -> dict[str, str]:
-    lane = number % RUNS_AT_ONCE
-    agent = lane % 5
+    slot = number % RUNS_AT_ONCE
+    agent = slot % 5
     tool = chance.randrange(4 if agent == 1 else 8)
     failures = ["invalid_arguments", "upstream_failed", *(["denied"] if agent != 1 and tool != 4 else [])]
     outcome = chance.choice(failures) if chance.random() < 0.15 else "success"
-    implicit = lane == 0 and tool != 4 and outcome != "denied"
-    run_id = IMPLICIT_RUN if implicit else f"run{number // BATCH}-{lane}"
+    implicit = slot == 0 and tool != 4 and outcome != "denied"
+    run_id = IMPLICIT_RUN if implicit else f"run{number // BATCH}-{slot}"
     return {"agent": f"agent{agent}", "run_id": run_id, "tool": f"tool{tool}", "outcome": outcome}
 
 

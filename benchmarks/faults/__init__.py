@@ -3,7 +3,7 @@
 deployment.py   the tools, rules and limits
 fleet.py        the servers, and the log that they leave
 upstream.py     the service behind the gateway, which keeps its own record
-client.py       one call through one of the doors
+client.py       one call through the HTTP API or MCP
 agents.py       what the agents of the fault run do
 chaos.py        what is broken, and when
 trial.py        the fault run

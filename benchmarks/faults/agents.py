@@ -1,4 +1,4 @@
-"""Scripted agents. Every request goes to a replica and a door picked at random."""
+"""Scripted agents. Every request goes to a random replica, by a random protocol."""
 
 import asyncio
 import random
@@ -9,7 +9,7 @@ from itertools import count
 
 import aiohttp
 
-from benchmarks.faults.client import DOORS, Client, Work
+from benchmarks.faults.client import PROTOCOLS, Client, Work
 from benchmarks.faults.deployment import AGENTS, DENIED_TOOL, LARGEST_PAYMENT, NEEDS_APPROVAL
 from benchmarks.faults.evidence import NO_ANSWER, SUCCESS, Answer
 from benchmarks.faults.fleet import Fleet
@@ -102,7 +102,7 @@ class Agent:
         return answer
 
     async def _send(self, work: Work) -> Answer:
-        answer = await self._client.call(self._any_url(), self._random.choices(DOORS, (8, 1, 1))[0], work)
+        answer = await self._client.call(self._any_url(), self._random.choices(PROTOCOLS, (8, 1, 1))[0], work)
         if answer.code in _GATEWAY_IS_OUT:
             await asyncio.sleep(_BACK_OFF_SECONDS)
         return answer

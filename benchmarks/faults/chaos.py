@@ -37,7 +37,7 @@ def schedules(seed: int, calls: int) -> list[list[Strike]]:
     draw, rounds = random.Random(f"{seed} faults"), max(1, calls // CALLS_PER_ROUND)
     parts = [
         {REPLICA_KILLED: (0, 1)},
-        # A freeze outlasts a call's patience, and some outlast the timeout of the gateway's sockets too.
+        # A freeze outlasts a call's timeout, and some outlast the timeout of the gateway's sockets too.
         {REDIS_KILLED: (0.2, 1.5), REDIS_FROZEN: (1, 3)},
         {POSTGRES_STOPPED: (1, 4)},
         dict.fromkeys(upstream.FAULTS, (0.1, 0.4)),

@@ -1,4 +1,4 @@
-"""One call through one of the doors, written down however it ends. Nothing here sends anything twice."""
+"""One call through the HTTP API or MCP, written down however it ends. Nothing here sends anything twice."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from callgate_gateway.api.mcp.translate import CALL_KEY, ERROR_KEY
 from tests.support import mcp_wire
 from tests.support.gateway import bearer
 
-DOORS = ("HTTP", f"MCP {mcp_wire.MODERN}", f"MCP {mcp_wire.LEGACY}")
+PROTOCOLS = ("HTTP", f"MCP {mcp_wire.MODERN}", f"MCP {mcp_wire.LEGACY}")
 REPLICA_HEADER = "x-replica"
 
 
@@ -34,9 +34,9 @@ class Client:
         self._answers = answers
         self._traces = count(1)
 
-    async def call(self, url: str, door: str, work: Work) -> Answer:
+    async def call(self, url: str, protocol: str, work: Work) -> Answer:
         trace, began = f"{next(self._traces):032x}", time.monotonic()
-        path, request = _request(door, work)
+        path, request = _request(protocol, work)
         request["headers"] |= {"traceparent": f"00-{trace}-{1:016x}-00", "x-run-id": work.arguments["run"]}
         request["headers"] |= {"idempotency-key": work.key} if work.key else {}
         try:
@@ -45,15 +45,15 @@ class Client:
                 said["replica"] = response.headers.get(REPLICA_HEADER)
         except aiohttp.ClientError:
             said = {"code": NO_ANSWER}
-        self._answers.append(answer := Answer(trace, work.tool, door, began, time.monotonic(), **said))
+        self._answers.append(answer := Answer(trace, work.tool, protocol, began, time.monotonic(), **said))
         return answer
 
 
-def _request(door: str, work: Work) -> tuple[str, dict[str, Any]]:
+def _request(protocol: str, work: Work) -> tuple[str, dict[str, Any]]:
     agent, params = work.arguments["agent"], {"name": work.tool, "arguments": work.arguments}
-    if door == "HTTP":
+    if protocol == "HTTP":
         return f"/v1/tools/{work.tool}", {"json": work.arguments, "headers": bearer(agent)}
-    if door.endswith(mcp_wire.MODERN):
+    if protocol.endswith(mcp_wire.MODERN):
         return "/mcp", mcp_wire.modern("tools/call", agent=agent, **params)
     return "/mcp", mcp_wire.legacy(None, agent=agent, id=1, method="tools/call", params=params)
 

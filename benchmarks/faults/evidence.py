@@ -28,7 +28,7 @@ class Answer:
 
     trace: str
     tool: str
-    door: str
+    protocol: str
     began: float
     ended: float
     code: str

@@ -76,7 +76,7 @@ def untrue_answers(evidence: Evidence) -> Iterator[str]:
     acted = {receipt.trace for receipt in evidence.receipts if receipt.acted}
     for answer in evidence.answers:
         if answer.call_id is None and answer.code != NO_ANSWER:
-            yield f"{answer.tool} over {answer.door} got an answer that is {answer.code}"
+            yield f"{answer.tool} over {answer.protocol} got an answer that is {answer.code}"
         elif answer.trace in acted and answer.executed == "no":
             yield f"call {answer.call_id} was told that it had not run, and it had"
         elif answer.trace not in acted and answer.executed == "yes" and not answer.replayed:
@@ -88,11 +88,11 @@ def failed_replicas(evidence: Evidence) -> Iterator[str]:
     excused = set(evidence.answers_during(REPLICA_KILLED))
     for answer in evidence.answers:
         if answer.code == NO_ANSWER and answer not in excused:
-            yield f"{answer.tool} over {answer.door} got no answer, though no replica was killed"
+            yield f"{answer.tool} over {answer.protocol} got no answer, though no replica was killed"
 
 
 def failed_calls(evidence: Evidence) -> Iterator[str]:
     """For the rolling restart, in which nothing may fail."""
     for answer in evidence.answers:
         if answer.code != SUCCESS:
-            yield f"{answer.tool} over {answer.door}: {answer.code}"
+            yield f"{answer.tool} over {answer.protocol}: {answer.code}"

@@ -76,8 +76,10 @@ def of_rolling_restart(evidence: Evidence, linger: int) -> Report:
     ]
     for number in range(REPLICAS):
         report.required[f"calls drained by replica {number}"] = sum(each.replica == str(number) for each in drained)
-    for door, tool in KINDS_OF_CALL:
-        report.required[f"{tool} drained over {door}"] = sum((each.door, each.tool) == (door, tool) for each in drained)
+    for protocol, tool in KINDS_OF_CALL:
+        report.required[f"{tool} drained over {protocol}"] = sum(
+            (each.protocol, each.tool) == (protocol, tool) for each in drained
+        )
     longest = max((stop.ended - stop.began for stop in evidence.outages), default=0)
     report.figures = {"longest stop (s)": f"{longest:.1f}", **_totals(evidence)}
     return report

@@ -7,13 +7,13 @@ from itertools import count, product
 
 from benchmarks.faults import deployment
 from benchmarks.faults.balancer import Balancer
-from benchmarks.faults.client import DOORS, Client, Work, open_session
+from benchmarks.faults.client import PROTOCOLS, Client, Work, open_session
 from benchmarks.faults.evidence import Evidence, Outage, Receipt
 from benchmarks.faults.fleet import REPLICAS, Fleet, open_fleet
 from benchmarks.faults.upstream import Upstream, serving
 from tests.support.waiting import until
 
-KINDS_OF_CALL = list(product(DOORS, ("look_up", "note")))
+KINDS_OF_CALL = list(product(PROTOCOLS, ("look_up", "note")))
 _QUICK_AGENTS = 8
 _PAST_LINGER_SECONDS = 1  # So that slow calls are still running when their replica stops listening.
 
@@ -42,10 +42,10 @@ class Load:
 
         await until(under_way)
 
-    async def _call(self, door: str, tool: str, seconds: float) -> None:
+    async def _call(self, protocol: str, tool: str, seconds: float) -> None:
         ref = next(self._refs)
         arguments = {"ref": str(ref), "agent": "alice", "run": f"run-{ref // 20}", "seconds": seconds}
-        await self._client.call(self._url, door, Work(tool, arguments))
+        await self._client.call(self._url, protocol, Work(tool, arguments))
 
 
 async def run_rolling_restart(seed: int, linger: int) -> Evidence:

@@ -32,15 +32,16 @@ def main() -> None:
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; by default all")
     add("--rounds", type=at_least(1), default=Options.rounds, metavar="N")
-    add("--seconds", type=at_least(0.1), default=Options.seconds, metavar="S", help="for each rate in each round")
+    add("--seconds", type=at_least(0.1), default=Options.seconds, metavar="S", help="for each load in each round")
     add("--connections", type=at_least(1), metavar="N", help="in place of 1 and 16")
     add("--memory-calls", type=at_least(50), default=Options.memory_calls, metavar="N", help="for the memory case")
+    add("--by-function", action="store_true", help="for the calls case, list the count for each function")
     add("--json", type=Path, metavar="FILE", help="also write the figures here, with their rounds and samples")
     given = parser.parse_args()
     if unknown := [name for name in given.cases if name not in CASES]:
         parser.error(f"no case is named {unknown[0]}: choose from {', '.join(CASES)}")
     connections = (given.connections,) if given.connections else Options.connections
-    options = Options(given.rounds, given.seconds, connections, given.memory_calls)
+    options = Options(given.rounds, given.seconds, connections, given.memory_calls, by_function=given.by_function)
     run(measure(given.cases or list(CASES), options, given.json))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benchmarks.speed.deployments import EMBEDDED, MCP_UPSTREAM, WITH_REDIS, Deployment, catalogue
-from benchmarks.speed.traffic import BARE_DOOR, HTTP_DOOR, MCP, SERVICE, Dialect
+from benchmarks.speed.traffic import BARE_PROXY, HTTP_API, MCP, SERVICE, Dialect
 
 
 @dataclass(frozen=True)
@@ -18,19 +18,19 @@ class Contender:
 
 
 def _calling_every_tool(deployment: Deployment) -> Contender:
-    return Contender(deployment, HTTP_DOOR, [tool["name"] for tool in deployment.tools])
+    return Contender(deployment, HTTP_API, [tool["name"] for tool in deployment.tools])
 
 
 CONTENDERS = {
-    "bare": Contender("bare", BARE_DOOR),
-    "bare-write": Contender("bare", BARE_DOOR, ["order"]),
+    "bare": Contender("bare", BARE_PROXY),
+    "bare-write": Contender("bare", BARE_PROXY, ["order"]),
     "fastmcp-openapi": Contender("openapi", MCP),
     "fastmcp-proxy": Contender("proxy", MCP, direct=MCP),
-    "callgate-http": Contender(EMBEDDED, HTTP_DOOR),
-    "callgate-write": Contender(EMBEDDED, HTTP_DOOR, ["order"]),
+    "callgate-http": Contender(EMBEDDED, HTTP_API),
+    "callgate-write": Contender(EMBEDDED, HTTP_API, ["order"]),
     "callgate-mcp": Contender(EMBEDDED, MCP),
     "callgate-mcp-upstream": Contender(MCP_UPSTREAM, MCP, direct=MCP),
-    "callgate-redis": Contender(WITH_REDIS, HTTP_DOOR),
+    "callgate-redis": Contender(WITH_REDIS, HTTP_API),
     "callgate-10-tools": _calling_every_tool(catalogue(tools=10, rules=10)),
     "callgate-5000-tools": _calling_every_tool(catalogue(tools=5000, rules=1000)),
 }

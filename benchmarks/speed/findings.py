@@ -1,15 +1,21 @@
 """What a case reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+CONNECTIONS = 16
+"""The load for which the targets are set."""
 
 
 @dataclass(frozen=True)
 class Options:
     rounds: int = 5
     seconds: float = 1.5
-    connections: tuple[int, ...] = (1, 16)
+    connections: tuple[int, ...] = (1, CONNECTIONS)
     memory_calls: int = 500_000
+    counted_reads: int = 4000
+    by_function: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,4 +58,12 @@ class Throughput:
     wrong: int
 
 
-Finding = Figure | Throughput
+@dataclass(frozen=True)
+class Table:
+    """The detail behind a figure."""
+
+    heading: tuple[str, ...]
+    rows: Sequence[tuple[str, ...]]
+
+
+Finding = Figure | Throughput | Table

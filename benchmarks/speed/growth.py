@@ -44,7 +44,7 @@ async def long_run(stage: Stage, options: Options) -> AsyncIterator[Figure]:
 
 
 async def large_result(stage: Stage, options: Options) -> AsyncIterator[Figure]:
-    for door, name in ("HTTP", "callgate-http"), ("MCP", "callgate-mcp"):
+    for protocol, name in ("HTTP API", "callgate-http"), ("MCP", "callgate-mcp"):
         times: dict[int, list[float]] = {10: [], 1: []}
         wrong = 0
         async with stage.serving(name) as server:
@@ -55,7 +55,7 @@ async def large_result(stage: Stage, options: Options) -> AsyncIterator[Figure]:
                 times[megabytes].append(tally.percentile(50) * 1e3)
                 wrong += tally.wrong
         after_warm_up = list(zip(times[10], times[1], strict=True))[1:]
-        yield _time_ratio(f"A 10 MB result over a 1 MB one, {door} door", after_warm_up, Target("at most", 12), wrong)
+        yield _time_ratio(f"A 10 MB result over a 1 MB one, {protocol}", after_warm_up, Target("at most", 12), wrong)
 
 
 def _time_ratio(work: str, rounds: list[tuple[float, float]], target: Target, wrong: int) -> Figure:

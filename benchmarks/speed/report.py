@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.findings import Figure, Finding, Options, Throughput
+from benchmarks.speed.findings import Figure, Finding, Options, Table, Throughput
 
 
 def hardware() -> str:
@@ -26,7 +26,9 @@ def markdown(findings: Sequence[Finding], options: Options, machine: str) -> str
     if rates := [_throughput(each) for each in findings if isinstance(each, Throughput)]:
         heading = "Contender | Connections | Calls/s | Added p50 ms | Added p99 ms | CPU µs a call | MiB"
         parts.append(_table(f"{heading} | Upstream alone, calls/s | Wrong answers", rates))
-    method = f"Medians of {options.rounds} interleaved rounds, with {options.seconds:g} s for each rate."
+    tables = [each for each in findings if isinstance(each, Table)]
+    parts += [_table(" | ".join(each.heading), map(" | ".join, each.rows)) for each in tables]
+    method = f"Timed figures are medians of {options.rounds} rounds, with {options.seconds:g} s for each load."
     return "\n\n".join([*parts, f"{method} {machine}."])
 
 
@@ -36,6 +38,7 @@ def as_json(findings: Sequence[Finding], options: Options, machine: str) -> dict
         "options": asdict(options),
         "figures": [asdict(each) | {"verdict": each.verdict} for each in findings if isinstance(each, Figure)],
         "throughput": [asdict(each) for each in findings if isinstance(each, Throughput)],
+        "tables": [asdict(each) for each in findings if isinstance(each, Table)],
     }
 
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -25,6 +25,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / "build"
 FASTMCP_PYTHON = ROOT / ".venv-fastmcp" / "bin" / "python"
 START_SECONDS = 180
+DEFERRED_SECONDS = 0.5
+"""Long enough for the work that a gateway leaves to a timer."""
 
 _ENVIRONMENT = {
     "no_proxy": "127.0.0.1",
@@ -57,8 +59,17 @@ class Process:
         return int(re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """Of every thread and descendant, living or ended."""
+        stats: dict[int, list[str]] = {}
+        for file in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                stats[int(file.parent.name)] = file.read_text().rpartition(")")[2].split()
+
+        def ticks(pid: int) -> int:
+            own_and_reaped = sum(map(int, stats[pid][11:15]))  # utime, stime, cutime and cstime
+            return own_and_reaped + sum(ticks(child) for child, fields in stats.items() if int(fields[1]) == pid)
+
+        return ticks(self.pid) / os.sysconf("SC_CLK_TCK")
 
     def stop(self) -> None:
         self._child.terminate()
@@ -74,8 +85,11 @@ class Server:
     name: str
     contender: Contender
     process: Process
-    redis_port: int | None
+    redis: Process | None
     first_answer_seconds: float = 0
+
+    def cpu_seconds(self) -> float:
+        return self.process.cpu_seconds() + (self.redis.cpu_seconds() if self.redis else 0)
 
     def calls(self) -> Iterator[Call]:
         return calls(self.contender.tools)
@@ -104,36 +118,26 @@ class Stage:
     @asynccontextmanager
     async def serving(self, name: str, python_options: Sequence[str] = ()) -> AsyncIterator[Server]:
         """A new process with no state, once it has given one correct answer."""
-        contender, port, redis_port = CONTENDERS[name], unused_port(), None
+        contender, port, redis = CONTENDERS[name], unused_port(), None
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
             if isinstance(contender.program, Deployment) and contender.program.redis:
                 stack.callback((redis := _start_redis(folder)).stop)
                 await redis.listening()
-                redis_port = redis.port
-            python, *arguments = self._command(contender.program, folder, port, redis_port)
+            python, *arguments = self._command(contender.program, folder, port, redis)
             process = Process([python, *python_options, *arguments], port, folder / f"{name}.log")
             stack.callback(process.stop)
             await process.listening()
-            server = Server(name, contender, process, redis_port)
+            server = Server(name, contender, process, redis)
             await server.drive(islice(server.calls(), 1))
             server.first_answer_seconds = perf_counter() - process.began
             yield server
 
-    def _command(self, program: Deployment | str, folder: Path, port: int, redis_port: int | None) -> list[object]:
+    def _command(self, program: Deployment | str, folder: Path, port: int, redis: Process | None) -> list[object]:
         upstream = f"http://127.0.0.1:{self.upstream.port}"
         if isinstance(program, Deployment):
-            config = program.write(folder, upstream, f"redis://127.0.0.1:{redis_port}/0" if redis_port else None)
-            return [
-                sys.executable,
-                "-m",
-                "callgate_gateway.cli",
-                "serve",
-                "-c",
-                config,
-                "--listen",
-                f"127.0.0.1:{port}",
-            ]
+            config = program.write(folder, upstream, f"redis://127.0.0.1:{redis.port}/0" if redis else None)
+            return serve_command(config, port)
         if program == "bare":
             return [sys.executable, "-m", "benchmarks.speed.bare_proxy", port, upstream]
         if not FASTMCP_PYTHON.exists():
@@ -153,6 +157,10 @@ async def open_stage(parent: Path = SCRATCH) -> AsyncIterator[Stage]:
         stack.callback(upstream.stop)
         await upstream.listening()
         yield Stage(folder, upstream)
+
+
+def serve_command(config: Path, port: int) -> list[object]:
+    return [sys.executable, "-m", "callgate_gateway.cli", "serve", "-c", config, "--listen", f"127.0.0.1:{port}"]
 
 
 def _start_redis(folder: Path) -> Process:

@@ -1,4 +1,4 @@
-"""The cases that race two contenders for calls a second."""
+"""The cases that race two contenders for calls a second and for processor time."""
 
 import asyncio
 import sys
@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from redis import Redis
 
-from benchmarks.speed.findings import Figure, Finding, Options, Target, Throughput
+from benchmarks.speed.findings import CONNECTIONS, Figure, Finding, Options, Target, Throughput
 from benchmarks.speed.load import Tally, drive, for_seconds
-from benchmarks.speed.stage import Server, Stage
+from benchmarks.speed.stage import DEFERRED_SECONDS, Server, Stage
 
 T = TypeVar("T")
 
@@ -32,11 +32,20 @@ class Lap:
 
 
 @dataclass(frozen=True)
+class Cost:
+    seconds: float
+    """For each correct answer."""
+    wrong: int
+
+
+@dataclass(frozen=True)
 class Race:
     work: str
     ours: str
     rival: str
     target: Target | None
+    """One of "at least" is for our speed over the rival's, and one of "at most" for our time over the rival's."""
+    judged_at: tuple[int, ...] = (CONNECTIONS,)
 
     async def __call__(self, stage: Stage, options: Options) -> AsyncIterator[Finding]:
         async with stage.serving(self.ours) as ours, stage.serving(self.rival) as rival:
@@ -48,26 +57,56 @@ class Race:
                     laps[server.name].append(await _lap(stage, server, connections, options.seconds))
                 for name in laps:
                     yield _summary(name, connections, laps[name])
-                yield self._ratio(connections, laps[self.ours], laps[self.rival])
-            if ours.redis_port:
-                yield await _round_trips(ours, ours.redis_port)
+                costs = [[Cost(1 / lap.tally.rate, lap.tally.wrong) for lap in laps[name]] for name in laps]
+                yield self.figure("by rates in turns", connections, list(zip(*costs, strict=True)))
+                await asyncio.sleep(DEFERRED_SECONDS)
+                rounds = [await _at_once((ours, rival), connections, options.seconds) for _ in range(options.rounds)]
+                yield self.figure("by processor time, loaded at once", connections, rounds)
+            if ours.redis:
+                yield await _round_trips(ours, ours.redis.port)
 
-    def _ratio(self, connections: int, ours: list[Lap], rival: list[Lap]) -> Figure:
-        rates = [(a.tally.rate, b.tally.rate) for a, b in zip(ours, rival, strict=True)]
-        ratios = [a / b for a, b in rates]
+    def figure(self, measure: str, connections: int, rounds: Sequence[Sequence[Cost]]) -> Figure:
+        """Each round has our cost, then the rival's."""
+        times = [(ours.seconds * 1e6, rival.seconds * 1e6) for ours, rival in rounds]
+        as_time = self.target is not None and self.target.side == "at most"
+        ratios = [ours / rival if as_time else rival / ours for ours, rival in times]
+        ours_us, rival_us = map(median, zip(*times, strict=True))
         work = f"{self.work}, {connections} connection{'s' * (connections > 1)}"
-        basis = f"{self.ours} over {self.rival}; rounds {min(ratios):.2f} to {max(ratios):.2f}"
-        return Figure(work, median(ratios), self.target, basis, sum(lap.tally.wrong for lap in ours + rival), rates)
+        return Figure(
+            f"{work}: {'time' if as_time else 'speed'} {measure}",
+            median(ratios),
+            self.target if connections in self.judged_at else None,
+            f"{self.ours} {ours_us:,.0f} µs a call, {self.rival} {rival_us:,.0f}; "
+            f"rounds {min(ratios):.2f} to {max(ratios):.2f}",
+            sum(cost.wrong for each in rounds for cost in each),
+            times,
+        )
+
+
+async def _load(server: Server, connections: int, seconds: float) -> Tally:
+    tally = await server.drive(for_seconds(server.calls(), seconds), connections)
+    if tally.wrong:
+        print(f"{server.name}: {tally.wrong} wrong answers. The first: {tally.first_wrong}", file=sys.stderr)
+    return tally
 
 
 async def _lap(stage: Stage, server: Server, connections: int, seconds: float) -> Lap:
     calls = for_seconds(server.calls(), seconds / 10)
     direct = await drive(stage.upstream.port, server.contender.direct, calls, connections)
-    cpu_before = server.process.cpu_seconds()
-    tally = await server.drive(for_seconds(server.calls(), seconds), connections)
-    if tally.wrong:
-        print(f"{server.name}: {tally.wrong} wrong answers. The first: {tally.first_wrong}", file=sys.stderr)
-    return Lap(tally, direct, server.process.cpu_seconds() - cpu_before, server.process.resident_mib())
+    cpu_before = server.cpu_seconds()
+    tally = await _load(server, connections, seconds)
+    return Lap(tally, direct, server.cpu_seconds() - cpu_before, server.process.resident_mib())
+
+
+async def _at_once(servers: Sequence[Server], connections: int, seconds: float) -> list[Cost]:
+    """Whatever slows the machine slows both. Their rates would only show how the cores were shared out."""
+    before = [server.cpu_seconds() for server in servers]
+    tallies = await asyncio.gather(*(_load(server, connections, seconds) for server in servers))
+    await asyncio.sleep(DEFERRED_SECONDS)
+    return [
+        Cost((server.cpu_seconds() - earlier) / tally.correct, tally.wrong)
+        for server, earlier, tally in zip(servers, before, tallies, strict=True)
+    ]
 
 
 def _summary(name: str, connections: int, laps: list[Lap]) -> Throughput:

@@ -61,7 +61,7 @@ def _service_request(call: Call) -> bytes:
     return _http(f"GET /items/{call.arguments['item']}?{query}", call.run)
 
 
-def _door_request(call: Call) -> bytes:
+def _api_request(call: Call) -> bytes:
     return _http(f"POST /v1/tools/{call.tool}", call.run, _encode(call.arguments))
 
 
@@ -82,6 +82,6 @@ def _mcp_result(call: Call, reply: Json) -> Any:
 
 
 SERVICE = Dialect(_service_request, lambda _, reply: reply)
-BARE_DOOR = Dialect(_door_request, lambda _, reply: reply)
-HTTP_DOOR = Dialect(_door_request, lambda _, reply: reply["success"] and reply["result"])
+BARE_PROXY = Dialect(_api_request, lambda _, reply: reply)
+HTTP_API = Dialect(_api_request, lambda _, reply: reply["success"] and reply["result"])
 MCP = Dialect(_mcp_request, _mcp_result, greeting=_mcp("tools/list", 0, "greeting", {}))

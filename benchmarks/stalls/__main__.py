@@ -5,7 +5,7 @@ import argparse
 from benchmarks.speed.command import run
 from benchmarks.speed.report import hardware
 from benchmarks.stalls import report
-from benchmarks.stalls.trials import DOORS, READS_A_SECOND, TITLES, open_gateways
+from benchmarks.stalls.trials import PROTOCOLS, READS_A_SECOND, TITLES, open_gateways
 
 
 async def measure(names: list[str]) -> None:
@@ -13,9 +13,9 @@ async def measure(names: list[str]) -> None:
         machine = hardware()
         print(report.HEADING)
         for name in names:
-            for door in DOORS:
-                trials = await whole.trial(name, door), await tenth.trial(name, door)
-                print(report.row(TITLES[name], door, *trials), flush=True)
+            for protocol in PROTOCOLS:
+                trials = await whole.trial(name, protocol), await tenth.trial(name, protocol)
+                print(report.row(TITLES[name], protocol, *trials), flush=True)
         print(f"\nThe other agent makes {READS_A_SECOND} reads a second. {machine}.")
 
 

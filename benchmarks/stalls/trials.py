@@ -1,7 +1,6 @@
 """One agent sends a heavy request to a gateway, while another reads at a steady rate."""
 
 import asyncio
-import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -14,12 +13,12 @@ import msgspec
 
 from benchmarks.speed.load import BenchmarkError, Connection, Tally, connect, drive
 from benchmarks.speed.service import Json
-from benchmarks.speed.stage import SCRATCH, Process, open_stage, unused_port
-from benchmarks.speed.traffic import HTTP_DOOR, KEY, MCP, calls
+from benchmarks.speed.stage import SCRATCH, Process, open_stage, serve_command, unused_port
+from benchmarks.speed.traffic import HTTP_API, KEY, MCP, calls
 from benchmarks.stalls.inputs import HEAVY_KEY, INPUTS, LISTED_TOOLS, write_deployment
 from callgate_gateway.api.mcp.translate import ERROR_KEY
 
-DOORS = {"HTTP": HTTP_DOOR, "MCP": MCP}
+PROTOCOLS = {"HTTP": HTTP_API, "MCP": MCP}
 LIST = "list"
 TITLES = {name: each.title for name, each in INPUTS.items()} | {LIST: f"The first list of {LISTED_TOOLS:,} tools"}
 READS_A_SECOND = 100
@@ -27,7 +26,7 @@ READ_CONNECTIONS = 8
 REPEATS = 3
 ENOUGH_SECONDS = 1  # A request is not repeated once it has taken this long.
 AFTERMATH_SECONDS = 0.1  # The gateway may still be busy with a call that it has answered.
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -45,27 +44,27 @@ class Gateway:
     scale: float
     listed_tools: int
 
-    async def trial(self, name: str, door: str) -> Trial:
+    async def trial(self, name: str, protocol: str) -> Trial:
         """Requests are built before the reads begin, and answers parsed after they end."""
-        requests = [each.replace(KEY.encode(), HEAVY_KEY.encode(), 1) for each in self._requests(name, door)]
+        requests = [each.replace(KEY.encode(), HEAVY_KEY.encode(), 1) for each in self._requests(name, protocol)]
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 answers, reads = await _beside_reads(self.port, requests)
         except TimeoutError:
-            raise BenchmarkError(f"{name} over {door} had no answer in {PATIENCE_SECONDS} seconds") from None
+            raise BenchmarkError(f"{name} over {protocol} had no answer in {TIMEOUT_SECONDS} seconds") from None
         expected = "success" if name == LIST else INPUTS[name].outcome
         outcomes = [self._outcome(name, msgspec.json.decode(body)) for body, _ in answers]
         outcome, message = next((each for each in outcomes if each[0] != expected), outcomes[0])
         return Trial(median(seconds for _, seconds in answers), outcome, message, outcome == expected, reads)
 
-    def _requests(self, name: str, door: str) -> list[bytes]:
+    def _requests(self, name: str, protocol: str) -> list[bytes]:
         if name == LIST:  # Once, since later lists are served from a cache.
             plain = f"GET /v1/tools HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {KEY}\r\n\r\n".encode()
-            return [DOORS[door].greeting or plain]
+            return [PROTOCOLS[protocol].greeting or plain]
         size, requests = int(INPUTS[name].size * self.scale), []
         for call in islice(calls([name]), REPEATS):
             heavy = INPUTS[name].arguments(size, call.arguments["item"] * size)
-            requests.append(DOORS[door].request(call._replace(arguments=call.arguments | heavy)))
+            requests.append(PROTOCOLS[protocol].request(call._replace(arguments=call.arguments | heavy)))
         return requests
 
     def _outcome(self, name: str, answer: Json) -> tuple[str, str]:
@@ -96,8 +95,8 @@ async def _beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tupl
             if ended and due > ended[0]:
                 return
             start = min(due, perf_counter())
-            status, body, _ = await connection.send(HTTP_DOOR.request(call))
-            if not HTTP_DOOR.is_correct(call, status, body):
+            status, body, _ = await connection.send(HTTP_API.request(call))
+            if not HTTP_API.is_correct(call, status, body):
                 raise BenchmarkError(f"the other agent's read failed: {status} {body[:600]!r}")
             reads.latencies.append(perf_counter() - start)
 
@@ -114,7 +113,7 @@ async def _beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tupl
 
 async def _until_idle(process: Process) -> None:
     """A gateway reads its files again just after it starts, which would be blamed on the first input."""
-    for _ in range(PATIENCE_SECONDS):
+    for _ in range(TIMEOUT_SECONDS):
         before = process.cpu_seconds()
         await asyncio.sleep(1)
         if process.cpu_seconds() - before < 0.05:
@@ -134,19 +133,10 @@ async def open_gateways(
                 folder, port = light.folder / str(scale), unused_port()
                 listed = max(len(INPUTS), int(LISTED_TOOLS * scale))
                 config = write_deployment(folder, listed, light.upstream.port, heavy.upstream.port)
-                command = [
-                    sys.executable,
-                    "-m",
-                    "callgate_gateway.cli",
-                    "serve",
-                    "-c",
-                    config,
-                    "--listen",
-                    f"127.0.0.1:{port}",
-                ]
-                stack.callback((process := Process(command, port, folder / "callgate.log")).stop)
+                process = Process(serve_command(config, port), port, folder / "callgate.log")
+                stack.callback(process.stop)
                 await process.listening()
-                for dialect in DOORS.values():
+                for dialect in PROTOCOLS.values():
                     await drive(port, dialect, islice(calls(["lookup"]), 20))
                 if settle:
                     await _until_idle(process)

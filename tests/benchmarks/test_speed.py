@@ -70,7 +70,8 @@ def test_a_figure_stands_beside_its_target_and_verdict():
 async def test_callgate_and_the_bare_proxy_answer_every_call_of_a_tiny_case(stage):
     options = Options(rounds=1, seconds=0.1, connections=(2,))
 
-    ours, rival, ratio = [finding async for finding in CASES["http"](stage, options)]
+    ours, rival, ratio, by_processor = [finding async for finding in CASES["http"](stage, options)]
 
     assert (ours.contender, ours.wrong, rival.contender, rival.wrong) == ("callgate-http", 0, "bare", 0)
     assert ratio.value == pytest.approx(ours.calls_a_second / rival.calls_a_second)
+    assert by_processor.value > 0 and by_processor.wrong == 0

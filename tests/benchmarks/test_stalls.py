@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.speed.load import Tally
 from benchmarks.stalls import report
-from benchmarks.stalls.trials import DOORS, TITLES, Trial, open_gateways
+from benchmarks.stalls.trials import PROTOCOLS, TITLES, Trial, open_gateways
 from tests.support.needs import missing
 
 
@@ -15,9 +15,9 @@ async def test_each_input_at_a_small_size_gets_its_outcome_beside_correct_reads(
         missing("the stalls benchmark needs Linux")
     async with open_gateways([0.002], tmp_path, settle=False) as [gateway]:
         for name in TITLES:
-            for door in DOORS:
-                trial = await gateway.trial(name, door)
-                assert trial.as_expected and trial.reads.correct, (name, door, trial)
+            for protocol in PROTOCOLS:
+                trial = await gateway.trial(name, protocol)
+                assert trial.as_expected and trial.reads.correct, (name, protocol, trial)
 
 
 def trial(seconds, refusal="", waits=(0.001,)):
