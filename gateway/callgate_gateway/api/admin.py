@@ -1,27 +1,29 @@
-"""The operators' door: /admin."""
+"""The operators' API: /admin."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import wraps
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.operations import Operations
 from callgate_gateway.api.responses import error_response, json_response, turn_away
+from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.api.status import status
 from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
 from callgate_gateway.auth.identity import Operator
+from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
-from callgate_gateway.guards.approvals import Status
-from callgate_gateway.guards.halts import Scope
+from callgate_gateway.guards.halts import Halt, Scope
 from callgate_gateway.pipeline.gateway import Gateway
 
-Handler = Callable[[Request, Operations], Awaitable[Any]]
+Handler = Callable[..., Awaitable[Any]]  # Takes the request, what its operator can do, and any body.
+_Listed = Literal["pending", "all"]
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
 
@@ -29,8 +31,11 @@ class Acceptance(msgspec.Struct, forbid_unknown_fields=True):
     tools: list[str] | None = None
 
 
-class Verdict(msgspec.Struct, forbid_unknown_fields=True):
+class ApprovalDecision(msgspec.Struct, forbid_unknown_fields=True):
     reason: _Text | None = None
+
+
+ApprovalDecision.__name__ = "Verdict"  # Its name in /openapi.json, and so in generated clients.
 
 
 class NewHalt(msgspec.Struct, forbid_unknown_fields=True):
@@ -62,40 +67,45 @@ class CallQuery(msgspec.Struct, forbid_unknown_fields=True):
 class AdminApi:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
+        route, call_filters = self._route, {each.name: each.type for each in msgspec.structs.fields(CallQuery)}
         self.routes = [
-            self._route("GET", "/admin/status", self._status),
-            self._route("GET", "/admin/calls", self._calls),
-            self._route("GET", "/admin/approvals", self._approvals),
-            self._route("POST", "/admin/approvals/{id}/approve", partial(self._decide, "approved")),
-            self._route("POST", "/admin/approvals/{id}/reject", partial(self._decide, "rejected")),
-            self._route("GET", "/admin/halts", self._halts),
-            self._route("POST", "/admin/halts", self._halt),
-            self._route("DELETE", "/admin/halts/{id}", self._lift),
-            self._route("POST", "/admin/runs/resume", self._resume_run),
-            self._route("POST", "/admin/runs/clear", self._clear_run),
-            self._route("GET", "/admin/runs/owners", self._owners),
-            self._route("GET", "/admin/tools/changes", self._changes),
-            self._route("POST", "/admin/tools/accept", self._accept),
+            route("GET /status", self.get_status, "auditor", shapes.STATUS),
+            route("GET /calls", self.list_calls, "auditor", shapes.CALLS, query=call_filters),
+            route("GET /approvals", self.list_approvals, "auditor", shapes.APPROVALS, query={"status": _Listed}),
+            route("POST /approvals/{id}/approve", self.approve, "approver", shapes.APPROVAL, ApprovalDecision),
+            route("POST /approvals/{id}/reject", self.reject, "approver", shapes.APPROVAL, ApprovalDecision),
+            route("GET /halts", self.list_halts, "auditor", shapes.HALTS),
+            route("POST /halts", self.halt, "admin", Halt, NewHalt),
+            route("DELETE /halts/{id}", self.lift_halt, "admin", Halt),
+            route("POST /runs/resume", self.resume_run, "admin", shapes.RESUMED, Resumption),
+            route("POST /runs/clear", self.clear_run, "approver", shapes.CLEARED, AgentRun),
+            route("GET /runs/owners", self.list_run_owners, "auditor", shapes.OWNERS, query={"run": str}),
+            route("GET /tools/changes", self.list_tool_changes, "auditor", shapes.CHANGES),
+            route("POST /tools/accept", self.accept_tools, "admin", shapes.ACCEPTED, Acceptance),
         ]
 
-    def _route(self, method: str, path: str, handler: Handler) -> Route:
+    def _route(self, route: str, handler: Handler, role: Role, answer: Any, body: Any = None, **more: Any) -> ApiRoute:
+        @wraps(handler)
         async def endpoint(request: Request) -> Response:
             operator = await requests.identify(request, self._gateway)
             if not isinstance(operator, Operator):
                 return await turn_away(request, self._gateway, "admin")
             try:
-                return json_response(await handler(request, Operations(self._gateway, operator)))
+                form = [await requests.read_form(request, body)] if body else []
+                return json_response(await handler(request, Operations(self._gateway, operator), *form))
             except Refused as refusal:
                 return error_response(refusal.error)
             except Unavailable as cause:
                 return error_response(unavailable(str(cause)))
 
-        return Route(path, endpoint, methods=[method])
+        return ApiRoute(route.replace(" ", " /admin"), endpoint, role, answer, body=body, **more)
 
-    async def _status(self, _: Request, __: Operations) -> Any:
+    async def get_status(self, _: Request, __: Operations) -> Any:
+        """The state of this process."""
         return await status(self._gateway)
 
-    async def _calls(self, request: Request, _: Operations) -> Any:
+    async def list_calls(self, request: Request, _: Operations) -> Any:
+        """A page of the audit log, newest first."""
         try:
             query = msgspec.convert(dict(request.query_params), CallQuery, strict=False)
             since = parse_since(query.since, self._gateway.clock.now()) if query.since else None
@@ -113,41 +123,51 @@ class AdminApi:
             "next_cursor": page[-1].call_id if calls[query.limit :] else None,
         }
 
-    async def _approvals(self, request: Request, operations: Operations) -> Any:
+    async def list_approvals(self, request: Request, operations: Operations) -> Any:
+        """Calls that wait for a person."""
         wanted = request.query_params.get("status", "pending")
-        if wanted not in ("pending", "all"):
+        if wanted not in get_args(_Listed):
             raise requests.malformed(f'"{shorten(wanted)}" is not a status to list by.', "Use pending or all.")
         return {"approvals": [each for each in await operations.approvals() if wanted in ("all", each["status"])]}
 
-    async def _decide(self, verdict: Status, request: Request, operations: Operations) -> Any:
-        reason = (await requests.read_form(request, Verdict)).reason
-        return (await operations.decide(request.path_params["id"], verdict, reason)).to_json()
+    async def approve(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
+        """Let the agent make that call, once."""
+        return (await operations.decide(request.path_params["id"], "approved", form.reason)).to_json()
 
-    async def _halts(self, _: Request, __: Operations) -> Any:
+    async def reject(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
+        """Refuse it, or take back an unused approval."""
+        return (await operations.decide(request.path_params["id"], "rejected", form.reason)).to_json()
+
+    async def list_halts(self, _: Request, __: Operations) -> Any:
+        """The halts in force."""
         await self._gateway.halts.refresh()
         return {"halts": self._gateway.halts.active}
 
-    async def _halt(self, request: Request, operations: Operations) -> Any:
-        form = await requests.read_form(request, NewHalt)
+    async def halt(self, _: Request, operations: Operations, form: NewHalt) -> Any:
+        """Halt calls. Each scope but all needs a name; run needs agent too."""
         return await operations.halt(form.scope, form.name, form.agent, form.reason)
 
-    async def _lift(self, request: Request, operations: Operations) -> Any:
+    async def lift_halt(self, request: Request, operations: Operations) -> Any:
+        """Lift a halt."""
         return await operations.lift(request.path_params["id"])
 
-    async def _resume_run(self, request: Request, operations: Operations) -> Any:
-        form = await requests.read_form(request, Resumption)
+    async def resume_run(self, _: Request, operations: Operations, form: Resumption) -> Any:
+        """Lift a run's pause; renew restarts its budget."""
         return await operations.resume_run(form.agent, form.run, renew=form.renew)
 
-    async def _clear_run(self, request: Request, operations: Operations) -> Any:
-        form = await requests.read_form(request, AgentRun)
+    async def clear_run(self, _: Request, operations: Operations, form: AgentRun) -> Any:
+        """Let a run repeat its writes of unknown outcome."""
         return await operations.clear_run(form.agent, form.run)
 
-    async def _owners(self, request: Request, _: Operations) -> Any:
+    async def list_run_owners(self, request: Request, _: Operations) -> Any:
+        """The agents that have used a run id."""
         return {"agents": await self._gateway.read_audit(lambda log: log.owners(request.query_params.get("run", "")))}
 
-    async def _changes(self, _: Request, operations: Operations) -> Any:
+    async def list_tool_changes(self, _: Request, operations: Operations) -> Any:
+        """MCP definitions that are held back."""
         await self._gateway.snapshots.first_listings()
         return {"changes": operations.held_back()}
 
-    async def _accept(self, request: Request, operations: Operations) -> Any:
-        return {"accepted": await operations.accept_tools((await requests.read_form(request, Acceptance)).tools)}
+    async def accept_tools(self, _: Request, operations: Operations, form: Acceptance) -> Any:
+        """Accept tools, upstreams or digests, or else all."""
+        return {"accepted": await operations.accept_tools(form.tools)}

@@ -8,12 +8,14 @@ from starlette.routing import Route
 
 from callgate_gateway.api import requests
 from callgate_gateway.api.responses import turn_away
+from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.pipeline.gateway import Gateway
 
 
 def metrics_route(gateway: Gateway) -> Route:
-    async def metrics(request: Request) -> Response:
+    async def get_metrics(request: Request) -> Response:
+        """Prometheus metrics."""
         if not isinstance(await requests.identify(request, gateway), Operator):
             return await turn_away(request, gateway, "admin")
         from callgate_gateway.telemetry.prometheus import CONTENT_TYPE, Reading
@@ -39,4 +41,4 @@ def metrics_route(gateway: Gateway) -> Route:
         headers = {"Content-Type": CONTENT_TYPE, "Connection": "close"}
         return Response(await asyncio.to_thread(reading.to_text), headers=headers)
 
-    return Route("/metrics", metrics)
+    return ApiRoute("GET /metrics", get_metrics, "auditor", "text/plain")

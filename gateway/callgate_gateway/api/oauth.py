@@ -1,5 +1,6 @@
 """Telling a client where to get a token (RFC 9728)."""
 
+from typing import Any
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
@@ -7,6 +8,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from callgate_gateway.api.openapi import shapes
+from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.config.jwt import JwtSettings
 from callgate_gateway.pipeline.gateway import Gateway
 
@@ -16,7 +19,8 @@ _MCP_PATHS = ("/mcp", "/mcp/")
 
 
 def metadata_routes(gateway: Gateway) -> list[Route]:
-    async def metadata(request: Request) -> Response:
+    async def get_resource(request: Request) -> Response:
+        """Where to get a token, if jwt is set (RFC 9728)."""
         settings = gateway.snapshots.snapshot.deployment.settings.jwt
         if settings is None:
             raise HTTPException(404)
@@ -27,7 +31,12 @@ def metadata_routes(gateway: Gateway) -> list[Route]:
         }
         return JSONResponse(document)
 
-    return [Route(_WELL_KNOWN + path, metadata) for path in ("", *_MCP_PATHS)]
+    for_mcp: dict[str, Any] = {"name": "get_mcp_resource", "summary": "The same, for /mcp."}
+    return [
+        ApiRoute(f"GET {_WELL_KNOWN}", get_resource, None, shapes.RESOURCE),
+        ApiRoute(f"GET {_WELL_KNOWN}/mcp", get_resource, None, shapes.RESOURCE, **for_mcp),
+        Route(f"{_WELL_KNOWN}/mcp/", get_resource),
+    ]
 
 
 def challenge(request: Request, gateway: Gateway) -> str:

@@ -4,15 +4,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.responses import json_response
+from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.pipeline.gateway import Gateway
 
 
 def probe_routes(gateway: Gateway) -> list[Route]:
-    async def healthz(_: Request) -> Response:
+    async def get_health(_: Request) -> Response:
+        """Whether the process is alive."""
         return json_response({"status": "alive"})
 
-    async def readyz(_: Request) -> Response:
+    async def get_readiness(_: Request) -> Response:
+        """Whether it can serve calls."""
         # An upstream that is down leaves the gateway ready: its other tools work, and no replica would do better.
         problems = await gateway.problems()
         upstreams = {
@@ -26,4 +30,7 @@ def probe_routes(gateway: Gateway) -> list[Route]:
             report["audit_database"] = gateway.shipper.problem or "shipping"
         return json_response(report, 503 if problems else 200)
 
-    return [Route("/healthz", healthz), Route("/readyz", readyz)]
+    return [
+        ApiRoute("GET /healthz", get_health, None, shapes.HEALTH),
+        ApiRoute("GET /readyz", get_readiness, None, shapes.READINESS),
+    ]

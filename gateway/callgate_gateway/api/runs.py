@@ -1,16 +1,18 @@
-"""The harness's door: /v1/runs."""
+"""The harness's API: /v1/runs."""
 
 import os
 from collections.abc import Awaitable, Callable
-from typing import Annotated, get_args
+from functools import wraps
+from typing import Annotated, Any, get_args
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.responses import error_response, json_response, turn_away
+from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
 from callgate_gateway.pipeline.gateway import Gateway
@@ -18,7 +20,7 @@ from callgate_gateway.policy.files import MAX_AMOUNT
 from callgate_gateway.runs.record import ENDED, Budget, Count, Quantity, Status
 from callgate_registry.models import parse_duration
 
-Handler = Callable[[Request, Agent], Awaitable[str]]  # Returns the id of the run to describe.
+Handler = Callable[..., Awaitable[str]]  # Takes the request, its agent and any body. Gives the run to describe.
 _Glob = Annotated[str, msgspec.Meta(max_length=100)]
 _STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
 
@@ -49,7 +51,7 @@ class Opening(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class StatusChange(msgspec.Struct, forbid_unknown_fields=True):
-    # Checked by the door, whose message lists the choices.
+    # Checked by the endpoint, whose message lists the choices.
     status: Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(_STATUSES)})]
 
 
@@ -62,32 +64,33 @@ class RunsApi:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self.routes = [
-            self._route("POST", "/v1/runs", self._open),
-            self._route("POST", "/v1/runs/{id:anything}/usage", self._usage),
-            self._route("GET", "/v1/runs/{id:anything}", self._read),
-            self._route("PATCH", "/v1/runs/{id:anything}", self._change),
+            self._route("POST /v1/runs", self.open_run, Opening),
+            self._route("POST /v1/runs/{id:anything}/usage", self.report_usage, Usage),
+            self._route("GET /v1/runs/{id:anything}", self.get_run),
+            self._route("PATCH /v1/runs/{id:anything}", self.set_run_status, StatusChange),
         ]
 
-    def _route(self, method: str, path: str, handler: Handler) -> Route:
+    def _route(self, route: str, handler: Handler, body: Any = None) -> ApiRoute:
+        @wraps(handler)
         async def endpoint(request: Request) -> Response:
             gateway = self._gateway
             agent = await requests.identify(request, gateway)
             if not isinstance(agent, Agent):
                 return await turn_away(request, gateway, "runs")
             try:
-                run_id = await handler(request, agent)
-                return json_response(
-                    await gateway.runs.status(agent.name, run_id, gateway.snapshots.snapshot.limits_on(agent))
-                )
+                form = [await requests.read_form(request, body)] if body else []
+                run_id = await handler(request, agent, *form)
+                limits = gateway.snapshots.snapshot.limits_on(agent)
+                return json_response(await gateway.runs.status(agent.name, run_id, limits))
             except Refused as refusal:
                 return error_response(refusal.error)
             except Unavailable:
                 return error_response(unavailable("the gateway cannot reach its store"))
 
-        return Route(path, endpoint, methods=[method])
+        return ApiRoute(route, endpoint, "agent", shapes.RUN, body=body)
 
-    async def _open(self, request: Request, agent: Agent) -> str:
-        form = await requests.read_form(request, Opening)
+    async def open_run(self, _: Request, agent: Agent, form: Opening) -> str:
+        """Open a run."""
         run_id = f"run_{os.urandom(8).hex()}" if form.id is None else requests.read_id("run id", form.id)
         parent = None if form.parent is None else requests.read_id("parent's id", form.parent)
         budget = Budget(**msgspec.structs.asdict(form.budget)) if form.budget else None
@@ -98,11 +101,13 @@ class RunsApi:
             await self._gateway.events.record("run_opened", None, opened)
         return run_id
 
-    async def _read(self, request: Request, _: Agent) -> str:
+    async def get_run(self, request: Request, _: Agent) -> str:
+        """A run's state."""
         return requests.read_id("run id", request.path_params["id"])
 
-    async def _change(self, request: Request, agent: Agent) -> str:
-        run_id, asked = await self._read(request, agent), (await requests.read_form(request, StatusChange)).status
+    async def set_run_status(self, request: Request, agent: Agent, form: StatusChange) -> str:
+        """Set a run's status."""
+        run_id, asked = await self.get_run(request, agent), form.status
         if (status := _STATUSES.get(asked)) is None:
             raise requests.malformed(f'"{shorten(asked)}" is not a status.', f"Use one of: {', '.join(_STATUSES)}.")
         if await self._gateway.runs.set_status(agent.name, run_id, status) and status in ENDED:
@@ -111,8 +116,9 @@ class RunsApi:
             )
         return run_id
 
-    async def _usage(self, request: Request, agent: Agent) -> str:
-        run_id, usage = await self._read(request, agent), await requests.read_form(request, Usage)
+    async def report_usage(self, request: Request, agent: Agent, usage: Usage) -> str:
+        """Add to a run's tokens and cost."""
+        run_id = await self.get_run(request, agent)
         applying = self._gateway.snapshots.snapshot.limits_on(agent)
         await self._gateway.runs.report_usage(agent.name, run_id, applying, msgspec.structs.asdict(usage))
         return run_id

@@ -6,7 +6,6 @@ import pytest
 from openapi_spec_validator import OpenAPIV31SpecValidator
 from starlette.applications import Starlette
 
-from callgate_gateway.api.openapi.document import build
 from callgate_gateway.core.errors import Code
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, bearer, schema, tool
 from tests.support.mcp_wire import modern
@@ -92,20 +91,21 @@ async def test_it_has_the_routes_that_are_served_and_no_others(start, monkeypatc
     monkeypatch.setattr(
         "callgate_gateway.app.Starlette", lambda **options: made.append(Starlette(**options)) or made[0]
     )
-    await start()
+    document = (await (await start()).http.get("/openapi.json")).json()
 
     served = set()
     for route in made[0].routes:
         path = route.path_format.replace("{run_id}", "{id}").replace("{rest}", "{upstream}/{path}").rstrip("/")
-        methods = route.methods or {"POST"}  # The MCP door looks at the method itself.
+        methods = route.methods or {"POST"}  # The MCP endpoint looks at the method itself.
         implied = set() if path.startswith("/proxy") else {"HEAD"}
         served |= {f"{method} {path}" for method in methods - implied if not path.startswith("/console")}
-    assert served == routes_of(build())
+    assert served == routes_of(document)
 
 
-def test_the_manual_has_each_path():
+async def test_the_manual_has_each_path(start):
+    document = (await (await start()).http.get("/openapi.json")).json()
     page = (ROOT / "docs/http-api.md").read_text()
-    assert [path for path in build()["paths"] if f"{path}`" not in page] == []
+    assert [path for path in document["paths"] if f"{path}`" not in page] == []
 
 
 @pytest.fixture

@@ -1,25 +1,22 @@
 """/openapi.json. It says nothing of a deployment, so it needs no key."""
 
 import asyncio
-from functools import cache
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+
+from callgate_gateway.api.openapi.document import build
+from callgate_gateway.api.routing import ApiRoute
 
 
-def openapi_route() -> Route:
-    async def openapi(_: Request) -> Response:
-        return Response(await asyncio.to_thread(_encoded), media_type="application/json")
+def openapi_route() -> ApiRoute:
+    encoded = b""
 
-    return Route("/openapi.json", openapi)
+    async def get_openapi(request: Request) -> Response:
+        """This document."""
+        nonlocal encoded
+        encoded = encoded or msgspec.json.encode(await asyncio.to_thread(build, request.app.routes))
+        return Response(encoded, media_type="application/json")
 
-
-@cache
-def _encoded() -> bytes:
-    from callgate_gateway.api.openapi.document import (
-        build,  # Most gateways are never asked, so none pays for it at start.
-    )
-
-    return msgspec.json.encode(build())
+    return ApiRoute("GET /openapi.json", get_openapi, None, dict)

@@ -2,13 +2,16 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
+from starlette.routing import BaseRoute
 
 from callgate_gateway.api.openapi import shapes
-from callgate_gateway.api.openapi.routes import OPERATIONS, Operation
+from callgate_gateway.api.openapi.undeclared import UNDECLARED
+from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.core.errors import HTTP_STATUS
 
 Json = dict[str, Any]
@@ -33,11 +36,13 @@ class _Schemas:
         return {"content": {"application/json": {"schema": self.of(*types)}}}
 
 
-def build() -> Json:
+def build(routes: Iterable[BaseRoute]) -> Json:
     schemas, paths = _Schemas(), defaultdict[str, Json](dict)
-    for operation in OPERATIONS:
-        method, path = operation.route.split()
-        paths[path][method.lower()] = _describe(operation, schemas)
+    routes = [*UNDECLARED, *routes]
+    for route in (route for route in routes if isinstance(route, ApiRoute)):
+        for method in map(str.lower, route.published_methods):
+            name = f"{route.name}_{method}" if len(route.published_methods) > 1 else route.name
+            paths[route.published_path][method] = {"operationId": name} | _describe(route, schemas)
     statuses = ", ".join(f"{code} {status}" for code, status in HTTP_STATUS.items())
     retry_after = {"description": "The error's retry_after, if it has one.", "schema": {"type": "integer"}}
     failure = {"description": f"The status follows the code: {statuses}.", "headers": {"Retry-After": retry_after}}
@@ -55,30 +60,30 @@ def build() -> Json:
     }
 
 
-def _describe(operation: Operation, schemas: _Schemas) -> Json:
-    described: Json = {"operationId": operation.id, "summary": operation.summary}
-    if operation.key:
-        described["security"] = [{"agent": []} if operation.key == "agent" else {"operator": [operation.key]}]
-    in_path = dict.fromkeys(re.findall(r"\{(\w+)\}", operation.route), str)
+def _describe(route: ApiRoute, schemas: _Schemas) -> Json:
+    described: Json = {"summary": route.summary}
+    if route.key:
+        described["security"] = [{"agent": []} if route.key == "agent" else {"operator": [route.key]}]
+    in_path = dict.fromkeys(re.findall(r"\{(\w+)\}", route.published_path), str)
     described["parameters"] = [
         {"name": name, "in": place, "required": place == "path", "schema": schemas.of(kind)}
-        for place, given in (("path", in_path), ("query", operation.query), ("header", operation.headers))
+        for place, given in (("path", in_path), ("query", route.query), ("header", route.headers))
         for name, kind in given.items()
     ]
-    if operation.body:
-        fields = msgspec.structs.fields(operation.body) if issubclass(operation.body, msgspec.Struct) else ()
-        described["requestBody"] = schemas.content(operation.body) | {"required": any(f.required for f in fields)}
-    return described | {"responses": _responses(operation, schemas)}
+    if route.body:
+        fields = msgspec.structs.fields(route.body) if issubclass(route.body, msgspec.Struct) else ()
+        described["requestBody"] = schemas.content(route.body) | {"required": any(f.required for f in fields)}
+    return described | {"responses": _responses(route, schemas)}
 
 
-def _responses(operation: Operation, schemas: _Schemas) -> Json:
-    if operation.answers is None:
+def _responses(route: ApiRoute, schemas: _Schemas) -> Json:
+    if not route.answers:
         return {"default": {"description": "An answer in that protocol, or a Failure.", "content": {"*/*": {}}}}
-    if isinstance(operation.answers, str):
-        content = {"content": {operation.answers: {"schema": {"type": "string"}}}}
+    if isinstance(route.answers[0], str):
+        content = {"content": {route.answers[0]: {"schema": {"type": "string"}}}}
     else:
-        content = schemas.content(*operation.answers)
+        content = schemas.content(*route.answers)
     responses = {"200": {"description": "Done."} | content, "default": {"$ref": "#/components/responses/Failure"}}
-    if operation.answers == (shapes.READINESS,):
+    if route.answers == (shapes.READINESS,):
         responses["503"] = {"description": "Not ready."} | content
     return responses

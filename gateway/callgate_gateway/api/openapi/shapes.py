@@ -4,7 +4,8 @@ Errors and records are derived from the structs that hold them. The rest are mad
 answers to these types.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict
+from types import GenericAlias
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
@@ -15,16 +16,17 @@ from callgate_gateway.guards.halts import Halt
 from callgate_gateway.runs import journal
 from callgate_gateway.runs.record import Status
 from callgate_registry.definition import Effect
+from callgate_registry.exports import FORMATS
 
 
-def _shown(struct: type[msgspec.Struct], *hidden: str, sparse: bool = False, **changed: Any) -> Any:
+def _shown(name: str, struct: type[msgspec.Struct], *hidden: str, sparse: bool = False, **changed: Any) -> Any:
     """A struct as its `to_json` gives it. `sparse` is for one that leaves out its nulls."""
     fields = {
         field.name: NotRequired[field.type] if sparse and field.default is None else field.type
         for field in msgspec.structs.fields(struct)
         if field.name not in hidden
     }
-    return TypedDict(struct.__name__, fields | changed)  # type: ignore[operator]
+    return _object(name, **fields | changed)
 
 
 def _object(name: str, /, **fields: Any) -> Any:
@@ -35,8 +37,8 @@ def _list_of(item: Any) -> Any:
     return list[item]
 
 
-_ERROR = _shown(errors.Error, sparse=True)
-APPROVAL = _shown(approvals.Approval, "binding", "for_approver", requested=str, expires=str)
+_ERROR = _shown("Error", errors.Error, sparse=True)
+APPROVAL = _shown("Approval", approvals.Approval, "binding", "for_approver", requested=str, expires=str)
 _LINKS = {"replay_of": NotRequired[str], "answered_by": NotRequired[str]}
 
 SUCCESS = _object("Success", success=Literal[True], result=Any, notes=list[str], call_id=str, run_id=str, **_LINKS)
@@ -60,6 +62,11 @@ _TOOL = _object(
     output_schema=NotRequired[dict[str, Any]],
 )
 TOOLS = _object("Tools", tools=_list_of(_TOOL))
+TOOLS_QUERY = {
+    "format": Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(FORMATS)})],
+    "q": Annotated[str, msgspec.Meta(description="Only tools that match these words, best first.")],
+    "limit": Annotated[int, msgspec.Meta(ge=1, le=999_999_999)],
+}
 PROVIDER_TOOLS = _object("ProviderTools", tools=list[dict[str, Any]])
 
 _LIMIT = _object(
@@ -82,14 +89,14 @@ RUN = _object(
     tools=list[list[str]] | None,
     facts=dict[str, Any],
     checkpoint=dict[str, Any] | None,
-    recent_steps=_list_of(_shown(journal.Step, time=str)),
-    unknown_outcomes=_list_of(_shown(journal.Doubt, "running_until", time=str, still_running=bool)),
+    recent_steps=_list_of(_shown("Step", journal.Step, time=str)),
+    unknown_outcomes=_list_of(_shown("Doubt", journal.Doubt, "running_until", time=str, still_running=bool)),
     usage=dict[str, float],
     budget_left=dict[str, float],
     limits=_list_of(_LIMIT),
 )
 
-CALLS = _object("Calls", calls=_list_of(_shown(records.CallRecord, "kind")), next_cursor=str | None)
+CALLS = _object("Calls", calls=_list_of(_shown("CallRecord", records.CallRecord, "kind")), next_cursor=str | None)
 APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
 HALTS = _object("Halts", halts=list[Halt])
 RESUMED = _object("Resumed", agent=str, run_id=str, renewed=bool)
@@ -101,11 +108,6 @@ CHANGES = _object("ToolChanges", changes=_list_of(_CHANGE))
 ACCEPTED = _object("Accepted", accepted=_list_of(_CHANGE))
 
 
-class Upstream(TypedDict):
-    state: str
-    problem: str | None
-
-
 STATUS = _object(
     "GatewayStatus",
     version=str,
@@ -113,7 +115,7 @@ STATUS = _object(
     audit_database=str | None,
     rejected_edit=list[str],
     warnings=list[str],
-    upstreams=dict[str, Upstream],
+    upstreams=GenericAlias(dict, (str, _object("Upstream", state=str, problem=str | None))),
     circuits=dict[str, str],
     held_back=int,
 )
