@@ -32,7 +32,7 @@ def connect(settings: StoreSettings, folder: Path) -> tuple[Redis | RedisCluster
         "password": url.password,
         "socket_timeout": _SOCKET_SECONDS,
         "socket_connect_timeout": _SOCKET_SECONDS,
-        "retry": Retry(NoBackoff(), 0),  # A lane repeats its own batches.
+        "retry": Retry(NoBackoff(), 0),  # A batch queue repeats its own batches.
         **tls,
     }
     host, port, database = url.host or "", url.explicit_port or 6379, int(url.name or 0)

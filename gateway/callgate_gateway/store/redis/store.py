@@ -23,7 +23,7 @@ from callgate_gateway.store.cache import Cache
 from callgate_gateway.store.protocol import GLOBAL, T, Transaction
 from callgate_gateway.store.redis.batch import Batch, Entry
 from callgate_gateway.store.redis.client import MAX_CONNECTIONS, connect, describe_masters
-from callgate_gateway.store.redis.queue import PATIENCE_SECONDS, BatchQueue, Request
+from callgate_gateway.store.redis.queue import NO_ANSWER, BatchQueue, Connections, Request
 
 log = logging.getLogger("callgate")
 
@@ -31,7 +31,7 @@ FORMAT = 1
 
 _SCRIPT = files(__package__).joinpath("transact.lua").read_bytes()
 _SCRIPT_NAME = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
-_GUESS_BYTES = 8 << 20
+_READ_CACHE_BYTES = 8 << 20
 _STARTING_SECONDS = _CLOSING_SECONDS = 2
 _FAULTS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
@@ -43,15 +43,15 @@ class RedisStore:
         self._settings = settings
         self._clock = clock
         self._client, self._sentinel = connect(settings, folder)
-        self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._connections = Connections(asyncio.Semaphore(MAX_CONNECTIONS))
         self._process = os.urandom(6).hex()
         self._serials = count(1)
-        self._guesses: Cache[Entry] = Cache(_GUESS_BYTES)
-        self._lanes: dict[str, BatchQueue] = {}
+        self._read_cache: Cache[Entry] = Cache(_READ_CACHE_BYTES)
+        self._queues: dict[str, BatchQueue] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._fit = False
         self._failing: dict[str, str] = {}  # Why, by scope. In a cluster, some may work while others do not.
-        self._clock_offset = 0.0  # The server's time less our monotonic time, as of the last reply.
+        self._clock_offset = 0.0  # The server's time less our monotonic time, erring low.
 
     @classmethod
     async def open(cls, settings: StoreSettings, folder: Path, clock: Clock) -> "RedisStore":
@@ -76,14 +76,9 @@ class RedisStore:
         insist: bool = False,
         undo: Callable[[Transaction, T], None] | None = None,
     ) -> tuple[T, Transaction]:
-        loop = asyncio.get_running_loop()
-        request = Request(plan, loop.create_future(), insist, undo, time.monotonic())
-        (self._lanes.get(scope) or self._open_lane(scope)).add(request)
-        patience = loop.call_later(PATIENCE_SECONDS, request.give_up)
-        try:
-            return await request.answer
-        finally:
-            patience.cancel()
+        request = Request(plan, asyncio.get_running_loop().create_future(), insist, undo, time.monotonic())
+        (self._queues.get(scope) or self._open_queue(scope)).add(request)
+        return await request.answer
 
     async def problem(self) -> str | None:
         try:
@@ -98,6 +93,8 @@ class RedisStore:
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
+        for queue in self._queues.values():  # Those that were cancelled before they began.
+            queue.close()
         await self._client.aclose()
         if self._sentinel:
             await self._sentinel.aclose()
@@ -106,33 +103,33 @@ class RedisStore:
         # The braces put a whole scope in one slot of a cluster, which a script requires.
         return f"{self._settings.prefix}:{{@{quote(scope)}}}:"
 
-    def _open_lane(self, scope: str) -> BatchQueue:
-        new_batch = partial(Batch, self._prefix(scope), self._process, self._guesses)
-        lane = BatchQueue(
-            lambda learned: new_batch(learned, self._clock.now()), partial(self._deliver, scope), self._serials.__next__
-        )
+    def _open_queue(self, scope: str) -> BatchQueue:
+        prefix = self._prefix(scope)
+
+        def new_batch(previous: Batch | None) -> Batch:
+            return Batch(prefix, self._process, next(self._serials), self._read_cache, self._clock.now(), previous)
+
+        queue = BatchQueue(new_batch, partial(self._deliver, scope), self._connections)
 
         async def run() -> None:
             try:
-                await lane.run_until_empty()
+                await queue.run_until_empty()
             finally:
-                del self._lanes[scope]
+                self._queues.pop(scope).close()
 
-        self._lanes[scope] = lane
+        self._queues[scope] = queue
         self._running.add(task := asyncio.create_task(run()))
         task.add_done_callback(self._running.discard)
-        return lane
+        return queue
 
-    async def _deliver(
-        self, scope: str, batch: Batch, serial: int, deadline: float, repeated: bool, wants_turn: bool
-    ) -> dict[str, Entry]:
+    async def _deliver(self, scope: str, batch: Batch, deadline: float, repeated: bool, since: float | None) -> None:
+        sent = time.monotonic()
         try:
-            async with self._connections:
-                if not self._fit:
-                    await self._check_server()
-                deadline_ms = int((deadline + self._clock_offset) * 1000)
-                arguments = batch.arguments(self._process, serial, deadline_ms, repeated, wants_turn)
-                time_ms, *reply = await self._run_script(batch.keys(), arguments)
+            if not self._fit:
+                await self._check_server()
+            since_ms = int((since + self._clock_offset) * 1000) if since else None
+            arguments = batch.arguments(int((deadline + self._clock_offset) * 1000), repeated, since_ms)
+            time_ms, *reply = await self._run_script(batch.keys(), arguments)
         except (*_FAULTS, CannotStart) as error:
             if (cause := _without_addresses(error)) not in self._failing.values():
                 log.error("Calls are being refused: %s (%s)", cause, error)
@@ -140,8 +137,11 @@ class RedisStore:
             raise Unavailable(cause) from error
         if self._failing.pop(scope, None) and not self._failing:
             log.warning("Redis answers again")
-        self._clock_offset = time_ms / 1000 - time.monotonic()
-        return batch.take_reply(*reply) if reply else {}
+        # A reply that was read late says little of the server's clock, so an offset that agrees with it is kept.
+        if not (lowest := time_ms / 1000 - time.monotonic()) <= self._clock_offset <= (time_ms + 1) / 1000 - sent:
+            self._clock_offset = lowest
+        if reply:
+            batch.take_reply(*reply)
 
     async def _run_script(self, keys: list[str], arguments: list[bytes]) -> Any:
         try:
@@ -188,7 +188,7 @@ def _without_addresses(error: Exception) -> str:
         case CannotStart():
             return str(error)
         case exceptions.TimeoutError() | TimeoutError():
-            return "Redis does not answer"
+            return NO_ANSWER
         case exceptions.AuthenticationError():
             return "Redis refuses the user name or password"
         case exceptions.BusyLoadingError():

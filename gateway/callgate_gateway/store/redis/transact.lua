@@ -1,10 +1,10 @@
 -- Applies a batch of transactions in order, each wholly or not at all. Every key has the same hash tag.
 -- ARGV[1] is the batch in MessagePack. Keys are named by their place in KEYS, and values by theirs in ARGV.
 local RECEIPT, TURN = KEYS[1], KEYS[2]
-local AGAIN, DONE, OVERSPENT = 0, 1, 2
+local CONFLICT, COMMITTED, OVERSPENT = 0, 1, 2
 local LIMB = 1e9 -- Lua has only doubles, so an amount is two numbers: high * LIMB + low.
 
-local process, serial, deadline_ms, now, repeated, wants_turn, transactions = unpack(cmsgpack.unpack(ARGV[1]))
+local process, serial, deadline_ms, now, repeated, waiting_since_ms, transactions = unpack(cmsgpack.unpack(ARGV[1]))
 local time = redis.call('TIME')
 local time_ms = time[1] * 1000 + math.floor(time[2] / 1000)
 
@@ -14,22 +14,24 @@ local function read_logs(keys)
   return texts
 end
 
--- A batch that comes twice gets its first verdicts. One that comes late, as to a frozen server, does nothing.
+-- A batch that comes twice gets its first statuses. One that comes late, as to a frozen server, does nothing.
 local receipt = redis.call('GET', RECEIPT)
 if receipt then
-  local last_serial, verdicts = cmsgpack.unpack(receipt)
+  local last_serial, statuses = cmsgpack.unpack(receipt)
   if last_serial == serial then
     local logs = {}
     for i, transaction in ipairs(transactions) do logs[i] = read_logs(transaction[5]) end
-    return {time_ms, cmsgpack.pack(verdicts), logs, {}}
+    return {time_ms, cmsgpack.pack(statuses), logs, {}, 0}
   end
   if last_serial > serial then return {time_ms} end
 end
 if time_ms > deadline_ms then return {time_ms} end
 
 -- A process that keeps losing a race claims the next turn to change entries, so that a busier one cannot starve it.
-local turn = redis.call('GET', TURN)
-local must_wait = turn and turn ~= process
+-- The oldest claim wins. It lasts as long as its holder has waited, within bounds, so that a slow one can use it.
+local MIN_TURN_MS, MAX_TURN_MS = 100, 2000
+local holder, holder_since_ms = string.match(redis.call('GET', TURN) or '', '(%x+) ?(%d*)')
+local must_wait = holder and holder ~= process
 local stale, wrote, lost = {}, false, false
 
 local function is_current(reads)
@@ -73,16 +75,14 @@ local function spend(key, buckets, added)
 end
 
 local function apply(reads, spends, puts, appends, logs)
-  if not is_current(reads) or (must_wait and #puts > 0) then
-    lost = true
-    return {AGAIN, {}}, {}
-  end
+  if not is_current(reads) then return {CONFLICT, {}}, {} end
   local counters, overspent, texts = {}, false, read_logs(logs)
   for i, each in ipairs(spends) do
     counters[i] = live_buckets(each[1])
     overspent = overspent or (each[3] and would_pass(counters[i], each[2], each[3]))
   end
   if overspent then return {OVERSPENT, counters}, texts end
+  if must_wait and #puts > 0 then return {CONFLICT, {}}, {} end
   for i, each in ipairs(spends) do
     local added = each[2]
     if added[2] ~= 0 or added[3] ~= 0 or (added[4] > 0 and #counters[i] > 0) then
@@ -102,14 +102,22 @@ local function apply(reads, spends, puts, appends, logs)
     redis.call('PEXPIRE', key, append[4])
   end
   wrote = wrote or #puts > 0 or #appends > 0
-  return {DONE, counters}, texts
+  return {COMMITTED, counters}, texts
 end
 
-local verdicts, logs, current = {}, {}, {}
-for i, transaction in ipairs(transactions) do verdicts[i], logs[i] = apply(unpack(transaction)) end
+local statuses, logs, current = {}, {}, {}
+for i, transaction in ipairs(transactions) do
+  statuses[i], logs[i] = apply(unpack(transaction))
+  lost = lost or statuses[i][1] == CONFLICT
+end
 for key in pairs(stale) do current[#current + 1] = {key, redis.call('GET', KEYS[key]) or ''} end
 
-if lost and wants_turn and not must_wait then redis.call('SET', TURN, process, 'PX', 100)
-elseif turn == process then redis.call('DEL', TURN) end
-if wrote or repeated then redis.call('SET', RECEIPT, cmsgpack.pack(serial, verdicts), 'EX', 86400) end
-return {time_ms, cmsgpack.pack(verdicts), logs, current}
+if lost and waiting_since_ms and (not must_wait or waiting_since_ms < (tonumber(holder_since_ms) or 0)) then
+  local turn_ms = math.max(MIN_TURN_MS, math.min(time_ms - waiting_since_ms, MAX_TURN_MS))
+  redis.call('SET', TURN, string.format('%s %d', process, waiting_since_ms), 'PX', turn_ms)
+  must_wait = false
+elseif holder == process then
+  redis.call('DEL', TURN)
+end
+if wrote or repeated then redis.call('SET', RECEIPT, cmsgpack.pack(serial, statuses), 'EX', 86400) end
+return {time_ms, cmsgpack.pack(statuses), logs, current, lost and must_wait and 1 or 0}
