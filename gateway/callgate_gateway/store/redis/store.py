@@ -19,6 +19,7 @@ from redis import exceptions
 from callgate_gateway.config.store import StoreSettings
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import CannotStart, Unavailable
+from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.store.cache import Cache
 from callgate_gateway.store.protocol import GLOBAL, T, Transaction
 from callgate_gateway.store.redis.batch import Batch, Entry
@@ -48,7 +49,7 @@ class RedisStore:
         self._serials = count(1)
         self._read_cache: Cache[Entry] = Cache(_READ_CACHE_BYTES)
         self._queues: dict[str, BatchQueue] = {}
-        self._running: set[asyncio.Task[None]] = set()
+        self._running = BackgroundTasks()
         self._fit = False
         self._failing: dict[str, str] = {}  # Why, by scope. In a cluster, some may work while others do not.
         self._clock_offset = 0.0  # The server's time less our monotonic time, erring low.
@@ -88,11 +89,7 @@ class RedisStore:
         return None
 
     async def close(self) -> None:
-        if self._running:
-            await asyncio.wait(self._running, timeout=0 if self._failing else _CLOSING_SECONDS)
-        for task in self._running:
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._running.close(0 if self._failing else _CLOSING_SECONDS)
         for queue in self._queues.values():  # Those that were cancelled before they began.
             queue.close()
         await self._client.aclose()
@@ -118,8 +115,7 @@ class RedisStore:
                 self._queues.pop(scope).close()
 
         self._queues[scope] = queue
-        self._running.add(task := asyncio.create_task(run()))
-        task.add_done_callback(self._running.discard)
+        self._running.spawn(run())
         return queue
 
     async def _deliver(self, scope: str, batch: Batch, deadline: float, repeated: bool, since: float | None) -> None:
