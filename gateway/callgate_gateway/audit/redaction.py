@@ -24,6 +24,7 @@ _MAX_ECHOES = 200
 _MAX_LEARNT, _MAX_LEARNT_CHARS = 4096, 32
 _SCALARS = frozenset({int, float, bool, type(None)})
 _MIN_CARD_NUMBER = 3 * 10**13
+_JSON, _JSON_OR_FLAG = re.compile(r"\s*[{\[]"), re.compile(r"\s*[{\[-]")
 _PAIR_NAMES = frozenset({"name", "Name", "key", "Key", "field", "header", "ParameterKey", "ParameterName"})
 _PAIR_VALUES = frozenset({"value", "Value", "values", "val", "ParameterValue"})
 
@@ -55,34 +56,45 @@ class Redactor:
         self.finder = Finder(self.is_secret, sorted(self._names))
         self._harmless: set[str] = set()
 
-    def is_harmless(self, value: Any, depth: int = 0) -> bool:
+    def is_harmless(self, value: Any) -> bool:
         """Whether it surely has nothing to hide. The same names and short values come in call after call."""
-        kind = type(value)
-        if kind is str:
-            return value in self._harmless or self._learn(value)
-        if kind is not dict and kind is not list:
-            return kind in _SCALARS and not (kind is int and value >= _MIN_CARD_NUMBER)
-        if kind is dict and not (value.keys() <= self._harmless or all(map(self.is_harmless, value))):
-            return False
-        for item in value.values() if kind is dict else value:
-            if type(item) in _SCALARS and (type(item) is not int or item < _MIN_CARD_NUMBER):
-                continue
-            if not (type(item) is str and item in self._harmless) and not (
-                depth < _MAX_DEPTH and self.is_harmless(item, depth + 1)
-            ):
-                return False
-        return True
+        known, texts = self._harmless, set()
+        pending: list[tuple[Any, int]] = [(value if type(value) is dict else [value], 0)]
+        for members, depth in pending:
+            if type(members) is dict:
+                if not known.issuperset(members):
+                    texts |= members.keys() - known
+                members = members.values()
+            for item in members:
+                kind = type(item)
+                if kind is str:
+                    if item in known:
+                        continue
+                    if (inner := _JSON.match(item) and _decoded(item)) is None:
+                        texts.add(item)
+                    elif depth < _MAX_DEPTH and self.secrets.elsewhere.text(item) is item and not self.is_secret(item):
+                        pending.append((inner, depth + 1))
+                    else:
+                        return False
+                elif (kind is dict or kind is list) and depth < _MAX_DEPTH:
+                    pending.append((item, depth + 1))
+                elif kind not in _SCALARS or (kind is int and item >= _MIN_CARD_NUMBER):
+                    return False
+        return not texts or self._learn(texts)
 
-    def _learn(self, text: str) -> bool:
+    def _learn(self, texts: set[str]) -> bool:
         # A name or a flag is itself harmless, but what stands beside it may not be.
-        if text.lstrip().startswith(("{", "[", "-")) or text[-4:].lower() in ("_key", "-key") or self.is_secret(text):
+        joined = "\n".join(texts)
+        if any(map(_JSON_OR_FLAG.match, texts)) or self.secrets.elsewhere.text(joined) is not joined:
             return False
-        if self.secrets.elsewhere.text(text) is not text or self.spans(text):
-            return False
-        if len(text) <= _MAX_LEARNT_CHARS:
-            if len(self._harmless) >= _MAX_LEARNT:
-                self._harmless.clear()
-            self._harmless.add(text)
+        for text in texts if self._names or self.patterns else self.finder.suspects(texts):
+            if text[-4:].lower() in ("_key", "-key") or self.is_secret(text) or self.spans(text):
+                return False
+        if len(self._harmless) >= _MAX_LEARNT:
+            self._harmless.clear()
+        for text in texts:
+            if len(text) <= _MAX_LEARNT_CHARS:
+                self._harmless.add(text)
         return True
 
     def _is_secret(self, name: str) -> bool:
@@ -118,7 +130,7 @@ class Redaction:
         redactor = self._redactor
         if too_long:
             value = cut(value, redactor.max_bytes, redactor.margin)
-        locations = schema.secret_locations(value) if schema else ()
+        locations = schema.secret_locations(value) if schema and schema.has_secrets else ()
         if not (too_long or locations or self._echoes) and redactor.is_harmless(value):
             return value
         cleaned = self._hide(value) if () in locations else self._clean(value, _marks(locations), 0)
@@ -199,10 +211,8 @@ class Redaction:
 
     def _clean_text(self, text: str, depth: int) -> str:
         cleaned = self.scrubber.text(text)
-        # MCP results, and arguments that a model encoded twice, hold JSON inside a string.
-        if depth < _MAX_DEPTH and type(text) is str and cleaned.lstrip()[:1] in ("{", "["):
-            with suppress(ValueError, RecursionError):
-                inner = msgspec.json.decode(cleaned)
+        if depth < _MAX_DEPTH and type(text) is str and _JSON.match(cleaned) and (inner := _decoded(cleaned)):
+            with suppress(RecursionError):
                 redacted = self._clean(inner, {}, depth + 1)
                 return cleaned if redacted == inner else msgspec.json.encode(redacted).decode()
         if spans := self._redactor.spans(cleaned):
@@ -287,6 +297,14 @@ def without_texts(value: Any) -> Any:
         return [without_texts(item) for item in value]
     may_echo = isinstance(value, str) and len(value) >= _MIN_ECHO_CHARS and not value.startswith(CUT)
     return REDACTED if may_echo else value
+
+
+def _decoded(text: str) -> Any:
+    """MCP results, and arguments that a model encoded twice, hold JSON inside a string. None if this is not JSON."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _marks(locations: Iterable[Location]) -> Marks:

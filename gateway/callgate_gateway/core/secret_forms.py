@@ -1,8 +1,8 @@
 """Finding secrets that nobody declared, by their shape or by what stands before them. Every search is linear."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import compress, islice
 
 from callgate_gateway.core.secret_names import STEMS, is_secret_name, is_service_key, is_words
 
@@ -39,6 +39,7 @@ _OTHER_SHAPES = [
     )
 ]
 _CARD = re.compile(r"[2-6](?<![\w.-].)\d{3}([ -]?)(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5})(?!\w|[.-]\d)")
+_SHAPES = (TOKENS, *_OTHER_SHAPES, _CARD)
 _ISSUER = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}|3[068]\d{12}")
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 
@@ -60,6 +61,8 @@ _AFTER_NAME = re.compile(
     r"""|(?P<spaced> is:? |[ \t]{1,40}+|\()"""
 )
 _ELEMENT = re.compile(r"(?P<content>[^<]+)")
+# Besides a shape or a stem, these are all that `spans` starts from.
+_CLUES = _FLAG, _IDENTIFIED_BY, _VALUES = " -", "identified ", "values"
 _IDENTIFIED = re.compile(r"identified (?:with \w+ )?by (?:password )?")
 _INSERT = re.compile(r"\(([\w\s,`\"]{1,1000}+)\)\s*values\s*(?=\()")
 _SQL_ITEM = re.compile(r"'(?:[^']|'')*+'?|[(),;]|[^\s'(),;]+")
@@ -82,6 +85,15 @@ class Finder:
     def __init__(self, is_secret: IsSecret = is_secret_name, more_names: Sequence[str] = ()) -> None:
         self._is_secret = is_secret
         self._stems = re.compile("|".join([STEMS, *(r"[_-]?".join(map(re.escape, name)) for name in more_names)]))
+        self._clues = re.compile("|".join([self._stems.pattern, *_CLUES]))
+
+    def suspects(self, texts: Collection[str]) -> Iterable[str]:
+        """Those that may hold a secret, or a secret's name. One search for each shape rules it out of them all."""
+        joined = "\n".join(texts)
+        for shape in _SHAPES:
+            if shape.search(joined):
+                return texts
+        return compress(texts, map(self._clues.search, map(str.lower if joined.isascii() else _lower, texts)))
 
     def spans(self, text: str) -> list[Span]:
         """Where the secrets are, in no order. Two may overlap."""
@@ -90,17 +102,17 @@ class Finder:
             spans += [found.span() for found in TOKENS.finditer(text)]
             spans += [_unquoted(found) for shape in _OTHER_SHAPES for found in shape.finditer(text)]
             spans += [found.span() for found in _CARD.finditer(text) if is_card_number(found[0])]
-        lower = text.lower() if text.isascii() else "".join(char.lower()[0] for char in text)
+        lower = _lower(text)
         position = 0
         while stem := self._stems.search(lower, position):
             position, span = self.value_of_name(text, stem.start())
             if span:
                 spans.append(span)
-        if " -" in text and _PROGRAM.search(text):
+        if _FLAG in text and _PROGRAM.search(text):
             spans += _after_password_flags(text)
-        if "identified " in lower:
+        if _IDENTIFIED_BY in lower:
             spans += filter(None, (_span(_VALUE, text, by.end()) for by in islice(_IDENTIFIED.finditer(lower), 200)))
-        if "values" in lower:
+        if _VALUES in lower:
             spans += self._inserted(text, lower)
         return spans
 
@@ -161,6 +173,11 @@ def is_card_number(text: str) -> bool:
     if not _ISSUER.fullmatch(digits):
         return False
     return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
+
+
+def _lower(text: str) -> str:
+    """With every character in its place. Only a dotted capital I would become two."""
+    return text.replace("\u0130", "i").lower()
 
 
 def _unquoted(found: re.Match[str]) -> Span:

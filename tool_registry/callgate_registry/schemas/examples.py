@@ -51,7 +51,7 @@ def example_of(node: Node) -> list[Any]:
 
 def arguments_like(root: Node, given: dict[str, Any]) -> list[dict[str, Any]]:
     """Valid arguments that keep what they can of those given, as a list of one or none."""
-    made = _Maker().mend([root], given) if given else _Maker().make([root], "object")
+    made = _Maker().fix([root], given) if given else _Maker().make([root], "object")
     return deepcopy([each for each in made if isinstance(each, dict)])
 
 
@@ -62,7 +62,7 @@ class _Maker:
         self._steps = 0
         self._open: list[list[Node]] = []
 
-    def mend(self, nodes: list[Node], given: Any) -> list[Any]:
+    def fix(self, nodes: list[Node], given: Any) -> list[Any]:
         """The given value, with a made one in place of each part that is wrong or missing."""
         if all(node.accepts(given) for node in nodes):
             return [given]
@@ -89,7 +89,7 @@ class _Maker:
 
     def _lists(self, nodes: list[Node], given: list[Any]) -> Iterator[list[Any]]:
         longest = min(int(node.keywords.get("maxItems", len(given))) for node in nodes)
-        items = [item for at, each in enumerate(given[:longest]) for item in self.mend(_members(nodes, at), each)]
+        items = [item for at, each in enumerate(given[:longest]) for item in self.fix(_members(nodes, at), each)]
         yield items
         yield [item for at, item in enumerate(items) if item not in items[:at]]
 
@@ -149,7 +149,7 @@ class _Maker:
         for name in given | required:
             if name in declared or name in required or name.casefold() not in folded:
                 schemas = _members(nodes, name)
-                if made := self.mend(schemas, given[name]) if name in given else self.make(schemas):
+                if made := self.fix(schemas, given[name]) if name in given else self.make(schemas):
                     value[name] = made[0]
                 elif name in required:
                     return

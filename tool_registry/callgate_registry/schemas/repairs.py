@@ -1,4 +1,4 @@
-"""Changes that would mend a fault: repairs, which lose nothing, and guesses, which are only ever suggested."""
+"""Changes that would fix a fault: repairs, which lose nothing, and suggestions, which are never sent."""
 
 import json
 import re
@@ -28,7 +28,7 @@ def repair(fault: Fault) -> Changes:
     return _reread(fault) if fault.certain else {}
 
 
-def guess(fault: Fault, arguments: dict[str, Any]) -> Changes:
+def suggest(fault: Fault, arguments: dict[str, Any]) -> Changes:
     """What the caller probably meant."""
     if fault.rule in ("undeclared", "case"):
         names = [name for node in fault.node.possible for name in node.properties]

@@ -25,7 +25,7 @@ from callgate_registry.schemas.values import Location, cut, pointer, replaced, v
 
 _LONGEST_KEY = 200
 _LARGEST_ECHOED = Size(members=200, bytes=32_000)
-_MOST_GUESSED = 30
+_MOST_SUGGESTED = 30
 _ROUNDS = 5  # one change can uncover the next, as when JSON text holds a quoted number
 
 
@@ -42,7 +42,7 @@ class Checked:
     notes: list[str]
     violations: list[Violation]
     suggestion: dict[str, Any] | None = None
-    """Whole arguments that pass the schema, secrets included. They are a guess, and must not be sent."""
+    """Whole arguments that pass the schema, secrets included. They are only likely, and must not be sent."""
     repaired: bool = False
 
 
@@ -67,7 +67,7 @@ class Schema:
         """
         try:
             if self._accepts_light and is_light(arguments) and self._accepts_light(arguments):
-                survey = Survey(self._shape, arguments)
+                survey = Survey().visit(self._shape, arguments)
                 if not (survey.collisions or survey.undeclared or survey.whole_floats):
                     return Checked(arguments, [], [])
             with _allowing(arguments):
@@ -117,9 +117,13 @@ class Schema:
     def has_defaults(self) -> bool:
         return self._shape.holds_default
 
+    @cached_property
+    def has_secrets(self) -> bool:
+        return self._shape.holds_secret
+
     def secret_locations(self, value: Any) -> list[Location]:
         """Where the value, valid or not, holds something marked `writeOnly` or `format: password`."""
-        if not self._shape.holds_secret:
+        if not self.has_secrets:
             return []
         try:
             with _allowing(value) if self._key_patterns else nullcontext():
@@ -185,30 +189,30 @@ class Schema:
             done += [(location, value_at(arguments, location), after) for location, after in changes.items()]
             arguments = replaced(arguments, changes)
             faults = self._faults(arguments, keeps_null)
-        survey = Survey(self._shape, arguments)
+        survey = Survey().visit(self._shape, arguments)
         if repair:
             done += [(location, number, int(number)) for location, number in survey.whole_floats.items()]
             arguments = replaced(arguments, {at: int(number) for at, number in survey.whole_floats.items()})
         faults = _with_collisions(faults, survey)
         notes = self._notes(done, survey, {fault.location for fault in faults})
-        suggestion = self._suggest(arguments, faults, keeps_null) if 0 < len(faults) <= _MOST_GUESSED else None
+        suggestion = self._suggest(arguments, faults, keeps_null) if 0 < len(faults) <= _MOST_SUGGESTED else None
         return Checked(arguments, notes, self._violations(faults), suggestion, repaired=bool(done))
 
     def _suggest(
         self, arguments: dict[str, Any], faults: list[Fault], keeps_null: Callable[[str], bool]
     ) -> dict[str, Any] | None:
         for _ in range(_ROUNDS):
-            changes = _changes(faults, partial(repairs.guess, arguments=arguments))
+            changes = _changes(faults, partial(repairs.suggest, arguments=arguments))
             if not changes:
                 return None
             arguments = dict(replaced(arguments, changes))
-            faults = _with_collisions(self._faults(arguments, keeps_null), Survey(self._shape, arguments))
-            if not faults or len(faults) > _MOST_GUESSED:
+            faults = _with_collisions(self._faults(arguments, keeps_null), Survey().visit(self._shape, arguments))
+            if not faults or len(faults) > _MOST_SUGGESTED:
                 return None if faults else arguments
         return None
 
     def _passes(self, arguments: dict[str, Any]) -> bool:
-        return self._root_for(arguments).accepts(arguments) and not Survey(self._shape, arguments).collisions
+        return self._root_for(arguments).accepts(arguments) and not Survey().visit(self._shape, arguments).collisions
 
     def _faults(self, value: Any, keeps_null: Callable[[str], bool] = lambda _: False) -> list[Fault]:
         root = self._root_for(value)
@@ -268,10 +272,10 @@ def _short_enough_to_echo(arguments: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _changes(faults: list[Fault], mend: Callable[[Fault], repairs.Changes]) -> repairs.Changes:
+def _changes(faults: list[Fault], fix: Callable[[Fault], repairs.Changes]) -> repairs.Changes:
     if faults and faults[-1].rule == "unfinished":
         return {}
-    return {location: change for fault in faults for location, change in mend(fault).items()}
+    return {location: change for fault in faults for location, change in fix(fault).items()}
 
 
 def _with_collisions(faults: list[Fault], survey: Survey) -> list[Fault]:

@@ -1,6 +1,8 @@
 """Find what a schema lets through but a tool may misread. This runs on every call, valid or not."""
 
-from typing import Any
+from typing import Any, Self
+
+from msgspec import Struct
 
 from callgate_registry.schemas.allowance import MOST_FAULTS
 from callgate_registry.schemas.faults import Fault
@@ -12,28 +14,25 @@ _NOTEWORTHY = frozenset({dict, list, float})
 _EMPTY: tuple[Any, ...] = ({}, [])
 
 
-class Survey:
-    __slots__ = ("collisions", "undeclared", "whole_floats")
+class Survey(Struct):
+    collisions: list[Fault] = []
+    undeclared: list[tuple[Location, Shape]] = []
+    whole_floats: dict[Location, float] = {}
 
-    def __init__(self, shape: Shape, arguments: dict[str, Any]) -> None:
-        self.collisions: list[Fault] = []
-        self.undeclared: list[tuple[Location, Shape]] = []
-        self.whole_floats: dict[Location, float] = {}
-        self._object(shape, arguments, ())
-
-    def _object(self, shape: Shape, value: dict[str, Any], location: Location) -> None:
+    def visit(self, shape: Shape, value: dict[str, Any], location: Location = ()) -> Self:
         declared = shape.declared
         for key, member in value.items():
             if declared and key not in declared:
                 self._undeclared(shape, key, member, location)
             if type(member) in _NOTEWORTHY:
                 self._member(shape.member(key), member, (*location, key))
+        return self
 
     def _member(self, shape: Shape, value: Any, location: Location) -> None:
         if not shape.nodes:
             return
         if type(value) is dict:
-            self._object(shape, value, location)
+            self.visit(shape, value, location)
         elif type(value) is list:
             for index, item in enumerate(value):
                 if type(item) in _NOTEWORTHY and item not in _EMPTY:
