@@ -144,7 +144,7 @@ class Budget(Struct):
 def with_budget(schema: Schema, arguments: dict[str, Any], outline: dict[str, Any]) -> Budget:
     """`outline` has the fields of the arguments that are read. In a large call, the others are left alone."""
     if measured := measure(arguments, SMALL.values):
-        args = schema.with_defaults(arguments)
+        args = schema.with_defaults(arguments) if schema.has_defaults else arguments
         if args is not arguments:
             measured = measure(args, SMALL.values)
         if measured and measured.size.chars <= SMALL.chars:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
@@ -170,6 +170,7 @@ def _check_constants(call: Node) -> None:
 class Expression:
     def __init__(self, text: str, *, boolean: bool = True, on_result: bool = False) -> None:
         self.text = text
+        self._boolean = boolean
         checked = _compile(_environment(on_result), text)
         if boolean and checked.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise InvalidExpression("it should be true or false, such as args.region == 'east'")
@@ -241,6 +242,8 @@ class Expression:
             budget.known[self] = self._run_within(budget, facts)
         return budget.known[self]
 
+    test: ClassVar[Callable[["Expression", dict[str, Any]], bool | Failure]] = evaluate  # Typed for a condition.
+
     def _run_within(self, budget: Budget, facts: dict[str, Any]) -> Any:
         try:
             activation = Activation(facts, self._reads, budget)
@@ -265,14 +268,13 @@ class Expression:
             value = self._program.eval(data=data)
         except RuntimeError as error:
             return Failure(_TOO_LONG if "Iteration budget" in str(error) else str(error))
+        plain = value.plain_value()  # That of an error is its text.
+        if type(plain) is bool:
+            return plain
         if value.type() == cel.Type.ERROR:
             reason = _reason(value).replace("@_", "_")
             return Failure(_NO_RUN if reason.endswith(': "succeeded"') and self.reads("run") else reason)
-        return value.plain_value()
-
-    def test(self, facts: dict[str, Any]) -> bool | Failure:
-        value = self.evaluate(facts)
-        return value if isinstance(value, bool | Failure) else Failure("it is neither true nor false")
+        return Failure("it is neither true nor false") if self._boolean else plain
 
 
 def outline_of_arguments(*expressions: Expression) -> dict[str, Any]:
