@@ -37,16 +37,12 @@ class Template:
         self.segments = [(tuple(map(decode, parts[::2])), parts[1::2]) for parts in split]
         # For each segment, how much of it is fixed. Of two templates that fit a path, the greater is meant.
         self.precision = tuple(sum(map(len, literals)) if names else inf for literals, names in self.segments)
-
-    def fill(self, encoded: dict[str, str]) -> str:
-        path, *literals = self._encoded_literals
-        for name, literal in zip(self.names, literals, strict=True):
-            path += encoded[name] + literal
-        return path
+        self.shared_segments = [segment for segment in self.segments if len(segment[1]) > 1]
 
     @cached_property
-    def _encoded_literals(self) -> list[str]:
-        return [quote(part, safe="/%:@!$&'()*+,;=") for part in PLACEHOLDER.split(self.text)[::2]]
+    def pattern(self) -> str:
+        """Percent-encoded, for `str.format`."""
+        return "{}".join(quote(part, safe="/%:@!$&'()*+,;=") for part in PLACEHOLDER.split(self.text)[::2])
 
     def values(self, segments: Sequence[str]) -> list[tuple[str, str]]:
         """Each placeholder with its text, from the decoded segments of a path that fits."""
@@ -59,15 +55,14 @@ class Template:
 
     def ambiguous(self, encoded: dict[str, str]) -> str | None:
         """A placeholder that shares its segment, where a server could divide that segment in another way."""
-        for literals, names in self.segments:
-            if len(names) > 1:
-                given = [unquote(encoded[name]) for name in names]
-                segment = "".join(text + value for text, value in zip(literals, [*given, ""], strict=True))
-                backwards = _split(tuple(text[::-1] for text in reversed(literals)), segment[::-1]) or []
-                for reading in (_split(literals, segment) or [], [value[::-1] for value in reversed(backwards)]):
-                    for name, value, read in zip(names, given, reading, strict=True):
-                        if len(read) < len(value):
-                            return name
+        for literals, names in self.shared_segments:
+            given = [unquote(encoded[name]) for name in names]
+            segment = "".join(text + value for text, value in zip(literals, [*given, ""], strict=True))
+            backwards = _split(tuple(text[::-1] for text in reversed(literals)), segment[::-1]) or []
+            for reading in (_split(literals, segment) or [], [value[::-1] for value in reversed(backwards)]):
+                for name, value, read in zip(names, given, reading, strict=True):
+                    if len(read) < len(value):
+                        return name
         return None
 
 
@@ -122,25 +117,25 @@ class Siblings:
 
     def __init__(self, routes: Iterable[str]) -> None:
         self._index: PathIndex[tuple[Template, list[tuple[str, str]]]] = PathIndex()
-        self._contested: dict[Template, bool] = {}
         for route in dict.fromkeys(routes):
             path, _, query = route.partition("?")
             path = path.rstrip("/")
             self._index.add(Template(path, _loosely), (Template(path), parse_qsl(query, keep_blank_values=True)))
+
+    def contests(self, template: Template) -> bool:
+        """Whether any values could take this template's path to another route. For most routes none can."""
+        fixed = [
+            None if names or ";" in literals[0] else literals[0]
+            for literals, names in Template(template.text.rstrip("/"), _loosely).segments
+        ]
+        return _outdone(template, self._index.find(fixed)) is not None
 
     def captor(self, template: Template, path: str) -> str | None:
         """The placeholder whose value could take this encoded path to another route.
 
         Any segment counts, not only the first that differs: many routers take the first route that fits.
         """
-        if template not in self._contested:
-            fixed = [
-                None if names or ";" in literals[0] else literals[0]
-                for literals, names in Template(template.text.rstrip("/"), _loosely).segments
-            ]
-            self._contested[template] = _outdone(template, self._index.find(fixed)) is not None
-        # Most routes have no rival, whatever their values are.
-        return _outdone(template, self._fitting(path)) if self._contested[template] or path.endswith("/") else None
+        return _outdone(template, self._fitting(path))
 
     def selectors(self, path: str) -> dict[str, set[str]]:
         """The folded names and values by which routes on this encoded path are told apart, as in `?action=wipe`."""

@@ -1,7 +1,8 @@
 """How a tool's arguments become a request. No argument can change the host or the route."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, quote
 
@@ -21,17 +22,18 @@ MAX_FIELD_BYTES = 4 * 1024 * 1024
 _LONGEST_NAME = 200
 # Rails, Laravel and Spring route by a field named _method. PHP drops a name's first spaces, and reads "." as "_".
 _METHOD_OVERRIDE = re.compile(r" *[_.]method(\[|$)", re.IGNORECASE)
+# Percent-encodes from the first character that needs it. Most texts have none, and finding that out is far quicker.
+escape = partial(re.compile(r"[^A-Za-z0-9_.~-].*", re.DOTALL).sub, lambda rest: quote(rest[0], safe=""))
 
 
-@dataclass(slots=True)
-class HttpRequest:
+class HttpRequest(msgspec.Struct):
     method: str
     path: str  # Percent-encoded, as is the query.
     query: str = ""
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
     body: bytes | None = None
-    lost: set[str] = field(default_factory=set)  # Arguments that are not on the wire, or not all of which is.
-    nulls: set[str] = field(default_factory=set)  # Arguments with a null member, which was left out.
+    lost: set[str] = set()  # Arguments that are not on the wire, or not all of which is.
+    nulls: set[str] = set()  # Arguments with a null member, which was left out.
 
 
 class Unsendable(Exception):
@@ -41,29 +43,33 @@ class Unsendable(Exception):
         self.violation = Violation(pointer((cut(argument, _LONGEST_NAME),)), message)
 
 
-class Tally:
+class Tally(msgspec.Struct):
     """Keeps count of one request's query and form while they are written, since a name is repeated for each item."""
 
-    def __init__(self) -> None:
-        self.lost: set[str] = set()
-        self.nulls: set[str] = set()
-        self._fields = self._bytes = 0
+    lost: set[str] = set()
+    nulls: set[str] = set()
+    fields: int = 0
+    size_bytes: int = 0
 
     def pair(self, argument: str, name: str, text: str) -> tuple[str, str]:
-        self._fields += 1
-        self.spend(argument, name + text)
-        return name, text
+        return self.repeat(argument, name, text)[0]
 
     def repeat(self, argument: str, name: str, value: Any) -> Pairs:
         """The name once for each item. There is no way to write a null, or a list of nothing."""
-        items = value if isinstance(value, list) else [value]
-        if not items or None in items:
+        items, pairs = value if isinstance(value, list) else [value], []
+        for item in items:
+            if item is not None:
+                text = item if isinstance(item, str) else as_text(item)
+                self.fields += 1
+                self.spend(argument, name + text)
+                pairs.append((name, text))
+        if not items or len(pairs) < len(items):
             self.lost.add(argument)
-        return [self.pair(argument, name, as_text(item)) for item in items if item is not None]
+        return pairs
 
     def spend(self, argument: str, text: str) -> None:
-        self._bytes += len(text.encode())
-        if self._fields > MAX_FIELDS or self._bytes > MAX_FIELD_BYTES:
+        self.size_bytes += len(text.encode())
+        if self.fields > MAX_FIELDS or self.size_bytes > MAX_FIELD_BYTES:
             limit = f"{MAX_FIELDS:,} fields or {MAX_FIELD_BYTES >> 20} MiB"
             raise Unsendable(argument, f"With its name repeated for each item, the query or form is over {limit}.")
 
@@ -114,11 +120,10 @@ class WrittenRoute:
         return self._has_body and argument not in self.path_arguments
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
-        rest = arguments.copy()
-        encoded = {
-            name: _escape(path_text(name, rest.pop(name, None), encoded_slashes))
-            for name in dict.fromkeys(self.path_arguments)
-        }
+        rest, encoded = arguments.copy(), {}
+        for name in self.path_arguments:
+            encoded[name] = escape(path_text(name, arguments.get(name), encoded_slashes))
+            rest.pop(name, None)
         path = fill_path(self.template, encoded)
         if self._has_body:
             body = msgspec.json.encode(rest)
@@ -128,7 +133,7 @@ class WrittenRoute:
             if name.casefold() in self._fixed:
                 raise Unsendable(name, CANNOT_BE_SET)
             for _, text in tally.repeat(name, name, value):
-                fields.append(f"{_escape(name)}={_escape(text)}")
+                fields.append(f"{escape(name)}={escape(text)}")
         return HttpRequest(self.method, path, "&".join(fields), lost=tally.lost)
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
@@ -154,10 +159,6 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _escape(text: str) -> str:
-    return text if text.isascii() and text.isalnum() else quote(text, safe="")
-
-
 def overrides_method(name: str) -> bool:
     return _METHOD_OVERRIDE.match(name) is not None
 
@@ -166,7 +167,7 @@ def path_text(name: str, value: Any, encoded_slashes: bool) -> str:
     """A value as one path segment. Escaping is not enough: many servers decode the path before they route it."""
     if value is None or value == "":
         raise Unsendable(name, "Required, and cannot be empty.")
-    if isinstance(value, list | dict):
+    if isinstance(value, (list, dict)):
         raise Unsendable(name, "Must be a single string or number.")
     text = as_text(value)
     if text.isalnum():
@@ -181,6 +182,6 @@ def path_text(name: str, value: Any, encoded_slashes: bool) -> str:
 
 
 def fill_path(template: Template, encoded: dict[str, str]) -> str:
-    if name := template.ambiguous(encoded):
+    if template.shared_segments and (name := template.ambiguous(encoded)):
         raise Unsendable(name, "Cannot contain the text that divides it from the argument beside it in the path.")
-    return template.fill(encoded)
+    return template.pattern.format(*map(encoded.__getitem__, template.names))

@@ -3,7 +3,6 @@
 from typing import Any
 
 from callgate_registry.definition import Effect
-from callgate_registry.paths import Siblings
 from callgate_registry.routes import (
     CANNOT_BE_SET,
     WOULD_BE_LOST,
@@ -24,17 +23,11 @@ def build_request(tool: Tool, route: HttpRoute, arguments: dict[str, Any]) -> Ht
     request = route.build(arguments, encoded_slashes=tool.settings.encoded_slashes)
     if request.lost or request.nulls:
         _refuse_losses(tool, arguments, request)
-    declared = tool.schema.properties
-    undeclared = (
-        {}
-        if arguments.keys() <= declared.keys()
-        else {name: value for name, value in arguments.items() if name not in declared}
-    )
-    for name in undeclared:
-        if overrides_method(name):
-            raise Unsendable(name, CANNOT_BE_SET)
-    if tool.siblings:
-        _refuse_other_routes(tool.siblings, route, request.path, undeclared)
+    if not arguments.keys() <= tool.schema.properties.keys():
+        _refuse_undeclared(tool, route, request.path, arguments)
+    may_stray = tool.is_contested or (route.template.names and request.path.endswith("/"))
+    if may_stray and tool.siblings and (placeholder := tool.siblings.captor(route.template, request.path)):
+        raise Unsendable(route.argument_for(placeholder), _OTHER_ROUTE)
     return request
 
 
@@ -48,12 +41,12 @@ def _refuse_losses(tool: Tool, arguments: dict[str, Any], request: HttpRequest) 
             raise Unsendable(name, _NO_NULL_IN_FORMS)
 
 
-def _refuse_other_routes(siblings: Siblings, route: HttpRoute, path: str, undeclared: dict[str, Any]) -> None:
-    if route.template.names and (placeholder := siblings.captor(route.template, path)):
-        raise Unsendable(route.argument_for(placeholder), _OTHER_ROUTE)
-    if undeclared and (selectors := siblings.selectors(path)):
-        for name, value in undeclared.items():
-            if (chosen := selectors.get(name.casefold())) and name not in route.template.names:
-                items = value if isinstance(value, list) else [value]
-                if any(as_text(item).casefold() in chosen for item in items):
-                    raise Unsendable(name, _OTHER_ROUTE)
+def _refuse_undeclared(tool: Tool, route: HttpRoute, path: str, arguments: dict[str, Any]) -> None:
+    selectors = tool.siblings.selectors(path) if tool.siblings else {}
+    for name in sorted(arguments.keys() - tool.schema.properties.keys()):
+        if overrides_method(name):
+            raise Unsendable(name, CANNOT_BE_SET)
+        if (chosen := selectors.get(name.casefold())) and name not in route.template.names:
+            items = arguments[name] if isinstance(arguments[name], list) else [arguments[name]]
+            if any(as_text(item).casefold() in chosen for item in items):
+                raise Unsendable(name, _OTHER_ROUTE)

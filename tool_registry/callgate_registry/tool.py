@@ -69,7 +69,14 @@ class Tool:
         meaning = (self.name, self.upstream, route, self.effect, self.description, self.schema.document)
         return sha256(msgspec.json.encode(meaning, order="sorted")).hexdigest()
 
-    @property
+    @cached_property
+    def is_contested(self) -> bool:
+        """Whether a value in its path could lead to another of the service's routes."""
+        if self.route is None or isinstance(self.route, McpRoute) or not self.route.template.names:
+            return False
+        return self.siblings is not None and self.siblings.contests(self.route.template)
+
+    @cached_property
     def idempotency_header(self) -> str | None:
         return None if self.route is None or isinstance(self.route, McpRoute) else self.settings.idempotency_header
 

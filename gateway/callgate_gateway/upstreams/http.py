@@ -4,7 +4,6 @@ import time
 from base64 import b64encode
 from collections.abc import Mapping
 from math import ceil
-from urllib.parse import parse_qsl
 
 import aiohttp
 from multidict import CIMultiDict
@@ -13,7 +12,7 @@ from yarl import URL
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault, parse_retry_after
 from callgate_gateway.upstreams.pool import Pool, read_body
-from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, Unsendable
+from callgate_registry.routes import HttpRequest
 
 
 class HttpUpstream:
@@ -22,18 +21,11 @@ class HttpUpstream:
         self._scheme, self._authority, self._path = base.scheme, base.origin().raw_authority, base.raw_path.rstrip("/")
         self._query = base.raw_query_string
         self.fixed_query = list(base.query.items())
-        self._fixed = {name.casefold() for name in base.query}
         self.headers = CIMultiDict(headers)
         if base.user or base.password:
             login = b64encode(f"{base.user or ''}:{base.password or ''}".encode()).decode()
             self.headers.setdefault("Authorization", f"Basic {login}")
         self._pool = Pool()
-
-    def check(self, request: HttpRequest) -> None:
-        """Raises Unsendable if an argument would compete with a parameter that the operator fixed."""
-        for name, _ in parse_qsl(request.query, keep_blank_values=True) if self._fixed else ():
-            if name.casefold() in self._fixed:
-                raise Unsendable(name, CANNOT_BE_SET)
 
     async def send(self, request: HttpRequest, attempt: Attempt) -> Delivery:
         query = f"{self._query}&{request.query}" if self._query and request.query else self._query or request.query

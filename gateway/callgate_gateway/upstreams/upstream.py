@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
 
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.clock import Clock
@@ -12,7 +13,7 @@ from callgate_gateway.upstreams.http import HttpUpstream
 from callgate_gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
 from callgate_gateway.upstreams.mcp.history import SessionHistory
 from callgate_registry.mcp_import import Imported, McpTool, import_mcp
-from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, McpRoute, Unsendable
+from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, HttpRoute, McpRoute, Unsendable
 from callgate_registry.sending import build_request
 from callgate_registry.tool import Tool
 
@@ -100,14 +101,21 @@ class Upstream:
         if tool.route.template.names and tool.siblings is None:
             raise Refused(routes_unknown(self.name))
         request = build_request(tool, tool.route, arguments)
-        self._http.check(request)
-        if request.body and (self.fixed_query or tool.route.fixed_query):
-            # Many frameworks merge the body into the query. A field that the schema declares is meant to be there.
-            fixed = {name.casefold() for name, _ in (*self.fixed_query, *tool.route.fixed_query)}
-            for name in arguments:
-                if name.casefold() in fixed and name not in tool.schema.properties:
-                    raise Unsendable(name, CANNOT_BE_SET)
+        if self.fixed_query or tool.route.fixed_query:
+            self._refuse_fixed(tool, tool.route, request, arguments)
         return request
+
+    def _refuse_fixed(self, tool: Tool, route: HttpRoute, request: HttpRequest, arguments: dict[str, Any]) -> None:
+        """No argument may compete with a parameter that the operator fixed."""
+        fixed = {name.casefold() for name, _ in self.fixed_query}
+        for name, _ in parse_qsl(request.query, keep_blank_values=True) if fixed else ():
+            if name.casefold() in fixed:
+                raise Unsendable(name, CANNOT_BE_SET)
+        # Many frameworks merge the body into the query. A field that the schema declares is meant to be there.
+        fixed |= {name.casefold() for name, _ in route.fixed_query}
+        for name in arguments if request.body else ():
+            if name.casefold() in fixed and name not in tool.schema.properties:
+                raise Unsendable(name, CANNOT_BE_SET)
 
     async def send(self, tool: Tool, attempt: Attempt) -> Delivery:
         if isinstance(tool.route, McpRoute):
