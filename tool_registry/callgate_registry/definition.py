@@ -105,8 +105,10 @@ class Written:
     schema_key: str = SCHEMA_KEYS[0]
 
 
-def parse_definitions(document: Any, source: Source, problems: list[Problem]) -> tuple[list[Written], set[str]]:
-    """The sound definitions in a document, and the names of the faulty ones."""
+def parse_definitions(
+    document: Any, source: Source, problems: list[Problem], schemas: list[tuple[dict[str, Any], Source]]
+) -> tuple[list[Written], set[str]]:
+    """The sound definitions in a document, and the names of the faulty ones. The schemas of both join `schemas`."""
     listed = isinstance(document, list)
     written, faulty = [], set()
     for index, entry in enumerate(document if listed else [document]):
@@ -116,12 +118,13 @@ def parse_definitions(document: Any, source: Source, problems: list[Problem]) ->
             problems.append(place.at(keys[1]).error(f"{keys[0]} and {keys[1]} mean the same; keep one"))
         in_schemas: list[Problem] = []
         if isinstance(entry, dict):
-            entry = entry | {
+            read = {
                 key: read_schema(entry[key], place.at(key), in_schemas)
                 for key in (*keys, "output_schema")
                 if isinstance(entry.get(key), dict)
             }
-            entry = {SCHEMA_KEYS[0] if key in keys else key: value for key, value in entry.items()}
+            schemas += [(schema, place.at(key)) for key, schema in read.items()]
+            entry = {SCHEMA_KEYS[0] if key in keys else key: value for key, value in (entry | read).items()}
         problems += in_schemas
         if (definition := parse_model(Definition, entry, place, problems)) and not has_errors(in_schemas):
             written.append(Written(definition, place, *keys[:1]))

@@ -69,10 +69,14 @@ def read_schema(written: dict[str, Any], source: Source, problems: list[Problem]
     schema = deepcopy(written)
     for node in Document(schema, draft7=False).root.subtree():
         _standardise(node.written, source.at(*node.location))
-    for node in Document(schema, draft7="draft-07" in str(schema.get("$schema"))).root.subtree():
+    for node in Document(schema, draft7=is_draft7(schema)).root.subtree():
         for check in (_unknown_keywords, _idle_keywords, _values):
             problems += check(node, source.at(*node.location))
     return schema
+
+
+def is_draft7(schema: dict[str, Any]) -> bool:
+    return "draft-07" in str(schema.get("$schema"))
 
 
 def keep_text(schema: dict[str, Any], location: Location, spellings: Mapping[Location, str]) -> None:

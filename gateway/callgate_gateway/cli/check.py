@@ -11,11 +11,12 @@ from callgate_gateway.cli.terminal import say
 
 def check(config: Config = None, json: Json = False) -> None:
     """Report every fault in the deployment's files. Only errors make it fail."""
-    from callgate_gateway.cli.files import print_problems, read_snapshot, tally
+    from callgate_gateway.cli.files import print_problems, read_snapshot, tally, with_metaschema_problems
     from callgate_registry.files import has_errors
 
     snapshot = read_snapshot(config)
-    problems, sound = snapshot.problems, not has_errors(snapshot.problems)
+    problems = with_metaschema_problems(snapshot)
+    sound = not has_errors(problems)
     tools, rules = len(snapshot.tools), len(snapshot.deployment.policy.rules)
     if json:
         print_json({"ok": sound, "tools": tools, "rules": rules, "problems": list(map(asdict, problems))})

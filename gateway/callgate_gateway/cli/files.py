@@ -26,6 +26,16 @@ def read_snapshot(config: Path | None) -> Snapshot:
     return replace(snapshot, problems=without_secrets(snapshot.problems, deployment))
 
 
+def with_metaschema_problems(snapshot: Snapshot) -> list[Problem]:
+    from callgate_registry.metaschema import metaschema_problems
+
+    found = {problem for written in snapshot.deployment.schemas for problem in metaschema_problems(*written)}
+    # Where the schema could be compiled, its faults have been reported already, with advice.
+    reported = {(each.file, each.line) for each in snapshot.problems if each.message.startswith("bad schema")}
+    more = [problem for problem in found if (problem.file, problem.line) not in reported]
+    return sorted(snapshot.problems + without_secrets(more, snapshot.deployment))
+
+
 def sound_snapshot(config: Path | None) -> Snapshot:
     snapshot = read_snapshot(config)
     print_problems(snapshot.problems, stderr=True)

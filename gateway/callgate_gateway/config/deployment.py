@@ -44,6 +44,7 @@ class Deployment:
     keyring: Keyring = field(default_factory=Keyring)
     secrets: Secrets = field(default_factory=Secrets)
     definitions: list[Written] = field(default_factory=list)
+    schemas: list[tuple[dict[str, Any], Source]] = field(default_factory=list)  # Every hand-written one.
     faulty_tools: set[str] = field(default_factory=set)
     policy: PolicyFiles = field(default_factory=PolicyFiles)
     problems: list[Problem] = field(default_factory=list)
@@ -51,9 +52,7 @@ class Deployment:
     watched: list[Path] = field(default_factory=list)  # The files and folders that it was read from.
     signature: Signature = field(default_factory=list)  # Theirs, from just before each was read.
     documents: dict[str, bytes] = field(default_factory=dict)  # A hash of each upstream's OpenAPI file.
-    parsed: dict[tuple[str, bytes], Documents] = field(
-        default_factory=dict
-    )  # So that a reload parses only what changed.
+    parsed: dict[tuple[str, bytes], Documents] = field(default_factory=dict)  # A reload parses only what changed.
     opens: State | None = None  # If that was settled before the files were read.
 
     @property
@@ -77,7 +76,7 @@ def load_deployment(
     reader = _Reader(deployment, earlier.parsed if earlier else {})
     _load_settings(deployment, reader, environ)
     for document, source in chain.from_iterable(map(reader.file, reader.folder("tools"))):
-        definitions, faulty = parse_definitions(document, source, deployment.problems)
+        definitions, faulty = parse_definitions(document, source, deployment.problems, deployment.schemas)
         deployment.definitions += definitions
         deployment.faulty_tools |= faulty
     for file in reader.folder("policies"):
