@@ -5,7 +5,7 @@ import sys
 import apsw
 import typer
 
-from callgate_gateway.cli import audit, check, operate, policy, runs, schema, serve, starter, stdio, tools
+from callgate_gateway.cli import audit, check, init, operate, policy, runs, schema, serve, stdio, tools
 from callgate_gateway.cli.demo import command as demo
 from callgate_gateway.cli.output import Failure
 from callgate_gateway.cli.terminal import say, styled
@@ -19,8 +19,8 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    starter.init,
-    starter.key,
+    init.init,
+    init.key,
     serve.serve,
     check.check,
     schema.schema,

@@ -44,7 +44,7 @@ def list_calls(
     json: Json = False,
 ) -> None:
     """Show the latest calls, with the newest last."""
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
     if events:
@@ -86,7 +86,7 @@ def tail(
     json: Json = False,
 ) -> None:
     """Show the latest calls, then each new one as it ends, until interrupted."""
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
 
     where = _filter(agent, run, tool, outcome, None, events=False)
     with open_audit_log(config, local=local) as log:
@@ -123,9 +123,9 @@ def export(
     json: Annotated[bool, typer.Option("--json", help="The same as --format jsonl.")] = False,
 ) -> None:
     """Print one line for each call, refusals included, with the oldest first."""
+    from callgate_gateway.audit.csv_export import csv_lines
     from callgate_gateway.audit.records import CallRecord, EventRecord
-    from callgate_gateway.audit.spreadsheet import csv_lines
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
     with open_audit_log(config, local=local) as log:
@@ -147,7 +147,7 @@ def verify(
 ) -> None:
     """Check that no record was edited, removed or reordered. Save the heads elsewhere, to check the end too."""
     from callgate_gateway.audit import verification
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
 
     saved = []
     for given in head or ():
@@ -186,7 +186,7 @@ def prune(
     import asyncio
 
     from callgate_gateway.audit.pruning import NotPruned, Pruning
-    from callgate_gateway.cli.log_access import as_failure, audit_place
+    from callgate_gateway.cli.audit_log import as_failure, audit_place
 
     cutoff, now = read_since(before) or 0, time.time()
     if cutoff > now:
@@ -208,7 +208,7 @@ def ship(config: Config = None, json: Json = False) -> None:
     """Copy to audit.database what a stopped gateway left unshipped. A running one does this by itself."""
     from callgate_gateway.audit import shipping
     from callgate_gateway.audit.sources import database_class
-    from callgate_gateway.cli.log_access import as_failure, audit_place
+    from callgate_gateway.cli.audit_log import as_failure, audit_place
 
     folder, url = audit_place(config)
     if url is None:

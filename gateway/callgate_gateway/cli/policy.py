@@ -99,8 +99,8 @@ def replay(
     """Try the files on disk against the audit log, and show each call whose decision would change."""
     from callgate_gateway.analysis.policy.replaying import Replay
     from callgate_gateway.audit.filters import Filter
+    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.files import sound_snapshot
-    from callgate_gateway.cli.log_access import open_audit_log
 
     replaying = Replay(sound_snapshot(config))
     with open_audit_log(config) as log:
@@ -117,8 +117,8 @@ def learn(since: Since = None, config: Config = None, json: Json = False) -> Non
     """Print the least policy that covers what each agent did. What restricts agents now is kept."""
     from callgate_gateway.analysis.policy.learning import Draft
     from callgate_gateway.audit.filters import Filter
+    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.files import sound_snapshot
-    from callgate_gateway.cli.log_access import open_audit_log
 
     snapshot = sound_snapshot(config)
     with open_audit_log(config) as log:
@@ -141,7 +141,7 @@ def _as_json(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:
 
 def _logged_case(snapshot: "Snapshot", config: Path | None, call_id: str) -> "Case":
     from callgate_gateway.analysis.policy.history import find_call
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
 
     with open_audit_log(config) as log:
         found = find_call(snapshot, log, call_id)

@@ -44,7 +44,7 @@ def list_runs(
 ) -> None:
     """Show the runs that made the latest calls, with the newest first."""
     from callgate_gateway.analysis.review.runs import recent_runs
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.runs_output import print_runs
 
     start, cursor = read_since(since), None
@@ -68,7 +68,7 @@ def show(
     run: RunId, config: Config = None, agent: Owner = None, last: Last = None, local: Local = False, json: Json = False
 ) -> None:
     """Show a run's timeline, and why it failed."""
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.runs_output import print_story
 
     with open_audit_log(config, local=local) as log:
@@ -103,7 +103,7 @@ def report(
 ) -> None:
     """Compare runs: how many complete, what stops them, and what agents get wrong."""
     from callgate_gateway.analysis.review.report import compare_runs
-    from callgate_gateway.cli.log_access import open_audit_log
+    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.runs_output import print_report
 
     with open_audit_log(config, local=local) as log:

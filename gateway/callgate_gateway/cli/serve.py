@@ -65,8 +65,8 @@ def _run(
 ) -> None:
     import uvloop
 
+    from callgate_gateway.cli.audit_log import as_failure
     from callgate_gateway.cli.files import print_problems, tally, without_secrets
-    from callgate_gateway.cli.log_access import as_failure
     from callgate_gateway.config.deployment import InvalidDeployment
 
     try:

@@ -13,10 +13,10 @@ from starlette.routing import Route
 
 from callgate_gateway.api.operations import may
 from callgate_gateway.console import browser
+from callgate_gateway.console.context import Page, Visit
 from callgate_gateway.console.pages import approvals, calls, halts, overview, runs, tools
 from callgate_gateway.console.sessions import Sessions, form_token
-from callgate_gateway.console.signing_in import SigningIn
-from callgate_gateway.console.visit import Page, Visit
+from callgate_gateway.console.sign_in import SigningIn
 from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
 from callgate_gateway.pipeline.gateway import Gateway
 

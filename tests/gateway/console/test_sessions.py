@@ -6,7 +6,7 @@ from callgate_gateway.audit.unauthenticated import RECORDS_PER_MINUTE
 from callgate_gateway.auth.identity import hash_key
 from callgate_gateway.console.browser import COOKIE
 from callgate_gateway.console.sessions import SESSION_SECONDS
-from callgate_gateway.console.signing_in import single_use_link
+from callgate_gateway.console.sign_in import single_use_link
 from tests.support.commands import environment
 from tests.support.console import form_token, submit
 from tests.support.gateway import KEYS, bearer

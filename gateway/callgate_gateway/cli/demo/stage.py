@@ -15,7 +15,7 @@ import httpx
 
 from callgate_gateway.app import Serving, listen, serve, serve_asgi
 from callgate_gateway.cli.demo.agent import ScriptedAgent
-from callgate_gateway.cli.demo.backdrop import Backdrop
+from callgate_gateway.cli.demo.background import Backdrop
 from callgate_gateway.cli.demo.example import OPERATOR, Keys, write_example
 from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.cli.demo.script import Script
@@ -23,7 +23,7 @@ from callgate_gateway.cli.signals import stop_event
 from callgate_gateway.cli.terminal import json_text, say, say_lines, styled
 from callgate_gateway.config.deployment import Deployment, load_deployment
 from callgate_gateway.config.state import STATE_FOLDER, State
-from callgate_gateway.console.signing_in import single_use_link
+from callgate_gateway.console.sign_in import single_use_link
 from callgate_gateway.telemetry.logs import configure_logging
 
 GATEWAY_ADDRESS = "127.0.0.1:8080"

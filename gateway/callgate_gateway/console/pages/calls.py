@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
 from callgate_gateway.console.browser import link, redirect
-from callgate_gateway.console.visit import Page, Visit
+from callgate_gateway.console.context import Page, Visit
 from callgate_gateway.core.errors import not_found, shorten
 
 PAGE_CALLS = 50

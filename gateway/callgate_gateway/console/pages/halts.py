@@ -10,7 +10,7 @@ from callgate_gateway.api.requests import malformed
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.console.browser import link, redirect
-from callgate_gateway.console.visit import Page, Visit
+from callgate_gateway.console.context import Page, Visit
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Refused
 from callgate_gateway.guards.halts import Scope
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 from callgate_gateway.analysis.review.run_state import standing_pauses
 from callgate_gateway.api.status import status
+from callgate_gateway.console.context import Page, Visit
 from callgate_gateway.console.traffic import read_traffic
-from callgate_gateway.console.visit import Page, Visit
 
 _PERIODS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 7 * 86_400}
 

@@ -5,8 +5,8 @@ from starlette.responses import Response
 from callgate_gateway.analysis.review.runs import recent_runs
 from callgate_gateway.analysis.review.story import read_story
 from callgate_gateway.console.browser import link, redirect
+from callgate_gateway.console.context import Page, Visit
 from callgate_gateway.console.timeline import lanes, stretches
-from callgate_gateway.console.visit import Page, Visit
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import Refused, not_found, shorten
 

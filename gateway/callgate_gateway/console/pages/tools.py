@@ -9,7 +9,7 @@ import msgspec
 from starlette.responses import Response
 
 from callgate_gateway.console.browser import link, redirect
-from callgate_gateway.console.visit import Page, Visit
+from callgate_gateway.console.context import Page, Visit
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import conflict, not_found, shorten
 from callgate_gateway.pipeline.snapshot import Snapshot

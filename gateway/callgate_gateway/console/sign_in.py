@@ -5,8 +5,8 @@ from starlette.responses import Response
 
 from callgate_gateway.auth.tokens import BadToken
 from callgate_gateway.console import browser
+from callgate_gateway.console.context import Page
 from callgate_gateway.console.sessions import SESSION_SECONDS, Sessions
-from callgate_gateway.console.visit import Page
 from callgate_gateway.pipeline.gateway import Gateway
 
 
