@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from math import ceil
 
 import aiohttp
+from aiohttp.hdrs import CONTENT_TYPE, RETRY_AFTER
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -46,11 +47,10 @@ class HttpUpstream:
             body = await read_body(response)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Delivery(fault=Fault.DROPPED if attempt.sent else Fault.UNREACHABLE)
-        reply = HttpReply(
-            response.status, response.headers.get("Content-Type", "").encode("ascii", "replace").decode(), body or b""
-        )
-        if (wait := parse_retry_after(response.headers.get("Retry-After"), time.time())) is not None:
-            reply = HttpReply(reply.status, reply.content_type, reply.body, ceil(wait))
+        retry_after = response.headers.get(RETRY_AFTER)
+        wait = parse_retry_after(retry_after, time.time()) if retry_after else None
+        content_type = response.headers.get(CONTENT_TYPE, "").encode("ascii", "replace").decode()
+        reply = HttpReply(response.status, content_type, body or b"", None if wait is None else ceil(wait))
         if not 200 <= response.status < 300:
             return Delivery(reply, Fault.STATUS, wait)
         return Delivery(fault=Fault.TOO_LARGE) if body is None else Delivery(reply)

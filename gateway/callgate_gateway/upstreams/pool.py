@@ -35,7 +35,7 @@ class Pool:
         self._session._retry_connection = False
 
     def request(
-        self, method: str, url: URL, headers: Mapping[str, str], body: object, attempt: Attempt
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, attempt: Attempt
     ) -> Awaitable[aiohttp.ClientResponse]:
         """Marks the attempt as sent once it has a connection. Await it at once."""
         _attempt.set(attempt)
@@ -55,5 +55,6 @@ async def read_body(response: aiohttp.ClientResponse) -> bytes | None:
             if size > MAX_RESULT_BYTES:
                 return None
     finally:
-        response.release()  # This closes a connection that has more to say.
+        if not response.closed:
+            response.close()  # It has more to say, so its connection cannot be used again.
     return b"".join(chunks)

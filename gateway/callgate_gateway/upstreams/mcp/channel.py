@@ -9,7 +9,6 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -26,6 +25,7 @@ Message = dict[str, Any]
 HANDSHAKE_METHODS = ("server/discover", "initialize")
 # A change made before a subscription began is never announced, so its start counts as one.
 _REASONS_TO_LIST = ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged")
+_DECODER = msgspec.json.Decoder(Message)
 _HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
 _HALF_PAIR = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
 
@@ -89,11 +89,12 @@ class Channel(ABC):
         if attempt.on_progress:
             params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
         request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
-        match await self._exchange(request, headers, attempt):
-            case {"error": {"code": int(code), "message": str(words)} as error}:
-                raise MCPError(code, words, error.get("data"))
-            case {"result": dict(result)}:
-                return result
+        response = await self._exchange(request, headers, attempt)
+        match response.get("error"):
+            case {"code": int(code), "message": str(words), **rest}:
+                raise MCPError(code, words, rest.get("data"))
+        if isinstance(result := response.get("result"), dict):
+            return result
         raise garbled()
 
     def lose(self, problem: str) -> None:
@@ -117,24 +118,21 @@ class Channel(ABC):
 
 
 def decode(data: bytes) -> Message | None:
-    with suppress(ValueError, msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(data, type=dict)
-    # JavaScript writes half of a surrogate pair where it cuts a string inside an emoji. Each escaped backslash is
-    # respelt first, so that what follows one is not taken for an escape.
-    mended, halves = _HALF_PAIR.subn(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
-    with suppress(ValueError, msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(mended, type=dict) if halves else None
-    return None
+    try:
+        return _DECODER.decode(data)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        # JavaScript writes half of a surrogate pair where it cuts a string inside an emoji. Each escaped backslash is
+        # respelt first, so that what follows one is not taken for an escape.
+        fixed, halves = _HALF_PAIR.subn(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
+    return decode(fixed) if halves else None
 
 
 def addressee(message: Message) -> int | None:
     """The request of ours that a response or a progress report belongs to."""
-    match message:
-        case {"method": "notifications/progress", "params": {"progressToken": int(request_id)}}:
-            return request_id
-        case {"id": int(request_id)} if "method" not in message:
-            return request_id
-    return None
+    request_id = None if "method" in message else message.get("id")
+    if message.get("method") == "notifications/progress" and isinstance(params := message.get("params"), dict):
+        request_id = params.get("progressToken")
+    return request_id if isinstance(request_id, int) else None
 
 
 class _Progress(msgspec.Struct):

@@ -5,7 +5,7 @@ reject a whole page for one bad tool.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -33,6 +33,7 @@ from mcp_types import (
 )
 from pydantic import ValidationError
 
+from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.core.trace import TRACEPARENT
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.mcp import results
@@ -44,6 +45,7 @@ PROBE_SECONDS = 5.0
 LISTEN_AGAIN_SECONDS = 1.0
 
 _CLIENT_INFO = {"name": "callgate", "version": version("callgate")}
+_CLIENT_META = {CLIENT_INFO_META_KEY: _CLIENT_INFO, CLIENT_CAPABILITIES_META_KEY: {}}
 
 
 class Connection:
@@ -72,25 +74,30 @@ class Connection:
 
     async def list_tools(self) -> Listing:
         mirrors = self._modern_version is not None and isinstance(self.channel, HttpChannel)
-        listing = await read_listing(lambda params: self._request("tools/list", params), check_headers=mirrors)
+        listing = await read_listing(lambda params: self._request("tools/list", params, {}, {}), check_headers=mirrors)
         if mirrors:
             tools = listing.tools.items()
             self._mirrored_arguments = {name: x_mcp_header_map(tool["inputSchema"]) for name, tool in tools}
         return listing
 
     async def call(self, tool_name: str, attempt: Attempt) -> Delivery:
-        headers = {}
+        headers: dict[str, str] = {}
         params: Message = {"name": tool_name, "arguments": attempt.arguments}
+        meta: Message = {TRACEPARENT: traceparent} if (traceparent := attempt.headers.get(TRACEPARENT)) else {}
         # Only a modern server can be asked again with answers.
         round_trip = attempt.round_trip if self._modern_version else None
+        # A modern request speaks for its own caller, though the connection may be shared.
         if self._modern_version:
-            params |= _callers_part(attempt)
             headers = mcp_param_headers(self._mirrored_arguments.get(tool_name, {}), attempt.arguments)
             headers[MCP_NAME_HEADER] = encode_header_value(tool_name)
-        if traceparent := attempt.headers.get(TRACEPARENT):
-            params["_meta"] = {**params.get("_meta", {}), TRACEPARENT: traceparent}
+            if attempt.log_listener:
+                meta[LOG_LEVEL_META_KEY] = attempt.log_listener.level
+        if round_trip:
+            meta[CLIENT_CAPABILITIES_META_KEY] = round_trip.capabilities
+            answers = {"inputResponses": round_trip.input_responses, "requestState": round_trip.request_state}
+            params |= {key: value for key, value in answers.items() if value is not None}
         try:
-            return results.from_result(await self._request("tools/call", params, headers, attempt), round_trip)
+            return results.from_result(await self._request("tools/call", params, meta, headers, attempt), round_trip)
         except MCPError as error:
             if error.code == HEADER_MISMATCH:  # Our copy of the tool's schema is out of date.
                 self.channel.tools_changed.set()
@@ -98,11 +105,10 @@ class Connection:
 
     async def listen_for_changes(self) -> None:
         """Keep open the stream that announces changes to the tools, unless the server turns it down."""
-        pause_seconds = LISTEN_AGAIN_SECONDS
-        while True:
+        for delay_seconds in reconnect_delays(LISTEN_AGAIN_SECONDS, 60):
             try:
                 if self._modern_version:
-                    await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+                    await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}, {}, {})
                 elif isinstance(self.channel, HttpChannel):
                     await self.channel.listen()
                 else:
@@ -111,36 +117,19 @@ class Connection:
                 return
             except ChannelError:
                 pass
-            await asyncio.sleep(pause_seconds)
-            pause_seconds = min(pause_seconds * 2, 60)
+            await asyncio.sleep(delay_seconds)
 
-    async def _request(
-        self, method: str, params: Message, headers: Mapping[str, str] | None = None, attempt: Attempt | None = None
-    ) -> Message:
-        if not self._modern_version:
-            return await self.channel.request(method, params, {}, attempt)
-        meta = {
-            PROTOCOL_VERSION_META_KEY: self._modern_version,
-            CLIENT_INFO_META_KEY: _CLIENT_INFO,
-            CLIENT_CAPABILITIES_META_KEY: {},
-            **params.get("_meta", {}),
-        }
-        headers = {**(headers or {}), MCP_PROTOCOL_VERSION_HEADER: self._modern_version, MCP_METHOD_HEADER: method}
-        return await self.channel.request(method, {**params, "_meta": meta}, headers, attempt)
-
-
-def _callers_part(attempt: Attempt) -> Message:
-    """A modern request speaks for its own caller, though the connection may be shared."""
-    meta: Message = {LOG_LEVEL_META_KEY: attempt.log_listener.level} if attempt.log_listener else {}
-    if attempt.round_trip is None:
-        return {"_meta": meta}
-    meta[CLIENT_CAPABILITIES_META_KEY] = attempt.round_trip.capabilities
-    part = {"inputResponses": attempt.round_trip.input_responses, "requestState": attempt.round_trip.request_state}
-    return {"_meta": meta} | {key: value for key, value in part.items() if value is not None}
+    def _request(
+        self, method: str, params: Message, meta: Message, headers: dict[str, str], attempt: Attempt | None = None
+    ) -> Awaitable[Message]:
+        if self._modern_version:
+            meta = {PROTOCOL_VERSION_META_KEY: self._modern_version, **_CLIENT_META, **meta}
+            headers = {**headers, MCP_PROTOCOL_VERSION_HEADER: self._modern_version, MCP_METHOD_HEADER: method}
+        return self.channel.request(method, {**params, "_meta": meta} if meta else params, headers, attempt)
 
 
 async def _negotiate(session: ClientSession) -> None:
-    """Try the modern era first. Legacy servers refuse the probe in every possible way, silence included."""
+    """Try a modern version first. Legacy servers refuse the probe in every possible way, silence included."""
     try:
         async with asyncio.timeout(PROBE_SECONDS):
             await session.discover()

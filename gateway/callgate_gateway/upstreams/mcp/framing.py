@@ -23,12 +23,13 @@ class Lines:
     def feed(self, chunk: bytes) -> Iterator[bytes | Overlong]:
         *ended, rest = chunk.split(b"\n")
         for piece in ended:
-            yield from self._extend(piece)
-            line, skipped = bytes(self._line), self._skipping
-            self._line.clear()
-            self._skipping = False
-            yield Overlong(tail=line) if skipped else line
-        yield from self._extend(rest)
+            if self._line or len(piece) > self._limit_bytes:
+                yield from self._extend(piece)
+                piece, self._line = bytes(self._line), bytearray()
+            skipped, self._skipping = self._skipping, False
+            yield Overlong(tail=piece) if skipped else piece
+        if rest:
+            yield from self._extend(rest)
 
     def _extend(self, piece: bytes) -> Iterator[Overlong]:
         self._line += piece
