@@ -3,8 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmarks.speed.deployments import EMBEDDED, MCP_UPSTREAM, WITH_REDIS, Deployment, catalogue
-from benchmarks.speed.traffic import BARE_PROXY, HTTP_API, MCP, SERVICE, Dialect
+from benchmarks.speed.deployments import (
+    EMBEDDED,
+    MCP_UPSTREAM,
+    MCP_UPSTREAM_WITH_PROGRESS,
+    REFUSING,
+    WITH_REDIS,
+    Deployment,
+    catalogue,
+)
+from benchmarks.speed.service import PROGRESS
+from benchmarks.speed.traffic import BARE_PROXY, HTTP_API, MCP, SERVICE, Dialect, mcp_client
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,8 @@ def _calling_every_tool(deployment: Deployment) -> Contender:
     return Contender(deployment, HTTP_API, [tool["name"] for tool in deployment.tools])
 
 
+_ASKABLE = {"elicitation": {}, "roots": {}}
+
 CONTENDERS = {
     "bare": Contender("bare", BARE_PROXY),
     "bare-write": Contender("bare", BARE_PROXY, ["order"]),
@@ -30,6 +41,17 @@ CONTENDERS = {
     "callgate-write": Contender(EMBEDDED, HTTP_API, ["order"]),
     "callgate-mcp": Contender(EMBEDDED, MCP),
     "callgate-mcp-upstream": Contender(MCP_UPSTREAM, MCP, direct=MCP),
+    "callgate-legacy": Contender(EMBEDDED, mcp_client(legacy=True, capabilities=_ASKABLE)),
+    "callgate-legacy-upstream": Contender(MCP_UPSTREAM, mcp_client(legacy=True), direct=MCP),
+    "callgate-legacy-elicitation": Contender(MCP_UPSTREAM, mcp_client(legacy=True, capabilities=_ASKABLE), direct=MCP),
+    "callgate-progress": Contender(MCP_UPSTREAM_WITH_PROGRESS, mcp_client(progress=PROGRESS), direct=MCP),
+    "callgate-legacy-progress": Contender(
+        MCP_UPSTREAM_WITH_PROGRESS, mcp_client(legacy=True, progress=PROGRESS), direct=MCP
+    ),
+    "callgate-token": Contender(EMBEDDED, mcp_client(progress=())),
+    "callgate-token-upstream": Contender(MCP_UPSTREAM, mcp_client(progress=()), direct=MCP),
+    "callgate-legacy-token-upstream": Contender(MCP_UPSTREAM, mcp_client(legacy=True, progress=()), direct=MCP),
+    "callgate-refusing": Contender(REFUSING, HTTP_API),
     "callgate-redis": Contender(WITH_REDIS, HTTP_API),
     "callgate-10-tools": _calling_every_tool(catalogue(tools=10, rules=10)),
     "callgate-5000-tools": _calling_every_tool(catalogue(tools=5000, rules=1000)),

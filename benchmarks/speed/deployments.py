@@ -7,6 +7,8 @@ from pathlib import Path
 from benchmarks.speed.service import SCHEMA, Json
 from benchmarks.speed.traffic import KEY
 
+ADMIN_KEY = "an-admins-key-for-the-speed-benchmark-on-loopback"
+
 _LOOKUP = {"effect": "read", "http": {"method": "GET", "path": "/items/{item}"}}
 _ORDER = {"effect": "write", "http": {"method": "POST", "path": "/orders"}}
 _LIMIT = {"id": "steps", "per": "run", "calls": 100_000}
@@ -16,15 +18,22 @@ _LIMIT = {"id": "steps", "per": "run", "calls": 100_000}
 class Deployment:
     tools: list[Json]
     rules: list[Json]
-    mcp_upstream: bool = False
+    mcp_path: str | None = None
     redis: bool = False
+    limits: tuple[Json, ...] = (_LIMIT,)
 
     def write(self, folder: Path, upstream_url: str, redis_url: str | None) -> Path:
-        upstream = {"mcp": {"url": f"{upstream_url}/mcp"}, "prefix": ""} if self.mcp_upstream else {"url": upstream_url}
-        settings = {"agents": {"agent": {"key": KEY, "roles": ["clerk"]}}, "upstreams": {"stock": upstream}}
+        upstream = (
+            {"mcp": {"url": upstream_url + self.mcp_path}, "prefix": ""} if self.mcp_path else {"url": upstream_url}
+        )
+        settings = {
+            "agents": {"agent": {"key": KEY, "roles": ["clerk"]}},
+            "operators": {"admin": {"key": ADMIN_KEY, "role": "admin"}},
+            "upstreams": {"stock": upstream},
+        }
         files = {
             "callgate.yaml": settings | ({"store": redis_url} if redis_url else {}),
-            "policies/stock.json": {"rules": self.rules, "limits": [_LIMIT]},
+            "policies/stock.json": {"rules": self.rules, "limits": self.limits},
             **({"tools/stock.json": self.tools} if self.tools else {}),
         }
         for name, content in files.items():
@@ -54,4 +63,24 @@ def catalogue(tools: int, rules: int) -> Deployment:
 
 EMBEDDED = Deployment([_tool("lookup", _LOOKUP), _tool("order", _ORDER)], [_rule(0, ["lookup", "order"])])
 WITH_REDIS = Deployment(EMBEDDED.tools, EMBEDDED.rules, redis=True)
-MCP_UPSTREAM = Deployment([], [_rule(0, ["lookup"])], mcp_upstream=True)
+MCP_UPSTREAM = Deployment([], [_rule(0, ["lookup"])], mcp_path="/mcp")
+MCP_UPSTREAM_WITH_PROGRESS = Deployment([], MCP_UPSTREAM.rules, mcp_path="/progress/mcp")
+
+_BROKEN = {
+    "effect": "read",
+    "http": {"method": "GET", "path": "/broken"},
+    "retry": {"attempts": 1},
+    "breaker": {"failures": 1, "cooldown": "1h"},
+}
+_LOST = {"effect": "write", "http": {"method": "POST", "path": "/broken"}, "breaker": {"failures": 10**6}}
+_REFUSING_TOOLS = [
+    *(_tool(name, _LOOKUP) for name in ("lookup", "limited", "halted")),
+    _tool("pay", _ORDER | {"effect": "irreversible"}),
+    _tool("broken", _BROKEN),
+    _tool("lost", _LOST),
+]
+REFUSING = Deployment(
+    _REFUSING_TOOLS,
+    [_rule(0, [tool["name"] for tool in _REFUSING_TOOLS])],
+    limits=(_LIMIT, {"id": "once", "per": "agent", "tools": ["limited"], "calls": 1}),
+)

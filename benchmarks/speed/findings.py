@@ -15,7 +15,10 @@ class Options:
     connections: tuple[int, ...] = (1, CONNECTIONS)
     memory_calls: int = 500_000
     counted_reads: int = 4000
+    refusals: int = 400
     by_function: bool = False
+    rest_seconds: float = 0.5
+    """After a load, so that the work which a gateway leaves to a timer is counted."""
 
 
 @dataclass(frozen=True)

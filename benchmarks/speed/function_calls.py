@@ -12,9 +12,11 @@ from pathlib import Path
 
 from benchmarks.speed.findings import CONNECTIONS, Figure, Finding, Options, Table, Target
 from benchmarks.speed.load import SILENCE_SECONDS, BenchmarkError
-from benchmarks.speed.stage import DEFERRED_SECONDS, Stage
+from benchmarks.speed.stage import Stage
 
 PACKAGES = ("callgate_gateway", "callgate_registry")
+Counts = list[tuple[str, int, str, bool, int]]
+"""A function's file, line and name, whether it was resumed or started, and how often."""
 
 
 async def function_calls(stage: Stage, options: Options) -> AsyncIterator[Finding]:
@@ -22,10 +24,12 @@ async def function_calls(stage: Stage, options: Options) -> AsyncIterator[Findin
     for protocol, name, target in ("HTTP API", "callgate-http", Target("at most", 130)), ("MCP", "callgate-mcp", None):
         async with stage.serving(name, ["-m", "benchmarks.speed.counter", str(file)]) as server:
             await server.warm_up(options.seconds)
+            await asyncio.sleep(options.rest_seconds)
             await take_counts(server.process.pid, file)
             tally = await server.drive(islice(server.calls(), reads), CONNECTIONS)
             if tally.wrong:
                 raise BenchmarkError(f"{name}: {tally.wrong} wrong answers. The first: {tally.first_wrong}")
+            await asyncio.sleep(options.rest_seconds)
             starts, entries, elsewhere = by_function(await take_counts(server.process.pid, file))
         work = f"The project's function calls for one read, {protocol}"
         basis = f"{starts.total():,} in {reads:,} reads at {CONNECTIONS} connections"
@@ -37,9 +41,8 @@ async def function_calls(stage: Stage, options: Options) -> AsyncIterator[Findin
             yield Table((f"Function, {protocol}", "Calls a read", "With resumptions"), rows)
 
 
-async def take_counts(pid: int, file: Path) -> list[tuple[str, int, str, bool, int]]:
+async def take_counts(pid: int, file: Path) -> Counts:
     """Since they were last taken, from a process that benchmarks.speed.counter runs."""
-    await asyncio.sleep(DEFERRED_SECONDS)
     file.unlink(missing_ok=True)
     os.kill(pid, signal.SIGUSR1)
     async with asyncio.timeout(SILENCE_SECONDS):
@@ -48,7 +51,7 @@ async def take_counts(pid: int, file: Path) -> list[tuple[str, int, str, bool, i
     return [tuple(row) for row in json.loads(file.read_text())]
 
 
-def by_function(counts: list[tuple[str, int, str, bool, int]]) -> tuple[Counter[str], Counter[str], int]:
+def by_function(counts: Counts) -> tuple[Counter[str], Counter[str], int]:
     """The project's calls without resumptions and with them, and the number of all others with them."""
     folders = [Path(spec.origin).parent for spec in map(find_spec, PACKAGES) if spec and spec.origin]
     starts, entries, elsewhere = Counter[str](), Counter[str](), 0

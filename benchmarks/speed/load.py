@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
+import aiohttp
 import httptools
 
-from benchmarks.speed.traffic import Call, Dialect
+from benchmarks.speed.traffic import KEY, MCP_ACCEPT, Call, Dialect
 
 SILENCE_SECONDS = 30
 
@@ -83,6 +84,22 @@ async def connect(port: int) -> AsyncIterator[Connection]:
         yield connection
     finally:
         transport.close()
+
+
+async def open_session(port: int, dialect: Dialect) -> Dialect:
+    """Makes a legacy MCP client's handshake. Other clients have none."""
+    if not dialect.initialize:
+        return dialect
+    url, headers = f"http://127.0.0.1:{port}/mcp", {"authorization": f"Bearer {KEY}", "accept": MCP_ACCEPT}
+    message = {"jsonrpc": "2.0", "id": "hello", "method": "initialize", "params": dialect.initialize}
+    async with aiohttp.request("POST", url, json=message, headers=headers) as reply:
+        text, session_id = await reply.text(), reply.headers.get("mcp-session-id")
+    if not session_id:
+        raise BenchmarkError(f"initialize opened no session: {reply.status} {text[:600]}")
+    headers |= {"mcp-session-id": session_id, "mcp-protocol-version": dialect.initialize["protocolVersion"]}
+    message = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    async with aiohttp.request("POST", url, json=message, headers=headers, raise_for_status=True):
+        return dialect.in_session(session_id)
 
 
 def for_seconds(calls: Iterator[Call], seconds: float) -> Iterator[Call]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.speed.command import at_least, run
 from benchmarks.speed.contenders import CONTENDERS
-from benchmarks.speed.load import drive, for_seconds
+from benchmarks.speed.load import drive, for_seconds, open_session
 from benchmarks.speed.stage import open_stage
 from benchmarks.speed.traffic import calls
 
@@ -31,7 +31,8 @@ async def serve(name: str, cprofile: Path | None, connections: int, seconds: flo
 
 async def load(name: str, port: int, connections: int, seconds: float) -> None:
     contender = CONTENDERS[name]
-    tally = await drive(port, contender.dialect, for_seconds(calls(contender.tools), seconds), connections)
+    dialect = await open_session(port, contender.dialect)
+    tally = await drive(port, dialect, for_seconds(calls(contender.tools), seconds), connections)
     print(
         f"{tally.correct:,} calls, {tally.rate:,.0f} a second, p50 {tally.percentile(50) * 1e3:.2f} ms, "
         f"p99 {tally.percentile(99) * 1e3:.2f} ms, {tally.wrong} wrong {tally.first_wrong}"

@@ -6,6 +6,9 @@ from typing import Any
 Json = dict[str, Any]
 
 MCP_REVISION = "2026-07-28"
+LEGACY_REVISION = "2025-11-25"
+PROGRESS = ({"progress": 1, "total": 2}, {"progress": 2, "total": 2})
+"""What the tool at /progress/mcp reports before each answer. The one at /mcp reports nothing."""
 REGIONS = ("east", "west", "south", "north")
 SCHEMA: Json = {
     "type": "object",
@@ -24,6 +27,10 @@ def answer(arguments: Json) -> Json:
     item = int(arguments["item"])
     found = {"item": item, "region": arguments["region"], "stock": item * 7 % 1000}
     return found | {"rows": rows(int(arguments["rows"]))} if "rows" in arguments else found
+
+
+def progress_notification(token: object, report: Json) -> Json:
+    return {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": token, **report}}
 
 
 @cache

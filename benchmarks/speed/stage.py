@@ -17,16 +17,14 @@ from time import perf_counter
 
 from benchmarks.speed.contenders import CONTENDERS, Contender
 from benchmarks.speed.deployments import Deployment
-from benchmarks.speed.load import SILENCE_SECONDS, BenchmarkError, Tally, connect, drive, for_seconds
-from benchmarks.speed.traffic import Call, calls
+from benchmarks.speed.load import SILENCE_SECONDS, BenchmarkError, Tally, connect, drive, for_seconds, open_session
+from benchmarks.speed.traffic import Call, Dialect, calls
 
 ROOT = Path(__file__).resolve().parents[2]
 # On the checkout's disk, since a sync costs nothing where the temporary folder is in memory.
 SCRATCH = ROOT / "build"
 FASTMCP_PYTHON = ROOT / ".venv-fastmcp" / "bin" / "python"
 START_SECONDS = 180
-DEFERRED_SECONDS = 0.5
-"""Long enough for the work that a gateway leaves to a timer."""
 
 _ENVIRONMENT = {
     "no_proxy": "127.0.0.1",
@@ -84,6 +82,7 @@ class Process:
 class Server:
     name: str
     contender: Contender
+    dialect: Dialect
     process: Process
     redis: Process | None
     first_answer_seconds: float = 0
@@ -96,12 +95,12 @@ class Server:
 
     async def drive(self, calls: Iterator[Call], connections: int = 1) -> Tally:
         try:
-            return await drive(self.process.port, self.contender.dialect, calls, connections)
+            return await drive(self.process.port, self.dialect, calls, connections)
         except (BenchmarkError, OSError) as error:
             raise BenchmarkError(f"{self.name}: {error}\n{self.process.log.read_text()[-3000:]}") from None
 
     async def warm_up(self, seconds: float) -> None:
-        if greeting := self.contender.dialect.greeting:  # FastMCP fills its caches from a listing.
+        if greeting := self.dialect.greeting:  # FastMCP fills its caches from a listing.
             async with connect(self.process.port) as connection, asyncio.timeout(SILENCE_SECONDS):
                 _, listing, _ = await connection.send(greeting)
             if b'"inputSchema"' not in listing:
@@ -128,7 +127,7 @@ class Stage:
             process = Process([python, *python_options, *arguments], port, folder / f"{name}.log")
             stack.callback(process.stop)
             await process.listening()
-            server = Server(name, contender, process, redis)
+            server = Server(name, contender, await open_session(port, contender.dialect), process, redis)
             await server.drive(islice(server.calls(), 1))
             server.first_answer_seconds = perf_counter() - process.began
             yield server

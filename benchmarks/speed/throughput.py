@@ -13,7 +13,7 @@ from redis import Redis
 
 from benchmarks.speed.findings import CONNECTIONS, Figure, Finding, Options, Target, Throughput
 from benchmarks.speed.load import Tally, drive, for_seconds
-from benchmarks.speed.stage import DEFERRED_SECONDS, Server, Stage
+from benchmarks.speed.stage import Server, Stage
 
 T = TypeVar("T")
 
@@ -59,8 +59,8 @@ class Race:
                     yield _summary(name, connections, laps[name])
                 costs = [[Cost(1 / lap.tally.rate, lap.tally.wrong) for lap in laps[name]] for name in laps]
                 yield self.figure("by rates in turns", connections, list(zip(*costs, strict=True)))
-                await asyncio.sleep(DEFERRED_SECONDS)
-                rounds = [await _at_once((ours, rival), connections, options.seconds) for _ in range(options.rounds)]
+                await asyncio.sleep(options.rest_seconds)
+                rounds = [await _at_once((ours, rival), connections, options) for _ in range(options.rounds)]
                 yield self.figure("by processor time, loaded at once", connections, rounds)
             if ours.redis:
                 yield await _round_trips(ours, ours.redis.port)
@@ -98,11 +98,11 @@ async def _lap(stage: Stage, server: Server, connections: int, seconds: float) -
     return Lap(tally, direct, server.cpu_seconds() - cpu_before, server.process.resident_mib())
 
 
-async def _at_once(servers: Sequence[Server], connections: int, seconds: float) -> list[Cost]:
+async def _at_once(servers: Sequence[Server], connections: int, options: Options) -> list[Cost]:
     """Whatever slows the machine slows both. Their rates would only show how the cores were shared out."""
     before = [server.cpu_seconds() for server in servers]
-    tallies = await asyncio.gather(*(_load(server, connections, seconds) for server in servers))
-    await asyncio.sleep(DEFERRED_SECONDS)
+    tallies = await asyncio.gather(*(_load(server, connections, options.seconds) for server in servers))
+    await asyncio.sleep(options.rest_seconds)
     return [
         Cost((server.cpu_seconds() - earlier) / tally.correct, tally.wrong)
         for server, earlier, tally in zip(servers, before, tallies, strict=True)

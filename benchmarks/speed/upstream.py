@@ -12,7 +12,7 @@ import httptools
 import msgspec
 import uvloop
 
-from benchmarks.speed.service import MCP_REVISION, SCHEMA, Json, answer, rows
+from benchmarks.speed.service import MCP_REVISION, PROGRESS, SCHEMA, Json, answer, progress_notification, rows
 
 _TOOL = {"name": "lookup", "description": "Stock.", "inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
@@ -21,6 +21,7 @@ _RESULTS: dict[str, Json] = {
     "tools/list": {"tools": [_TOOL], **_UNCACHED},
 }
 _HEAD = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+_STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 OK, NOT_FOUND = b"200 OK", b"404 Not Found"
 
 
@@ -33,7 +34,9 @@ def respond(url: str, body: bytes) -> tuple[bytes, Any]:
         return OK, found
     if path == "/orders":
         return OK, answer(msgspec.json.decode(body))
-    if path == "/mcp" and body:
+    if path == "/broken":
+        return b"500 Internal Server Error", {}
+    if path.endswith("/mcp") and body:
         return _respond_as_mcp(msgspec.json.decode(body))
     return NOT_FOUND, {}
 
@@ -56,6 +59,15 @@ def _respond_as_mcp(request: Json) -> tuple[bytes, Json]:
     return OK, reply | {"result": result | {"resultType": "complete"}}
 
 
+def _progress(url: bytes, body: bytes) -> list[Json]:
+    if url != b"/progress/mcp" or not body:
+        return []
+    match msgspec.json.decode(body):
+        case {"method": "tools/call", "params": {"_meta": {"progressToken": token}}}:
+            return [progress_notification(token, report) for report in PROGRESS]
+    return []
+
+
 class Connection(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -73,9 +85,20 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         status, reply = respond(self._url.decode(), self._body)
+        reports = _progress(self._url, self._body)
         self._url = self._body = b""
-        body = msgspec.json.encode(reply)
-        self._transport.writelines((_HEAD % (status, len(body)), body))
+        if reports:
+            self._stream([*reports, reply])
+        else:
+            body = msgspec.json.encode(reply)
+            self._transport.writelines((_HEAD % (status, len(body)), body))
+
+    def _stream(self, messages: list[Json]) -> None:
+        self._transport.write(_STREAM_HEAD)
+        for message in messages:
+            event = b"event: message\ndata: %b\n\n" % msgspec.json.encode(message)
+            self._transport.write(b"%x\r\n%b\r\n" % (len(event), event))
+        self._transport.write(b"0\r\n\r\n")
 
 
 async def main(port: int) -> None:
