@@ -92,9 +92,8 @@ def _sql_read_only(query: str, pure: list[str] | None = None) -> bool:
 def _matches(text: str, pattern: str) -> bool:
     """For a pattern whose cost cannot be known beforehand."""
     budget = _running.get()[1]
-    budget.spend(
-        len(pattern) * _READ_PATTERN_CHAR
-    )  # Or a macro could have any number read, and then refused, for free.
+    # Or a macro could have any number read, and then refused, for free.
+    budget.spend(len(pattern) * _READ_PATTERN_CHAR)
     to_compile, each_char = pattern_cost(pattern)
     budget.spend(to_compile + len(text) * each_char)
     return bool(_run_helper("result[0].matches(result[1])", [text, pattern]))
@@ -279,8 +278,7 @@ class Expression:
 
 def outline_of_arguments(*expressions: Expression) -> dict[str, Any]:
     """The fields of `args` that they name, each with its own."""
-    outline: dict[str, Any] = Reads.of(*(each.root for each in expressions)).outline().get("args", {})
-    return outline
+    return Reads.of(*(each.root for each in expressions)).fields.get("args", Reads()).outline()
 
 
 def result_facts(expectation: Expression, schema: Schema, arguments: dict[str, Any], result: Any) -> dict[str, Any]:

@@ -81,9 +81,8 @@ def pattern_cost(pattern: str) -> tuple[float, float]:
             last = 1000 * part[0].lower().count(r"\p") or (3 if is_wide else 1 if len(part[0]) > 1 else 0.3)
             total += last
     # A long repeat that can start anywhere has more states than RE2 will keep, and it falls back on a slower search.
-    return 6 + len(
-        pattern
-    ) * _PATTERN_CHAR + total, 0.008 * most_repeats if most_repeats > 10 and not pattern.startswith("^") else 0.003
+    each_char = 0.008 * most_repeats if most_repeats > 10 and not pattern.startswith("^") else 0.003
+    return 6 + len(pattern) * _PATTERN_CHAR + total, each_char
 
 
 _constant_pattern_cost = lru_cache(maxsize=1024)(pattern_cost)

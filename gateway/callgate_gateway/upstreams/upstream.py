@@ -41,14 +41,7 @@ class Upstream:
         self.mcp: McpUpstream | None = None
         if mcp := settings.mcp:
             target = HttpTarget(mcp.url, settings.headers) if mcp.url else StdioTarget(mcp.command, mcp.env, folder)
-            self.mcp = McpUpstream(
-                name,
-                target,
-                settings,
-                clock=clock,
-                history=history,
-                on_listing=on_listing,
-            )
+            self.mcp = McpUpstream(name, target, settings, clock=clock, history=history, on_listing=on_listing)
             self.mcp.start()
         self._document: DocumentLoader | None = None
         if self._http and settings.openapi:
