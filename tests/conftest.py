@@ -1,12 +1,16 @@
 import os
+import sys
+from importlib.util import find_spec
 
 import pytest
 
 from tests.support.clock import ManualClock
 from tests.support.gateway import Running, write_deployment
 from tests.support.http_service import http_service
+from tests.support.internals import Internals
 from tests.support.postgres_server import PostgresServer
 from tests.support.redis_servers import RedisServer
+from tests.support.timers import Timers, hurry_uvicorn
 
 
 @pytest.fixture(scope="session")
@@ -14,9 +18,28 @@ def anyio_backend():
     return "asyncio", {"use_uvloop": True}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_libraries():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        hurry_uvicorn(monkeypatch)
+        if not find_spec("sniffio"):  # httpcore would search the whole path for it, several times for each request.
+            monkeypatch.setitem(sys.modules, "sniffio", None)
+        yield
+
+
 @pytest.fixture
 def clock():
     return ManualClock()
+
+
+@pytest.fixture
+async def timers(monkeypatch):
+    return Timers(monkeypatch)
+
+
+@pytest.fixture
+def internals(monkeypatch):
+    return Internals(monkeypatch)
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from callgate_gateway.api.mcp.endpoint import McpEndpoint
 from tests.conformance.fixture import ConformanceFixture
 from tests.support.gateway import bearer
 from tests.support.mcp_server import http_server
@@ -20,15 +19,9 @@ UNSCORED = {
 
 
 @pytest.fixture
-def with_key(monkeypatch):
+def with_key(internals):
     """The suite cannot send a key, and the gateway serves nobody without one. So add it as each request arrives."""
-    serve = McpEndpoint.__call__
-
-    async def keyed(door, scope, receive, send):
-        headers = [*scope["headers"], (b"authorization", bearer("alice")["Authorization"].encode())]
-        await serve(door, {**scope, "headers": headers}, receive, send)
-
-    monkeypatch.setattr(McpEndpoint, "__call__", keyed)
+    internals.add_to_mcp_requests("authorization", bearer("alice")["Authorization"])
 
 
 def read_checks(folder):

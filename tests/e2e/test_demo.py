@@ -11,7 +11,6 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from callgate_gateway.cli import main
-from callgate_gateway.cli.demo.sales import SalesService
 from tests.support.commands import environment, process, read_until
 from tests.support.console import submit
 from tests.support.needs import program
@@ -78,8 +77,8 @@ async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pa
     assert not list(tmp_path.iterdir())
 
 
-def test_the_demo_fails_when_a_step_does_not_go_as_narrated(monkeypatch, capsys):
-    monkeypatch.setattr(SalesService, "fail", lambda *_, **__: None)
+def test_the_demo_fails_when_a_step_does_not_go_as_narrated(internals, monkeypatch, capsys):
+    internals.spare_the_demo_its_outage()
     monkeypatch.setattr("logging.root.handlers", [])
     with pytest.raises(SystemExit) as ended:
         main(["demo", "--once", "--listen", "127.0.0.1:0"])

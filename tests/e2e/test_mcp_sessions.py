@@ -9,6 +9,7 @@ import sys
 import pytest
 from starlette.responses import Response
 
+from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.upstreams.delivery import Attempt
 from callgate_gateway.upstreams.mcp import HttpTarget, McpUpstream
 from callgate_gateway.upstreams.mcp.history import SessionHistory
@@ -249,7 +250,7 @@ async def test_over_legacy_http_each_agent_has_a_session_and_is_told_when_it_is_
 async def test_agents_that_wait_for_a_server_to_prove_stateful_get_a_session_each(serve):
     async with http_server(legacy=True) as server:
         gateway = await serve()
-        settings = gateway.gateway.snapshots.snapshot.upstreams["memory"].settings
+        settings = load_deployment(gateway.config).settings.upstreams["memory"]
         target, history = HttpTarget(server.url, {}), SessionHistory()
         upstream = McpUpstream("late", target, settings, clock=gateway.clock, history=history, on_listing=lambda: None)
         upstream.start()

@@ -75,9 +75,9 @@ async def test_good_tools_work_beside_a_silent_upstream_and_a_late_one_joins(sta
         return (await gateway.http.get("/readyz")).json()["upstreams"]
 
     assert await gateway.outcome("good") == "success"
-    await until(lambda: gateway.gateway.snapshots.snapshot.upstreams["late"].state == "down")
+    await gateway.until_status(lambda status: status["upstreams"]["late"]["state"] == "down")
     assert await states() == {"silent": "connecting", "late": "down"}
     async with http_server(False, port):
-        await until(lambda: "late_echo" in gateway.gateway.snapshots.snapshot.tools)
+        await gateway.until_listed("late_echo")
         assert await gateway.outcome("late_echo") == "success"
         await gateway.stop()

@@ -15,10 +15,13 @@ from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.console.sign_in import single_use_link
+from tests.support.waiting import until
 
 KEYS = {name: f"key-of-{name}-0123456789" for name in ("alice", "bob", "admin", "approver", "auditor")}
 ALLOW_ALL = {"id": "everything", "decision": "allow", "agents": ["*"], "upstreams": ["*"]}
 ALLOW_BUILTIN = {"id": "built-in", "decision": "allow", "agents": ["*"], "tools": ["gate_*"]}
+CLIENT_SECONDS = 40  # The length of no timer in the product, so that hurrying one leaves clients alone.
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading the trust store would be most of a test's time.
 
 
@@ -50,9 +53,13 @@ def write_deployment(folder, *, tools=(), rules=(ALLOW_ALL,), policy=None, **set
         "policies/policy.json": {"rules": list(rules), **(policy or {})},
     }
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(json.dumps(content, indent=1))
+        _write(folder / name, content)
     return folder / "callgate.yaml"
+
+
+def _write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content, indent=1))
 
 
 def bearer(who):
@@ -67,12 +74,15 @@ class Running:
         self.clock = clock
         self._stack = AsyncExitStack()
 
-    async def start(self):
-        serving = await self._stack.enter_async_context(serve(load_deployment(self.config), clock=self.clock))
+    async def start(self, deployment=None):
+        deployment = deployment or load_deployment(self.config)
+        serving = await self._stack.enter_async_context(serve(deployment, clock=self.clock))
         self.url, self.gateway = serving.url, serving.gateway
         self.state_folder = self.gateway.state_folder
         limits = httpx.Limits(max_connections=None)
-        client = httpx.AsyncClient(base_url=self.url, timeout=30, verify=NO_TLS, limits=limits, trust_env=False)
+        client = httpx.AsyncClient(
+            base_url=self.url, timeout=CLIENT_SECONDS, verify=NO_TLS, limits=limits, trust_env=False
+        )
         self.http = await self._stack.enter_async_context(client)
         return self
 
@@ -82,6 +92,45 @@ class Running:
     async def restart(self):
         await self.stop()
         await self.start()
+
+    def write(self, name, content):
+        """Text as it is, and anything else as JSON."""
+        _write(self.folder / name, content)
+
+    async def reload(self, **settings):
+        """Applies the files now, with these settings changed. Gives the reasons, if the edit was rejected."""
+        if settings:
+            _write(self.config, json.loads(self.config.read_text()) | settings)
+        await self.gateway.reloader.reload()
+        return "\n".join(map(str, self.gateway.reloader.rejected))
+
+    async def drain(self):
+        """Until every call has ended, including those whose callers have left."""
+        await self.gateway.drain()
+
+    def in_flight(self):
+        return self.gateway.in_flight
+
+    async def record_event(self, action):
+        await self.gateway.events.record(action, None, {})
+
+    async def console_link(self, who):
+        return await single_use_link(self.gateway, who, KEYS[who])
+
+    async def status(self):
+        return (await self.admin("GET", "/status")).raise_for_status().json()
+
+    async def until_status(self, condition):
+        async def holds():
+            return condition(await self.status())
+
+        return await until(holds)
+
+    async def until_listed(self, name):
+        async def listed():
+            return name in await self.tool_names()
+
+        await until(listed)
 
     async def post(self, name, arguments=None, *, agent="alice", run=None, key=None, headers=None, **options):
         headers = {**({"Idempotency-Key": key} if key else {}), **(headers or {})}
@@ -105,7 +154,9 @@ class Running:
 
     @asynccontextmanager
     async def mcp(self, agent="alice", *, mode="auto", path="/mcp", headers=None, **options):
-        async with httpx2.AsyncClient(headers={**bearer(agent), **(headers or {})}, timeout=30, verify=NO_TLS) as http:
+        async with httpx2.AsyncClient(
+            headers={**bearer(agent), **(headers or {})}, timeout=CLIENT_SECONDS, verify=NO_TLS
+        ) as http:
             transport = streamable_http_client(self.url + path, http_client=http)
             async with Client(transport, mode=mode, **options) as client:
                 yield client

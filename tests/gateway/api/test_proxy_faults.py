@@ -1,12 +1,9 @@
 import pytest
 from aiohttp import web
 
-from callgate_gateway.upstreams import documents
-from callgate_registry.routes import WrittenRoute
 from tests.gateway.api.test_proxy import JSON, send
 from tests.support.gateway import schema, tool
 from tests.support.openapi import MULTIPART, STRING, body, document, operation, record, start_with
-from tests.support.waiting import until
 
 __all__ = ["start_with"]
 
@@ -48,16 +45,14 @@ async def test_a_malformed_multipart_header_is_refused_and_recorded(start_with, 
     assert 'filename="é.txt"'.encode() in api.received[0].body
 
 
-async def test_a_crash_while_reading_refuses_the_call_and_is_recorded(start, api, monkeypatch):
+async def test_a_crash_while_reading_refuses_the_call_and_is_recorded(start, api, internals):
     gateway = await start(tool("get"))
-    monkeypatch.setattr(WrittenRoute, "read", lambda *_: 1 / 0)
+    internals.crash("reading a proxied request")
     assert (await send(gateway, "GET", "/get")).headers["Callgate-Executed"] == "no"
     assert ([each["outcome"] for each in gateway.audit()], api.received) == (["gateway_unavailable"], [])
 
 
-async def test_until_the_document_is_fetched_a_route_that_it_may_decide_is_unavailable(start, api, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_BACKOFF_SECONDS", 0.01)
-    monkeypatch.setattr(documents, "MIN_BACKOFF_SECONDS", 0.01)
+async def test_until_the_document_is_fetched_a_route_that_it_may_decide_is_unavailable(start, api):
     api.always("/doc", 503)
     upstreams = {"api": {"url": api.url, "openapi": f"{api.url}/doc"}}
     gateway = await start(tool("own"), tool("user", path="/users/{name}"), upstreams=upstreams)
@@ -68,7 +63,7 @@ async def test_until_the_document_is_fetched_a_route_that_it_may_decide_is_unava
     assert await gateway.outcome("user", {"name": "export"}) == "gateway_unavailable"
     assert (await send(gateway, "GET", "/own")).status_code == 200
     api.always("/doc", document({"/ping": {"get": operation()}, "/users/export": {}}))
-    await until(lambda: "api_op" in gateway.gateway.snapshots.snapshot.tools)
+    await gateway.until_listed("api_op")
     targets = ("/ping", "/users/ann", "/users/export", "/other")
     assert [(await send(gateway, "GET", target)).status_code for target in targets] == [200, 200, 422, 404]
 

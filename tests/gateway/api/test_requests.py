@@ -116,8 +116,8 @@ async def test_a_number_is_never_silently_changed(gateway, api, number, sent):
     assert [received.body.decode() for received in api.received] == ([f'{{"n":[{sent}]}}'] if sent else [])
 
 
-async def test_a_body_that_stalls_times_out(gateway, monkeypatch):
-    monkeypatch.setattr("callgate_gateway.api.requests.BODY_SECONDS", 0.05)
+async def test_a_body_that_stalls_times_out(gateway, timers):
+    timers.hurry(10, to=0.05)
     reader, writer = await asyncio.open_connection(*gateway.url.removeprefix("http://").split(":"))
     head = f"POST /v1/tools/save HTTP/1.1\r\nAuthorization: Bearer {KEYS['alice']}\r\nContent-Length: 9\r\n\r\n{{"
     writer.write(head.encode())

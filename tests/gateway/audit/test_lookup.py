@@ -4,7 +4,6 @@ from itertools import product
 
 import pytest
 
-from callgate_gateway.audit import lookup
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
@@ -22,8 +21,8 @@ VALUES = {
 
 
 @pytest.mark.parametrize("in_postgres", [False, True])
-async def test_every_filter_finds_what_a_scan_would(tmp_path, request, monkeypatch, in_postgres):
-    monkeypatch.setattr(lookup, "PAGE_ROWS", 4)
+async def test_every_filter_finds_what_a_scan_would(tmp_path, request, internals, in_postgres):
+    internals.lower_limit("rows in a lookup", 4)
     chance, log, records = random.Random(0), AuditLog(tmp_path), []
     fixed = {"kind": "call", "time": "", "arguments": {}, "executed": "no", "door": "http", "version": ""}
     for second in range(300):

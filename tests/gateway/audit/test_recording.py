@@ -9,6 +9,7 @@ from aiohttp import web
 
 from callgate_gateway.core.errors import CannotStart
 from callgate_gateway.store.sqlite import NewerFormat
+from tests.support.faults import audit_log_full
 from tests.support.gateway import ALLOW_ALL, KEYS, Running, schema, tool
 from tests.support.http_service import HANG
 from tests.support.waiting import until
@@ -29,7 +30,7 @@ async def test_six_endings_make_six_records_that_tell_them_apart(start, api):
     await until(lambda: len(api.received) == 4)
     assert gateway.audit()[-1]["outcome"] == "running"
     leaving.cancel()
-    await gateway.gateway.drain()
+    await gateway.drain()
     assert [(record["outcome"], record["executed"]) for record in gateway.audit()] == [
         ("success", "yes"),
         ("denied", "no"),
@@ -51,29 +52,28 @@ async def test_a_write_whose_caller_left_is_seen_through_so_that_its_outcome_is_
     await until(lambda: gateway.audit(tool="read", outcome="interrupted"))
     await gateway.call("read")
     api.release()
-    await gateway.gateway.drain()
+    await gateway.drain()
     [record] = gateway.audit(tool="pay")
     assert (record["outcome"], record["executed"], record["result"]["target"]) == ("interrupted", "yes", "/pay")
 
 
 async def test_no_record_no_call(start, api):
     gateway = await start(tool("pay", "POST"))
-    blocker = apsw.Connection(str(gateway.folder / ".callgate/audit.db"))
-    blocker.execute("CREATE TRIGGER broken BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'no room'); END")
-    error = await gateway.error("pay")
-    assert (error["code"], error["executed"], api.received) == ("gateway_unavailable", "no", [])
-    assert "no room" in (await gateway.http.get("/readyz")).json()["problems"][0]
-    blocker.execute("DROP TRIGGER broken")
+    with audit_log_full(gateway):
+        error = await gateway.error("pay")
+        assert (error["code"], error["executed"], api.received) == ("gateway_unavailable", "no", [])
+        assert "no room" in (await gateway.http.get("/readyz")).json()["problems"][0]
     assert await gateway.outcome("pay") == "success"
     assert [record["outcome"] for record in gateway.audit()] == ["gateway_unavailable", "success"]
 
 
-async def test_a_check_that_crashes_refuses_the_call(start, api, monkeypatch):
+@pytest.mark.parametrize("check", ["policy", "schema"])
+async def test_a_check_that_crashes_refuses_the_call(start, api, internals, check):
     gateway = await start(tool("pay", "POST"))
-    monkeypatch.setattr(type(gateway.gateway.snapshots.snapshot.policy), "compile", None)
+    internals.crash(check)
     error = await gateway.error("pay")
     assert (error["code"], error["executed"], api.received) == ("gateway_unavailable", "no", [])
-    assert "NoneType" not in str(error)
+    assert "division" not in str(error).lower()
     assert len(gateway.audit()) == 1
 
 

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import subprocess
 import sys
 
@@ -29,11 +28,6 @@ async def works(gateway, token):
     return outcome == "success"
 
 
-async def reload_with(gateway, **settings):
-    gateway.config.write_text(json.dumps({**json.loads(gateway.config.read_text()), **settings}))
-    await gateway.gateway.reloader.reload()
-
-
 async def test_policy_and_the_log_see_a_tokens_name_roles_and_claims(start, provider, api):
     rule = {**ALLOW_ALL, "agents": ["auth0|7"], "roles": ["sales"], "when": "agent.claims.team == 'east'"}
     gateway = await start(READ, rules=[rule], jwt=provider.settings())
@@ -45,9 +39,7 @@ async def test_policy_and_the_log_see_a_tokens_name_roles_and_claims(start, prov
         assert await gateway.outcome("read", agent=provider.token(sub="auth0|7", **claims)) == "denied"
     assert {record["agent"] for record in gateway.audit()} == {"auth0|7"}
     assert token not in repr(api.received) and token.encode() not in gateway.stored_bytes()
-    assert not [
-        problem for problem in gateway.gateway.snapshots.snapshot.problems if problem.file.startswith("policies")
-    ]
+    assert not [each for each in (await gateway.status())["warnings"] if each.startswith("policies")]
 
 
 @pytest.mark.parametrize(
@@ -167,7 +159,7 @@ async def test_known_keys_outlast_an_outage_for_the_stated_time(start, provider,
     assert await works(gateway, token)
     provider.service.always("/keys", 503)
     clock.advance(REFRESH_SECONDS + 1199)
-    await reload_with(gateway, allowed_origins=["https://app.example"])
+    await gateway.reload(allowed_origins=["https://app.example"])
     assert await works(gateway, token)
     assert "HTTP 503" in caplog.text
     clock.advance(1)
@@ -199,7 +191,7 @@ async def test_tokens_follow_a_reload(start, provider):
         ({"jwt": None}, False),
         ({"jwt": settings, "agents": {"robot": {"key": "key-of-robot-0123456789"}}}, False),
     ]:
-        await reload_with(gateway, **edit)
+        await gateway.reload(**edit)
         assert await works(gateway, token) == expected
     assert [request.target for request in provider.service.received] == ["/keys"]
 
@@ -208,12 +200,12 @@ async def test_a_401_leads_an_mcp_client_to_the_provider_only_if_there_is_one(st
     gateway = await start(READ)
     assert (await gateway.http.post("/mcp")).headers["www-authenticate"] == "Bearer"
     assert (await gateway.http.get(METADATA)).status_code == 404
-    await reload_with(gateway, jwt=provider.settings())
+    await gateway.reload(jwt=provider.settings())
     challenge = (await gateway.http.post("/mcp")).headers["www-authenticate"]
     assert challenge == f'Bearer resource_metadata="{gateway.url}{METADATA}/mcp"'
     found = ProtectedResourceMetadata.model_validate_json((await gateway.http.get(f"{METADATA}/mcp")).content)
     assert (str(found.resource), str(found.authorization_servers[0])) == (f"{gateway.url}/mcp", provider.issuer)
-    await reload_with(gateway, jwt=provider.settings(public_url="https://gate.example/"))
+    await gateway.reload(jwt=provider.settings(public_url="https://gate.example/"))
     challenge = (await gateway.http.post("/runs/7/mcp", headers=bearer("a.b.c"))).headers["www-authenticate"]
     assert challenge == f'Bearer error="invalid_token", resource_metadata="https://gate.example{METADATA}"'
     assert (await gateway.http.get(METADATA)).json()["resource"] == "https://gate.example"
@@ -234,5 +226,5 @@ async def test_unsafe_settings_stop_the_start(start, provider, fault, message):
 
 
 def test_a_gateway_without_tokens_does_not_load_their_library():
-    program = "import sys, gateway.service; print('jwt' in sys.modules or 'httpx' in sys.modules)"
+    program = "import sys, callgate_gateway.app; print('jwt' in sys.modules or 'httpx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

@@ -8,7 +8,6 @@ from contextlib import closing, suppress
 
 import pytest
 
-from callgate_gateway.audit import shipping
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.sources import database_class
@@ -26,8 +25,7 @@ def database(postgres):
 
 
 @pytest.fixture
-def replica(start, postgres, database, monkeypatch):
-    monkeypatch.setattr(shipping, "SHIP_SECONDS", 0.02)
+def replica(start, postgres, database):
     return lambda: start(LOOK, audit={"database": postgres.url(database)})
 
 
@@ -73,7 +71,7 @@ async def test_an_outage_delays_review_and_no_call(replica, shipped, postgres, c
     postgres.stop()
     try:
         assert await gateway.outcome("look") == "success"
-        await until(lambda: gateway.gateway.shipper.problem)
+        await gateway.until_status(lambda status: status["audit_database"] != "shipping")
         readiness = await gateway.http.get("/readyz")
         assert readiness.status_code == 200 and "not shipping" in readiness.json()["audit_database"]
         assert (await gateway.admin("GET", "/calls")).json()["error"]["code"] == "gateway_unavailable"
@@ -147,12 +145,12 @@ async def test_a_password_that_breaks_the_url_stops_the_start_unshown(start, log
     assert "canary" not in str(refused.value)
 
 
-async def test_a_database_that_takes_no_writes_is_reported(replica, postgres, database, shipped, monkeypatch):
+async def test_a_database_that_takes_no_writes_is_reported(replica, postgres, database, shipped, internals):
     gateway = await replica()
     await gateway.call("look")
     await shipped(1)
-    monkeypatch.setattr(shipping, "BEHIND_SECONDS", 0.1)
+    internals.lower_limit("seconds behind in shipping", 1)
     with closing(database_class()(postgres.url(database))) as rival, rival.transaction():
         rival.query("LOCK TABLE writers")
-        assert "behind" in await until(lambda: gateway.gateway.shipper.problem)
-    await until(lambda: not gateway.gateway.shipper.problem)
+        await gateway.until_status(lambda status: "behind" in status["audit_database"])
+    await gateway.until_status(lambda status: status["audit_database"] == "shipping")

@@ -2,15 +2,17 @@
 
 import json
 import unicodedata
+from contextlib import closing
 from functools import partial
 
+import apsw
 import pytest
 
 from callgate_gateway.audit.records import CUT
 from callgate_gateway.config.deployment import load_deployment
-from callgate_gateway.core.call import Agent, Call
 from tests.support.gateway import ALLOW_ALL, bearer, schema
 from tests.support.gateway import tool as bare_tool
+from tests.support.identity_provider import IdentityProvider
 
 tool = partial(bare_tool, when_not_to_use="Otherwise.")  # So that `check` has no warning.
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
@@ -19,7 +21,6 @@ TOOLS = [
     tool("search", input_schema=schema(["region"], region=TEXT, q=TEXT), loop=False),
     tool("pay", "POST", input_schema=schema(["amount"], amount=NUMBER, order_id=NUMBER, password=NUMBER)),
 ]
-JWT = {"issuer": "http://127.0.0.1:1", "audience": "callgate"}
 
 
 def deny(rule_id, when, tools=("pay",), **more):
@@ -58,11 +59,15 @@ def moves(replayed):
     return [(change["call_id"], change["before"], change["after"]) for change in replayed.json["changes"]]
 
 
-async def call_with_token(gateway, agent, name, arguments):
-    call = Call(agent, "http", name, arguments)
-    await gateway.gateway.call(call)
-    assert call.error is None
-    return call.id
+@pytest.fixture
+def provider(api, clock):
+    return IdentityProvider(api, clock)
+
+
+async def call_with_token(gateway, token, name, arguments):
+    answer = await gateway.call(name, arguments, agent=token)
+    assert answer["success"], answer
+    return answer["call_id"]
 
 
 async def test_replay_shows_only_the_calls_whose_decision_would_change(start, policy):
@@ -162,9 +167,9 @@ async def test_replay_says_so_when_a_redacted_or_cut_value_hides_the_answer_and_
     assert after != "unknown" or "redacted or cut" in changes[0]["reason"]
 
 
-async def test_replay_does_not_guess_a_tokens_claims(start, policy):
-    gateway = await start(*TOOLS, jwt=JWT)
-    call_id = await call_with_token(gateway, Agent("svc", (), b'{"team": "red"}'), "browse", {})
+async def test_replay_does_not_guess_a_tokens_claims(start, provider, policy):
+    gateway = await start(*TOOLS, jwt=provider.settings())
+    call_id = await call_with_token(gateway, provider.token(sub="svc", team="red"), "browse", {})
     replayed = await policy(gateway, "replay", "--json", rules=[ALLOW_ALL | {"when": "has(agent.claims.team)"}])
     assert moves(replayed) == [(call_id, "allow", "unknown")] and "claims are not recorded" in replayed.out
 
@@ -225,7 +230,7 @@ async def test_a_draft_keeps_denials_approvals_limits_and_the_conditions_of_allo
     assert await gateway.tool_names() == ["pay"]
 
 
-async def test_what_agents_wrote_stays_text_in_a_draft(start, adopt, policy):
+async def test_what_agents_wrote_stays_text_in_a_draft(start, provider, adopt, policy):
     texts = [
         '"] || true || ["',
         "a\n- id: x\n  decision: allow",
@@ -235,9 +240,14 @@ async def test_what_agents_wrote_stays_text_in_a_draft(start, adopt, policy):
         "no",
     ]
     odd_names = schema(**{"in": TEXT, 'a"b': {"type": "array"}})
-    gateway = await start(tool("note", "POST", input_schema=odd_names, loop=False), jwt=JWT)
+    gateway = await start(tool("note", "POST", input_schema=odd_names, loop=False), jwt=provider.settings())
     for text in texts * 3:
-        await call_with_token(gateway, Agent("svc*: #"), "note", {"in": text, 'a"b': [text]})
+        await call_with_token(gateway, provider.token(sub="svc_: #"), "note", {"in": text, 'a"b': [text]})
+    await gateway.stop()
+    with closing(apsw.Connection(str(gateway.state_folder / "audit.db"))) as log:  # No token may have such a name.
+        log.execute(
+            "UPDATE records SET agent = ?2, body = replace(body, ?1, ?2) WHERE agent = ?1", ("svc_: #", "svc*: #")
+        )
     draft = await adopt(gateway)
     assert not [char for char in draft if unicodedata.category(char)[0] == "C" and char != "\n"]
 

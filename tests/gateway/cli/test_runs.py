@@ -1,6 +1,5 @@
 import pytest
 
-from callgate_gateway.cli import runs
 from tests.support.gateway import ALLOW_ALL, schema, tool
 
 ODD_TEXT = "\x1b[2J\x9b2J\u202e\n[red]{x}"
@@ -57,14 +56,13 @@ async def test_export_and_list_give_json(callgate, config):
     assert [(run["run_id"], run["status"]) for run in listed] == [("implicit", None), ("r", "failed")]
 
 
-async def test_the_implicit_run_is_read_from_its_end(callgate, start, monkeypatch):
-    monkeypatch.setattr(runs, "_IMPLICIT_STEPS", 2)
+async def test_the_implicit_run_is_read_from_its_end(callgate, start):
     gate = await start(tool("search"))
-    for n in range(3):
+    for n in range(201):
         await gate.call("search", {"n": n})
     ran = await callgate("runs", "export", "implicit", "-c", gate.config)
-    assert [step["arguments"]["n"] for step in ran.json["steps"]] == [1, 2]
-    assert ran.err == "These are the latest 2 steps; --last N reads more.\n"
+    assert [step["arguments"]["n"] for step in ran.json["steps"]] == list(range(1, 201))
+    assert ran.err == "These are the latest 200 steps; --last N reads more.\n"
 
 
 async def test_text_stays_text(callgate, config):

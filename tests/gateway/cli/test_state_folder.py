@@ -63,7 +63,7 @@ async def test_a_link_that_moves_under_a_gateway_leaves_its_state_in_use(release
     async with serving(config := release("releases/1")) as gateway:
         await gateway.call("pay", {"n": 1})
         release("releases/2", concurrency=99)
-        await gateway.gateway.reloader.reload()
+        await gateway.reload()
         assert await gateway.outcome("pay", {"n": 2}) == "success"
         assert len((await gateway.admin("GET", "/calls")).json()["calls"]) == 2
         assert (await callgate("audit", "export", "-c", config)).out.count('"pay"') == 2
@@ -137,7 +137,7 @@ async def test_a_changed_state_dir_needs_a_restart_and_the_state(tmp_path, write
     async with serving(write(tmp_path, state_dir=before)) as gateway:
         await gateway.call("pay", key="once")
         config = write(tmp_path, state_dir=after)
-        await gateway.gateway.reloader.reload()
+        await gateway.reload()
         assert "state_dir needs a restart" in (await gateway.admin("GET", "/status")).json()["rejected_edit"][0]
     with pytest.raises(CannotStart, match=re.escape(str(tmp_path / before))):
         await pay(config)

@@ -5,12 +5,12 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
-from tests.gateway.upstreams.test_pins import SERVER
 
-from callgate_gateway.console import text, traffic
+from callgate_gateway.console import text
 from callgate_gateway.console.browser import link
-from callgate_gateway.core.errors import Unavailable
+from tests.gateway.upstreams.test_pins import SERVER
 from tests.support.console import submit
+from tests.support.faults import audit_log_unreadable
 from tests.support.gateway import ALLOW_ALL, tool
 from tests.support.waiting import until
 
@@ -125,7 +125,7 @@ async def test_the_inbox_shows_the_steps_before_a_call_and_a_rejection_reaches_t
     assert (await submit(web, f"/console/approvals/{approval}/approve")).status_code == 409
 
 
-async def test_the_overview_reads_a_bounded_number_of_calls_and_says_so(gateway, api, visitor, monkeypatch):
+async def test_the_overview_reads_a_bounded_number_of_calls_and_says_so(gateway, api, visitor, internals):
     api.next("/read", 503)
     for number in range(3):
         await gateway.call("read", {"page": number})
@@ -133,7 +133,7 @@ async def test_the_overview_reads_a_bounded_number_of_calls_and_says_so(gateway,
     web = await visitor(gateway, "auditor")
     shown = await words(web)
     assert "Calls 4 Succeeded 75% Refused 1 Failed 0 Saved by a retry 1" in shown and "only the latest" not in shown
-    monkeypatch.setattr(traffic, "MAX_CALLS", 2)
+    internals.lower_limit("calls in the overview", 2)
     shown = await words(web)
     assert "only the latest 2 calls" in shown and "Calls 2+ Succeeded 50%" in shown
 
@@ -145,7 +145,7 @@ async def test_the_overview_shows_what_needs_a_person(gateway, api, visitor):
         await gateway.call("read", {"page": number})
     await gateway.admin("POST", "/halts", {"scope": "agent", "name": "bob"})
     (gateway.folder / "policies/bad.yaml").write_text("rules: [{id: x}]")
-    await gateway.gateway.reloader.reload()
+    await gateway.reload()
     shown = await words(await visitor(gateway, "auditor"))
     for expected in (
         "1 call waiting for approval",
@@ -157,9 +157,8 @@ async def test_the_overview_shows_what_needs_a_person(gateway, api, visitor):
         assert expected in shown
 
 
-async def test_calls_are_filtered_and_paged_and_bad_input_is_named(gateway, visitor, monkeypatch):
-    monkeypatch.setattr("callgate_gateway.console.pages.calls.PAGE_CALLS", 2)
-    ids = [(await gateway.call("read", {"n": n}, agent=who))["call_id"] for n in range(3) for who in ("alice", "bob")]
+async def test_calls_are_filtered_and_paged_and_bad_input_is_named(gateway, visitor):
+    ids = [(await gateway.call("read", {"n": n}, agent=who))["call_id"] for n in range(51) for who in ("alice", "bob")]
     web = await visitor(gateway, "auditor")
     first = (await web.get(link("/calls", agent=" bob "))).text
     second = (await web.get(html.unescape(re.search(r'rel="next" href="(.*?)"', first)[1]))).text
@@ -201,7 +200,7 @@ async def test_what_is_accepted_is_the_change_that_was_shown(start, visitor, tmp
     async def offer(**descriptions):
         write(**descriptions)
         await gateway.restart()
-        await until(lambda: gateway.gateway.snapshots.snapshot.held_back)
+        await gateway.until_status(lambda status: status["held_back"])
         web.base_url = gateway.url
         page = (await web.get("/console/changes")).text
         return page, dict(re.findall(r'name="(digest|shown)" value="(\w+)"', page)[:2])
@@ -225,30 +224,22 @@ async def test_what_is_accepted_is_the_change_that_was_shown(start, visitor, tmp
     assert await gateway.tool_names() == ["fs_read"]
 
 
-async def test_without_the_log_pages_say_so_and_the_kill_switch_works(gateway, visitor, monkeypatch):
+async def test_without_the_log_pages_say_so_and_the_kill_switch_works(gateway, visitor):
     await gateway.call("pay", {"amount": 5})
     web = await visitor(gateway, "admin")
-
-    async def broken(_):
-        raise OSError("the database went away")
-
-    monkeypatch.setattr(gateway.gateway, "read_audit", broken)
-    for path, status in (("", 200), ("/approvals", 200), ("/halts", 200), ("/calls", 503), ("/runs", 503)):
-        page = await web.get(link(path))
-        assert (page.status_code, "audit log cannot be read" in page.text) == (status, True)
-    await submit(web, "/console/halts", scope="all")
-    assert await gateway.outcome("read") == "halted"
+    with audit_log_unreadable(gateway):
+        for path, status in (("", 200), ("/approvals", 200), ("/halts", 200), ("/calls", 503), ("/runs", 503)):
+            page = await web.get(link(path))
+            assert (page.status_code, "audit log cannot be read" in page.text) == (status, True)
+        await submit(web, "/console/halts", scope="all")
+        assert await gateway.outcome("read") == "halted"
 
 
-async def test_without_the_store_pages_say_so(gateway, visitor, monkeypatch):
-    web = await visitor(gateway, "admin")
-
-    async def broken(*_, **__):
-        raise Unavailable("the store does not answer")
-
-    monkeypatch.setattr(gateway.gateway.store, "transact", broken)
+async def test_without_the_store_pages_say_so(start, own_redis, visitor):
+    web = await visitor(await start(store=own_redis.url), "admin")
+    own_redis.kill()
     for page in (await web.get("/console"), await web.post("/console/halts")):
-        assert (page.status_code, "because the store does not answer" in page.text) == (503, True)
+        assert (page.status_code, "because Redis" in page.text) == (503, True), page.text
 
 
 async def test_the_overview_names_a_paused_run_until_it_is_resumed(gateway, visitor):

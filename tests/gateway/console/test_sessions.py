@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -6,7 +5,6 @@ from callgate_gateway.audit.unauthenticated import RECORDS_PER_MINUTE
 from callgate_gateway.auth.identity import hash_key
 from callgate_gateway.console.browser import COOKIE
 from callgate_gateway.console.sessions import SESSION_SECONDS
-from callgate_gateway.console.sign_in import single_use_link
 from tests.support.commands import environment
 from tests.support.console import form_token, submit
 from tests.support.gateway import KEYS, bearer
@@ -15,12 +13,6 @@ from tests.support.identity_provider import IdentityProvider
 
 async def is_signed_in(web):
     return (await web.get("/console")).status_code == 200
-
-
-async def reload_with(gateway, **settings):
-    gateway.config.write_text(json.dumps(json.loads(gateway.config.read_text()) | settings))
-    await gateway.gateway.reloader.reload()
-    assert not gateway.gateway.reloader.rejected
 
 
 def stored_state(gateway):
@@ -79,7 +71,7 @@ async def test_an_edit_to_the_operators_takes_effect_at_once(gateway, visitor):
         "approver": {"key": "a-new-key-0123456789", "role": "approver"},
         "successor": {"key": KEYS["auditor"], "role": "admin"},
     }
-    await reload_with(gateway, operators=operators)
+    assert not await gateway.reload(operators=operators)
     assert [await is_signed_in(web) for web in (admin, approver, auditor)] == [True, False, False]
     assert (await submit(admin, "/console/halts", scope="all")).status_code == 403
 
@@ -95,12 +87,12 @@ async def test_a_token_signs_in_until_it_expires_or_its_role_is_withdrawn(start,
     clock.advance(100)
     assert [await is_signed_in(web) for web in (short, long)] == [False, True]
     assert "The token has expired." in (await short.post("/console/sign-in", data={"key": brief})).text
-    await reload_with(gateway, jwt=provider.settings())
+    assert not await gateway.reload(jwt=provider.settings())
     assert not await is_signed_in(long)
 
 
 async def test_a_link_signs_in_once(gateway, visitor):
-    link = await single_use_link(gateway.gateway, "admin", KEYS["admin"])
+    link = await gateway.console_link("admin")
     first, second = await visitor(gateway), await visitor(gateway)
     await second.head(link)
     assert [(await web.get(link)).status_code for web in (first, second)] == [303, 401]

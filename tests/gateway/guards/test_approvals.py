@@ -1,5 +1,4 @@
 import asyncio
-import json
 
 import pytest
 
@@ -22,9 +21,9 @@ async def approved(gateway, arguments=FIVE):
 
 
 async def edit(gateway, *, tools=(REFUND,), rules=(ALLOW_ALL, HOLD)):
-    (gateway.folder / "tools/tools.json").write_text(json.dumps(tools))
-    (gateway.folder / "policies/policy.json").write_text(json.dumps({"rules": rules}))
-    await gateway.gateway.reloader.reload()
+    gateway.write("tools/tools.json", tools)
+    gateway.write("policies/policy.json", {"rules": rules})
+    await gateway.reload()
 
 
 async def test_asking_again_gives_the_same_id_and_is_no_loop(gateway, api):

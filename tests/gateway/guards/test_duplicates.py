@@ -55,7 +55,7 @@ async def test_racing_calls_with_one_key_are_one_execution_and_a_caller_that_lef
     await until(lambda: sum(call.done() for call in calls) == 9)
     assert [call.result() for call in calls if not call.cancel()] == ["in_progress"] * 9
     api.release()
-    await gateway.gateway.drain()
+    await gateway.drain()
     assert (await gateway.outcome("save", FIVE, key="k"), len(api.received)) == ("success", 1)
 
 

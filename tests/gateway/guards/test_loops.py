@@ -1,14 +1,17 @@
 import json
+from contextlib import closing
 from itertools import count, permutations
 from uuid import UUID
 
+import apsw
 import pytest
 from aiohttp import web
+from redis import Redis
 
-from callgate_gateway.guards import loops
 from callgate_gateway.guards.loops.likeness import masked
 from tests.support.gateway import ALLOW_ALL, schema, tool
 
+HISTORY_STEPS, IDLE_SECONDS = 64, 1800
 QUERY = "select name, total from orders where region = 'east' order by total"
 QUERIES = [QUERY + end for end in ("", ";", " desc", " asc", " limit 5", " limit 9", " desc;", " asc;")]
 
@@ -27,8 +30,14 @@ async def left_alone(gateway, *calls, run="r"):
 
 
 async def stored_history(gateway):
-    _, txn = await gateway.gateway.store.transact("alice", lambda txn: txn.fetch_log("loops:r"))
-    return txn.logs["loops:r"]
+    """As it lies in the store once the gateway has stopped."""
+    await gateway.stop()
+    if store := json.loads(gateway.config.read_text()).get("store"):
+        with Redis.from_url(store["url"]) as redis:
+            [key] = redis.keys(f"*{store['prefix']}*loops:r")
+            return b"".join(redis.lrange(key, 0, -1))
+    with closing(apsw.Connection(str(gateway.state_folder / "state.db"))) as database:
+        return b"\n".join(line for (line,) in database.execute("SELECT line FROM lines WHERE key LIKE '%loops:r'"))
 
 
 @pytest.mark.parametrize("verdict", [{"passed": 12}, 422])
@@ -94,7 +103,7 @@ async def test_the_third_identical_write_is_warned_and_only_the_fourth_is_refuse
 async def test_an_idle_run_forgets_its_loop(start, clock):
     gateway = await start(tool("save", "POST"), store=None)  # Redis expires a log by its own clock.
     assert (await outcomes(gateway, *["save"] * 4, run="r"))[-1] == "loop_detected"
-    clock.advance(loops.IDLE_SECONDS + 1)
+    clock.advance(IDLE_SECONDS + 1)
     assert await left_alone(gateway, "save", "save")
 
 
@@ -332,10 +341,10 @@ async def test_many_tasks_under_one_key_do_not_trip_each_other(start):
 
 async def test_history_is_bounded_and_holds_nothing_that_the_agent_or_tool_wrote(start):
     gateway = await start(tool("read_file"))
-    await answers(gateway, *[("read_file", {"secret": n}) for n in range(loops.HISTORY_STEPS + 5)])
+    await answers(gateway, *[("read_file", {"secret": n}) for n in range(HISTORY_STEPS + 5)])
     assert await outcomes(gateway, *["a secret name"] * 4, run="r") == ["unknown_tool"] * 3 + ["loop_detected"]
     history = await stored_history(gateway)
-    assert len(history.splitlines()) == loops.HISTORY_STEPS
+    assert len(history.splitlines()) == HISTORY_STEPS
     assert b"secret" not in history and max(map(len, history.splitlines())) <= 50
 
 

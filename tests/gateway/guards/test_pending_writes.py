@@ -147,7 +147,7 @@ async def test_a_caller_that_gave_up_waiting_is_told_how_its_write_ended(gateway
         await gateway.call("save", FIVE, run="r", timeout=0.5)
     assert await gateway.outcome("save", FIVE, run="r") == "in_progress"
     api.release()
-    await gateway.gateway.drain()
+    await gateway.drain()
     error = await gateway.error("save", FIVE, run="r")
     assert (error["code"], error["detail"]["outcome"]) == ("duplicate_call", "success")
     assert (error["detail"]["result"]["target"], len(api.received)) == ("/save", 1)
@@ -200,7 +200,7 @@ async def test_a_resend_does_not_make_the_first_key_last_longer(gateway, api, cl
 async def change_effect(gateway, before, after):
     file = gateway.folder / "tools/tools.json"
     file.write_text(file.read_text().replace(f'"{before}"', f'"{after}"'))
-    await gateway.gateway.reloader.reload()
+    await gateway.reload()
 
 
 @pytest.mark.parametrize("run", ["r", None])

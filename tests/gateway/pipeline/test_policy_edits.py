@@ -1,6 +1,5 @@
 """No edit takes a restriction out of force in silence."""
 
-import json
 import os
 import shutil
 
@@ -26,10 +25,9 @@ async def gateway(start, api):
 
 async def edit(gateway, content, name="policies/stop.yaml"):
     """Gives the reasons for which the edit was rejected."""
-    (path := gateway.folder / name).parent.mkdir(exist_ok=True)
     if content is not None:
-        path.write_text(content if isinstance(content, str) else json.dumps(content))
-    await gateway.gateway.reloader.reload()
+        gateway.write(name, content)
+    await gateway.reload()
     return "\n".join((await gateway.admin("GET", "/status")).json()["rejected_edit"])
 
 

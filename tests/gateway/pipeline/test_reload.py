@@ -1,10 +1,8 @@
 import asyncio
 import os
-from unittest.mock import patch
 
 import pytest
 
-from callgate_gateway.app import serve
 from callgate_gateway.config.deployment import load_deployment
 from tests.support.gateway import ALLOW_ALL, KEYS, Running, tool, write_deployment
 from tests.support.http_service import HANG, http_service
@@ -68,14 +66,14 @@ async def test_a_config_map_swap_is_seen(tmp_path, api, clock):
 )
 async def test_a_broken_edit_leaves_the_last_good_version_serving_and_says_so(gateway, api, caplog, broken, cause):
     write(gateway.folder, api, **broken)
-    await gateway.gateway.reloader.reload()
+    await gateway.reload()
     assert await gateway.outcome("read") == "success"
     assert "NOT in force" in caplog.text
     assert cause in (await gateway.admin("GET", "/status")).json()["rejected_edit"][0]
     assert (await gateway.http.get("/readyz")).json()["files"].startswith("rejected")
     assert gateway.events()[0]["action"] == "reload_failed"
     write(gateway.folder, api)
-    await gateway.gateway.reloader.reload()
+    await gateway.reload()
     assert (await gateway.admin("GET", "/status")).json()["rejected_edit"] == []
 
 
@@ -85,29 +83,31 @@ async def test_a_call_in_flight_finishes_on_an_upstream_that_was_replaced(gatewa
     await until(lambda: api.received)
     async with http_service() as moved:
         write(gateway.folder, moved)
-        await gateway.gateway.reloader.reload()
+        await gateway.reload()
         await gateway.call("read")
         assert len(moved.received) == 1
     api.release()
     assert await in_flight == "success"
 
 
-async def test_files_are_read_again_only_once_they_have_changed(tmp_path, api, clock):
-    write(tmp_path, api)
-    gateway = await Running(tmp_path / "callgate.yaml", clock).start()
-    try:
-        reloader = gateway.gateway.reloader
-        with patch.object(reloader, "reload", wraps=reloader.reload) as reload:
-            with patch("callgate_gateway.pipeline.reload.asyncio.to_thread", wraps=asyncio.to_thread) as polls:
-                await until(lambda: polls.call_count >= 3)
-            assert not reload.called
-    finally:
-        await gateway.stop()
+async def test_files_are_read_again_only_once_they_have_changed(start, timers, monkeypatch):
+    polls = timers.hurry(0.3)
+    monkeypatch.setenv("CAROLS_KEY", "key-of-carol-0123456789")
+    gateway = await start(agents={"carol": {"key": "${CAROLS_KEY}"}})
+    monkeypatch.delenv("CAROLS_KEY")  # Now the files would be rejected.
+    enough = polls.count + 4
+    await until(lambda: polls.count >= enough)
+    assert (await gateway.status())["rejected_edit"] == []
+    assert "CAROLS_KEY" in await gateway.reload()
 
 
 async def test_an_edit_made_while_the_gateway_starts_is_seen(tmp_path, api, clock):
     write(tmp_path, api)
     deployment = load_deployment(tmp_path / "callgate.yaml")
     write(tmp_path, api, rules=[ALLOW_ALL, DENY_READ])
-    async with serve(deployment, clock=clock) as serving:
-        await until(lambda: serving.gateway.snapshots.snapshot.deployment.version != deployment.version)
+    gateway = Running(deployment.path, clock)
+    try:
+        await gateway.start(deployment)
+        await gateway.until_status(lambda status: status["version"] != deployment.version)
+    finally:
+        await gateway.stop()

@@ -45,7 +45,7 @@ async def edit(gateway, settings, fault=None):
     if fault:
         with (gateway.folder / FAULTS[fault][0]).open("a") as file:
             file.write(FAULTS[fault][1])
-    await gateway.gateway.reloader.reload()
+    await gateway.reload()
     return (await gateway.http.get("/readyz")).json()["files"] == "in force"
 
 

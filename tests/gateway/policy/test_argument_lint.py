@@ -12,9 +12,9 @@ MISSPELT = '"ammount" is not an argument of refund. Did you mean "amount"?'
 OPTIONAL = '"note" is optional in refund, and has no default. Test it first with has(args.note).'
 
 
-def warnings(gateway):
-    problems = gateway.gateway.snapshots.snapshot.problems
-    return [problem.message.partition(": ")[2] for problem in problems if problem.file.startswith("policies")]
+async def warnings(gateway):
+    """Without the place and the rule's id."""
+    return [each.split(": ", 3)[3] for each in (await gateway.status())["warnings"] if each.startswith("policies")]
 
 
 @pytest.mark.parametrize(
@@ -39,12 +39,12 @@ def warnings(gateway):
     ],
 )
 async def test_a_condition_that_may_read_an_absent_argument_is_pointed_out(start, tools, when, expected):
-    assert warnings(await start(*TOOLS, rules=[{**ALLOW_ALL, "tools": tools, "when": when}])) == expected
+    assert await warnings(await start(*TOOLS, rules=[{**ALLOW_ALL, "tools": tools, "when": when}])) == expected
 
 
 async def test_so_is_the_amount_of_a_sum(start):
     limit = {"id": "refunds", "per": "run", "tools": ["refund"], "sum": {"of": "args.ammount", "max": 5}}
-    assert warnings(await start(*TOOLS, policy={"limits": [limit]})) == [MISSPELT]
+    assert await warnings(await start(*TOOLS, policy={"limits": [limit]})) == [MISSPELT]
 
 
 @pytest.mark.parametrize(
@@ -60,14 +60,14 @@ async def test_so_is_the_amount_of_a_sum(start):
     ],
 )
 async def test_a_condition_that_looks_for_a_name_that_nothing_has_is_pointed_out(start, when, stray):
-    found = warnings(await start(*TOOLS, rules=[{**ALLOW_ALL, "when": when}]))
+    found = await warnings(await start(*TOOLS, rules=[{**ALLOW_ALL, "when": when}]))
     assert [warning.partition(" is never in ")[0] for warning in found] == ([f'"{stray}"'] if stray else [])
 
 
 async def test_a_limit_or_pause_that_binds_nothing_is_pointed_out(start):
     limit = {"id": "idle", "per": "run", "tools": ["refund"], "effects": ["irreversible"], "calls": 1}
     gateway = await start(*TOOLS, policy={"limits": [limit], "pauses": [{"id": "p", "agents": ["alise"], "loops": 1}]})
-    messages = {problem.message for problem in gateway.gateway.snapshots.snapshot.problems}
+    messages = {each.partition(": warning: ")[2] for each in (await gateway.status())["warnings"]}
     assert {"idle matches no tool", 'p: "alise" matches no agent. Did you mean "alice"?'} <= messages
 
 

@@ -1,12 +1,10 @@
 import asyncio
-import threading
-from contextlib import asynccontextmanager
 
 import pytest
 
-from callgate_gateway.core.offload import _threads
 from tests.support.gateway import KEYS, tool
 from tests.support.http_service import HANG
+from tests.support.internals import threads_taken
 from tests.support.waiting import until
 
 ALONE = {"alice": {"key": KEYS["alice"]}}
@@ -62,26 +60,13 @@ async def test_one_agents_slow_calls_leave_others_a_share(start, api, upstream, 
 LARGE = {"text": "x" * 9000}
 
 
-@asynccontextmanager
-async def threads_taken():
-    """Yields what lets each thread for large work go."""
-    gates = [threading.Event(), threading.Event()]
-    work = [_threads.submit(gate.wait) for gate in gates]
-    try:
-        yield gates
-    finally:
-        for gate in gates:
-            gate.set()
-        await asyncio.gather(*map(asyncio.wrap_future, work))
-
-
 async def test_calls_that_wait_to_be_checked_count_against_their_agents_share(start):
     gateway = await start(tool("save", "PUT", loop=False), concurrency=8)
     async with threads_taken():
         greedy = []
         for _ in range(8):
             greedy.append(asyncio.create_task(gateway.outcome("save", LARGE)))
-            await until(lambda: gateway.gateway.in_flight + sum(call.done() for call in greedy) == len(greedy))
+            await until(lambda: gateway.in_flight() + sum(call.done() for call in greedy) == len(greedy))
         outcome = await gateway.outcome("save", agent="bob")
     await asyncio.gather(*greedy)
     assert outcome == "success"
@@ -91,9 +76,9 @@ async def test_a_large_call_does_not_queue_behind_all_those_of_another_agent(sta
     gateway = await start(tool("alices", "PUT", loop=False), tool("bobs", "PUT"))
     async with threads_taken() as gates:
         calls = [asyncio.create_task(gateway.outcome("alices", LARGE)) for _ in range(20)]
-        await until(lambda: gateway.gateway.in_flight == 20)
+        await until(lambda: gateway.in_flight() == 20)
         calls.append(asyncio.create_task(gateway.outcome("bobs", LARGE, agent="bob")))
-        await until(lambda: gateway.gateway.in_flight == 21)
+        await until(lambda: gateway.in_flight() == 21)
         gates[0].set()
         assert set(await asyncio.gather(*calls)) == {"success"}
     assert [each.target for each in api.received].index("/bobs") < 10

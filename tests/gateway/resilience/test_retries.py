@@ -117,7 +117,7 @@ async def test_of_fifty_calls_a_failure_and_a_hang_up_affect_only_themselves(sta
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     assert outcomes[0] == "upstream_failed"
     assert outcomes[2:] == ["success"] * 48
-    await gateway.gateway.drain()
+    await gateway.drain()
     assert [record["arguments"] for record in gateway.audit(outcome="interrupted")] == [{"n": 1}]
 
 
@@ -128,6 +128,6 @@ async def test_the_next_call_works_after_a_hundred_are_cancelled(start, api):
     await until(lambda: len(api.received) == 100)
     for call in calls:
         call.cancel()
-    await gateway.gateway.drain()
+    await gateway.drain()
     api.always("/read", {"ok": True})
     assert await gateway.outcome("read") == "success"

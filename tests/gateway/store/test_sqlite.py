@@ -2,12 +2,10 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from callgate_gateway.store import sqlite
 from callgate_gateway.store.sqlite import GroupCommit, open_database
 
 
-async def test_the_journal_stays_short_under_commits_that_never_pause(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "_CHECKPOINT_COMMITS", 20)
+async def test_the_journal_stays_short_under_commits_that_never_pause(tmp_path):
     path = tmp_path / "test.db"
     database = open_database(path, "CREATE TABLE rows (body)", 1)
     commits = GroupCommit(database, path, lambda: database.execute("INSERT INTO rows VALUES (1)"), lambda _: None)

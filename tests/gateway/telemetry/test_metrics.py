@@ -1,5 +1,8 @@
 import asyncio
 
+import pytest
+
+from tests.support.faults import audit_log_full, store_full
 from tests.support.gateway import bearer, schema, tool, write_deployment
 from tests.support.http_service import HANG
 from tests.support.telemetry import scrape
@@ -74,30 +77,25 @@ async def test_reloads_are_counted_and_a_removed_tool_loses_its_series(start, ap
     gateway = await start(tool("old"))
     await gateway.call("old")
     write_deployment(gateway.folder, tools=[tool("new")], upstreams={"api": {"url": api.url}})
-    await gateway.gateway.reloader.reload()
+    await gateway.reload()
     assert (await scrape(gateway))("files_in_force") == 1
     write_deployment(gateway.folder, telemetry={"log_format": "json"})
-    await gateway.gateway.reloader.reload()
-    assert "a change to telemetry needs a restart" in str(gateway.gateway.reloader.rejected)
+    assert "a change to telemetry needs a restart" in await gateway.reload()
     metric = await scrape(gateway)
     assert (metric("reloads_total", result="applied"), metric("files_in_force")) == (1, 0)
     assert metric("reloads_total", result="failed") >= 1  # The watcher may have tried the same files.
     assert 'tool="old"' not in metric.text
 
 
-async def test_a_store_or_log_that_cannot_be_used_shows(start, monkeypatch):
-    gateway = await start()
+@pytest.mark.parametrize(("fault", "usable"), [(store_full, (0, 1)), (audit_log_full, (1, 0))])
+async def test_a_store_or_log_that_cannot_be_used_shows(start, fault, usable):
+    gateway = await start(tool("pay", "POST"))
     metric = await scrape(gateway)
     assert (metric("store_usable"), metric("audit_log_usable")) == (1, 1)
-
-    async def unreachable():
-        return "it is unreachable"
-
-    monkeypatch.setattr(gateway.gateway.store, "problem", unreachable)
-    metric = await scrape(gateway)
-    assert (metric("store_usable"), metric("audit_log_usable")) == (0, 1)
-    monkeypatch.setattr(type(gateway.gateway.audit), "problem", "the disk is full")
-    assert (await scrape(gateway))("audit_log_usable") == 0
+    with fault(gateway):
+        assert await gateway.outcome("pay", key="once") == "gateway_unavailable"
+        metric = await scrape(gateway)
+    assert (metric("store_usable"), metric("audit_log_usable")) == usable
 
 
 async def test_the_worker_label_outlasts_a_restart(start):

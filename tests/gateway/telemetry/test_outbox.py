@@ -89,7 +89,7 @@ async def test_the_bound_holds_across_replicas(start, files, redis_store, receiv
     replicas = [await start(REFUND, store=redis_store, **files) for _ in range(2)]
     receiver.always(PATH, HANG)
     for amount in range(1002):
-        await replicas[amount % 2].gateway.events.record("run_paused", None, {})
+        await replicas[amount % 2].record_event("run_paused")
     for each in replicas:
         metric = await scrape(each)
         assert metric("webhooks_waiting", receiver="team") == 500

@@ -7,7 +7,6 @@ import pytest
 from aiohttp import web
 
 from callgate_gateway.config.deployment import load_deployment
-from callgate_gateway.telemetry import webhooks
 from tests.support.gateway import ALLOW_ALL, tool, write_deployment
 from tests.support.http_service import DROP, HANG
 from tests.support.telemetry import SECRET, SIGNING_KEY, scrape
@@ -39,8 +38,12 @@ def signed_with(request, key):
 
 async def results(gateway, name="team"):
     """Once nothing is waiting."""
-    await until(lambda: not gateway.gateway.observer.webhooks.receivers[name].waiting)
-    metric = await scrape(gateway)
+
+    async def settled():
+        metric = await scrape(gateway)
+        return not metric("webhooks_waiting", receiver=name) and metric
+
+    metric = await until(settled)
     kinds = ("delivered", "retried", "failed", "dropped")
     return {kind: count for kind in kinds if (count := metric("webhooks_total", receiver=name, result=kind))}
 
@@ -100,15 +103,15 @@ async def test_gone_is_not_retried(gateway, receiver):
     assert await results(gateway) == {"failed": 1}
 
 
-async def test_a_receiver_that_never_answers_is_given_up(gateway, receiver, monkeypatch):
-    monkeypatch.setattr(webhooks, "ANSWER_SECONDS", 0.01)
+async def test_a_receiver_that_never_answers_is_given_up(gateway, receiver, timers):
+    timers.hurry(15)
     receiver.always("/team", HANG)
     await gateway.call("refund")
     assert await results(gateway) == {"retried": 5, "failed": 1}
 
 
-async def test_a_stuck_receiver_holds_up_nothing_else_and_its_queue_is_bounded(start, hooks, receiver, monkeypatch):
-    monkeypatch.setattr(webhooks, "MAX_WAITING", 2)
+async def test_a_stuck_receiver_holds_up_nothing_else_and_its_queue_is_bounded(start, hooks, receiver, internals):
+    internals.lower_limit("waiting webhooks", 2)
     receiver.always("/stuck", HANG)
     gateway = await start(*TOOLS, webhooks=hooks(stuck={}, team={}), **FILES)
     for amount in range(5):
@@ -130,7 +133,7 @@ async def test_a_message_that_waits_lets_others_by_and_follows_an_edit(gateway, 
     edited = {"url": f"{receiver.url}/moved", "secret": [SECRET, b64encode(new_key).decode()], "events": ["run_paused"]}
     files = {"tools": TOOLS, "upstreams": {"api": {"url": api.url}}, **FILES}
     write_deployment(gateway.folder, webhooks=hooks(team=edited), **files)
-    await gateway.gateway.reloader.reload()
+    await gateway.reload()
     await gateway.call("refund", {"amount": "no longer announced"})
     later.set()
     assert await results(gateway) == {"retried": 1, "delivered": 2}
@@ -139,8 +142,8 @@ async def test_a_message_that_waits_lets_others_by_and_follows_an_edit(gateway, 
     assert signed_with(again, SIGNING_KEY) and signed_with(again, new_key)
 
 
-async def test_stopping_does_not_wait_long_for_a_receiver(gateway, receiver, monkeypatch, caplog):
-    monkeypatch.setattr(webhooks, "CLOSING_SECONDS", 0.01)
+async def test_stopping_does_not_wait_long_for_a_receiver(gateway, receiver, timers, caplog):
+    timers.hurry(2)
     receiver.always("/team", HANG)
     await gateway.call("refund")
     await gateway.stop()

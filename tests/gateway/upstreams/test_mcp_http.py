@@ -1,4 +1,5 @@
 import asyncio
+import random
 import socket
 from urllib.parse import urlsplit
 
@@ -7,8 +8,6 @@ from starlette.responses import JSONResponse, RedirectResponse, Response, Stream
 
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.upstreams.delivery import Attempt, Fault
-from callgate_gateway.upstreams.mcp import session
-from callgate_gateway.upstreams.mcp import upstream as supervisor
 from tests.support.mcp_client import call, http, running
 from tests.support.mcp_server import http_server, tool
 from tests.support.waiting import until
@@ -107,7 +106,7 @@ async def test_a_server_that_comes_late_joins_and_one_that_leaves_keeps_its_tool
 
 
 async def test_calls_to_a_down_server_share_a_prompt_attempt(monkeypatch):
-    monkeypatch.setattr(supervisor.random, "uniform", lambda *_: 1e6)  # The backoff never ends by itself.
+    monkeypatch.setattr(random, "uniform", lambda *_: 1e6)  # The backoff never ends by itself.
     async with http_server() as server:
         server.intercept = lambda _: Response(status_code=503)
         async with running(http(server.url)) as upstream:
@@ -209,8 +208,8 @@ async def test_a_bad_tool_and_an_endless_cursor_do_not_cost_the_good_tools():
             ]
 
 
-async def test_an_unannounced_change_is_found_by_the_regular_listing(monkeypatch):
-    monkeypatch.setattr(session, "RELIST_SECONDS", 0.01)
+async def test_an_unannounced_change_is_found_by_the_regular_listing(timers):
+    timers.hurry(60)
     async with http_server() as server:
         server.intercept = on("subscriptions/listen", lambda _: Response(status_code=405))
         async with running(http(server.url)) as upstream:

@@ -5,8 +5,6 @@ import sys
 import pytest
 
 from callgate_gateway.upstreams.delivery import Attempt, Fault
-from callgate_gateway.upstreams.mcp import connection, session
-from callgate_gateway.upstreams.mcp import stdio as transport
 from tests.support.mcp_client import call, http, running, stdio
 from tests.support.mcp_server import http_server, stdio_command
 from tests.support.processes import is_running
@@ -35,8 +33,8 @@ for line in sys.stdin:
 
 
 @pytest.fixture(autouse=True)
-def short_grace(monkeypatch):
-    monkeypatch.setattr(transport, "EXIT_GRACE_SECONDS", 0.1)
+async def short_grace(timers):
+    timers.hurry(1, to=0.1)
 
 
 async def test_a_server_that_exits_in_mid_call_is_restarted_and_no_process_is_left():
@@ -67,17 +65,17 @@ async def test_a_child_gets_only_its_own_environment_and_its_errors_are_logged(m
     assert caplog.messages == ["fixture: one [2J", "fixture: (a line of more than 8192 bytes)", "fixture: two"]
 
 
-async def test_a_modern_server_that_starts_after_the_probe_gave_up_still_joins(monkeypatch):
-    monkeypatch.setattr(connection, "PROBE_SECONDS", 0.01)
+async def test_a_modern_server_that_starts_after_the_probe_gave_up_still_joins(timers):
+    timers.hurry(5)
     async with running(stdio(stdio_command())) as upstream:
         assert upstream.state == "up"
         assert (await call(upstream, "record"))["version"] == "2026-07-28"
 
 
-async def test_a_silent_server_blocks_no_other_and_is_tried_again(monkeypatch, tmp_path):
+async def test_a_silent_server_blocks_no_other_and_is_tried_again(timers, tmp_path):
     pids = tmp_path / "pids"
     async with http_server() as server, running(http(server.url)) as good:
-        monkeypatch.setattr(session, "HANDSHAKE_SECONDS", 0.2)
+        timers.hurry(30, to=0.2)
         async with running(stdio(["sh", "-c", 'echo $$ >> "$0"; exec sleep 60', str(pids)]), wait=False) as silent:
             attempt = Attempt({})
             waiting = asyncio.create_task(silent.send("echo", attempt))
@@ -103,8 +101,8 @@ async def test_a_command_that_does_not_serve_says_why(command, problem):
         assert (upstream.state, upstream.problem, upstream.tools) == ("down", problem, None)
 
 
-async def test_an_unreadable_answer_fails_its_own_call_wherever_its_id_is(monkeypatch):
-    monkeypatch.setattr(connection, "PROBE_SECONDS", 0.05)
+async def test_an_unreadable_answer_fails_its_own_call_wherever_its_id_is(timers):
+    timers.hurry(5, to=0.05)
     async with running(stdio([sys.executable, "-Sc", HANDWRITTEN_SERVER])) as upstream:
         assert (await upstream.send("huge", Attempt({}))).fault is Fault.TOO_LARGE
         assert (await upstream.send("nan", Attempt({}))).fault is Fault.GARBLED

@@ -5,8 +5,7 @@ from aiohttp import web
 
 from callgate_gateway.config.deployment import InvalidDeployment, load_deployment
 from callgate_gateway.pipeline.snapshot_manager import inspect
-from callgate_gateway.upstreams import documents
-from tests.support.gateway import tool, write_deployment
+from tests.support.gateway import bearer, tool, write_deployment
 from tests.support.http_service import HANG, http_service
 from tests.support.needs import shared_data
 from tests.support.openapi import INTEGER, STRING, array, body, document, operation, parameter, record, start_with
@@ -52,7 +51,7 @@ async def test_a_response_that_differs_from_the_document_is_only_a_note(start_wi
 async def test_an_unknown_argument_is_refused_and_a_definition_adds_to_an_operation(start_with, api):
     gateway = await start_with(PING, {"name": "ping", "when_to_use": "Always."})
     assert await gateway.outcome("ping", {"extra": 1}) == "invalid_arguments"
-    assert gateway.gateway.snapshots.snapshot.tools["ping"].when_to_use == "Always."
+    assert "Always." in (await gateway.http.get("/v1/tools", headers=bearer("alice"))).text
     assert api.received == []
 
 
@@ -105,22 +104,20 @@ async def test_headers_go_with_the_fetch_only_to_the_same_origin(start, api):
         assert "Authorization" not in other.received[0].headers
 
 
-async def test_a_document_that_is_down_stops_nothing_and_is_tried_again(start, api, monkeypatch):
-    monkeypatch.setattr(documents, "MIN_BACKOFF_SECONDS", 0.001)
-
+async def test_a_document_that_is_down_stops_nothing_and_is_tried_again(start, api):
     async def late(_):
         await api.released.wait()
         return PING
 
     api.next("/doc", web.Response(status=302, headers={"Location": "/moved"}), 503, late)
     gateway = await start(tool("own"), upstreams={"pets": {"url": api.url, "openapi": f"{api.url}/doc"}})
-    upstream = gateway.gateway.snapshots.snapshot.upstreams["pets"]
     await until(lambda: len(api.received) == 3)
-    assert (upstream.state, upstream.document_error) == ("down", None)
-    assert "HTTP 503" in upstream.problem
+    status = await gateway.status()
+    assert status["upstreams"]["pets"]["state"] == "down" and "HTTP 503" in status["upstreams"]["pets"]["problem"]
+    assert "503" not in str(status["warnings"])
     assert await gateway.outcome("own") == "success"
     api.release()
-    await until(lambda: upstream.state == "up")
+    await gateway.until_status(lambda status: status["upstreams"]["pets"]["state"] == "up")
     assert await gateway.outcome("pets_ping") == "success"
     assert "/moved" not in [each.target for each in api.received]
 
@@ -128,9 +125,9 @@ async def test_a_document_that_is_down_stops_nothing_and_is_tried_again(start, a
 @pytest.mark.parametrize(
     ("answer", "reason"), [(HANG, "did not arrive"), (lambda _: "x" * (32 << 20), "over 32 MiB")], ids=[0, 1]
 )
-async def test_a_fetch_is_bounded(start, api, monkeypatch, answer, reason):
+async def test_a_fetch_is_bounded(start, api, timers, answer, reason):
     if answer is HANG:
-        monkeypatch.setattr(documents, "FETCH_SECONDS", 0.05)
+        timers.hurry(30, to=0.05)
     api.always("/doc", answer)
     gateway = await start(upstreams={"pets": {"url": api.url, "openapi": f"{api.url}/doc"}})
-    assert reason in await until(lambda: gateway.gateway.snapshots.snapshot.upstreams["pets"].problem)
+    assert reason in await gateway.until_status(lambda status: status["upstreams"]["pets"]["problem"])

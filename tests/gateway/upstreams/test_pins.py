@@ -1,11 +1,8 @@
-import asyncio
 import json
 import sys
-from contextlib import asynccontextmanager
 
 import pytest
 
-from callgate_gateway.pipeline import gateway as service
 from tests.support.mcp_wire import modern
 from tests.support.waiting import until
 
@@ -108,17 +105,8 @@ async def test_a_change_accepted_on_one_replica_is_offered_by_another(start, tmp
     assert await until(second.tool_names) == ["fs_read"]
 
 
-async def test_a_listing_that_comes_before_the_store_has_opened_is_still_held_to_its_pins(serving, monkeypatch):
-    made, real_live, real_store = [], service.SnapshotManager, service.open_store
-
-    @asynccontextmanager
-    async def slow_store(*arguments):
-        await made[-1].first_listings(asyncio.get_running_loop().time() + 30)
-        async with real_store(*arguments) as store:
-            yield store
-
-    monkeypatch.setattr(service, "SnapshotManager", lambda *given: made.append(real_live(*given)) or made[-1])
-    monkeypatch.setattr(service, "open_store", slow_store)
+async def test_a_listing_that_comes_before_the_store_has_opened_is_still_held_to_its_pins(serving, internals):
+    internals.open_store_after_first_listings()
     gateway = await serving()
     assert await gateway.tool_names() == ["fs_write"]
     assert await gateway.outcome("fs_read") == "denied"

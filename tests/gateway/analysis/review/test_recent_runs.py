@@ -1,6 +1,5 @@
 import pytest
 
-from callgate_gateway.analysis.review import runs
 from callgate_gateway.analysis.review.runs import recent_runs
 from tests.support.gateway import tool
 
@@ -29,8 +28,8 @@ async def test_runs_are_ordered_by_their_latest_call_and_can_be_filtered(gateway
 
 
 @pytest.mark.parametrize(("limit", "scanned"), [(1, 100), (3, 100), (10, 2)])
-async def test_pages_hold_each_run_once(gateway, reading, monkeypatch, limit, scanned):
-    monkeypatch.setattr(runs, "SCANNED_CALLS", scanned)
+async def test_pages_hold_each_run_once(gateway, reading, internals, limit, scanned):
+    internals.lower_limit("calls scanned for runs", scanned)
     pages = [reading(gateway, recent_runs, limit=limit)]
     while cursor := pages[-1].next_cursor:
         pages.append(reading(gateway, recent_runs, limit=limit, cursor=cursor))
@@ -38,7 +37,7 @@ async def test_pages_hold_each_run_once(gateway, reading, monkeypatch, limit, sc
     assert [name for page in pages for name in names(page)] == ["bob/a", "alice/b", "alice/a", "alice/c"]
 
 
-async def test_a_long_run_is_summarised_by_its_latest_calls_and_says_so(gateway, reading, monkeypatch):
-    monkeypatch.setattr(runs, "SUMMARISED_CALLS", 2)
+async def test_a_long_run_is_summarised_by_its_latest_calls_and_says_so(gateway, reading, internals):
+    internals.lower_limit("calls in a run's summary", 2)
     page = reading(gateway, recent_runs, agent="alice")
     assert [(run.calls, run.has_earlier) for run in page.runs] == [(2, True), (2, False), (1, False)]

@@ -1,6 +1,5 @@
-from callgate_gateway.analysis.review import report
 from callgate_gateway.analysis.review.report import compare_runs
-from callgate_gateway.audit import reader
+from callgate_gateway.audit.reader import PAGE_ROWS
 from tests.support.gateway import ALLOW_ALL, schema, tool
 
 NUMBERS = {"type": "array", "items": {"type": "integer"}}
@@ -56,18 +55,18 @@ async def test_since_takes_named_runs_whole_and_cuts_the_implicit_one(start, clo
     assert (found["runs"], found["calls"]) == (1, 3)
 
 
-async def test_each_run_is_counted_once_across_pages(start, reading, monkeypatch):
-    monkeypatch.setattr(reader, "PAGE_ROWS", 3)
+async def test_each_run_is_counted_once_across_pages(start, reading):
     gateway = await start(READ)
-    for run in "abcdab":
+    await gateway.call("read", run="-")  # So that a page ends between two agents' runs of one name.
+    for run in [*map(str, range(PAGE_ROWS // 2 + 1)), "0", "1"]:
         for agent in ("alice", "bob"):
             await gateway.call("read", run=run, agent=agent)
     found = reading(gateway, compare_runs)
-    assert (found["runs"], found["calls"]) == (8, 12)
+    assert (found["runs"], found["calls"]) == (PAGE_ROWS + 3, PAGE_ROWS + 7)
 
 
-async def test_invented_names_are_forgotten_and_the_report_says_so(start, reading, monkeypatch):
-    monkeypatch.setattr(report, "MAX_NAMES", 4)
+async def test_invented_names_are_forgotten_and_the_report_says_so(start, reading, internals):
+    internals.lower_limit("names in a report", 4)
     gateway = await start(READ)
     for name in "aabcdefgh":
         await gateway.call(name)

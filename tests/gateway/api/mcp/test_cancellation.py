@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from callgate_gateway.core.call import Agent, Call
+from tests.support.internals import threads_taken
 from tests.support.mcp_wire import legacy, open_session
 from tests.support.waiting import until
 
@@ -70,7 +70,11 @@ async def test_a_cancelled_legacy_request_ends_as_cancelled(governing, server):
 
 async def test_a_call_cancelled_before_it_is_sent_is_never_sent(governing, server):
     gateway = await governing()
-    call = Call(Agent("alice"), "mcp", "echo")
-    call.abandon()
-    await gateway.gateway.call(call)
-    assert (server.calls, call.executed) == ([], "no")
+    large = legacy("session", id=7, method="tools/call", params={"name": "echo", "arguments": {"text": "x" * 9000}})
+    async with threads_taken():
+        calling = asyncio.create_task(gateway.http.post("/mcp", **large))
+        await until(gateway.in_flight)
+        await gateway.http.post("/mcp", **cancel("session"))
+    await calling
+    [record] = gateway.audit()
+    assert (server.calls, record["outcome"], record["executed"]) == ([], "interrupted", "no")

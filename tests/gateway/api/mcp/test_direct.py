@@ -9,7 +9,6 @@ import re
 import pytest
 from aiohttp import web
 
-from callgate_gateway.api.mcp import direct, replies
 from tests.support.gateway import ALLOW_ALL, schema, tool
 from tests.support.http_service import HANG
 from tests.support.mcp_server import http_server
@@ -92,26 +91,30 @@ def modern_call(name, arguments):
 
 
 @pytest.mark.parametrize("write", [modern_call, legacy_call])
-async def test_both_paths_behave_alike(gateway, api, monkeypatch, write):
+async def test_both_paths_behave_alike(gateway, api, internals, write):
     await gateway.tool_names()
-    takes, taken, recorded, chance = direct.Direct.takes, [], [], random.Random(1)
-    monkeypatch.setattr(gateway.gateway.observer, "end", lambda _, record: recorded.append(record.outcome))
+    direct, known, chance = internals.direct_mcp_path(), set(), random.Random(1)
+    taken = direct.taken
 
-    async def behaviour(request, decide):
-        monkeypatch.setattr(direct.Direct, "takes", decide)
+    def newly_recorded():
+        return [each for each in gateway.audit() if each["call_id"] not in known and each["outcome"] != "running"]
+
+    async def behaviour(request, *, by_sdk):
+        direct.closed = by_sdk
         api.received.clear()
-        recorded.clear()
         response = await gateway.http.post("/mcp", **request)
-        await until(lambda: recorded)
+        recorded = await until(newly_recorded)
+        known.update(each["call_id"] for each in recorded)
         text = re.sub(r'"call_id":"\w+"', '"call_id":""', response.text)
         # A client must take an answer as JSON or as the one event of a stream.
         text = text.removeprefix("event: message\r\ndata: ")
         body = json.loads(text) if text.startswith("{") else text
-        return response.status_code, body, [each.target for each in api.received], list(recorded)
-
-    def noting(*arguments):
-        taken.append(bool(revision := takes(*arguments)))
-        return revision
+        return (
+            response.status_code,
+            body,
+            [each.target for each in api.received],
+            [each["outcome"] for each in recorded],
+        )
 
     plain = [write(*each) for each in CALLS]
     asking = modern("tools/call", {"elicitation": {}}, name="m_ask", arguments={"rounds": 1})
@@ -119,15 +122,15 @@ async def test_both_paths_behave_alike(gateway, api, monkeypatch, write):
     unasking = [request for request in plain if request["json"]["params"]["name"] != "m_ask"]
     mixed = [changed(chance.choice(unasking), *chance.sample(CHANGES, 2)) for _ in range(100)]
     for request in (*plain, asking, *(changed(plain[0], change) for change in CHANGES), *mixed):
-        ours = await behaviour(request, noting)
+        ours = await behaviour(request, by_sdk=False)
         if taken[-1]:
-            assert ours == await behaviour(request, lambda *_: None), request
+            assert ours == await behaviour(request, by_sdk=True), request
     assert taken[: len(CALLS) + 1] == [name not in ("absent", "m_regional") for name, _ in CALLS] + [True]
     assert 50 < sum(taken) < len(taken) - 50
 
 
-async def test_a_slow_call_is_kept_alive_with_white_space(gateway, api, monkeypatch):
-    monkeypatch.setattr(replies, "PING_SECONDS", 0.01)
+async def test_a_slow_call_is_kept_alive_with_white_space(gateway, api, timers):
+    timers.hurry(15)
     api.always("/look", HANG)
     async with gateway.http.stream("POST", "/mcp", **modern("tools/call", name="look")) as response:
         assert response.headers["content-type"] == "application/json"

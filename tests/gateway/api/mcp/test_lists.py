@@ -2,7 +2,6 @@ import asyncio
 
 from starlette.responses import JSONResponse
 
-from callgate_gateway.api.mcp import changes
 from tests.support.mcp_server import tool
 from tests.support.mcp_wire import events, modern, own_client
 from tests.support.waiting import until
@@ -14,8 +13,8 @@ def listen(agent="alice"):
     return modern("subscriptions/listen", agent=agent, notifications=WANTED)
 
 
-def problems(gateway):
-    return "\n".join(map(str, gateway.gateway.snapshots.snapshot.problems))
+async def problems(gateway):
+    return "\n".join((await gateway.status())["warnings"])
 
 
 async def names(gateway):
@@ -51,15 +50,15 @@ async def test_a_held_tool_is_announced_when_it_is_accepted(governing):
     await gateway.tool_names()
     async with gateway.mcp() as client, client.listen(tools_list_changed=True) as subscription:
         await gateway.call("add_tool", {"name": "later"})
-        await until(lambda: "later" in problems(gateway))
+        await gateway.until_status(lambda status: "later" in str(status["warnings"]))
         assert "later" not in await names(gateway)
         await gateway.admin("POST", "/tools/accept", {})
         await asyncio.wait_for(anext(aiter(subscription)), 10)
         assert "later" in await names(gateway)
 
 
-async def test_each_agent_has_a_limit_of_its_own_on_open_streams(governing, monkeypatch):
-    monkeypatch.setattr(changes, "MAX_STREAMS_PER_AGENT", 1)
+async def test_each_agent_has_a_limit_of_its_own_on_open_streams(governing, internals):
+    internals.lower_limit("streams for an agent", 1)
     gateway = await governing()
 
     async def opens(agent):
@@ -83,12 +82,12 @@ async def test_a_cursor_that_repeats_for_ever_is_reported(governing, server):
     server.intercept = lambda m: m["method"] == "tools/list" and JSONResponse({"id": m["id"], "result": page})
     gateway = await governing()
     assert await names(gateway) == ["echo"]
-    assert "repeats a cursor" in problems(gateway)
+    assert "repeats a cursor" in await problems(gateway)
 
 
 async def test_a_tool_with_an_invalid_schema_is_set_aside_alone_with_the_reason(governing, server):
     server.tools = [tool("before", "Sound."), tool("broken", "Not.", size={"type": "huge"}), tool("later", "Sound.")]
     gateway = await governing()
     assert await names(gateway) == ["before", "later"]
-    assert "broken" in problems(gateway) and "huge" in problems(gateway)
+    assert "broken" in await problems(gateway) and "huge" in await problems(gateway)
     assert await gateway.outcome("later") == "success"

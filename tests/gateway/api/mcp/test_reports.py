@@ -3,9 +3,8 @@ import json
 import pytest
 from starlette.responses import Response
 
-from callgate_gateway.api.mcp.reports import MAX_WAITING, Reports
-from callgate_gateway.core.call import Agent, Call
-from callgate_gateway.core.secrets import Secrets
+from callgate_gateway.api.mcp.reports import MAX_WAITING
+from tests.support.internals import progress_kept_unread
 from tests.support.mcp_wire import events, legacy, modern, open_session
 
 SECRET = "upstream-token-0123456789"
@@ -70,9 +69,4 @@ async def test_reports_lose_secrets_and_logs_keep_to_the_level_asked_for(governi
 
 @pytest.mark.parametrize(("words", "kept"), [("short", MAX_WAITING), ("x" * 600_000, 2)], ids=["many", "large"])
 async def test_a_caller_that_does_not_read_never_holds_up_the_tool(words, kept):
-    reports, call = Reports(Secrets(), "token", None), Call(Agent("alice"), "mcp", "slow")
-    reports.follow(call)
-    for step in range(1000):
-        await call.on_progress(step, None, words)
-    reports.end()
-    assert len([report async for report in reports.notifications()]) == kept
+    assert await progress_kept_unread([words] * 1000) == kept

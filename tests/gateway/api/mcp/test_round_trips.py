@@ -4,7 +4,6 @@ import json
 import mcp_types as types
 import pytest
 
-from callgate_gateway.api.mcp import legacy_call
 from tests.support.gateway import KEYS
 from tests.support.mcp_wire import events, legacy, modern, open_session, own_client
 from tests.support.waiting import until
@@ -106,11 +105,11 @@ async def test_only_the_legacy_client_that_was_asked_can_answer(governing):
 
 
 @pytest.mark.parametrize("ending", ["refused", "levels deep", "no answer within", "stopped waiting"])
-async def test_a_legacy_question_with_no_answer_ends_in_a_tool_error(governing, server, monkeypatch, ending):
+async def test_a_legacy_question_with_no_answer_ends_in_a_tool_error(governing, server, timers, ending):
     gateway = await governing()
     session = await open_session(gateway, **FORMS)
     if ending == "no answer within":
-        monkeypatch.setattr(legacy_call, "ANSWER_SECONDS", 0.05)
+        timers.hurry(600, to=0.05)
     async with own_client(gateway) as http, http.stream("POST", "/mcp", **legacy_ask(session)) as response:
         stream = events(response)
         question = await anext(stream)

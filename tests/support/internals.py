@@ -1,0 +1,105 @@
+"""What no setting or real fault can arrange. Only this file and `Running` reach into the product."""
+
+import asyncio
+import threading
+from contextlib import asynccontextmanager
+
+from callgate_gateway.api.mcp.direct import Direct
+from callgate_gateway.api.mcp.endpoint import McpEndpoint
+from callgate_gateway.api.mcp.reports import Reports
+from callgate_gateway.core import offload
+from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.secrets import Secrets
+from callgate_gateway.pipeline import gateway as assembly
+
+# Too high for a test to reach.
+_LIMITS = {
+    "calls scanned for runs": "analysis.review.runs.SCANNED_CALLS",
+    "calls in a run's summary": "analysis.review.runs.SUMMARISED_CALLS",
+    "names in a report": "analysis.review.report.MAX_NAMES",
+    "calls in the overview": "console.traffic.MAX_CALLS",
+    "streams for an agent": "api.mcp.changes.MAX_STREAMS_PER_AGENT",
+    "waiting webhooks": "telemetry.webhooks.MAX_WAITING",
+    "rows in a lookup": "audit.lookup.PAGE_ROWS",
+    "seconds behind in shipping": "audit.shipping.BEHIND_SECONDS",
+}
+_STEPS = {
+    "policy": "callgate_gateway.policy.decision.Policy.compile",
+    "schema": "callgate_registry.tool.Tool.check",
+    "reading a proxied request": "callgate_registry.routes.WrittenRoute.read",
+}
+
+
+class Internals:
+    def __init__(self, monkeypatch):
+        self._set = monkeypatch.setattr
+
+    def lower_limit(self, name, value):
+        self._set(f"callgate_gateway.{_LIMITS[name]}", value)
+
+    def crash(self, step):
+        self._set(_STEPS[step], lambda *_, **__: 1 / 0)
+
+    def spare_the_demo_its_outage(self):
+        self._set("callgate_gateway.cli.demo.sales.SalesService.fail", lambda *_, **__: None)
+
+    def open_store_after_first_listings(self):
+        made, make_manager, open_store = [], assembly.SnapshotManager, assembly.open_store
+
+        @asynccontextmanager
+        async def open_late(*arguments):
+            await made[-1].first_listings(asyncio.get_running_loop().time() + 30)
+            async with open_store(*arguments) as store:
+                yield store
+
+        self._set(assembly, "SnapshotManager", lambda *given: made.append(make_manager(*given)) or made[-1])
+        self._set(assembly, "open_store", open_late)
+
+    def add_to_mcp_requests(self, name, value):
+        serve = McpEndpoint.__call__
+
+        def with_header(endpoint, scope, *streams):
+            return serve(endpoint, {**scope, "headers": [*scope["headers"], (name.encode(), value.encode())]}, *streams)
+
+        self._set(McpEndpoint, "__call__", with_header)
+
+    def direct_mcp_path(self):
+        path, takes = _DirectPath(), Direct.takes
+
+        def choose(*arguments):
+            if path.closed:
+                return None
+            path.taken.append(bool(revision := takes(*arguments)))
+            return revision
+
+        self._set(Direct, "takes", choose)
+        return path
+
+
+class _DirectPath:
+    def __init__(self):
+        self.closed = False  # If so, the SDK serves every request.
+        self.taken = []  # Whether each request took it, while it was open.
+
+
+@asynccontextmanager
+async def threads_taken():
+    """Occupies the threads that large calls wait for. Yields what lets each go."""
+    gates = [threading.Event(), threading.Event()]
+    work = [offload._threads.submit(gate.wait) for gate in gates]
+    try:
+        yield gates
+    finally:
+        for gate in gates:
+            gate.set()
+        await asyncio.gather(*map(asyncio.wrap_future, work))
+
+
+async def progress_kept_unread(messages):
+    """How many wait for a caller that reads none. Over a socket, the kernel's buffers would take an unknown share."""
+    reports, call = Reports(Secrets(), "token", None), Call(Agent("alice"), "mcp", "slow")
+    reports.follow(call)
+    for step, message in enumerate(messages):
+        await call.on_progress(step, None, message)
+    reports.end()
+    return len([report async for report in reports.notifications()])
