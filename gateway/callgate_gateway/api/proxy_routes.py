@@ -1,4 +1,4 @@
-"""Which tool a request to the drop-in door is meant for."""
+"""Which tool a request to the reverse proxy is meant for."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

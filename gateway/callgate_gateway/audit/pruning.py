@@ -34,27 +34,27 @@ class Pruning:
 
     def count(self) -> int:
         with AuditReader(self.folder, self._target) as log:
-            return sum(count for _, count in self._plan(log))
+            return sum(count for _, count in self._new_starts(log))
 
     async def carry_out(self, now: float, operator: str) -> int:
         with AuditReader(self.folder, self._target) as log:
             # Pruning would destroy the evidence.
             if damage := [problem for problem in verify(log).problems if "prune was interrupted" not in problem]:
                 raise NotPruned(f"the log does not verify ({damage[0]})")
-            plan, action = list(self._plan(log)), log.source.pruned_alone if self.database else PRUNED
-        if not (total := sum(count for _, count in plan)):
+            starts, action = list(self._new_starts(log)), log.source.pruned_alone if self.database else PRUNED
+        if not (total := sum(count for _, count in starts)):
             return 0
         # Each such record names the start of every chain, so that only the latest needs to survive.
-        detail = {"before": timestamp(self.before), "records": total, "starts": [str(start) for start, _ in plan]}
+        detail = {"before": timestamp(self.before), "records": total, "starts": [str(start) for start, _ in starts]}
         await self._record(
             EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
         )
         with closing(open_source(self.folder, self._target, writable=True)) as source:
-            for start, _ in plan:
+            for start, _ in starts:
                 _delete_through(source, start)
         return total
 
-    def _plan(self, log: AuditReader) -> Iterator[tuple[Head, int]]:
+    def _new_starts(self, log: AuditReader) -> Iterator[tuple[Head, int]]:
         """Where each chain would start, and how many of its records would go."""
         shipped = None
         if self.database and self.local:

@@ -11,7 +11,7 @@ from callgate_gateway.cli.terminal import say
 
 def check(config: Config = None, json: Json = False) -> None:
     """Report every fault in the deployment's files. Only errors make it fail."""
-    from callgate_gateway.cli.files import print_problems, read_snapshot, tally, with_metaschema_problems
+    from callgate_gateway.cli.files import count_problems, print_problems, read_snapshot, with_metaschema_problems
     from callgate_registry.files import has_errors
 
     snapshot = read_snapshot(config)
@@ -22,7 +22,7 @@ def check(config: Config = None, json: Json = False) -> None:
         print_json({"ok": sound, "tools": tools, "rules": rules, "problems": list(map(asdict, problems))})
     else:
         print_problems(problems)
-        found = tally(problems) if problems else "no problems"
+        found = count_problems(problems) if problems else "no problems"
         say(f"{counted(tools, 'tool')}, {counted(rules, 'rule')}: {found}.", style="green" if sound else "bold red")
     if not sound:
         raise typer.Exit(1)

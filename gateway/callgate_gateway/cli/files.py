@@ -40,7 +40,7 @@ def sound_snapshot(config: Path | None) -> Snapshot:
     snapshot = read_snapshot(config)
     print_problems(snapshot.problems, stderr=True)
     if has_errors(snapshot.problems):
-        raise Failure(f"the deployment has {tally(snapshot.problems)}")
+        raise Failure(f"the deployment has {count_problems(snapshot.problems)}")
     return snapshot
 
 
@@ -60,6 +60,6 @@ def print_problems(problems: Sequence[Problem], *, stderr: bool = False) -> None
         say(problem, style="yellow" if problem.warning else "red", stderr=stderr)
 
 
-def tally(problems: Sequence[Problem]) -> str:
+def count_problems(problems: Sequence[Problem]) -> str:
     warnings = sum(problem.warning for problem in problems)
     return f"{counted(len(problems) - warnings, 'error')} and {counted(warnings, 'warning')}"

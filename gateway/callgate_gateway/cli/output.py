@@ -1,4 +1,4 @@
-"""How commands print data and fail. Text for people goes through `gateway.terminal`."""
+"""How commands print data and fail. Text for people goes through `terminal`."""
 
 import os
 import sys

@@ -50,10 +50,10 @@ def replay_lines(changes: Iterator["Change"], replaying: "Replay") -> Iterator[s
     yield f"{counted(summary.replayed, 'call')} replayed: {summary.changed} would change, {summary.unknown} unknown."
     if summary.skipped:
         yield f"{counted(summary.skipped, 'call')} skipped: refused before policy was asked."
-    for rule_id, tally in summary.shadow.items():
+    for rule_id, counts in summary.shadow.items():
         yield (
-            f"The shadow rule {rule_id} matches {counted(tally.matched, 'call')}; "
-            f"live, it would change {tally.would_change}, with {tally.unknown} unknown."
+            f"The shadow rule {rule_id} matches {counted(counts.matched, 'call')}; "
+            f"live, it would change {counts.would_change}, with {counts.unknown} unknown."
         )
     if summary.limits_not_replayed:
         yield f"Limits are not replayed: {', '.join(summary.limits_not_replayed)}."

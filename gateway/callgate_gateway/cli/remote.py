@@ -72,13 +72,13 @@ class Remote:
                 raise Failure(f"cannot reach a gateway at {place}: {error}") from None
             except httpx.HTTPError as error:
                 raise Failure(f"no answer from {place}, and the request may have taken effect: {error}") from None
-        stranger = Failure(f"the answer from {place} (HTTP {response.status_code}) is not Callgate's")
+        not_ours = Failure(f"the answer from {place} (HTTP {response.status_code}) is not Callgate's")
         try:
             answer = msgspec.json.decode(response.content, type=dict[str, Any])
         except msgspec.DecodeError:
-            raise stranger from None
+            raise not_ours from None
         if not response.is_success and answer.get("success") is not False:
-            raise stranger
+            raise not_ours
         return answer
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from callgate_gateway.analysis.review.diagnosis import Diagnosis
 from callgate_gateway.analysis.review.runs import RunSummary
-from callgate_gateway.analysis.review.story import Step, Story
+from callgate_gateway.analysis.review.story import Story, TimelineStep
 from callgate_gateway.audit.records import CallRecord, EventRecord
 from callgate_gateway.cli.answer_text import outcome_text
 from callgate_gateway.cli.output import counted, print_table
@@ -133,9 +133,9 @@ def _cause(found: Diagnosis) -> Text:
 
 
 def _timeline(story: Story) -> Iterator[Text]:
-    def likeness(entry: Step | EventRecord) -> object:
+    def likeness(entry: TimelineStep | EventRecord) -> object:
         """Equal for neighbours that are shown as one."""
-        if isinstance(entry, Step) and entry.same_answer:
+        if isinstance(entry, TimelineStep) and entry.same_answer:
             return entry.repeat_of, entry.call.attempts, entry.call.approved_by, entry.call.replay_of
         return id(entry)
 
@@ -144,11 +144,11 @@ def _timeline(story: Story) -> Iterator[Text]:
     indent = " " * (_TIME_WIDTH + width + 4)
     for _, alike in groupby(story.timeline, likeness):
         entry, *more = alike
-        time = entry.call.time if isinstance(entry, Step) else entry.time
+        time = entry.call.time if isinstance(entry, TimelineStep) else entry.time
         if day != (day := time[:10]):
             yield from (Text(), styled(f"{day} UTC", "dim"))
         clock = styled(f"{time[11:19]}  ", "dim")
-        if not isinstance(entry, Step):
+        if not isinstance(entry, TimelineStep):
             yield Text.assemble(clock, styled(f"{'*':>{width}}  {_happening(entry)}", "yellow"))
             continue
         yield Text.assemble(clock, f"{entry.number:>{width}}  ", *_headline(entry.call))
@@ -169,7 +169,7 @@ def _headline(call: CallRecord) -> Iterator[Text]:
         yield styled(f"  {call.duration_ms:.0f} ms", "dim")
 
 
-def _particulars(step: Step, numbers: dict[str, int]) -> Iterator[tuple[str, str]]:
+def _particulars(step: TimelineStep, numbers: dict[str, int]) -> Iterator[tuple[str, str]]:
     def name(call_id: str) -> str:
         return f"step {numbers[call_id]}" if call_id in numbers else f"call {call_id}"
 

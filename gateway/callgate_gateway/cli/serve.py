@@ -66,7 +66,7 @@ def _run(
     import uvloop
 
     from callgate_gateway.cli.audit_log import as_failure
-    from callgate_gateway.cli.files import print_problems, tally, without_secrets
+    from callgate_gateway.cli.files import count_problems, print_problems, without_secrets
     from callgate_gateway.config.deployment import InvalidDeployment
 
     try:
@@ -74,7 +74,7 @@ def _run(
             uvloop.run(_serve_until_stopped(deployment, address, listener, worker))
     except InvalidDeployment as invalid:
         print_problems(without_secrets(invalid.problems, deployment), stderr=True)
-        raise Failure(f"not started: the deployment has {tally(invalid.problems)}") from None
+        raise Failure(f"not started: the deployment has {count_problems(invalid.problems)}") from None
 
 
 def _start_logging(deployment: "Deployment") -> None:
@@ -106,7 +106,7 @@ async def _serve_until_stopped(
 
     stop = stop_event()
     _start_logging(deployment)
-    # Each full collection would walk every imported module, while calls wait and their patience with Redis runs out.
+    # Each full collection would walk every imported module, while calls wait and their time limit for Redis runs out.
     gc.freeze()
     gc.set_threshold(20_000)  # A call leaves few cycles, so frequent collections would find nothing.
     sys.setswitchinterval(0.0005)  # A call takes the GIL back dozens of times from a thread that checks a large one.

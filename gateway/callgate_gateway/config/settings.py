@@ -202,7 +202,7 @@ class Settings(Section):
     state_dir: Annotated[str, Field(min_length=1)] = ".callgate"
     """The folder of the audit log and the embedded store. `CALLGATE_STATE_DIR` overrides it."""
     allowed_origins: tuple[HttpUrl, ...] = ()
-    """Web origins, beside loopback ones, whose pages may use the MCP door."""
+    """Web origins, beside loopback ones, whose pages may use the MCP endpoint."""
     store: StoreSettings | None = None
     """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
     concurrency: int = Field(default=1024, ge=1)

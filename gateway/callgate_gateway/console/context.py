@@ -39,7 +39,7 @@ class Sheet(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Visit:
+class Context:
     gateway: Gateway
     operator: Operator
     fields: Mapping[str, str]  # From the path, and the query or the form.

@@ -13,20 +13,20 @@ from starlette.routing import Route
 
 from callgate_gateway.api.operations import may
 from callgate_gateway.console import browser
-from callgate_gateway.console.context import Page, Visit
+from callgate_gateway.console.context import Context, Page
 from callgate_gateway.console.pages import approvals, calls, halts, overview, runs, tools
 from callgate_gateway.console.sessions import Sessions, form_token
-from callgate_gateway.console.sign_in import SigningIn
+from callgate_gateway.console.sign_in import SignIn
 from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
 from callgate_gateway.pipeline.gateway import Gateway
 
-Handler = Callable[[Visit], Awaitable[Page | Response]]
+Handler = Callable[[Context], Awaitable[Page | Response]]
 Endpoint = Callable[[Request], Awaitable[Page | Response]]
 
 _STATIC = Path(__file__).with_name("static")
 
 
-async def _no_such_page(_: Visit) -> Page:
+async def _no_such_page(_: Context) -> Page:
     raise not_found("The console has no such page.")
 
 
@@ -57,14 +57,14 @@ class Console:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._sessions = Sessions(gateway)
-        signing_in = SigningIn(gateway, self._sessions)
+        sign_in = SignIn(gateway, self._sessions)
         self.routes = [
             *(_static_route(name) for name in ("console.css", "icon.svg")),
-            self._route("GET", "/sign-in", signing_in.show),
-            self._route("POST", "/sign-in", signing_in.submit),
-            self._route("GET", "/enter", signing_in.follow_link),
+            self._route("GET", "/sign-in", sign_in.show),
+            self._route("POST", "/sign-in", sign_in.submit),
+            self._route("GET", "/enter", sign_in.follow_link),
             self._route("POST", "/sign-out", self._sign_out),
-            *(self._route(method, path, partial(self._visit, handler)) for method, path, handler in _SIGNED_IN),
+            *(self._route(method, path, partial(self._signed_in, handler)) for method, path, handler in _SIGNED_IN),
         ]
 
     def _route(self, method: str, path: str, endpoint: Endpoint) -> Route:
@@ -85,7 +85,7 @@ class Console:
 
         return Route(browser.ROOT + path, respond, methods=[method])
 
-    async def _visit(self, handler: Handler, request: Request) -> Page | Response:
+    async def _signed_in(self, handler: Handler, request: Request) -> Page | Response:
         cookie, gateway = request.cookies.get(browser.COOKIE, ""), self._gateway
         operator = await self._sessions.operator(cookie)
         if operator is None:
@@ -96,16 +96,18 @@ class Console:
         frame = request.state.frame
         frame.update(operator=operator, may=partial(may, operator), form_token=form_token(cookie))
         if request.method == "POST":
-            return await handler(Visit(gateway, operator, await _own_form(request, cookie) | request.path_params, []))
+            return await handler(Context(gateway, operator, await _own_form(request, cookie) | request.path_params, []))
         await gateway.halts.refresh()
-        visit = Visit(gateway, operator, {**request.query_params, **request.path_params}, await gateway.inbox.open())
+        context = Context(
+            gateway, operator, {**request.query_params, **request.path_params}, await gateway.inbox.open()
+        )
         frame.update(
             halts=gateway.halts.active,
-            pending=[approval for approval in visit.approvals if approval.status == "pending"],
+            pending=[approval for approval in context.approvals if approval.status == "pending"],
             held_back=len(gateway.snapshots.snapshot.held_back),
             done=request.query_params.get("done"),
         )
-        return await handler(visit)
+        return await handler(context)
 
     async def _sign_out(self, request: Request) -> Response:
         response = browser.redirect(browser.link("/sign-in"))

@@ -88,12 +88,12 @@ class Sessions:
         await self._gateway.store.transact(GLOBAL, lambda txn: txn.put(entry, msgspec.json.encode(session), seconds))
 
     async def _take(self, entry: str) -> _Session | None:
-        def plan(txn: Transaction) -> bytes | None:
+        def body(txn: Transaction) -> bytes | None:
             if stored := txn.get(entry):
                 txn.delete(entry)
             return stored
 
-        stored, _ = await self._gateway.store.transact(GLOBAL, plan, durable=True)
+        stored, _ = await self._gateway.store.transact(GLOBAL, body, durable=True)
         return msgspec.json.decode(stored, type=_Session) if stored else None
 
 

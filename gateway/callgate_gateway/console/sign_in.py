@@ -14,7 +14,7 @@ async def single_use_link(gateway: Gateway, operator: str, key: str) -> str:
     return browser.link("/enter", ticket=await Sessions(gateway).issue_ticket(operator, key))
 
 
-class SigningIn:
+class SignIn:
     def __init__(self, gateway: Gateway, sessions: Sessions) -> None:
         self._gateway = gateway
         self._sessions = sessions

@@ -26,7 +26,7 @@ class _Sample(NamedTuple):
 
 
 @dataclass
-class Tally:
+class CallStats:
     tones: Counter[str] = field(default_factory=Counter)
     durations_ms: list[float] = field(default_factory=list)  # Of calls that were sent; a refusal takes no time.
 
@@ -45,11 +45,11 @@ class Tally:
 
 @dataclass(frozen=True)
 class Traffic:
-    whole: Tally
-    bars: dict[float, Tally]  # By the time at which each starts.
+    whole: CallStats
+    bars: dict[float, CallStats]  # By the time at which each starts.
     bar_seconds: int
     outcomes: list[tuple[str, int]]
-    tools: list[tuple[str, Tally]]  # The busiest first.
+    tools: list[tuple[str, CallStats]]  # The busiest first.
     saved_by_retry: int
     cut_short: bool  # The period has more calls than were read.
 
@@ -74,13 +74,13 @@ def read_traffic(log: AuditReader, since: float, now: float) -> Traffic:
     first, last = int(start // step), int(now // step)
     if not cut_short:
         first = min(first, last - _MIN_BARS + 1)
-    whole, bars = Tally(), {float(number * step): Tally() for number in range(first, last + 1)}
-    tools: dict[str, Tally] = {}
+    whole, bars = CallStats(), {float(number * step): CallStats() for number in range(first, last + 1)}
+    tools: dict[str, CallStats] = {}
     for sample in samples:
         whole.add(sample)
         bars[min(sample.time, now) // step * step].add(sample)  # Another replica's clock may be ahead.
         if sample.tool:
-            tools.setdefault(sample.tool, Tally()).add(sample)
+            tools.setdefault(sample.tool, CallStats()).add(sample)
     return Traffic(
         whole,
         bars,

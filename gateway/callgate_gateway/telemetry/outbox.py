@@ -32,36 +32,36 @@ class Outbox:
     async def add(self, message: Message, most: int) -> bool:
         """False if it is full."""
 
-        def plan(txn: Transaction, leases: Leases) -> bool:
+        def change(txn: Transaction, leases: Leases) -> bool:
             if len(leases) >= most:
                 return False
             leases[message.id] = self._lease()
             txn.put(f"{self._key}:{message.id}", message.body, KEEP_SECONDS)
             return True
 
-        return await self._change(plan, durable=True)
+        return await self._change(change, durable=True)
 
     async def renew(self, message: Message, wait_seconds: float = 0) -> bool:
         """False if another process has taken it."""
 
-        def plan(_: Transaction, leases: Leases) -> bool:
+        def change(_: Transaction, leases: Leases) -> bool:
             if held := message.id in leases and leases[message.id][0] == self._holder:
                 leases[message.id] = self._lease(wait_seconds)
             return held
 
-        return await self._change(plan)
+        return await self._change(change)
 
     async def remove(self, message: Message) -> None:
-        def plan(txn: Transaction, leases: Leases) -> None:
+        def change(txn: Transaction, leases: Leases) -> None:
             leases.pop(message.id, None)
             txn.delete(f"{self._key}:{message.id}")
 
-        await self._change(plan, insist=True)
+        await self._change(change, insist=True)
 
     async def take(self, known: Container[str]) -> list[Message]:
         """Those that nobody holds, and those of this holder's earlier process, less the `known`."""
 
-        def plan(txn: Transaction, leases: Leases) -> list[Message]:
+        def change(txn: Transaction, leases: Leases) -> list[Message]:
             taken, now = [], self._clock.now()
             for name, (holder, ends) in list(leases.items()):
                 if name in known or (holder != self._holder and ends > now):
@@ -73,13 +73,13 @@ class Outbox:
                     del leases[name]
             return taken
 
-        return await self._change(plan)
+        return await self._change(change)
 
     async def release(self) -> None:
-        def plan(_: Transaction, leases: Leases) -> None:
+        def change(_: Transaction, leases: Leases) -> None:
             leases.update({name: ("", 0) for name, (holder, _) in leases.items() if holder == self._holder})
 
-        await self._change(plan)
+        await self._change(change)
 
     def _lease(self, wait_seconds: float = 0) -> tuple[str, int]:
         return self._holder, int(self._clock.now() + min(wait_seconds, KEEP_SECONDS) + LEASE_SECONDS)
@@ -87,11 +87,11 @@ class Outbox:
     async def _change(
         self, change: Callable[[Transaction, Leases], T], *, durable: bool = False, insist: bool = False
     ) -> T:
-        def plan(txn: Transaction) -> T:
+        def body(txn: Transaction) -> T:
             leases = _decode(stored := txn.get(self._key) or b"{}")
             outcome = change(txn, leases)
             if (changed := msgspec.json.encode(leases)) != stored:
                 txn.put(self._key, changed, KEEP_SECONDS)
             return outcome
 
-        return (await self._store.transact(_SCOPE, plan, durable=durable, insist=insist))[0]
+        return (await self._store.transact(_SCOPE, body, durable=durable, insist=insist))[0]

@@ -154,7 +154,7 @@ class Webhooks:
         self._outbox = partial(Outbox, store, holder=holder, clock=self._clock)
 
     def configure(self, settings: Mapping[str, WebhookSettings]) -> None:
-        """A receiver keeps its waiting messages through an edit, so mending its URL or secret lets them through."""
+        """A receiver keeps its waiting messages through an edit, so fixing its URL or secret lets them through."""
         for name in self.receivers.keys() - settings.keys():
             self.receivers.pop(name).stop()
         for name, each in settings.items():

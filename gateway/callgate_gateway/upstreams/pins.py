@@ -66,14 +66,14 @@ class Pins:
         return self._stored != before
 
     async def _update(self, upstream: str, if_unseen: Mapping[str, Entry], accepted: Mapping[str, Entry]) -> None:
-        def plan(txn: Transaction) -> bytes:
+        def body(txn: Transaction) -> bytes:
             stored = txn.get(f"pins:{upstream}")
             if stored is None or accepted:
                 pinned = {**(if_unseen if stored is None else msgspec.json.decode(stored)), **accepted}
                 txn.put(f"pins:{upstream}", stored := msgspec.json.encode(pinned), FOREVER)
             return stored
 
-        stored, _ = await self._store.transact(GLOBAL, plan, durable=True)
+        stored, _ = await self._store.transact(GLOBAL, body, durable=True)
         if stored != self._stored.get(upstream):
             self._stored[upstream], self._pinned[upstream] = stored, msgspec.json.decode(stored)
 

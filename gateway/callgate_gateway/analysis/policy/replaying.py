@@ -32,7 +32,7 @@ class Change:
 
 
 @dataclass
-class ShadowTally:
+class ShadowCounts:
     matched: int = 0
     would_change: int = 0
     unknown: int = 0
@@ -44,7 +44,7 @@ class Summary:
     changed: int = 0
     unknown: int = 0
     skipped: int = 0  # They were refused before policy was asked.
-    shadow: dict[str, ShadowTally] = field(default_factory=dict)
+    shadow: dict[str, ShadowCounts] = field(default_factory=dict)
     limits_not_replayed: list[str] = field(default_factory=list)
 
 
@@ -55,7 +55,7 @@ class Replay:
         self._snapshot = snapshot
         files = snapshot.deployment.policy
         self.summary = Summary(
-            shadow={rule.id: ShadowTally() for rule in files.rules if rule.shadow},
+            shadow={rule.id: ShadowCounts() for rule in files.rules if rule.shadow},
             limits_not_replayed=[limit.id for limit in files.limits],
         )
 
@@ -67,19 +67,19 @@ class Replay:
                 continue
             summary.replayed += 1
             ruling = try_case(self._snapshot, case) if case else _NO_AGENT
-            self._tally_shadows(ruling)
+            self._count_shadows(ruling)
             if ruling.outcome != record.verdict:
                 summary.unknown += ruling.outcome == UNKNOWN
                 summary.changed += ruling.outcome != UNKNOWN
                 call = record.call_id, record.time, record.agent, record.run_id, record.tool, record.arguments
                 yield Change(*call, record.verdict, ruling.outcome, ruling.rule, ruling.reason)
 
-    def _tally_shadows(self, ruling: Ruling) -> None:
+    def _count_shadows(self, ruling: Ruling) -> None:
         for rule in ruling.rules:
             if rule.shadow and ruling.facts and applies(rule, ruling.facts)[0]:
-                tally, outcome = self.summary.shadow[rule.id], ruling.if_live(rule)
-                tally.matched += rule.id not in ruling.blind
+                counts, outcome = self.summary.shadow[rule.id], ruling.if_live(rule)
+                counts.matched += rule.id not in ruling.blind
                 if rule.id in ruling.blind or UNKNOWN in (outcome, ruling.outcome):
-                    tally.unknown += 1
+                    counts.unknown += 1
                 else:
-                    tally.would_change += outcome != ruling.outcome
+                    counts.would_change += outcome != ruling.outcome

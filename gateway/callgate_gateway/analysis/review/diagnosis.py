@@ -60,7 +60,7 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
 class _Reach(IntEnum):
     """How far along the pipeline a failed call got."""
 
-    DOOR = 0
+    REQUEST = 0
     VALIDATION = 1
     POLICY = 2
     LIMITS = 3
@@ -82,17 +82,17 @@ class _Setback:
         same, offered = call.tool == self.first.tool, call.tool in self.offered
         if call.outcome == SUCCESS:
             # Asking for its own status is no progress.
-            return same or offered or (_any_progress_mends(self.first) and not (call.tool or "").startswith("gate_"))
-        # Mended arguments that then meet an outage are no longer the agent's fault.
+            return same or offered or (_any_progress_fixes(self.first) and not (call.tool or "").startswith("gate_"))
+        # Fixed arguments that then meet an outage are no longer the agent's fault.
         meant = same or (offered and self.first.outcome == Code.UNKNOWN_TOOL)
         return meant and self.first.outcome != Code.LOOP_DETECTED and _reach(call) > _reach(self.first)
 
 
 class Setbacks:
-    """The failures that stand, given a run's calls in order. Memory does not grow with the run."""
+    """The failures not yet recovered from, given a run's calls in order. Memory does not grow with the run."""
 
     def __init__(self) -> None:
-        self._standing: dict[tuple[str | None, _Reach, bool], _Setback] = {}
+        self._open: dict[tuple[str | None, _Reach, bool], _Setback] = {}
         self._steps = 0
 
     def add(self, call: CallRecord) -> None:
@@ -100,19 +100,19 @@ class Setbacks:
         # A fallback is the gateway's call, and the one it stands in for says how both went.
         if call.stands_in_for or call.outcome in (RUNNING, INPUT_REQUIRED):
             return
-        for key in [key for key, setback in self._standing.items() if setback.is_overcome_by(call)]:
-            del self._standing[key]
+        for key in [key for key, setback in self._open.items() if setback.is_overcome_by(call)]:
+            del self._open[key]
         if call.outcome == SUCCESS:
             return
-        key = call.tool, _reach(call), _any_progress_mends(call)
-        if key in self._standing or len(self._standing) < _MAX_SETBACKS:
-            setback = self._standing.setdefault(key, _Setback(self._steps, call, call))
+        key = call.tool, _reach(call), _any_progress_fixes(call)
+        if key in self._open or len(self._open) < _MAX_SETBACKS:
+            setback = self._open.setdefault(key, _Setback(self._steps, call, call))
             setback.last, setback.count = call, setback.count + 1
             setback.offered.update(_offered(call))
 
     def diagnosis(self, status: str | None, ended_at: str | None = None) -> Diagnosis | None:
         """`ended_at` is the id of the event that ended the run. What was refused after that did not cause it."""
-        setback = next(iter(self._standing.values()), None)
+        setback = next(iter(self._open.values()), None)
         if setback is None or status == "completed" or (ended_at and setback.first.call_id > ended_at):
             return None
         call = setback.first
@@ -155,10 +155,10 @@ def _reach(call: CallRecord) -> _Reach:
     if call.outcome in (Code.DENIED, Code.APPROVAL_REQUIRED):
         # A person's rejection is `denied` too.
         return _Reach.APPROVAL if call.verdict == "require_approval" else _Reach.POLICY
-    return _Reach.VALIDATION if CAUSES[call.outcome][1] == "arguments" else _Reach.DOOR
+    return _Reach.VALIDATION if CAUSES[call.outcome][1] == "arguments" else _Reach.REQUEST
 
 
-def _any_progress_mends(call: CallRecord) -> bool:
+def _any_progress_fixes(call: CallRecord) -> bool:
     """True where the right response is to do something else, so the same tool need never succeed."""
     if call.outcome == Code.HALTED:
         return "halted this tool" not in (call.error or {}).get("message", "")

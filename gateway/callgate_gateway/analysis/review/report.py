@@ -44,7 +44,7 @@ class _Ranking(Generic[Name]):
         return [(name, times, self.examples[name]) for name, times in self.counts.most_common(count)]
 
 
-class _Tally:
+class _Comparison:
     def __init__(self) -> None:
         self.totals = Counter[str]()
         self.lengths = [Counter[str | None]() for _ in _SHORTEST]
@@ -117,22 +117,22 @@ def compare_runs(
     log: AuditReader, *, agent: str | None = None, since: float | None = None, top: int = 10
 ) -> dict[str, Any]:
     """A named run with a call after `since` counts whole. The implicit run is no task, so only its calls count."""
-    tally = _Tally()
+    compared = _Comparison()
     for owner, run_id in log.runs(since):
         if agent in (None, owner):
-            tally.add_run(log, owner, run_id, since)
-    totals, actions = tally.totals, Counter(_actions(log, agent, since))
-    troubled = [(counts.total() - counts["calls"], tool, counts) for tool, counts in tally.tools.items()]
+            compared.add_run(log, owner, run_id, since)
+    totals, actions = compared.totals, Counter(_actions(log, agent, since))
+    troubled = [(counts.total() - counts["calls"], tool, counts) for tool, counts in compared.tools.items()]
     return {
-        "runs": sum(band.total() for band in tally.lengths),
+        "runs": sum(band.total() for band in compared.lengths),
         "calls": totals["calls"],
-        "completion": list(_completion(tally.lengths)),
+        "completion": list(_completion(compared.lengths)),
         "first_try": {"calls": totals["first_tries"], "succeeded": totals["first_successes"]},
         "saved": {"calls": totals["saved"]} | {means: totals[means] for means in ("retry", "repair", "fallback")},
         "interventions": {action: actions[action] for action in _INTERVENTIONS},
         "causes": [
             {"category": category, "cause": cause, "tool": tool, "runs": runs, "example_run": example}
-            for (category, cause, tool), runs, example in tally.causes.top(top)
+            for (category, cause, tool), runs, example in compared.causes.top(top)
         ],
         "unexplained_failures": totals["unexplained"],
         "tools": [
@@ -142,10 +142,10 @@ def compare_runs(
         ],
         "arguments": [
             {"tool": tool, "path": path, "calls": calls, "example": example}
-            for (tool, path), calls, example in tally.arguments.top(top)
+            for (tool, path), calls, example in compared.arguments.top(top)
         ],
-        "unknown_tools": [{"tool": tool, "calls": calls} for tool, calls, _ in tally.unknown_tools.top(top)],
-        "exact": tally.causes.exact and tally.arguments.exact and tally.unknown_tools.exact,
+        "unknown_tools": [{"tool": tool, "calls": calls} for tool, calls, _ in compared.unknown_tools.top(top)],
+        "exact": compared.causes.exact and compared.arguments.exact and compared.unknown_tools.exact,
     }
 
 

@@ -35,7 +35,7 @@ def read_run_state(log: AuditReader, agent: str, run_id: str) -> RunState:
     return state
 
 
-def standing_pauses(log: AuditReader, since: float) -> list[EventRecord]:
+def open_pauses(log: AuditReader, since: float) -> list[EventRecord]:
     """Among the latest events, the pauses of runs that have been neither resumed nor ended. The newest is first."""
     latest: dict[tuple[str, str], EventRecord] = {}
     for event in islice(log.events(since, newest_first=True), SCANNED_EVENTS):

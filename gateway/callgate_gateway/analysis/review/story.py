@@ -20,7 +20,7 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TimelineStep:
     number: int  # From 1, among the steps that were read.
     call: CallRecord
     repeat_of: int | None = None  # The first step with this tool and these arguments, as the log holds them.
@@ -37,16 +37,18 @@ class Story:
     goal: str | None
     parent: str | None
     status: str | None  # completed, failed, cancelled or paused. None if nothing was reported.
-    steps: list[Step]
+    steps: list[TimelineStep]
     events: list[EventRecord]
     has_earlier: bool  # Then numbers, repeats and the diagnosis are about these steps alone.
     diagnosis: Diagnosis | None
 
     @property
-    def timeline(self) -> list[Step | EventRecord]:
+    def timeline(self) -> list[TimelineStep | EventRecord]:
         """Steps and events together, the oldest first. It is empty if the log knows no such run."""
-        entries: list[Step | EventRecord] = [*self.steps, *self.events]
-        return sorted(entries, key=lambda entry: entry.call.call_id if isinstance(entry, Step) else entry.event_id)
+        entries: list[TimelineStep | EventRecord] = [*self.steps, *self.events]
+        return sorted(
+            entries, key=lambda entry: entry.call.call_id if isinstance(entry, TimelineStep) else entry.event_id
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -88,18 +90,18 @@ def read_story(
     )
 
 
-def _steps(calls: Iterable[CallRecord]) -> Iterator[Step]:
+def _steps(calls: Iterable[CallRecord]) -> Iterator[TimelineStep]:
     seen: dict[bytes, tuple[int, bytes]] = {}  # A call, to its first step and its latest answer.
     for number, call in enumerate(calls, 1):
         if call.stands_in_for:
-            yield Step(number, call)
+            yield TimelineStep(number, call)
             continue
         # Asking for approval is kept apart, since sending a call once it is approved repeats nothing.
         asked = _digest(call.tool, call.arguments, call.arguments_cut, call.outcome == Code.APPROVAL_REQUIRED)
         answer = _digest(call.outcome, call.result, call.result_cut, (call.error or {}).get("detail"))
         first, previous = seen.get(asked, (number, b""))
         seen[asked] = first, answer
-        yield Step(number, call, None if first == number else first, answer == previous)
+        yield TimelineStep(number, call, None if first == number else first, answer == previous)
 
 
 def _digest(*values: object) -> bytes:

@@ -13,7 +13,7 @@ _REFUND = {"order_id": 1077, "amount": 60}
 _POLL_SECONDS = 1
 
 
-class Backdrop:
+class BackgroundRuns:
     def __init__(self, agent: httpx.AsyncClient, operator: httpx.AsyncClient, sales: SalesService) -> None:
         self._agent = agent
         self._operator = operator

@@ -50,7 +50,7 @@ class SalesService:
         """Makes the operation's next requests answer 503."""
         self._failures[operation] = times
 
-    def mend(self) -> None:
+    def recover(self) -> None:
         self._failures.clear()
 
     def close(self) -> None:

@@ -49,12 +49,12 @@ class Script:
         expect(answer["result"]["total"] > 0, "the day would have sales")
 
     async def _repair(self) -> None:
-        narrate("The model puts a number in quotes. Mending that loses nothing, so the call goes on.")
+        narrate("The model puts a number in quotes. Fixing that loses nothing, so the call goes on.")
         answer = await self._agent.call("get_order", {"order_id": "1042"})
         expect(answer["notes"] and self._records()[-1].repaired, "the repair would be noted and recorded")
 
     async def _refusal(self) -> None:
-        narrate("Mending these would be a guess. The model gets every fault at once.")
+        narrate("Fixing these would be a guess. The model gets every fault at once.")
         before = self._sales.requests.total()
         error = (await self._agent.call("query_sales", {"region": "est"}, "invalid_arguments"))["error"]
         expect({fault["path"] for fault in error["violations"]} == {"/date", "/region"}, "both faults would be named")
@@ -99,7 +99,7 @@ class Script:
         narrate("The agent takes the alternative.")
         await self._agent.call(error["alternatives"][0]["tool"], _day(6))
         narrate(f"The service is mended. After {error['retry_after']} s, one good call closes the circuit.")
-        self._sales.mend()
+        self._sales.recover()
         await asyncio.sleep(error["retry_after"] + 0.05)  # Timers may fire a moment early.
         await self._agent.call("query_sales", _day(6))
 

@@ -15,7 +15,7 @@ import httpx
 
 from callgate_gateway.app import Serving, listen, serve, serve_asgi
 from callgate_gateway.cli.demo.agent import ScriptedAgent
-from callgate_gateway.cli.demo.background import Backdrop
+from callgate_gateway.cli.demo.background import BackgroundRuns
 from callgate_gateway.cli.demo.example import OPERATOR, Keys, write_example
 from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.cli.demo.script import Script
@@ -50,9 +50,9 @@ async def run_demo(address: str, *, once: bool) -> None:
             with _without_warnings():  # The script tells of the circuit itself.
                 await Script(ScriptedAgent(agent), operator, sales, deployment.opens.folder).play()
             if not once and not stop.is_set():
-                backdrop = Backdrop(agent, operator, sales)
-                await backdrop.fail_in_a_loop()
-                refunding = asyncio.create_task(backdrop.refund_once_decided(await backdrop.ask_for_a_refund()))
+                background = BackgroundRuns(agent, operator, sales)
+                await background.fail_in_a_loop()
+                refunding = asyncio.create_task(background.refund_once_decided(await background.ask_for_a_refund()))
                 _invite(url, keys, config, await single_use_link(serving.gateway, OPERATOR, keys.operator))
                 await stop.wait()
                 refunding.cancel()

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from callgate_gateway.analysis.review.story import read_story
 from callgate_gateway.console.browser import link, redirect
-from callgate_gateway.console.context import Page, Visit
+from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import not_found, shorten
 from callgate_gateway.guards.approvals import Status
@@ -13,30 +13,30 @@ _PAGE_REQUESTS = 25
 _STEPS_SHOWN = 10
 
 
-async def show(visit: Visit) -> Page:
-    queue = sorted(visit.approvals, key=lambda approval: approval.status != "pending")
-    sheet, wanted = visit.sheet(queue, _PAGE_REQUESTS), visit.exact("id")
+async def show(context: Context) -> Page:
+    queue = sorted(context.approvals, key=lambda approval: approval.status != "pending")
+    sheet, wanted = context.sheet(queue, _PAGE_REQUESTS), context.exact("id")
     if wanted:
         chosen = next((approval for approval in queue if approval.id == wanted), None)
         if chosen is None:
             raise not_found(f'No approval "{shorten(wanted)}" is open. It may have expired or been used.')
     else:
         # After a decision nothing is chosen, so that a second click cannot approve the next request unread.
-        waiting = (approval for approval in sheet.items if approval.status == "pending" and not visit.exact("done"))
+        waiting = (approval for approval in sheet.items if approval.status == "pending" and not context.exact("done"))
         chosen = next(waiting, None)
     if chosen is None:
         return Page("approvals", sheet=sheet, chosen=None)
 
-    snapshot = visit.gateway.snapshots.snapshot
+    snapshot = context.gateway.snapshots.snapshot
     run_id = snapshot.redactor.scrubber.text(chosen.run_id)  # As the log has it.
-    story = await visit.read_if_possible(
+    story = await context.read_if_possible(
         lambda log: read_story(log, chosen.agent, run_id, last=_STEPS_SHOWN, before=chosen.call_id)
     )
     return Page(
         "approvals",
         sheet=sheet,
         chosen=chosen,
-        arguments=visit.operations.arguments_of(chosen),
+        arguments=context.operations.arguments_of(chosen),
         run_id=run_id,
         implicit=run_id == IMPLICIT_RUN,
         story=story,
@@ -45,6 +45,6 @@ async def show(visit: Visit) -> Page:
     )
 
 
-async def decide(status: Status, visit: Visit) -> Response:
-    await visit.operations.decide(visit.exact("id"), status, visit.typed("reason"))
+async def decide(status: Status, context: Context) -> Response:
+    await context.operations.decide(context.exact("id"), status, context.typed("reason"))
     return redirect(link("/approvals", done=status))

@@ -10,7 +10,7 @@ from callgate_gateway.api.requests import malformed
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.console.browser import link, redirect
-from callgate_gateway.console.context import Page, Visit
+from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Refused
 from callgate_gateway.guards.halts import Scope
 
@@ -19,40 +19,40 @@ _EVENTS_READ = 500
 _EVENTS_SHOWN = 10
 
 
-async def show(visit: Visit, status: int = 200, problem: str | None = None) -> Page:
-    snapshot = visit.gateway.snapshots.snapshot
+async def show(context: Context, status: int = 200, problem: str | None = None) -> Page:
+    snapshot = context.gateway.snapshots.snapshot
     return Page(
         "halts",
         status,
         problem=problem,
-        halts=visit.gateway.halts.active,
-        scope=_SCOPES.get(visit.exact("scope"), "agent"),
-        form={name: visit.exact(name) for name in ("name", "agent", "reason")},
+        halts=context.gateway.halts.active,
+        scope=_SCOPES.get(context.exact("scope"), "agent"),
+        form={name: context.exact(name) for name in ("name", "agent", "reason")},
         known={
             "agent": list(snapshot.deployment.keyring.agents),
             "tool": list(snapshot.tools),
             "upstream": list(snapshot.upstreams),
         },
-        history=await visit.read_if_possible(_history),
+        history=await context.read_if_possible(_history),
     )
 
 
-async def halt(visit: Visit) -> Page | Response:
-    if (scope := _SCOPES.get(visit.exact("scope"))) is None:
+async def halt(context: Context) -> Page | Response:
+    if (scope := _SCOPES.get(context.exact("scope"))) is None:
         raise malformed(f"The scope should be one of {', '.join(_SCOPES)}.", "Go back and choose one.")
     # A run's id cannot be checked against a list, and may begin or end with a space.
-    name = visit.exact("name") if visit.exact("name") == visit.exact("linked") else visit.typed("name")
+    name = context.exact("name") if context.exact("name") == context.exact("linked") else context.typed("name")
     try:
-        await visit.operations.halt(scope, name or None, visit.typed("agent"), visit.typed("reason"))
+        await context.operations.halt(scope, name or None, context.typed("agent"), context.typed("reason"))
     except Refused as refusal:
         if refusal.error.code is Code.DENIED:
             raise
-        return await show(visit, HTTP_STATUS[refusal.error.code], refusal.error.message)
+        return await show(context, HTTP_STATUS[refusal.error.code], refusal.error.message)
     return redirect(link("/halts", done="halted"))
 
 
-async def lift(visit: Visit) -> Response:
-    await visit.operations.lift(visit.exact("id"))
+async def lift(context: Context) -> Response:
+    await context.operations.lift(context.exact("id"))
     return redirect(link("/halts", done="lifted"))
 
 

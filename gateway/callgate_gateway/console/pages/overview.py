@@ -2,21 +2,21 @@
 
 from collections import Counter
 
-from callgate_gateway.analysis.review.run_state import standing_pauses
+from callgate_gateway.analysis.review.run_state import open_pauses
 from callgate_gateway.api.status import status
-from callgate_gateway.console.context import Page, Visit
+from callgate_gateway.console.context import Context, Page
 from callgate_gateway.console.traffic import read_traffic
 
 _PERIODS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 7 * 86_400}
 
 
-async def show(visit: Visit) -> Page:
-    period = asked if (asked := visit.exact("period")) in _PERIODS else "24h"
-    now = visit.gateway.clock.now()
+async def show(context: Context) -> Page:
+    period = asked if (asked := context.exact("period")) in _PERIODS else "24h"
+    now = context.gateway.clock.now()
     since = now - _PERIODS[period]
-    read = await visit.read_if_possible(lambda log: (read_traffic(log, since, now), standing_pauses(log, since)))
+    read = await context.read_if_possible(lambda log: (read_traffic(log, since, now), open_pauses(log, since)))
     traffic, pauses = read or (None, [])
-    snapshot, state = visit.gateway.snapshots.snapshot, await status(visit.gateway)
+    snapshot, state = context.gateway.snapshots.snapshot, await status(context.gateway)
     upstreams = snapshot.deployment.settings.upstreams
     return Page(
         "overview",

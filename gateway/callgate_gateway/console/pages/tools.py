@@ -9,7 +9,7 @@ import msgspec
 from starlette.responses import Response
 
 from callgate_gateway.console.browser import link, redirect
-from callgate_gateway.console.context import Page, Visit
+from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import conflict, not_found, shorten
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -41,10 +41,10 @@ def access(snapshot: Snapshot, agent: Agent, tool: Tool) -> Access:
     return Access(agent, "always" if worst.verdict == "allow" else "sometimes", worst.rule_id)
 
 
-async def search(visit: Visit) -> Page:
-    await visit.gateway.snapshots.first_listings()
-    snapshot = visit.gateway.snapshots.snapshot
-    query = {name: visit.typed(name) for name in ("q", "upstream", "effect")}
+async def search(context: Context) -> Page:
+    await context.gateway.snapshots.first_listings()
+    snapshot = context.gateway.snapshots.snapshot
+    query = {name: context.typed(name) for name in ("q", "upstream", "effect")}
     words = set((query["q"] or "").casefold().split())
 
     def wanted(tool: Tool) -> bool:
@@ -53,7 +53,7 @@ async def search(visit: Visit) -> Page:
         return chosen and all(word in said for word in words)
 
     found = sorted(filter(wanted, snapshot.tools.values()), key=lambda tool: (not tool.upstream, tool.name))
-    sheet, agents = visit.sheet(found, PAGE_TOOLS), snapshot.deployment.keyring.agents
+    sheet, agents = context.sheet(found, PAGE_TOOLS), snapshot.deployment.keyring.agents
     asked = list(islice(agents.values(), AGENTS_IN_LIST))
     return Page(
         "tools",
@@ -64,16 +64,16 @@ async def search(visit: Visit) -> Page:
         tokens=snapshot.deployment.settings.jwt is not None,
         upstreams=list(snapshot.upstreams),
         effects=[effect.value for effect in Effect],
-        circuits=visit.gateway.circuits.not_closed(),
+        circuits=context.gateway.circuits.not_closed(),
     )
 
 
-async def show(visit: Visit) -> Page:
-    await visit.gateway.snapshots.first_listings()
-    snapshot = visit.gateway.snapshots.snapshot
-    if (tool := snapshot.tools.get(visit.exact("name"))) is None:
-        raise not_found(f'No tool is named "{shorten(visit.exact("name"))}".')
-    sheet = visit.sheet(list(snapshot.deployment.keyring.agents.values()), _PAGE_AGENTS)
+async def show(context: Context) -> Page:
+    await context.gateway.snapshots.first_listings()
+    snapshot = context.gateway.snapshots.snapshot
+    if (tool := snapshot.tools.get(context.exact("name"))) is None:
+        raise not_found(f'No tool is named "{shorten(context.exact("name"))}".')
+    sheet = context.sheet(list(snapshot.deployment.keyring.agents.values()), _PAGE_AGENTS)
     return Page(
         "tool",
         tool=tool,
@@ -81,26 +81,26 @@ async def show(visit: Visit) -> Page:
         callers=[access(snapshot, agent, tool) for agent in sheet.items],
         rules=_rules_about(snapshot, tool),
         tokens=snapshot.deployment.settings.jwt is not None,
-        circuit=visit.gateway.circuits.not_closed().get(tool.name),
+        circuit=context.gateway.circuits.not_closed().get(tool.name),
     )
 
 
-async def changes(visit: Visit) -> Page:
-    await visit.gateway.snapshots.first_listings()
-    sheet = visit.sheet(await asyncio.to_thread(visit.operations.held_back), _PAGE_CHANGES)
+async def changes(context: Context) -> Page:
+    await context.gateway.snapshots.first_listings()
+    sheet = context.sheet(await asyncio.to_thread(context.operations.held_back), _PAGE_CHANGES)
     return Page("changes", sheet=sheet, changes=[(change, _as_shown(change)) for change in sheet.items])
 
 
-async def accept(visit: Visit) -> Response:
-    digest, held = visit.exact("digest"), visit.gateway.snapshots.snapshot.held_back
+async def accept(context: Context) -> Response:
+    digest, held = context.exact("digest"), context.gateway.snapshots.snapshot.held_back
     # The upstream chooses its tools' names, and a name is accepted wherever a digest is.
     named = [change for change in held if digest in (change.digest, change.name, change.upstream)]
-    shown = [_as_shown(entry) for entry in visit.operations.held_back() if digest in (entry["digest"], entry["tool"])]
-    if shown != [visit.exact("shown")]:
+    shown = [_as_shown(entry) for entry in context.operations.held_back() if digest in (entry["digest"], entry["tool"])]
+    if shown != [context.exact("shown")]:
         raise conflict("That is no longer the change that is held back, so nothing was accepted. Review it again.")
     if len(named) > 1:
         raise conflict("Another held-back tool is named after this change's digest, so nothing was accepted.")
-    await visit.operations.accept_tools([digest])
+    await context.operations.accept_tools([digest])
     return redirect(link("/changes", done="accepted"))
 
 

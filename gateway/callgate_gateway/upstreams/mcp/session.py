@@ -140,6 +140,6 @@ class Session:
 
 
 def _is_busy(error: Exception) -> bool:
-    """Whether the server, or a proxy before it, only asks for patience."""
+    """Whether the server, or a proxy before it, only asks to be tried later."""
     reply = error.delivery.reply if isinstance(error, ChannelError) else None
     return isinstance(reply, HttpReply) and reply.status in (429, 502, 503, 504)

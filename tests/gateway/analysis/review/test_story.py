@@ -1,13 +1,13 @@
 import pytest
 
-from callgate_gateway.analysis.review.story import Step
+from callgate_gateway.analysis.review.story import TimelineStep
 from tests.support.gateway import ALLOW_ALL, tool
 
 HOLD = {"id": "ask-first", "decision": "require_approval", "tools": ["refund"]}
 
 
 def told(story):
-    return [entry.call.outcome if isinstance(entry, Step) else entry.action for entry in story.timeline]
+    return [entry.call.outcome if isinstance(entry, TimelineStep) else entry.action for entry in story.timeline]
 
 
 async def test_calls_and_events_are_in_order_with_the_goal_parent_and_status(start, story):
