@@ -13,11 +13,13 @@ def _arguments(*required: str, **properties: dict[str, Any]) -> Schema:
     )
 
 
+def _builtin(name: str, effect: Effect, schema: Schema, **words: Any) -> Tool:
+    return Tool(name, "", None, effect, schema, **words)
+
+
 BUILTIN_TOOLS = (
-    Tool(
+    _builtin(
         "gate_find_tools",
-        "",
-        None,
         Effect.READ,
         _arguments(
             "query",
@@ -29,10 +31,8 @@ BUILTIN_TOOLS = (
         when_not_to_use="To search for data. It finds only tools.",
         examples=({"query": "list open issues"},),
     ),
-    Tool(
+    _builtin(
         "gate_status",
-        "",
-        None,
         Effect.READ,
         _arguments(),
         description="Tells you where this task stands: its goal, your facts, your last checkpoint, your latest steps, "
@@ -40,10 +40,8 @@ BUILTIN_TOOLS = (
         when_to_use="You have just started or been restarted, or have lost track.",
         when_not_to_use="After every step.",
     ),
-    Tool(
+    _builtin(
         "gate_remember",
-        "",
-        None,
         Effect.IDEMPOTENT,
         _arguments(
             "key",
@@ -56,10 +54,8 @@ BUILTIN_TOOLS = (
         when_not_to_use="For progress, use gate_checkpoint. Never for secrets.",
         examples=({"key": "order_id", "value": "A-1042"},),
     ),
-    Tool(
+    _builtin(
         "gate_checkpoint",
-        "",
-        None,
         Effect.IDEMPOTENT,
         _arguments(
             "summary",
@@ -71,10 +67,8 @@ BUILTIN_TOOLS = (
         when_not_to_use="For a single fact, use gate_remember.",
         examples=({"summary": "Refunded orders 1 to 3. Next: order 4."},),
     ),
-    Tool(
+    _builtin(
         "gate_read_result",
-        "",
-        None,
         Effect.READ,
         _arguments(
             "result_id",

@@ -30,9 +30,6 @@ def _cell(value: Any) -> object:
         return value
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
     # Controls are escaped, since an export is often printed.
-    text = (
-        "".join(char if char.isprintable() else f"\\u{ord(char):04x}" for char in text)
-        if not text.isprintable()
-        else text
-    )
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else f"\\u{ord(char):04x}" for char in text)
     return "'" + text if text.lstrip().startswith(_STARTS_A_FORMULA) else text

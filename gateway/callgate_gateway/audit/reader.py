@@ -2,8 +2,9 @@
 
 import heapq
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.log import UNSETTLED_INTENTS
@@ -36,6 +37,7 @@ class Row(NamedTuple):
 
 
 _EVERYTHING = Filter()
+_call_id = attrgetter("call_id")
 
 
 class AuditReader:
@@ -61,7 +63,7 @@ class AuditReader:
             previous = record.call_id
 
     def call(self, call_id: str) -> CallRecord | None:
-        for (body,) in self._query("SELECT body FROM records WHERE kind = 'call' AND id = ?", call_id):
+        for (body,) in self.source.query("SELECT body FROM records WHERE kind = 'call' AND id = ?", call_id):
             return decode_call(body)
         return next((record for record in self._unsettled() if record.call_id == call_id), None)
 
@@ -79,11 +81,11 @@ class AuditReader:
     def wide_halts(self) -> list[EventRecord]:
         """The making and lifting of halts that name no run."""
         query = "SELECT body FROM records WHERE kind = 'event' AND run_id IS NULL AND outcome IN ('halt', 'resume')"
-        return [decode_event(body) for (body,) in self._query(query)]
+        return [decode_event(body) for (body,) in self.source.query(query)]
 
     def owners(self, run_id: str) -> list[str]:
         """The agents that have a run with this id."""
-        rows = self._query("SELECT DISTINCT agent FROM records WHERE kind = 'call' AND run_id = ?", run_id)
+        rows = self.source.query("SELECT DISTINCT agent FROM records WHERE kind = 'call' AND run_id = ?", run_id)
         in_flight = {record.agent for record in self._unsettled() if record.run_id == run_id and record.agent}
         return sorted({agent for (agent,) in rows} | in_flight)
 
@@ -98,14 +100,14 @@ class AuditReader:
             f"ORDER BY run_id, agent LIMIT {PAGE_ROWS}"
         )
         agent = run_id = ""
-        while rows := self._query(query, run_id, run_id, agent, id_prefix(since or 0)):
+        while rows := self.source.query(query, run_id, run_id, agent, id_prefix(since or 0)):
             yield from (row for row in rows if row not in in_flight)
             agent, run_id = rows[-1]
 
     def ends(self) -> dict[str, int]:
         """Where each chain stands now, for `calls_after`."""
         query = "SELECT max(seq) FROM records WHERE chain = ?"
-        return {chain.chain: self._query(query, chain.chain)[0][0] or 0 for chain in self.chains()}
+        return {chain.chain: self.source.query(query, chain.chain)[0][0] or 0 for chain in self.chains()}
 
     def calls_after(self, ends: dict[str, int]) -> Iterator[CallRecord]:
         """The calls that have ended since. It moves `ends` on."""
@@ -116,17 +118,19 @@ class AuditReader:
                     yield decode_call(row.body)
 
     def chains(self) -> list[Chain]:
-        return [Chain(*row) for row in self._query(f"SELECT {', '.join(Chain._fields)} FROM chains ORDER BY chain")]
+        return [
+            Chain(*row) for row in self.source.query(f"SELECT {', '.join(Chain._fields)} FROM chains ORDER BY chain")
+        ]
 
     def chain_names(self) -> list[str]:
         """Those that records name, whether or not they are listed."""
-        return [name for (name,) in self._query("SELECT DISTINCT chain FROM records")]
+        return [name for (name,) in self.source.query("SELECT DISTINCT chain FROM records")]
 
     def rows(self, chain: str, after: int = -(2**63)) -> Iterator[Row]:
         query = (
             f"SELECT {', '.join(Row._fields)} FROM records WHERE chain = ? AND seq > ? ORDER BY seq LIMIT {PAGE_ROWS}"
         )
-        while rows := self._query(query, chain, after):
+        while rows := self.source.query(query, chain, after):
             yield from map(Row._make, rows)
             after = rows[-1][1]
 
@@ -136,12 +140,5 @@ class AuditReader:
     def _unsettled(self) -> Iterator[CallRecord]:
         for chain in self.chains():
             alive = self.source.is_written(chain.chain, chain.slot)
-            for (body,) in self._query(UNSETTLED_INTENTS, chain.chain, chain.settled_through):
+            for (body,) in self.source.query(UNSETTLED_INTENTS, chain.chain, chain.settled_through):
                 yield decode_call(body) if alive else as_interrupted(decode_call(body))
-
-    def _query(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self.source.query(sql, *values)
-
-
-def _call_id(record: CallRecord) -> str:
-    return record.call_id

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import ssl
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ import msgspec
 
 from callgate_gateway.config.jwt import secure_url
 from callgate_gateway.core.clock import Clock
+from callgate_gateway.core.download import download
 
 log = logging.getLogger("callgate")
 
@@ -78,24 +78,21 @@ class KeySet:
 
 
 async def _fetch_keys(issuer: str, url: str | None) -> list[Jwk]:
-    trust = await asyncio.to_thread(ssl.create_default_context)
-    headers = {"User-Agent": "callgate", "Accept-Encoding": "identity"}  # So that the size limit bounds memory.
-    async with httpx.AsyncClient(verify=trust, trust_env=False, headers=headers) as client:
-        found = await _get(client, url or await _discover(client, issuer), _Keys)
+    found = await _get(url or await _discover(issuer), _Keys)
     if found is None:
         raise ValueError("the key set was not found")
     # A key whose private part, `d`, has been published proves nothing.
     return [key for key in found.keys if key.get("use", "sig") == "sig" and "d" not in key]
 
 
-async def _discover(client: httpx.AsyncClient, issuer: str) -> str:
+async def _discover(issuer: str) -> str:
     """By OpenID Connect Discovery, or else RFC 8414."""
     base = urlsplit(issuer.rstrip("/"))
     for path in (
         f"{base.path}/.well-known/openid-configuration",
         f"/.well-known/oauth-authorization-server{base.path}",
     ):
-        if metadata := await _get(client, base._replace(path=path).geturl(), _Metadata):
+        if metadata := await _get(base._replace(path=path).geturl(), _Metadata):
             if metadata.issuer != issuer:
                 raise ValueError(f"its metadata names another issuer, {metadata.issuer[:200]!r}")
             try:
@@ -105,15 +102,12 @@ async def _discover(client: httpx.AsyncClient, issuer: str) -> str:
     raise ValueError("it publishes no metadata; set jwks_url")
 
 
-async def _get(client: httpx.AsyncClient, url: str, form: type[Document]) -> Document | None:
-    content = bytearray()
-    async with client.stream("GET", url) as response:
-        if response.status_code == 404:
-            return None
-        if response.status_code != 200:
-            raise ValueError(f"the answer was HTTP {response.status_code}")
-        async for chunk in response.aiter_raw():
-            content += chunk
-            if len(content) > MAX_DOCUMENT_BYTES:
-                raise ValueError(f"the answer is over {MAX_DOCUMENT_BYTES >> 20} MiB")
+async def _get(url: str, form: type[Document]) -> Document | None:
+    status, content = await download(url, MAX_DOCUMENT_BYTES)
+    if status == 404:
+        return None
+    if status != 200:
+        raise ValueError(f"the answer was HTTP {status}")
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise ValueError(f"the answer is over {MAX_DOCUMENT_BYTES >> 20} MiB")
     return msgspec.json.decode(content, type=form)

@@ -12,7 +12,15 @@ import typer
 
 from callgate_gateway.cli.answer_text import outcome_text
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
-from callgate_gateway.cli.output import Failure, counted, print_json, print_json_lines, print_lines, print_table
+from callgate_gateway.cli.output import (
+    Failure,
+    counted,
+    print_answer,
+    print_json,
+    print_json_lines,
+    print_lines,
+    print_table,
+)
 from callgate_gateway.cli.terminal import json_text, say
 
 if TYPE_CHECKING:
@@ -47,29 +55,15 @@ def list_calls(
     from callgate_gateway.cli.audit_log import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
-    if events:
-        with open_audit_log(config, local=local) as log:
-            _print_events(list(islice(log.events(where.since, newest_first=True), limit))[::-1], json)
-        return
     with open_audit_log(config, local=local) as log:
+        if events:
+            _print_events(list(islice(log.events(where.since, newest_first=True), limit))[::-1], json)
+            return
         calls = list(islice(log.calls(where, newest_first=True), limit))[::-1]
     if json:
         print_json({"calls": [call.to_json() for call in calls]})
     elif calls:
-        rows = (
-            (
-                call.time,
-                call.agent,
-                call.run_id,
-                call.tool,
-                outcome_text(call.outcome),
-                call.executed,
-                call.attempts,
-                _decider(call),
-            )
-            for call in calls
-        )
-        print_table(["TIME", "AGENT", "RUN", "TOOL", "OUTCOME", "EXECUTED", "TRIES", "DECIDED BY"], rows)
+        print_table(["TIME", "AGENT", "RUN", "TOOL", "OUTCOME", "EXECUTED", "TRIES", "DECIDED BY"], map(_row, calls))
     else:
         say("No calls match.", stderr=True)
 
@@ -99,10 +93,8 @@ def tail(
                 if json:
                     print_json_lines([call.to_json()])
                 else:
-                    say(
-                        f"{call.time}  {call.agent or '-'}  {call.run_id or '-'}  {call.tool or '-'}  ",
-                        outcome_text(call.outcome),
-                    )
+                    names = "  ".join(name or "-" for name in (call.agent, call.run_id, call.tool))
+                    say(f"{call.time}  {names}  ", outcome_text(call.outcome))
             time.sleep(_TAIL_SECONDS)
             calls = [call for call in log.calls_after(ends) if where.admits(call) and call.call_id not in shown]
 
@@ -158,16 +150,14 @@ def verify(
     with open_audit_log(config, local=local) as log:
         result = verification.verify(log, saved)
     heads = list(map(str, result.heads))
-    if json:
-        print_json(
-            {"ok": not result.problems, "records": result.records, "head": ",".join(heads), "problems": result.problems}
-        )
-    else:
-        for line in result.problems or [
-            f"{counted(result.records, 'record')} verified.",
-            *(f"head {each}" for each in heads),
-        ]:
-            say(line, style="red" if result.problems else "")
+    answer = {
+        "ok": not result.problems,
+        "records": result.records,
+        "head": ",".join(heads),
+        "problems": result.problems,
+    }
+    verified = [f"{counted(result.records, 'record')} verified.", *(f"head {each}" for each in heads)]
+    print_answer(json, answer, *(result.problems or verified), style="red" if result.problems else "")
     if result.problems:
         raise typer.Exit(1)
 
@@ -197,10 +187,8 @@ def prune(
             count = pruning.count() if dry_run else asyncio.run(pruning.carry_out(now, _who_runs_this()))
     except NotPruned as error:
         raise Failure(f"nothing was deleted: {error}") from None
-    if json:
-        print_json({"records": count, "deleted": not dry_run})
-    else:
-        say(f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'record')}.")
+    done = "Would delete" if dry_run else "Deleted"
+    print_answer(json, {"records": count, "deleted": not dry_run}, f"{done} {counted(count, 'record')}.")
 
 
 @app.command()
@@ -215,10 +203,7 @@ def ship(config: Config = None, json: Json = False) -> None:
         raise Failure("audit.database is not set")
     with as_failure(), closing(database_class()(url, writable=True)) as database:
         count = shipping.ship(folder, database)
-    if json:
-        print_json({"records": count})
-    else:
-        say(f"Shipped {counted(count, 'record')}.")
+    print_answer(json, {"records": count}, f"Shipped {counted(count, 'record')}.")
 
 
 def _who_runs_this() -> str:
@@ -228,8 +213,10 @@ def _who_runs_this() -> str:
         return f"uid {os.getuid()}"
 
 
-def _decider(call: "CallRecord") -> str | None:
-    return f"{call.allowed_by}, approved by {call.approved_by}" if call.approved_by else call.rule
+def _row(call: "CallRecord") -> tuple[object, ...]:
+    decider = f"{call.allowed_by}, approved by {call.approved_by}" if call.approved_by else call.rule
+    outcome = outcome_text(call.outcome)
+    return call.time, call.agent, call.run_id, call.tool, outcome, call.executed, call.attempts, decider
 
 
 def _print_events(events: list["EventRecord"], json: bool) -> None:

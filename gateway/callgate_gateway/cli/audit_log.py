@@ -8,7 +8,7 @@ from pathlib import Path
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.cli.options import config_path
 from callgate_gateway.cli.output import Failure
-from callgate_gateway.config.deployment import read_setting
+from callgate_gateway.config.settings import read_setting
 from callgate_gateway.config.state import VARIABLE, folder_in_use
 from callgate_gateway.core.errors import CannotStart, Unavailable
 from callgate_registry.files import Problem

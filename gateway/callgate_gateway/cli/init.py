@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from callgate_gateway.cli.options import DEFAULT_CONFIG, Config, Json, UnreadConfig, default_config
-from callgate_gateway.cli.output import Failure, print_json
+from callgate_gateway.cli.output import Failure, print_answer, print_json
 from callgate_gateway.cli.terminal import say, styled
 
 
@@ -46,8 +46,5 @@ def key(config: UnreadConfig = None, json: Json = False) -> None:
     from callgate_gateway.auth.identity import hash_key, new_key
 
     made = new_key()
-    if json:
-        print_json({"key": made, "key_sha256": hash_key(made)})
-    else:
-        say(f"key: {made}")
-        say(f"key_sha256: {hash_key(made)}")
+    answer = {"key": made, "key_sha256": hash_key(made)}
+    print_answer(json, answer, *(f"{name}: {value}" for name, value in answer.items()))

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from callgate_gateway.cli.options import Config, Json
-from callgate_gateway.cli.output import Failure, print_json, print_table
+from callgate_gateway.cli.options import Config, Json, ask_gateway
+from callgate_gateway.cli.output import Failure, print_answer, print_json, print_table
 from callgate_gateway.cli.terminal import json_text, say
 
 approvals = typer.Typer(help="Decide the calls that wait for a person.", no_args_is_help=True)
@@ -28,7 +28,7 @@ def list_approvals(
     json: Json = False,
 ) -> None:
     """Show each waiting call with its exact arguments."""
-    answer = _ask(config, "GET", "/admin/approvals", params={"status": "all" if decided else "pending"})
+    answer = ask_gateway(config, "GET", "/admin/approvals", params={"status": "all" if decided else "pending"})
     if json:
         print_json(answer)
     elif answer["approvals"]:
@@ -68,11 +68,11 @@ def halt(
     if show:
         if any((everything, agent, tool, upstream, run, reason)):
             raise Failure("--list shows every halt, so it goes alone")
-        halts = _ask(config, "GET", "/admin/halts")["halts"]
+        halts = ask_gateway(config, "GET", "/admin/halts")["halts"]
         return print_json({"halts": halts}) if json else _print_halts(halts)
     target = _target(config, everything, agent, tool, upstream, run)
-    made = _ask(config, "POST", "/admin/halts", json={**target, "reason": reason})
-    return print_json(made) if json else say(f"Halted {_subject(made)}. Lift it with: callgate resume {made['id']}")
+    made = ask_gateway(config, "POST", "/admin/halts", json={**target, "reason": reason})
+    return print_answer(json, made, f"Halted {_subject(made)}. Lift it with: callgate resume {made['id']}")
 
 
 def resume(
@@ -93,17 +93,17 @@ def resume(
         raise Failure("name the halt by its id or by options, not both")
     if halt_id is None:
         target = _target(config, everything, agent, tool, upstream, run)
-        halts = _ask(config, "GET", "/admin/halts")["halts"]
+        halts = ask_gateway(config, "GET", "/admin/halts")["halts"]
         halt_id = next((each["id"] for each in halts if each.items() >= target.items()), None)
         if run is not None and (halt_id is None or renew):
             body = {"agent": target["agent"], "run": run, "renew": renew}
-            resumed = _ask(config, "POST", "/admin/runs/resume", json=body)
+            resumed = ask_gateway(config, "POST", "/admin/runs/resume", json=body)
             if halt_id is None:
-                return print_json(resumed) if json else say(f"Resumed {_subject(target)}.")
+                return print_answer(json, resumed, f"Resumed {_subject(target)}.")
         if halt_id is None:
             raise Failure(f"there is no halt of {_subject(target)}; see `callgate halt --list`")
-    lifted = _ask(config, "DELETE", f"/admin/halts/{quote(halt_id, safe='')}")
-    return print_json(lifted) if json else say(f"Resumed {_subject(lifted)}.")
+    lifted = ask_gateway(config, "DELETE", f"/admin/halts/{quote(halt_id, safe='')}")
+    return print_answer(json, lifted, f"Resumed {_subject(lifted)}.")
 
 
 def clear_run(
@@ -113,14 +113,8 @@ def clear_run(
     json: Json = False,
 ) -> None:
     """Let a run repeat its writes of unknown outcome, once you have checked them. It needs a running gateway."""
-    cleared = _ask(config, "POST", "/admin/runs/clear", json={"agent": agent or _owner(config, run), "run": run})
-    return print_json(cleared) if json else say(f"The run {run} of {cleared['agent']} may repeat those writes.")
-
-
-def _ask(config: Path | None, method: str, path: str, **options: Any) -> dict[str, Any]:
-    from callgate_gateway.cli.remote import Remote
-
-    return Remote(config).ask(method, path, **options)
+    cleared = ask_gateway(config, "POST", "/admin/runs/clear", json={"agent": agent or _owner(config, run), "run": run})
+    print_answer(json, cleared, f"The run {run} of {cleared['agent']} may repeat those writes.")
 
 
 def _held_by(approval: dict[str, Any]) -> str:
@@ -129,14 +123,11 @@ def _held_by(approval: dict[str, Any]) -> str:
 
 
 def _decide(config: Path | None, approval_id: str, action: str, reason: str | None, json: bool) -> None:
-    answer = _ask(config, "POST", f"/admin/approvals/{quote(approval_id, safe='')}/{action}", json={"reason": reason})
-    if json:
-        print_json(answer)
-    else:
-        say(
-            f"{answer['status'].capitalize()}: {answer['agent']} calling {answer['tool']} ",
-            json_text(answer["arguments"]),
-        )
+    answer = ask_gateway(
+        config, "POST", f"/admin/approvals/{quote(approval_id, safe='')}/{action}", json={"reason": reason}
+    )
+    call = f"{answer['agent']} calling {answer['tool']} {json_text(answer['arguments'])}"
+    print_answer(json, answer, f"{answer['status'].capitalize()}: {call}")
 
 
 def _target(
@@ -152,7 +143,7 @@ def _target(
 
 
 def _owner(config: Path | None, run: str) -> str:
-    agents = _ask(config, "GET", "/admin/runs/owners", params={"run": run})["agents"]
+    agents = ask_gateway(config, "GET", "/admin/runs/owners", params={"run": run})["agents"]
     if len(agents) != 1:
         raise Failure(f'{" and ".join(agents) or "no agents"} have a run "{run}"; say whose with --agent')
     return str(agents[0])

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -41,6 +41,16 @@ def config_path(config: Path | None) -> Path:
     if not path.exists():
         raise Failure(f"{path} does not exist; name the file with -c, or make one with `callgate init`")
     return path
+
+
+def ask_gateway(config: Path | None, method: str, path: str, **options: Any) -> dict[str, Any]:
+    """The running gateway's answer. A refusal ends the command."""
+    from callgate_gateway.cli.remote import Remote, refused
+
+    answer = Remote(config).send(method, path, **options)
+    if answer.get("success") is False:
+        raise refused(path, answer["error"])
+    return answer
 
 
 def read_address(address: str) -> tuple[str, int]:

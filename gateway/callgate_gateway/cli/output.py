@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from callgate_gateway.cli.terminal import console, json_text, table
+from callgate_gateway.cli.terminal import console, json_text, say, table
 
 
 class Failure(Exception):
@@ -22,6 +22,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def print_json(value: Any) -> None:
     print_lines([json_text(value, indent=2)])
+
+
+def print_answer(json: bool, value: Any, *lines: object, style: str = "") -> None:
+    """The value for a program, or the lines for a person."""
+    if json:
+        print_json(value)
+        return
+    for line in lines:
+        say(line, style=style)
 
 
 def print_json_lines(values: Iterable[Any]) -> None:

@@ -4,18 +4,16 @@ from typing import Annotated
 
 import typer
 
-from callgate_gateway.cli.options import Config, Json
-from callgate_gateway.cli.output import print_json
+from callgate_gateway.cli.options import Config, Json, ask_gateway
+from callgate_gateway.cli.output import print_answer
 from callgate_gateway.cli.terminal import say, styled
 
 
 def diff(config: Config = None, json: Json = False) -> None:
     """Show the MCP definitions that the running gateway holds back because they are new or changed."""
-    from callgate_gateway.cli.remote import Remote
-
-    answer = Remote(config).ask("GET", "/admin/tools/changes")
-    if json:
-        print_json(answer)
+    answer = ask_gateway(config, "GET", "/admin/tools/changes")
+    if json or not answer["changes"]:
+        print_answer(json, answer, "Nothing is held back.")
         return
     for change in answer["changes"]:
         say(
@@ -26,8 +24,6 @@ def diff(config: Config = None, json: Json = False) -> None:
         for line in change["diff"][2:]:
             say(line, style={"+": "green", "-": "red", "@": "dim"}.get(line[:1], ""))
         say()
-    if not answer["changes"]:
-        say("Nothing is held back.")
 
 
 def accept(
@@ -38,13 +34,6 @@ def accept(
     json: Json = False,
 ) -> None:
     """Serve definitions that are held back. Needs an admin's key."""
-    from callgate_gateway.cli.remote import Remote
-
-    answer = Remote(config).ask("POST", "/admin/tools/accept", json={"tools": names or None})
-    if json:
-        print_json(answer)
-        return
-    for change in answer["accepted"]:
-        say(f"Accepted {change['tool']} ({change['change']}).")
-    if not answer["accepted"]:
-        say("Nothing is held back.")
+    answer = ask_gateway(config, "POST", "/admin/tools/accept", json={"tools": names or None})
+    accepted = [f"Accepted {change['tool']} ({change['change']})." for change in answer["accepted"]]
+    print_answer(json, answer, *(accepted or ["Nothing is held back."]))

@@ -11,9 +11,8 @@ import msgspec
 
 from callgate_gateway.cli.options import config_path, default_config, read_address
 from callgate_gateway.cli.output import Failure
-from callgate_gateway.config.environment import Expander
-from callgate_gateway.config.settings import Settings
-from callgate_registry.files import Problem, parse_documents
+from callgate_gateway.config.settings import read_setting
+from callgate_registry.files import Problem
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -51,13 +50,6 @@ class Remote:
             trust_env=self._url.host not in _LOOPBACK,
         )
 
-    def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
-        """As `send`, but a refusal ends the command."""
-        answer = self.send(method, path, **options)
-        if answer.get("success") is False:
-            raise refused(path, answer["error"])
-        return answer
-
     def send(
         self, method: str, path: str, *, headers: Mapping[str, str] | None = None, **options: Any
     ) -> dict[str, Any]:
@@ -93,17 +85,8 @@ def _gateway_url(config: Path | None) -> httpx.URL:
         return url
     if config is None and not default_config().exists():
         raise Failure("set CALLGATE_URL to the gateway's URL, or name its settings with -c")
-    host, port = read_address(_listen_address(config_path(config)))
-    return httpx.URL(scheme="http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)
-
-
-def _listen_address(path: Path) -> str:
-    """Reads that one key, since a caller need not hold the secrets that the rest of the file asks for."""
     problems: list[Problem] = []
-    address = Settings().listen
-    for document, source in parse_documents(path.read_bytes(), path.name, problems)[:1]:
-        if isinstance(document, dict) and document.get("listen") is not None:
-            address = str(Expander(os.environ, problems).expand(document["listen"], source.at("listen")))
+    host, port = read_address(read_setting(config_path(config), "listen", problems).listen)
     if problems:
         raise Failure(f"the gateway's address cannot be read ({problems[0]}); set CALLGATE_URL")
-    return address
+    return httpx.URL(scheme="http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)

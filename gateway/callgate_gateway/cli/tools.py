@@ -10,7 +10,7 @@ import typer
 
 from callgate_gateway.cli import pins
 from callgate_gateway.cli.answer_text import answer_rows
-from callgate_gateway.cli.options import Config, Json
+from callgate_gateway.cli.options import Config, Json, ask_gateway
 from callgate_gateway.cli.output import Failure, print_json, print_table
 from callgate_gateway.cli.terminal import json_text, say, say_lines, styled
 
@@ -97,12 +97,12 @@ def _gist(description: str) -> str:
 
 
 def _described(config: Path | None, agent: str | None) -> list[dict[str, Any]]:
-    from callgate_gateway.cli.remote import Remote, only_remote
+    from callgate_gateway.cli.remote import only_remote
 
     if only_remote(config):
         if agent:
             raise Failure("--agent needs the deployment's files (-c); a gateway lists the tools of CALLGATE_KEY")
-        tools = Remote(config).ask("GET", "/v1/tools").get("tools")
+        tools = ask_gateway(config, "GET", "/v1/tools").get("tools")
         if not isinstance(tools, list):
             raise Failure("the answer is not Callgate's; check CALLGATE_URL")
         return tools

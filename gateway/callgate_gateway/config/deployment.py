@@ -88,15 +88,6 @@ def load_deployment(
     return deployment
 
 
-def read_setting(path: Path, key: str, problems: list[Problem]) -> Settings:
-    """Settings with only that key read, for a command that need not hold the secrets that the rest ask for."""
-    for document, source in parse_documents(path.read_bytes(), path.name, problems)[:1]:
-        if isinstance(document, dict) and key in document:
-            part = Expander(os.environ, problems).expand({key: document[key]}, source)
-            return parse_model(Settings, part, source, problems) or Settings()
-    return Settings()
-
-
 def _load_policy(deployment: Deployment, reader: "_Reader", path: Path) -> None:
     problems, problems_before = deployment.problems, len(deployment.problems)
     documents = reader.file(path)

@@ -1,16 +1,19 @@
 """The keys of callgate.yaml."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
-from yarl import URL
 
-from callgate_gateway.config.addresses import ListenAddress
+from callgate_gateway.config.addresses import ListenAddress, parse_url
+from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.jwt import JwtSettings, Role
 from callgate_gateway.config.store import StoreSettings
 from callgate_gateway.config.telemetry import TelemetrySettings, WebhookSettings
-from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section
+from callgate_registry.files import Problem, parse_documents
+from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section, parse_model
 from callgate_registry.paths import PLACEHOLDER, foreign_placeholder
 from callgate_registry.routes import as_text
 from callgate_registry.settings import CallSettings
@@ -26,10 +29,7 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
 
 
 def _http_url(value: str) -> str:
-    try:
-        url = URL(value)
-    except ValueError:
-        url = URL()
+    url = parse_url(value)
     if url.scheme not in ("http", "https") or not url.host or url.fragment:
         raise ValueError("should be a URL that starts with http:// or https://")
     return value
@@ -231,3 +231,12 @@ class Settings(Section):
     @property
     def linger_seconds(self) -> float:
         return (5 if self.store else 0) if self.linger is None else self.linger
+
+
+def read_setting(path: Path, key: str, problems: list[Problem]) -> Settings:
+    """Settings with only that key read, for a command that need not hold the secrets that the rest ask for."""
+    for document, source in parse_documents(path.read_bytes(), path.name, problems)[:1]:
+        if isinstance(document, dict) and key in document:
+            part = Expander(os.environ, problems).expand({key: document[key]}, source)
+            return parse_model(Settings, part, source, problems) or Settings()
+    return Settings()

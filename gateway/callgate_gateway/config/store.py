@@ -7,15 +7,12 @@ from pydantic import AfterValidator, Field, GetJsonSchemaHandler, model_validato
 from pydantic_core import CoreSchema
 from yarl import URL
 
-from callgate_gateway.config.addresses import Address
+from callgate_gateway.config.addresses import Address, parse_url
 from callgate_registry.models import Section
 
 
 def _redis_url(value: str) -> str:
-    try:
-        url = URL(value)
-    except ValueError:
-        url = URL()
+    url = parse_url(value)
     if url.scheme not in ("redis", "rediss") or not url.host or not re.fullmatch(r"/?[0-9]*", url.path):
         raise ValueError("should be a URL such as redis://127.0.0.1:6379/0, or rediss:// for TLS")
     if url.query_string or url.fragment:

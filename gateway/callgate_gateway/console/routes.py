@@ -133,8 +133,6 @@ def _static_route(name: str) -> Route:
 
 
 def _render(template: str, values: dict[str, Any]) -> str:
-    from callgate_gateway.console.rendering import (
-        render,  # Most gateways never show a page, and none should start slower.
-    )
+    from callgate_gateway.console.rendering import render  # Most gateways never show a page.
 
     return render(template, values)

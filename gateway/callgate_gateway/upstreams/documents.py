@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import httpx
 from yarl import URL
 
 from callgate_gateway.config.settings import UpstreamSettings
+from callgate_gateway.core.download import download
 from callgate_gateway.core.tasks import BackgroundTasks, reconnect_delays
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedDocument, Options, import_openapi
 
@@ -97,27 +97,14 @@ def _origin(address: str) -> tuple[str, str | None, int | None]:
 
 
 async def _fetch(address: str, headers: Mapping[str, str]) -> bytes:
-    """Follows no redirect, which could carry the headers elsewhere. No message names the URL, which may hold a key."""
-    # Uncompressed, so that the limit bounds memory too.
-    sent = httpx.Headers({"User-Agent": "callgate"}, encoding="utf-8")
-    sent.update({**headers, "Accept-Encoding": "identity"})
-    client = await asyncio.to_thread(_new_client)
-    content = bytearray()
+    """No message names the URL, which may hold a key."""
     try:
-        async with asyncio.timeout(FETCH_SECONDS), client, client.stream("GET", address, headers=sent) as response:
-            if response.status_code != 200:
-                raise BadDocument(f"could not be fetched: the answer was HTTP {response.status_code}")
-            async for chunk in response.aiter_raw():
-                content += chunk
-                if len(content) > MAX_DOCUMENT_BYTES:
-                    break
+        async with asyncio.timeout(FETCH_SECONDS):
+            status, content = await download(address, MAX_DOCUMENT_BYTES, headers)
     except TimeoutError:
         raise BadDocument(f"did not arrive within {FETCH_SECONDS:.0f} s") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise BadDocument(f"could not be fetched ({type(error).__name__})") from None
-    return bytes(content)
-
-
-def _new_client() -> httpx.AsyncClient:
-    """Trusts and connects as calls to the service do: the system's certificates, and no proxy from the environment."""
-    return httpx.AsyncClient(verify=ssl.create_default_context(), trust_env=False, timeout=None)
+    if status != 200:
+        raise BadDocument(f"could not be fetched: the answer was HTTP {status}")
+    return content

@@ -16,12 +16,8 @@ from callgate_registry.yaml_text import read_yaml
 MAX_DOCUMENT_BYTES = 32 * 1024 * 1024
 
 
-class BadDocument(Exception):
+class BadDocument(Unreadable):
     """Nothing can be imported from it. The text completes "the document ..."."""
-
-    def __init__(self, message: str, line: int = 0) -> None:
-        super().__init__(message)
-        self.line = line
 
 
 def parse(content: bytes) -> Any:

@@ -97,9 +97,8 @@ def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterato
 
 
 def find_call(snapshot: Snapshot, log: AuditReader, call_id: str) -> tuple[CallRecord, Case | None] | None:
-    just_after = call_id + "0"
-    record = next(log.calls(Filter(before=just_after), newest_first=True), None)
-    if record is None or record.call_id != call_id:
+    record, just_after = log.call(call_id), call_id + "0"
+    if record is None:
         return None
     cases = logged_cases(snapshot, log, Filter(record.agent, record.run_id, before=just_after))
     return next((pair for pair in cases if pair[0].call_id == call_id), (record, None))
