@@ -70,7 +70,8 @@ class Redactor:
                 if kind is str:
                     if item in known:
                         continue
-                    if (inner := _JSON.match(item) and _decoded(item)) is None:
+                    inner, is_whole = _decoded(item) if _JSON.match(item) else (None, False)
+                    if not is_whole:
                         texts.add(item)
                     elif depth < _MAX_DEPTH and self.secrets.elsewhere.text(item) is item and not self.is_secret(item):
                         pending.append((inner, depth + 1))
@@ -211,10 +212,13 @@ class Redaction:
 
     def _clean_text(self, text: str, depth: int) -> str:
         cleaned = self.scrubber.text(text)
-        if depth < _MAX_DEPTH and type(text) is str and _JSON.match(cleaned) and (inner := _decoded(cleaned)):
+        if depth < _MAX_DEPTH and type(text) is str and _JSON.match(cleaned):
+            inner, is_whole = _decoded(cleaned)
             with suppress(RecursionError):
-                redacted = self._clean(inner, {}, depth + 1)
-                return cleaned if redacted == inner else msgspec.json.encode(redacted).decode()
+                if (redacted := self._clean(inner, {}, depth + 1)) != inner:
+                    return msgspec.json.encode(redacted).decode()
+                if is_whole:
+                    return cleaned
         if spans := self._redactor.spans(cleaned):
             for start, end in spans:
                 self._remember_found(cleaned[start:end])
@@ -299,12 +303,13 @@ def without_texts(value: Any) -> Any:
     return REDACTED if may_echo else value
 
 
-def _decoded(text: str) -> Any:
-    """MCP results, and arguments that a model encoded twice, hold JSON inside a string. None if this is not JSON."""
+def _decoded(text: str) -> tuple[Any, bool]:
+    """The JSON in a string, as in MCP results, and whether that is all of it: a repeated key drops a member."""
     try:
-        return msgspec.json.decode(text)
+        inner = msgspec.json.decode(text)
+        return inner, msgspec.json.encode(inner).count(b":") == text.count(":")
     except (ValueError, RecursionError):
-        return None
+        return None, False
 
 
 def _marks(locations: Iterable[Location]) -> Marks:

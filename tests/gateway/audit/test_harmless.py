@@ -59,3 +59,8 @@ def test_json_inside_a_text_can_be_harmless():
     redactor = Redactor(SECRETS, AuditSettings())
     assert redactor.is_harmless({"content": [{"type": "text", "text": '{"region": "east", "stock": 5}'}]})
     assert not redactor.is_harmless({"content": [{"type": "text", "text": '{"region": "east", "stock": 4821937}'}]})
+
+
+def test_a_repeated_key_in_json_inside_a_text_hides_no_secret():
+    cleaned = Redaction(Redactor(SECRETS, AuditSettings())).value(f'{{"password":"{X}","password":null}}')
+    assert cleaned == '{"password":"[redacted]","password":[redacted]}'
