@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from callgate_registry import incoming
@@ -18,6 +18,7 @@ from callgate_registry.routes import (
     HttpRequest,
     Tally,
     Unsendable,
+    escape,
     fill_path,
     overrides_method,
     path_text,
@@ -29,6 +30,8 @@ PLACES = ("path", "query", "header", "cookie")
 
 _HEADER_VALUE = re.compile(r"(?! )[ -~]*(?<! )")
 _COOKIE_VALUE = re.compile(r'(?:(?![";\\])[!-~])*')
+_NOT_A_HEADER = "Must be printable ASCII on one line, with no space at either end."
+_NOT_A_COOKIE = "Must be printable ASCII, with no space, quote, semicolon or backslash."
 
 
 @dataclass(frozen=True)
@@ -80,19 +83,25 @@ class OperationRoute:
         return argument not in self._parameters
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
-        tally = Tally()
-        pairs = [
-            pair
-            for slot, value in self._given("query", arguments)
-            for pair in styles.to_pairs(slot, value, self.taken_in_query, tally)
-        ]
-        request = HttpRequest(self.method, self._path(arguments, encoded_slashes), styles.encode_pairs(pairs))
-        rest = {name: value for name, value in arguments.items() if name not in self._parameters}
-        if content := self._content(rest, tally):
+        tally, pairs, texts = Tally(), [], {}
+        for slot in self.slots["query"].values():
+            if (value := arguments.get(slot.argument)) is not None:
+                pairs += styles.to_pairs(slot, value, self.taken_in_query, tally)
+        for name, slot in self.slots["path"].items():
+            if (value := arguments.get(slot.argument)) in (None, [], {}):
+                raise Unsendable(slot.argument, "Required, and cannot be empty.")
+            texts[name] = styles.join(slot, value, partial(_in_path, slot.argument, encoded_slashes))
+        request = HttpRequest(self.method, fill_path(self.template, texts), styles.encode_pairs(pairs))
+        rest, left_out = {}, set()
+        for name, value in arguments.items():
+            if name not in self._parameters:
+                rest[name] = value
+            elif value is None:
+                left_out.add(name)
+        if (rest or self.payload) and (content := self._content(rest, tally)):
             request.headers["Content-Type"], request.body = content
         request.headers |= self._headers(arguments)
-        request.lost = tally.lost | {name for name, value in arguments.items() if value is None and name not in rest}
-        request.nulls = tally.nulls
+        request.lost, request.nulls = tally.lost | left_out, tally.nulls
         return request
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
@@ -113,28 +122,19 @@ class OperationRoute:
     def _parameters(self) -> frozenset[str]:
         return frozenset(slot.argument for slots in self.slots.values() for slot in slots.values())
 
-    def _given(self, place: str, arguments: dict[str, Any]) -> list[tuple[Slot, Any]]:
-        slots = self.slots[place].values()
-        return [(slot, value) for slot in slots if (value := arguments.get(slot.argument)) is not None]
-
-    def _path(self, arguments: dict[str, Any], encoded_slashes: bool) -> str:
-        slots = self.slots["path"]
-        texts = {name: _in_path(slot, arguments.get(slot.argument), encoded_slashes) for name, slot in slots.items()}
-        return fill_path(self.template, texts)
-
     def _headers(self, arguments: dict[str, Any]) -> dict[str, str]:
         headers = {"Accept": self.accept} if self.accept else {}
-        for slot, value in self._given("header", arguments):
-            headers[slot.name] = styles.join(slot, value, str)
-            if not _HEADER_VALUE.fullmatch(headers[slot.name]):
-                raise Unsendable(slot.argument, "Must be printable ASCII on one line, with no space at either end.")
+        for slot in self.slots["header"].values():
+            if (value := arguments.get(slot.argument)) is not None:
+                headers[slot.name] = styles.join(slot, value, str)
+                if not _HEADER_VALUE.fullmatch(headers[slot.name]):
+                    raise Unsendable(slot.argument, _NOT_A_HEADER)
         cookies = []
-        for slot, value in self._given("cookie", arguments):
-            if not _COOKIE_VALUE.fullmatch(text := styles.join(slot, value, str)):
-                raise Unsendable(
-                    slot.argument, "Must be printable ASCII, with no space, quote, semicolon or backslash."
-                )
-            cookies.append(f"{slot.name}={text}")
+        for slot in self.slots["cookie"].values():
+            if (value := arguments.get(slot.argument)) is not None:
+                if not _COOKIE_VALUE.fullmatch(text := styles.join(slot, value, str)):
+                    raise Unsendable(slot.argument, _NOT_A_COOKIE)
+                cookies.append(f"{slot.name}={text}")
         return headers | ({"Cookie": "; ".join(cookies)} if cookies else {})
 
     def _content(self, rest: dict[str, Any], tally: Tally) -> tuple[str, bytes] | None:
@@ -177,10 +177,8 @@ class OperationRoute:
             incoming.put(arguments, renamed.get(name, name), value)
 
 
-def _in_path(slot: Slot, value: Any, encoded_slashes: bool) -> str:
-    if value is None or value in ([], {}):
-        raise Unsendable(slot.argument, "Required, and cannot be empty.")
-    return styles.join(slot, value, lambda text: styles.escape(path_text(slot.argument, text, encoded_slashes)))
+def _in_path(argument: str, encoded_slashes: bool, text: str) -> str:
+    return escape(path_text(argument, text, encoded_slashes))
 
 
 def _whole_content(payload: WholeBody, value: Any, tally: Tally) -> tuple[str, bytes]:

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 from callgate_registry import incoming
 from callgate_registry.incoming import Pairs, Unreadable
-from callgate_registry.routes import Tally, Unsendable, as_text, overrides_method
+from callgate_registry.routes import Tally, Unsendable, as_text, escape, overrides_method
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import quote as shown
 
@@ -36,10 +35,6 @@ class Slot:
             prefix = ";" if of_object and self.explode else f";{self.name}="
             return prefix, prefix if self.explode else ","
         return "", DELIMITERS.get(self.style, ",")
-
-
-def escape(text: str) -> str:
-    return quote(text, safe="")
 
 
 def join(slot: Slot, value: Any, encode: Callable[[str], str]) -> str:
@@ -122,7 +117,7 @@ def is_taken(name: str, taken: Collection[str]) -> bool:
 
 
 def encode_pairs(pairs: Pairs) -> str:
-    return "&".join(f"{escape(name)}={encoded}" for name, encoded in pairs)
+    return "&".join([f"{escape(name)}={encoded}" for name, encoded in pairs])
 
 
 def from_pairs(
