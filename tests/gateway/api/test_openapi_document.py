@@ -10,7 +10,6 @@ from callgate_gateway.core.errors import Code
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, bearer, schema, tool
 from tests.support.mcp_wire import modern
 from tests.support.needs import ROOT
-from tests.support.waiting import until
 
 ROLES = ["auditor", "approver", "admin"]
 LISTS_ITS_ARGUMENT = """
@@ -132,7 +131,7 @@ async def ask(start, api, tmp_path):
         policy={"limits": [{"id": "pace", "per": "run", "tools": ["read"], "calls": 99, "window": "1m"}]},
         jwt={"issuer": api.url, "audience": "callgate"},
     )
-    await until(lambda: "fs_read" in gateway.gateway.snapshots.snapshot.tools)
+    await gateway.until_listed("fs_read")
     description.write_text("Reads, and more.")
     await gateway.restart()
     return HeldToTheDocument(gateway, (await gateway.http.get("/openapi.json")).json())

@@ -123,6 +123,7 @@ class Session:
             except (ChannelError, MCPError, TimeoutError) as error:
                 # A server that is busy with a long call may be unable to list, and a restart would end that call.
                 if not self.calls and not _is_busy(error):
+                    self._ending = self.problem or self._describe(error)  # At once, so that no call starts on it.
                     raise
                 log.warning("%s did not list its tools. %s", self._name, self._describe(error))
             await asyncio.sleep(MIN_PAUSE_SECONDS)
