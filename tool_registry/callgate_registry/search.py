@@ -1,10 +1,10 @@
 """Ranks a catalogue's tools against a few words, or against one another."""
 
-import heapq
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
@@ -78,14 +78,8 @@ class SearchIndex:
 
     def _best(self, scores: dict[int, float], among: Callable[[Tool], bool], limit: int) -> list[Tool]:
         """Asks `among`, which may be slow, about no more tools than it takes to fill the list."""
-        queue = [(-score, position) for position, score in scores.items()]
-        heapq.heapify(queue)
-        found: list[Tool] = []
-        while queue and len(found) < limit:
-            tool = self._tools[heapq.heappop(queue)[1]]
-            if among(tool):
-                found.append(tool)
-        return found
+        ranked = sorted(scores, key=lambda position: (-scores[position], position))
+        return list(islice(filter(among, (self._tools[position] for position in ranked)), limit))
 
 
 def _split(text: str) -> list[str]:

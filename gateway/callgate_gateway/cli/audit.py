@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from callgate_gateway.cli.answer_text import outcome_text
+from callgate_gateway.cli.audit_log import as_failure, audit_place, open_audit_log
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
 from callgate_gateway.cli.output import (
     Failure,
@@ -52,8 +53,6 @@ def list_calls(
     json: Json = False,
 ) -> None:
     """Show the latest calls, with the newest last."""
-    from callgate_gateway.cli.audit_log import open_audit_log
-
     where = _filter(agent, run, tool, outcome, since, events)
     with open_audit_log(config, local=local) as log:
         if events:
@@ -80,8 +79,6 @@ def tail(
     json: Json = False,
 ) -> None:
     """Show the latest calls, then each new one as it ends, until interrupted."""
-    from callgate_gateway.cli.audit_log import open_audit_log
-
     where = _filter(agent, run, tool, outcome, None, events=False)
     with open_audit_log(config, local=local) as log:
         ends = log.ends()
@@ -117,7 +114,6 @@ def export(
     """Print one line for each call, refusals included, with the oldest first."""
     from callgate_gateway.audit.csv_export import csv_lines
     from callgate_gateway.audit.records import CallRecord, EventRecord
-    from callgate_gateway.cli.audit_log import open_audit_log
 
     where = _filter(agent, run, tool, outcome, since, events)
     with open_audit_log(config, local=local) as log:
@@ -139,7 +135,6 @@ def verify(
 ) -> None:
     """Check that no record was edited, removed or reordered. Save the heads elsewhere, to check the end too."""
     from callgate_gateway.audit import verification
-    from callgate_gateway.cli.audit_log import open_audit_log
 
     saved = []
     for given in head or ():
@@ -176,7 +171,6 @@ def prune(
     import asyncio
 
     from callgate_gateway.audit.pruning import NotPruned, Pruning
-    from callgate_gateway.cli.audit_log import as_failure, audit_place
 
     cutoff, now = read_since(before) or 0, time.time()
     if cutoff > now:
@@ -196,7 +190,6 @@ def ship(config: Config = None, json: Json = False) -> None:
     """Copy to audit.database what a stopped gateway left unshipped. A running one does this by itself."""
     from callgate_gateway.audit import shipping
     from callgate_gateway.audit.sources import database_class
-    from callgate_gateway.cli.audit_log import as_failure, audit_place
 
     folder, url = audit_place(config)
     if url is None:

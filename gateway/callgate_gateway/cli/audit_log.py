@@ -1,47 +1,48 @@
-"""For commands that read the audit log. They import it inside their bodies, and need no server code."""
+"""Finding and opening a deployment's audit log."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.cli.options import config_path
 from callgate_gateway.cli.output import Failure
-from callgate_gateway.config.settings import read_setting
-from callgate_gateway.config.state import VARIABLE, folder_in_use
-from callgate_gateway.core.errors import CannotStart, Unavailable
-from callgate_registry.files import Problem
+
+if TYPE_CHECKING:
+    from callgate_gateway.audit.reader import AuditReader
+    from callgate_registry.files import Problem
 
 
-def audit_place(config: Path | None) -> tuple[Path, str | None]:
+def audit_place(config: Path | None, *, local: bool = False) -> tuple[Path, str | None]:
     """The state folder and the fleet's database. No other setting is read, so no other secret is needed."""
+    from callgate_gateway.config.settings import read_setting
+    from callgate_gateway.config.state import VARIABLE, folder_in_use
+
     path = config_path(config)
     problems: list[Problem] = []
-    database = read_setting(path, "audit", problems).audit.database
+    database = None if local else read_setting(path, "audit", problems).audit.database
     if problems:
         raise Failure(f"{problems[0]}. To read only this machine's log, use `callgate audit` with --local")
-    return _state_folder(path), database
-
-
-def _state_folder(path: Path) -> Path:
-    problems: list[Problem] = []
     state_dir = os.environ.get(VARIABLE) or read_setting(path, "state_dir", problems).state_dir
     # Settings that are broken elsewhere must not hide the log.
     if problems and b"state_dir" in path.read_bytes():
         raise Failure(f"{problems[0]}. Name the state folder with {VARIABLE}")
-    return folder_in_use(path, state_dir)
+    return folder_in_use(path, state_dir), database
 
 
 @contextmanager
-def open_audit_log(config: Path | None, *, local: bool = False) -> Iterator[AuditReader]:
-    place = (_state_folder(config_path(config)), None) if local else audit_place(config)
-    with as_failure(), AuditReader(*place) as reader:
+def open_audit_log(config: Path | None, *, local: bool = False) -> Iterator["AuditReader"]:
+    from callgate_gateway.audit.reader import AuditReader
+
+    with as_failure(), AuditReader(*audit_place(config, local=local)) as reader:
         yield reader
 
 
 @contextmanager
 def as_failure() -> Iterator[None]:
+    from callgate_gateway.core.errors import CannotStart, Unavailable
+
     try:
         yield
     except (Unavailable, CannotStart) as error:

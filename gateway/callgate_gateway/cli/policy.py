@@ -12,6 +12,7 @@ import msgspec
 import typer
 
 from callgate_gateway.cli import audit, policy_output
+from callgate_gateway.cli.audit_log import open_audit_log
 from callgate_gateway.cli.options import Config, Json, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json, print_lines
 from callgate_gateway.cli.terminal import json_text, say
@@ -99,7 +100,6 @@ def replay(
     """Try the files on disk against the audit log, and show each call whose decision would change."""
     from callgate_gateway.analysis.policy.replaying import Replay
     from callgate_gateway.audit.filters import Filter
-    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.files import sound_snapshot
 
     replaying = Replay(sound_snapshot(config))
@@ -117,7 +117,6 @@ def learn(since: Since = None, config: Config = None, json: Json = False) -> Non
     """Print the least policy that covers what each agent did. What restricts agents now is kept."""
     from callgate_gateway.analysis.policy.learning import Draft
     from callgate_gateway.audit.filters import Filter
-    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.files import sound_snapshot
 
     snapshot = sound_snapshot(config)
@@ -141,7 +140,6 @@ def _as_json(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:
 
 def _logged_case(snapshot: "Snapshot", config: Path | None, call_id: str) -> "Case":
     from callgate_gateway.analysis.policy.history import find_call
-    from callgate_gateway.cli.audit_log import open_audit_log
 
     with open_audit_log(config) as log:
         found = find_call(snapshot, log, call_id)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from callgate_gateway.cli.audit_log import open_audit_log
 from callgate_gateway.cli.operate import clear_run
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json
@@ -44,7 +45,6 @@ def list_runs(
 ) -> None:
     """Show the runs that made the latest calls, with the newest first."""
     from callgate_gateway.analysis.review.runs import recent_runs
-    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.runs_output import print_runs
 
     start, cursor = read_since(since), None
@@ -68,7 +68,6 @@ def show(
     run: RunId, config: Config = None, agent: Owner = None, last: Last = None, local: Local = False, json: Json = False
 ) -> None:
     """Show a run's timeline, and why it failed."""
-    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.runs_output import print_story
 
     with open_audit_log(config, local=local) as log:
@@ -103,7 +102,6 @@ def report(
 ) -> None:
     """Compare runs: how many complete, what stops them, and what agents get wrong."""
     from callgate_gateway.analysis.review.report import compare_runs
-    from callgate_gateway.cli.audit_log import open_audit_log
     from callgate_gateway.cli.runs_output import print_report
 
     with open_audit_log(config, local=local) as log:

@@ -102,12 +102,8 @@ def _load_policy(deployment: Deployment, reader: "_Reader", path: Path) -> None:
 
 def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[str, str]) -> None:
     problems = deployment.problems
-    document, source = None, deployment.source
-    for index, (later, later_source) in enumerate(reader.file(deployment.path)):
-        if index:
-            problems.append(later_source.error("this file takes one YAML document"))
-        else:
-            document, source = later, later_source
+    (document, source), *others = reader.file(deployment.path) or [(None, deployment.source)]
+    problems += [other.error("this file takes one YAML document") for _, other in others]
     if document is None and has_errors(problems):
         return
     deployment.source = source

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import Policy
-from callgate_gateway.policy.files import Audience
+from callgate_gateway.policy.files import Audience, Limit, Rule
 from callgate_gateway.policy.matching import is_glob, matches
 from callgate_registry.catalog import Catalog
 from callgate_registry.definition import Effect
@@ -31,28 +31,22 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Ite
         for selector in (*policy.rules.for_tool(tool), *policy.limits.for_tool(tool)):
             tools_of[selector.id].append(tool)
     all_listed = not catalog.unlisted_prefixes and not catalog.faulty_names
-    for rule in files.rules:
-        source = files.sources[rule.id]
-        for index, alternative in enumerate(rule.alternatives):
+    entries: list[Audience] = [*files.rules, *files.pauses, *files.limits]
+    for entry in entries:
+        source, tools = files.sources[entry.id], tools_of[entry.id]
+        yield from (strays := list(_stray_names(entry, source, deployment, catalog)))
+        if isinstance(entry, Rule | Limit) and not tools and not strays and all_listed:
+            yield source.warning(f"{entry.id} matches no tool")
+        for index, alternative in enumerate(entry.alternatives if isinstance(entry, Rule) else ()):
             if not catalog.may_have(alternative.tool):
                 yield source.at("alternatives", index).error(f"alternatives: {catalog.unknown(alternative.tool)}")
-        strays = list(_stray_names(rule, source, deployment, catalog))
-        yield from strays
-        if not tools_of[rule.id] and not strays and all_listed:
-            yield source.warning(f"{rule.id} matches no tool")
-        for fault in _argument_faults(rule.when, tools_of[rule.id], all_listed) if rule.when else ():
-            yield source.at("when").warning(f"{rule.id}: {fault}")
-        for fault in _stray_texts(rule.when, catalog) if rule.when and all_listed else ():
-            yield source.at("when").warning(f"{rule.id}: {fault}")
-    for pause in files.pauses:
-        yield from _stray_names(pause, files.sources[pause.id], deployment, catalog)
-    for limit in files.limits:
-        strays = list(_stray_names(limit, files.sources[limit.id], deployment, catalog))
-        yield from strays
-        if not tools_of[limit.id] and not strays and all_listed:
-            yield files.sources[limit.id].warning(f"{limit.id} matches no tool")
-        for fault in _argument_faults(limit.sum.of, tools_of[limit.id], all_listed) if limit.sum else ():
-            yield files.sources[limit.id].at("sum", "of").warning(f"{limit.id}: {fault}")
+        if isinstance(entry, Rule) and entry.when:
+            texts = _stray_texts(entry.when, catalog) if all_listed else ()
+            for fault in (*_argument_faults(entry.when, tools, all_listed), *texts):
+                yield source.at("when").warning(f"{entry.id}: {fault}")
+        elif isinstance(entry, Limit) and entry.sum:
+            for fault in _argument_faults(entry.sum.of, tools, all_listed):
+                yield source.at("sum", "of").warning(f"{entry.id}: {fault}")
 
 
 def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool) -> Iterator[str]:
