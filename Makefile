@@ -5,13 +5,16 @@ NODE_INSTALLED := tests/conformance/node_modules/.installed
 FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
 FASTMCP_INSTALLED := .venv-fastmcp/.installed
 
-.PHONY: run test check bench stalls faults conformance install install-peers
+.PHONY: run test test-quick check bench stalls faults conformance install install-peers
 
 run: install
 	$(BIN)/callgate demo
 
 test: install
 	$(BIN)/pytest -n 3
+
+test-quick: install
+	$(BIN)/pytest -n 2 -m "not redis" $(addprefix tests/gateway/,core guards pipeline policy resilience runs)
 
 check: install
 	$(BIN)/ruff check

@@ -13,6 +13,10 @@ from tests.support.redis_servers import RedisServer
 from tests.support.timers import Timers, hurry_uvicorn
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "redis: the same test again, on Redis")
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio", {"use_uvloop": True}
@@ -25,6 +29,15 @@ def quick_libraries():
         if not find_spec("sniffio"):  # httpcore would search the whole path for it, several times for each request.
             monkeypatch.setitem(sys.modules, "sniffio", None)
         yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """Without the link that pytest adds for each test. A gateway that starts follows every link above its files."""
+    with os.scandir(tmp_path.parent) as entries:
+        for link in [entry for entry in entries if entry.is_symlink()]:
+            os.unlink(link)
+    return tmp_path
 
 
 @pytest.fixture

@@ -48,8 +48,8 @@ async def test_after_kill_9_under_load_every_call_that_arrived_is_in_a_log_that_
 
         sent = len(api.received)
         assert (await gateway.error("slow", {"n": 0}, run="r", key="k"))["executed"] == "unknown"
-        [doubt] = (await gateway.runs("GET", "/r")).json()["unknown_outcomes"]
-        assert (doubt["tool"], doubt["still_running"], len(api.received)) == ("slow", False, sent)
+        [pending] = (await gateway.runs("GET", "/r")).json()["unknown_outcomes"]
+        assert (pending["tool"], pending["still_running"], len(api.received)) == ("slow", False, sent)
 
 
 @pytest.mark.parametrize("effect", ["read", "irreversible"])

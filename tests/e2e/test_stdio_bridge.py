@@ -57,7 +57,7 @@ async def give_name(context, params):
 
 
 @pytest.mark.parametrize(("mode", "revision"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
-async def test_a_client_of_either_era_has_every_feature_in_one_run(gateway, server, mode, revision):
+async def test_a_client_of_either_version_has_every_feature_in_one_run(gateway, server, mode, revision):
     heard = []
 
     async def hear(progress, total, message):

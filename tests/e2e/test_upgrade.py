@@ -247,14 +247,14 @@ async def test_a_key_gets_its_first_answer(upgraded, gateway, sent, spelling):
     assert sent == []
 
 
-async def test_a_call_with_an_unknown_outcome_is_still_in_doubt(gateway, sent):
+async def test_a_call_with_an_unknown_outcome_is_still_pending(gateway, sent):
     assert await gateway.outcome("wire", {"to": "dropped"}, run="dropped") == "duplicate_call"
     # A fleet cannot tell that the call's process died until its deadline has passed.
     error = await gateway.error("wire", {"to": "in flight"}, run="crashed", key="in flight")
     assert error["code"] == "in_progress" or error["executed"] == "unknown"
     for run in ("dropped", "crashed"):
-        [doubt] = (await gateway.runs("GET", f"/{run}")).json()["unknown_outcomes"]
-        assert doubt["tool"] == "wire"
+        [pending] = (await gateway.runs("GET", f"/{run}")).json()["unknown_outcomes"]
+        assert pending["tool"] == "wire"
     assert sent == []
 
 

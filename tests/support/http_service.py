@@ -33,14 +33,14 @@ class HttpService:
         self.received = []
         self.released = asyncio.Event()
         self._queued = defaultdict(deque)
-        self._standing = {}
+        self._defaults = {}
 
     def next(self, path, *answers):
         """Answers for the coming requests: a status, JSON, a response, DROP, HANG, or a function that gives one."""
         self._queued[path].extend(answers)
 
     def always(self, path, answer):
-        self._standing[path] = answer
+        self._defaults[path] = answer
 
     def release(self):
         self.released.set()
@@ -50,7 +50,7 @@ class HttpService:
         self.received.append(received)
         echo = {"method": request.method, "target": request.raw_path, "body": received.body.decode(errors="replace")}
         queued = self._queued[request.path]
-        answer = queued.popleft() if queued else self._standing.get(request.path, echo)
+        answer = queued.popleft() if queued else self._defaults.get(request.path, echo)
         if inspect.isfunction(answer):
             answer = answer(received)
             answer = await answer if inspect.iscoroutine(answer) else answer

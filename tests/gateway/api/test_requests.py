@@ -50,7 +50,7 @@ async def test_a_body_of_unstated_length_or_great_depth_is_too_large(gateway):
 
 
 @pytest.mark.parametrize("headers", [{}, bearer("wrong"), bearer("admin"), {"Authorization": KEYS["alice"]}])
-async def test_no_door_opens_without_an_agents_key(gateway, headers):
+async def test_no_endpoint_serves_without_an_agents_key(gateway, headers):
     for method, path in [("POST", "/v1/tools/save"), ("GET", "/v1/tools"), ("POST", "/mcp")]:
         response = await gateway.http.request(method, path, headers=headers)
         assert (response.status_code, response.json()["error"]["code"]) == (401, "unauthenticated")
@@ -71,7 +71,7 @@ async def test_a_flood_without_a_key_is_counted_and_not_stored(gateway, clock):
     ("origin", "status"),
     [("https://evil.example", 403), ("null", 403), ("https://app.example", 200), ("http://localhost:6274", 200)],
 )
-async def test_the_mcp_door_checks_the_origin(gateway, origin, status):
+async def test_the_mcp_endpoint_checks_the_origin(gateway, origin, status):
     response = await gateway.http.post("/mcp", json=PING, headers={**MCP_HEADERS, **bearer("alice"), "Origin": origin})
     assert response.status_code == status
 

@@ -29,7 +29,7 @@ async def test_only_a_session_opens_a_page_or_sends_a_form(gateway, visitor):
     assert await gateway.outcome("read") == "success"
 
 
-async def test_failed_sign_ins_share_the_strangers_limit_and_an_agents_key_is_one(gateway, visitor):
+async def test_failed_sign_ins_share_the_unauthenticated_limit_and_an_agents_key_is_one(gateway, visitor):
     web = await visitor(gateway)
     await gateway.post("read", agent="nobody")
     for key in [KEYS["alice"], hash_key(KEYS["admin"]), "", *["wrong"] * RECORDS_PER_MINUTE]:

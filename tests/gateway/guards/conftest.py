@@ -1,7 +1,7 @@
 import pytest
 
 
-@pytest.fixture(params=["embedded", "redis"])
+@pytest.fixture(params=["embedded", pytest.param("redis", marks=pytest.mark.redis)])
 def start(request, start):
     """Every test of a guard runs on both stores."""
     store = {"store": request.getfixturevalue("redis_store")} if request.param == "redis" else {}

@@ -302,7 +302,7 @@ async def test_a_batch_of_numbered_things_that_do_not_exist_is_left_alone(start,
     assert await left_alone(gateway, *[("find", {"name": f"invoices/2024/INV-{n:04}"}) for n in range(12)])
 
 
-async def test_one_invalid_argument_under_small_changes_is_a_loop_but_the_mended_call_goes(start):
+async def test_one_invalid_argument_under_small_changes_is_a_loop_but_the_fixed_call_goes(start):
     gateway = await start(tool("sql", input_schema=schema(["day"])))
     tries = [("sql", {"q": query}) for query in QUERIES[:6]]
     assert await outcomes(gateway, *tries, run="r") == ["invalid_arguments"] * 5 + ["loop_detected"]
@@ -317,7 +317,7 @@ async def test_a_call_that_was_denied_goes_once_policy_allows_it(start, clock):
     assert await gateway.outcome("save", run="r") == "success"
 
 
-async def test_limits_halts_approvals_and_passing_faults_never_count(start, api):
+async def test_limits_halts_approvals_and_transient_faults_never_count(start, api):
     rules = [ALLOW_ALL, {"id": "ask", "decision": "require_approval", "tools": ["held"]}]
     limits = [
         {"id": "pace", "per": "agent", "tools": ["paced"], "calls": 1, "window": "1m"},

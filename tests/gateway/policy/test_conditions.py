@@ -234,11 +234,11 @@ async def test_a_long_list_of_words_is_a_usable_pattern(start):
     assert [await gateway.outcome("act", {"text": text}) for text in ("word999x", "other")] == ["denied", "success"]
 
 
-async def test_rules_share_one_budget_and_those_on_trial_use_none_of_it(start):
+async def test_rules_share_one_budget_and_shadow_rules_use_none_of_it(start):
     rules = [deny(f"args.text.contains('word{n}')", f"no{n}", tools=["act"]) for n in range(20)]
-    on_trial = [{**rule, "id": f"try-{rule['id']}", "tools": ["other"], "shadow": True} for rule in rules]
+    shadows = [{**rule, "id": f"try-{rule['id']}", "tools": ["other"], "shadow": True} for rule in rules]
     limit = {"id": "total", "per": "agent", "sum": {"of": "args.text.contains('a') ? 1 : 2", "max": 100}}
-    gateway = await start(act(), act("other"), rules=[ALLOW_ALL, *rules, *on_trial], policy={"limits": [limit]})
+    gateway = await start(act(), act("other"), rules=[ALLOW_ALL, *rules, *shadows], policy={"limits": [limit]})
     assert await gateway.outcome("act", {"text": "w" * 100_000}) == "success"
     assert OVER_BUDGET in (await gateway.error("act", {"text": "w" * 1_000_000}))["message"]
     assert await gateway.outcome("other", {"text": "w" * 1_000_000}) == "success"

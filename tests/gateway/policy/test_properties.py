@@ -77,9 +77,9 @@ def named(written):
 
 def judge(parsed, call):
     agent, tool, arguments, run, now = call
-    standing = Policy(PolicyFiles(parsed)).compile(agent, tool)
-    facts = standing.facts_for(tool, arguments, now) | {"run": run}
-    return standing, facts, decide(standing.rules, facts)
+    compiled = Policy(PolicyFiles(parsed)).compile(agent, tool)
+    facts = compiled.facts_for(tool, arguments, now) | {"run": run}
+    return compiled, facts, decide(compiled.rules, facts)
 
 
 def verdict(written, call):
@@ -125,9 +125,9 @@ def test_a_shadow_rule_changes_nothing(written, rule, call):
 
 @seeded
 @given(permissive_policies, calls)
-def test_a_barred_tool_is_never_allowed_whatever_the_arguments_run_and_time(written, call):
-    standing, _, decision = judge(named(written), call)
-    assert standing.always_denied is None or decision.verdict == "deny"
+def test_an_always_denied_tool_is_never_allowed_whatever_the_arguments_run_and_time(written, call):
+    compiled, _, decision = judge(named(written), call)
+    assert compiled.always_denied is None or decision.verdict == "deny"
 
 
 @seeded

@@ -53,7 +53,7 @@ async def test_a_write_that_never_left_is_retried_and_names_no_address(start):
     assert error["message"] == "pay failed after 4 attempts: it could not be reached."
 
 
-async def test_doubt_about_an_earlier_attempt_outlasts_a_later_refusal(start, api):
+async def test_an_earlier_attempts_unknown_outcome_outlasts_a_later_refusal(start, api):
     gateway = await start(tool("set", "PUT"))
     api.next("/set", DROP, 429, 429, 429)
     assert (await gateway.error("set"))["executed"] == "unknown"

@@ -147,8 +147,12 @@ async def test_a_restarted_agent_is_told_all_that_it_needs_even_with_no_budget_l
         ("save", "upstream_failed"),
     ]
     assert status["recent_steps"][0]["arguments"] == {"password": "[redacted]"}
-    [doubt] = status["unknown_outcomes"]
-    assert (doubt["call_id"], doubt["arguments"], doubt["still_running"]) == (lost["call_id"], {"order": 7}, False)
+    [pending] = status["unknown_outcomes"]
+    assert (pending["call_id"], pending["arguments"], pending["still_running"]) == (
+        lost["call_id"],
+        {"order": 7},
+        False,
+    )
     assert status["budget_left"] == {"calls": 0, "duration": 3600}
 
 

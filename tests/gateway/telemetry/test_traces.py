@@ -49,7 +49,7 @@ def test_a_later_version_is_read_for_what_is_known_of_it():
     assert read_trace(f"01-{TRACE_ID}-{SPAN_ID}-fd-more").traceparent == TRACEPARENT
 
 
-async def test_with_no_exporter_every_door_passes_the_trace_on_and_nothing_else(start, api):
+async def test_with_no_exporter_every_endpoint_passes_the_trace_on_and_nothing_else(start, api):
     gateway = await start(tool("read", loop=False))
     for traceparent in (TRACEPARENT, "not a trace"):
         headers = {"traceparent": traceparent, "tracestate": "a=b", "baggage": "user=ada"}

@@ -52,8 +52,8 @@ async def test_only_the_same_agent_session_and_id_can_cancel(governing, server, 
     session, other = await open_session(gateway) if has_session else None, await open_session(gateway)
     async with gateway.http.stream("POST", "/mcp", **hang(session)) as response:
         await until(lambda: server.calls)
-        for stranger in (cancel(session, agent="bob"), cancel(other), cancel(None), cancel(session, "7")):
-            assert (await gateway.http.post("/mcp", **stranger)).status_code == 202
+        for unrelated in (cancel(session, agent="bob"), cancel(other), cancel(None), cancel(session, "7")):
+            assert (await gateway.http.post("/mcp", **unrelated)).status_code == 202
         server.released.set()
         assert json.loads(await response.aread())["id"] == 7
     assert await outcome_of_hang(gateway) == "success"

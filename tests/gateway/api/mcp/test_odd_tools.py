@@ -20,10 +20,10 @@ from tests.support.odd_tools import (
     upstream_of,
 )
 
-both_eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
+both_versions = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
 
-@both_eras
+@both_versions
 @pytest.mark.parametrize("written", ["by hand", "upstream"])
 async def test_notes_are_in_the_structured_result_and_its_schema_holds(start, api, mode, written):
     if written == "upstream":
@@ -42,7 +42,7 @@ async def test_notes_are_in_the_structured_result_and_its_schema_holds(start, ap
             assert not jsonschema.Draft202012Validator(listed[name]).is_valid(wrong), name
 
 
-@both_eras
+@both_versions
 async def test_a_result_that_is_no_object_is_wrapped_only_to_carry_notes(start, api, mode):
     tools = {"numbers": {"outputSchema": {"type": "array", "items": COUNT}}}
     gateway = await start(upstreams=upstream_of(api, tools, {"numbers": [1, 2]}))
@@ -53,7 +53,7 @@ async def test_a_result_that_is_no_object_is_wrapped_only_to_carry_notes(start, 
         )
 
 
-@both_eras
+@both_versions
 @pytest.mark.parametrize("result", [{"n": "receipt 7"}, None])
 async def test_a_write_that_breaks_its_own_output_schema_is_known_to_have_run(start, api, mode, result):
     gateway = await start(upstreams=upstream_of(api, {"pay": {"outputSchema": CLOSED}}, {"pay": result}))
@@ -82,7 +82,7 @@ async def test_a_replay_has_each_note_once(start):
     assert again["callgate_notes"][:-1] == first["callgate_notes"]
 
 
-@both_eras
+@both_versions
 async def test_odd_tools_are_listed_and_can_be_called(start, api, mode):
     gateway = await start(upstreams=odd_upstream(api))
     async with gateway.mcp(mode=mode) as client:

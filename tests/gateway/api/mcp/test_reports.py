@@ -8,7 +8,7 @@ from tests.support.internals import progress_kept_unread
 from tests.support.mcp_wire import events, legacy, modern, open_session
 
 SECRET = "upstream-token-0123456789"
-eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
+both_versions = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
 
 async def progress_of(gateway, mode, name, arguments):
@@ -22,7 +22,7 @@ async def progress_of(gateway, mode, name, arguments):
     return heard
 
 
-@eras
+@both_versions
 async def test_progress_keeps_increasing_when_the_gateway_retries(governing, server, mode):
     gateway = await governing({"name": "progress", "effect": "read"})
 
@@ -48,7 +48,7 @@ async def test_a_caller_that_asks_for_no_reports_gets_none(governing):
     assert response.json()["result"]["structuredContent"] == {"text": "a"}
 
 
-@eras
+@both_versions
 async def test_reports_lose_secrets_and_logs_keep_to_the_level_asked_for(governing, mode):
     gateway = await governing(settings={"headers": {"Authorization": f"Bearer {SECRET}"}})
     params = {"name": "narrate", "arguments": {"text": f"Using {SECRET}"}}

@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 FORMS = {"elicitation": {}}
 ANSWER = {"action": "accept", "content": {"name": "Ada"}}
-eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
+both_versions = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
 
 async def give_name(context, params):
@@ -26,7 +26,7 @@ def legacy_ask(session, **arguments):
     return legacy(session, id=1, method="tools/call", params={"name": "ask", "arguments": arguments})
 
 
-@eras
+@both_versions
 async def test_rounds_are_each_recorded_and_are_no_loop(governing, mode):
     gateway = await governing({"name": "ask", "output_schema": {"type": "object", "required": ["answers"]}})
     async with gateway.mcp(mode=mode, elicitation_callback=give_name, headers={"X-Run-Id": "task"}) as client:

@@ -74,13 +74,13 @@ async def test_replay_shows_only_the_calls_whose_decision_would_change(start, po
     gateway = await start(*TOOLS, rules=[ALLOW_ALL, deny("no-bob", "true", agents=["bob"])])
     await gateway.call("pay", {"amount": 5})
     large = await gateway.call("pay", {"amount": "500", "note": "\x1b[2J"})
-    barred = await gateway.call("pay", {"amount": "5"}, agent="bob")
+    denied = await gateway.call("pay", {"amount": "5"}, agent="bob")
     await gateway.call("pay", {})
     assert (await policy(gateway, "replay", "--check")).status == 0
 
     rules = [ALLOW_ALL, deny("large", "args.amount > 100", decision="require_approval")]
     replayed = await policy(gateway, "replay", "--json", rules=rules, limits=[{"id": "l", "per": "run", "calls": 1}])
-    assert moves(replayed) == [(large["call_id"], "allow", "require_approval"), (barred["call_id"], "deny", "allow")]
+    assert moves(replayed) == [(large["call_id"], "allow", "require_approval"), (denied["call_id"], "deny", "allow")]
     assert len(moves(await policy(gateway, "replay", "--json", "--agent", "bob"))) == 1
     ran = await policy(gateway, "replay", "--check")
     assert ran.status == 1 and "\x1b" not in ran.out
@@ -178,10 +178,10 @@ async def test_replay_sums_up_what_shadow_rules_would_have_done(start, policy):
     gateway = await start(*TOOLS, rules=[ALLOW_ALL, deny("huge", "args.amount > 1000")])
     for amount in (1, 200, 2000):
         await gateway.call("pay", {"amount": amount})
-    rules = [ALLOW_ALL, deny("huge", "args.amount > 1000"), deny("trial", "args.amount > 100", shadow=True)]
+    rules = [ALLOW_ALL, deny("huge", "args.amount > 1000"), deny("large", "args.amount > 100", shadow=True)]
     replayed = await policy(gateway, "replay", "--json", rules=rules)
     assert moves(replayed) == []
-    assert replayed.json["summary"]["shadow"] == {"trial": {"matched": 2, "would_change": 1, "unknown": 0}}
+    assert replayed.json["summary"]["shadow"] == {"large": {"matched": 2, "would_change": 1, "unknown": 0}}
 
 
 async def test_a_draft_constrains_arguments_only_where_the_evidence_supports_it(start, adopt):

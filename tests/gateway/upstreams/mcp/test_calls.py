@@ -1,4 +1,4 @@
-"""What holds for a call on both transports and in both protocol eras."""
+"""What holds for a call on both transports and in both protocol versions."""
 
 import asyncio
 
@@ -38,7 +38,7 @@ async def reaches(upstream, what, expected):
     await until(reached)
 
 
-async def test_the_newest_shared_era_is_spoken(upstream, kind):
+async def test_the_newest_shared_version_is_spoken(upstream, kind):
     assert (upstream.state, upstream.problem) == ("up", None)
     assert (await call(upstream, "record"))["version"] == ("2025-11-25" if "legacy" in kind else "2026-07-28")
 

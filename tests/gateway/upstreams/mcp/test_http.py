@@ -12,7 +12,7 @@ from tests.support.mcp_client import call, http, running
 from tests.support.mcp_server import http_server, tool
 from tests.support.waiting import until
 
-both_eras = pytest.mark.parametrize("legacy", [False, True], ids=["modern", "legacy"])
+both_versions = pytest.mark.parametrize("legacy", [False, True], ids=["modern", "legacy"])
 
 
 def on(method, respond):
@@ -55,7 +55,7 @@ async def test_a_server_that_always_forgets_is_asked_only_twice(refusal):
         assert len(received(server, "tools/call")) == 2
 
 
-@both_eras
+@both_versions
 @pytest.mark.parametrize("status", [401, 429, 503])
 async def test_a_status_arrives_with_its_body_and_retry_after(legacy, status):
     async with http_server(legacy) as server, running(http(server.url)) as upstream:
@@ -66,7 +66,7 @@ async def test_a_status_arrives_with_its_body_and_retry_after(legacy, status):
         assert len(received(server, "tools/call")) == 1
 
 
-@both_eras
+@both_versions
 async def test_of_fifty_calls_a_500_and_a_disconnect_affect_only_themselves(legacy):
     async with http_server(legacy) as server, running(http(server.url)) as upstream:
         server.intercept = on("tools/call", lambda m: m["params"]["arguments"]["n"] == 0 and Response(status_code=500))
@@ -79,7 +79,7 @@ async def test_of_fifty_calls_a_500_and_a_disconnect_affect_only_themselves(lega
         assert [delivery.fault for delivery in await asyncio.gather(*rest)] == [None] * 48
 
 
-@both_eras
+@both_versions
 async def test_a_call_whose_socket_closes_ran_once_and_is_dropped(legacy):
     attempt = Attempt({})
     async with http_server(legacy) as server, running(http(server.url)) as upstream:
@@ -217,7 +217,7 @@ async def test_an_unannounced_change_is_found_by_the_regular_listing(timers):
             await until(lambda: [entry["name"] for entry in upstream.tools] == ["only"])
 
 
-@both_eras
+@both_versions
 async def test_closing_ends_a_call_in_flight(legacy):
     async with http_server(legacy) as server:
         async with running(http(server.url)) as upstream:
