@@ -105,6 +105,19 @@ async def test_a_server_that_comes_late_joins_and_one_that_leaves_keeps_its_tool
         assert listings == [1]
 
 
+@pytest.mark.parametrize("turns", range(2, 10))
+async def test_no_call_starts_on_a_session_that_a_failed_listing_is_about_to_end(turns):
+    async with http_server(legacy=True) as server, running(http(server.url)) as upstream:
+        sending = asyncio.create_task(upstream.send("hang", Attempt({})))
+        while not server.calls:
+            await asyncio.sleep(0)
+        for _ in range(turns):  # For some of these, the listing that follows the handshake is dropped too.
+            await asyncio.sleep(0)
+        server.drop_connections()
+        await sending
+        assert await call(upstream, "echo", a=1) == {"a": 1}
+
+
 async def test_calls_to_a_down_server_share_a_prompt_attempt(monkeypatch):
     monkeypatch.setattr(random, "uniform", lambda *_: 1e6)  # The backoff never ends by itself.
     async with http_server() as server:
