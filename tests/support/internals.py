@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from callgate_gateway.api.mcp.direct import Direct
 from callgate_gateway.api.mcp.endpoint import McpEndpoint
 from callgate_gateway.api.mcp.reports import Reports
+from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.core import offload
 from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.secrets import Secrets
@@ -41,7 +42,7 @@ class Internals:
         self._set(_STEPS[step], lambda *_, **__: 1 / 0)
 
     def spare_the_demo_its_outage(self):
-        self._set("callgate_gateway.cli.demo.sales.SalesService.fail", lambda *_, **__: None)
+        self._set(SalesService, "fail", lambda *_, **__: None)
 
     def open_store_after_first_listings(self):
         made, make_manager, open_store = [], assembly.SnapshotManager, assembly.open_store
