@@ -5,22 +5,15 @@
 Spans are not exported, as by default.
 """
 
-import asyncio
-import tempfile
 import time
 import timeit
 from collections.abc import Callable
-from pathlib import Path
 
 import msgspec
 
 from callgate_gateway.audit.records import CallRecord
-from callgate_gateway.config.deployment import load_deployment
-from callgate_gateway.core.call import Agent, Call
-from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.trace import read_trace
-from callgate_gateway.pipeline.snapshot import build_snapshot
-from callgate_gateway.telemetry.observer import Observer
+from callgate_gateway.telemetry.metrics import Metrics
 
 TRACEPARENT = f"00-{'1' * 32}-{'2' * 16}-01"
 RECORD = CallRecord(
@@ -45,15 +38,12 @@ def microseconds(work: Callable[[], object], times: int = 20_000) -> float:
     return min(timeit.repeat(work, timer=time.process_time, number=times, repeat=7)) / times * 1e6
 
 
-async def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        (config := Path(folder, "callgate.yaml")).write_text("{}")
-        observer = Observer(build_snapshot(load_deployment(config), {}, None), Clock())
-    call = Call(Agent("analyst"), "http", "query_sales")
+def main() -> None:
+    metrics = Metrics()
     unit = microseconds(lambda: msgspec.json.encode(RECORD))
     print(f"{'encode the audit record':<28}{unit:5.2f} µs")
     for name, work in {
-        "count a call": lambda: observer.end(observer.begin(call), RECORD),
+        "count a call": lambda: metrics.count_call(RECORD),
         "pass a caller's trace on": lambda: (trace := read_trace(TRACEPARENT)) and trace.traceparent,
     }.items():
         cost = microseconds(work)
@@ -61,4 +51,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

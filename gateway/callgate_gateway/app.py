@@ -25,7 +25,7 @@ from callgate_gateway.api.oauth import metadata_routes
 from callgate_gateway.api.openapi import openapi_route
 from callgate_gateway.api.probes import probe_routes
 from callgate_gateway.api.proxy import ReverseProxy
-from callgate_gateway.api.responses import error_response
+from callgate_gateway.api.responses import behind_proxies, error_response
 from callgate_gateway.api.runs import RunsApi
 from callgate_gateway.config.addresses import split_address
 from callgate_gateway.config.deployment import Deployment
@@ -71,6 +71,7 @@ async def serve_asgi(
         log_config=None,
         access_log=False,
         server_header=False,
+        proxy_headers=False,  # See `behind_proxies`.
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
     )
     server = _Server(config)
@@ -105,7 +106,9 @@ async def serve(
         routes += [*ReverseProxy(gateway).routes, *RunsApi(gateway).routes]
         routes += [*metadata_routes(gateway), metrics_route(gateway), openapi_route()]
         routes += Console(gateway).routes
-        app = _calls_first(http, mcp, Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
+        app = _calls_first(
+            http, mcp, behind_proxies(Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
+        )
         listener = listener or listen(address or deployment.settings.listen)
         async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock) as url:
             try:

@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from callgate_gateway.config.store import StoreSettings
-from callgate_gateway.core.errors import Refused, conflict
+from callgate_gateway.core.errors import Refused, Unavailable, conflict
 from callgate_gateway.store.opening import open_store
-from callgate_gateway.store.protocol import FOREVER, GLOBAL, Bucket, Spend
+from callgate_gateway.store.protocol import FOREVER, GLOBAL, Append, Bucket, Spend
 from tests.support.redis_servers import redis_cluster, redis_with_sentinel, wait_for
 from tests.support.waiting import until
 
@@ -47,7 +47,7 @@ async def stores(opener):
 
 
 async def get(store, key, scope="a"):
-    return (await store.transact(scope, lambda txn: txn.get(key)))[0]
+    return await store.transact(scope, lambda txn: txn.get(key))
 
 
 async def put(store, key, value, ttl=60, scope="a"):
@@ -55,11 +55,12 @@ async def put(store, key, value, ttl=60, scope="a"):
 
 
 async def spend(store, *spends, also=lambda txn: None):
-    def plan(txn):
+    def body(txn):
         txn.spends.update({each.key: each for each in spends})
         also(txn)
+        return txn
 
-    return (await store.transact("a", plan))[1]
+    return await store.transact("a", body)
 
 
 async def buckets(store, key):
@@ -67,7 +68,7 @@ async def buckets(store, key):
 
 
 async def lines(store, key):
-    return (await store.transact("a", lambda txn: txn.fetch_log(key)))[1].logs[key]
+    return (await store.transact("a", lambda txn: txn.logs.update({key: b""}) or txn)).logs[key]
 
 
 async def test_each_process_sees_the_latest_value(stores):
@@ -107,7 +108,7 @@ async def test_racing_read_modify_writes_lose_no_update(stores):
         return seen
 
     async def work(store):
-        return [(await store.transact("a", increment))[0] for _ in range(20)]
+        return [await store.transact("a", increment) for _ in range(20)]
 
     seen = await asyncio.gather(*(work(store) for store in stores for _ in range(5)))
     assert sorted(number for each in seen for number in each) == list(range(1, 301))
@@ -125,7 +126,7 @@ async def test_a_refusal_writes_nothing_and_rests_on_current_values(stores):
     assert await get(stores[0], "trace") is None
     await put(stores[0], "ticket", b"x")
     taken = await asyncio.gather(*(store.transact("a", take) for store in stores * 3), return_exceptions=True)
-    assert sorted(type(each).__name__ for each in taken) == ["Refused"] * 8 + ["tuple"]
+    assert sorted(type(each).__name__ for each in taken) == ["NoneType"] + ["Refused"] * 8
 
 
 async def test_racing_spends_stop_exactly_at_the_limit(stores, clock):
@@ -138,7 +139,7 @@ async def test_racing_spends_stop_exactly_at_the_limit(stores, clock):
 async def test_overspending_one_counter_stops_the_whole_transaction(stores, clock):
     def also(txn):
         txn.put("k", b"x", 60)
-        txn.append("log", b"x", 5, 60)
+        txn.appends.append(Append("log", b"x", 5, 60))
 
     later = clock.now() + 60
     assert (await spend(stores[0], Spend("c", 0, 1, later, 5), Spend("d", 0, 6, later, 5), also=also)).overspent
@@ -165,17 +166,18 @@ async def test_buckets_expire_apart_and_are_never_negative(stores, clock):
 
 
 async def test_a_log_keeps_its_last_lines_and_is_read_as_it_was(stores):
-    def plan(txn):
-        txn.fetch_log("log")
-        txn.append("log", b"%d" % number, 3, 60)
+    def body(txn):
+        txn.logs["log"] = b""
+        txn.appends.append(Append("log", b"%d" % number, 3, 60))
+        return txn
 
     for number in range(5):
-        _, txn = await stores[number % 3].transact("a", plan)
+        txn = await stores[number % 3].transact("a", body)
     assert [txn.logs["log"], await lines(stores[0], "log")] == [b"1\n2\n3\n", b"2\n3\n4\n"]
 
 
 async def test_a_log_expires(stores, clock):
-    await stores[0].transact("a", lambda txn: txn.append("log", b"x", 3, 0.01))
+    await stores[0].transact("a", lambda txn: txn.appends.append(Append("log", b"x", 3, 0.01)))
     clock.advance(1)
 
     async def gone():
@@ -187,7 +189,57 @@ async def test_a_log_expires(stores, clock):
 async def test_everything_outlives_the_process(opener, clock):
     async with opener() as store:
         await put(store, "k", b"x")
-        await spend(store, Spend("c", 0, 2, clock.now() + 60), also=lambda txn: txn.append("log", b"x", 3, 60))
+        await spend(
+            store, Spend("c", 0, 2, clock.now() + 60), also=lambda txn: txn.appends.append(Append("log", b"x", 3, 60))
+        )
     async with opener() as store:
         assert [await get(store, "k"), await lines(store, "log"), await store.problem()] == [b"x", b"x\n", None]
         assert await buckets(store, "c") == [Bucket(0, 2, clock.now() + 60)]
+
+
+def reserve(clock, *, dry_run=False):
+    def admit(txn):
+        txn.spends["c"] = Spend("c", 0, 2, clock.now() + 60, most=3)
+        txn.put("k", b"x", 60)
+        txn.dry_run, txn.undo = dry_run, undo
+
+    def undo(txn):
+        txn.spends["c"] = Spend("c", 0, -2, 0)
+        txn.delete("k")
+
+    return admit
+
+
+async def held(store):
+    return sum(bucket.amount for bucket in await buckets(store, "c")), await get(store, "k")
+
+
+@pytest.mark.parametrize("failing", ["confirm", "intent"])
+async def test_a_begin_that_gives_no_ticket_holds_nothing(stores, clock, failing):
+    async def record_intent():
+        raise Unavailable("The log is full.")
+
+    def confirm(txn, admitted):
+        if failing == "confirm":
+            raise conflict("It is a loop.")
+        return record_intent
+
+    with pytest.raises(Refused if failing == "confirm" else Unavailable):
+        await stores[0].begin("a", reserve(clock), confirm, sync=True)
+    assert await held(stores[1]) == (0, None)
+
+
+async def test_a_ticket_holds_until_it_is_finished_and_a_dry_run_only_judges(stores, clock):
+    overspent = []
+
+    def confirm(txn, admitted):
+        overspent.append(txn.overspent)
+        return lambda: asyncio.sleep(0)
+
+    await stores[0].begin("a", reserve(clock, dry_run=True), confirm, sync=False)
+    assert await held(stores[1]) == (0, None)
+    ticket = await stores[0].begin("a", reserve(clock), confirm, sync=False)
+    await stores[1].begin("a", reserve(clock, dry_run=True), confirm, sync=False)
+    assert (overspent, await held(stores[2])) == ([False, False, True], (2, b"x"))
+    await stores[0].finish(ticket, lambda txn: txn.delete("k"))
+    assert await held(stores[1]) == (2, None)

@@ -111,8 +111,8 @@ async def test_nothing_is_lost_as_a_write_ahead_log_starts_again(gateway, disk, 
         assert await write(gateway, "pay", number) == "success"
         if last_round:
             break
-        for _ in range(200):
-            await gateway.call("look", run="r")
+        for step in range(200):
+            await gateway.call("look", run=f"r-{number}-{step}")  # A run's first success is committed.
     assert last_round
     await assert_none_is_forgotten(gateway, disk, writes)
     with process("audit", "verify", "-c", gateway.config) as verifying:

@@ -49,7 +49,7 @@ async def test_racing_writes_are_each_applied_once_and_rerun_only_a_few_times(op
     def pay(txn):
         runs.append(txn)
         txn.spends["budget"] = Spend("budget", 0, 1, time.time() + 60, most=budget)
-        return increment(txn)
+        return increment(txn), txn
 
     answers = await asyncio.gather(*(stores[n % 3].transact("alice", pay) for n in range(600)))
     assert sorted(count for count, txn in answers if not txn.overspent) == list(range(1, budget + 1))
@@ -65,7 +65,7 @@ async def test_a_replica_that_stalls_for_longer_than_the_timeout_still_reads_its
             asyncio.get_running_loop().call_soon(time.sleep, stalls.pop())
 
     before_each_script(store, stall)
-    assert (await store.transact("alice", increment))[0] == 1
+    assert await store.transact("alice", increment) == 1
 
 
 async def test_a_slow_replica_gets_its_turn_among_busy_ones(open_store):
@@ -84,14 +84,14 @@ async def test_a_slow_replica_gets_its_turn_among_busy_ones(open_store):
     writing = asyncio.create_task(slow.transact("alice", increment))
     await asyncio.gather(*map(keep_writing, busy))
     assert len(trips) < 10
-    assert (await writing)[0] > 1
+    assert await writing > 1
 
 
 async def test_waiting_for_a_connection_is_not_a_timeout(open_store):
     store = await open_store()
     before_each_script(store, lambda: asyncio.sleep(0.1))
     answers = await asyncio.gather(*(store.transact(f"agent-{n}", increment) for n in range(400)))
-    assert Counter(count for count, _ in answers) == {1: 400}
+    assert Counter(answers) == {1: 400}
 
 
 async def test_a_frozen_redis_refuses_all_that_wait_and_applies_none_when_it_thaws(open_store, own_redis):
@@ -102,4 +102,4 @@ async def test_a_frozen_redis_refuses_all_that_wait_and_applies_none_when_it_tha
     own_redis.thaw()
     assert {type(answer) for answer in answers} == {Unavailable}
     for n in range(40):
-        assert (await store.transact(f"agent-{n}", increment))[0] == 1
+        assert await store.transact(f"agent-{n}", increment) == 1

@@ -27,18 +27,26 @@ async def test_a_call_that_has_given_up_on_redis_does_not_wait_for_it_again(star
     rules = [ALLOW_ALL, {"id": "ask", "decision": "require_approval", "tools": ["pay"]}]
     gateway = await start(tool("pay", "POST"), rules=rules, store=own_redis.url)
     store, visits = gateway.gateway.store, []
-    transact = store.transact
+    begin, transact = store.begin, store.transact
 
-    async def freeze_after_admission(scope, plan, **options):
-        if scope != "alice":
-            return await transact(scope, plan, **options)
-        visits.append(plan)
-        outcome = await transact(scope, plan, **options)
-        own_redis.freeze()
-        return outcome
+    async def freeze_after_admission(*arguments, **options):
+        try:
+            return await begin(*arguments, **options)
+        finally:
+            own_redis.freeze()
 
-    monkeypatch.setattr(store, "transact", freeze_after_admission)
-    assert await gateway.outcome("pay", run="r") == "gateway_unavailable"  # The request could not be listed.
+    async def count(scope, body, **options):
+        visits.extend([body] * (scope == "alice"))
+        return await transact(scope, body, **options)
+
+    monkeypatch.setattr(store, "begin", freeze_after_admission)
+    monkeypatch.setattr(store, "transact", count)
+    error = await gateway.error("pay", run="r")
+    assert ("nobody could be asked" in error["message"], error["retryable"], "approval_id" in error) == (
+        True,
+        True,
+        False,
+    )
     assert len(visits) == 1
     monkeypatch.undo()
     own_redis.thaw()

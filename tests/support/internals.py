@@ -4,13 +4,14 @@ import asyncio
 import threading
 from contextlib import asynccontextmanager
 
+from callgate_gateway import guards
 from callgate_gateway.api.mcp.direct import Direct
 from callgate_gateway.api.mcp.endpoint import McpEndpoint
 from callgate_gateway.api.mcp.reports import Reports
 from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.core import offload
-from callgate_gateway.core.call import Agent, Call
-from callgate_gateway.core.secrets import Secrets
+from callgate_gateway.core.call import Caller
+from callgate_gateway.core.secrets import Scrubber
 from callgate_gateway.pipeline import gateway as assembly
 
 # Too high for a test to reach.
@@ -37,6 +38,9 @@ class Internals:
 
     def lower_limit(self, name, value):
         self._set(f"callgate_gateway.{_LIMITS[name]}", value)
+
+    def add_guard(self, guard):
+        self._set(guards, "GUARDS", (*guards.GUARDS, guard))
 
     def crash(self, step):
         self._set(_STEPS[step], lambda *_, **__: 1 / 0)
@@ -98,9 +102,14 @@ async def threads_taken():
 
 async def progress_kept_unread(messages):
     """How many wait for a caller that reads none. Over a socket, the kernel's buffers would take an unknown share."""
-    reports, call = Reports(Secrets(), "token", None), Call(Agent("alice"), "mcp", "slow")
-    reports.follow(call)
+    read, caller = [], Caller()
+
+    async def send(notification):
+        read.append(notification)
+
+    reports = Reports(Scrubber(()), "token", None, send)
+    reports.follow(caller)
     for step, message in enumerate(messages):
-        await call.on_progress(step, None, message)
-    reports.end()
-    return len([report async for report in reports.notifications()])
+        await caller.on_progress(step, None, message)  # It never yields, so nothing is sent meanwhile.
+    await reports.flush()
+    return len(read)

@@ -43,7 +43,7 @@ class Unsendable(Exception):
         self.violation = Violation(pointer((cut(argument, _LONGEST_NAME),)), message)
 
 
-class Tally(msgspec.Struct):
+class FieldWriter(msgspec.Struct):
     """Keeps count of one request's query and form while they are written, since a name is repeated for each item."""
 
     lost: set[str] = set()
@@ -128,13 +128,13 @@ class WrittenRoute:
         if self._has_body:
             body = msgspec.json.encode(rest)
             return HttpRequest(self.method, path, self._query, {"Content-Type": "application/json"}, body)
-        fields, tally = [self._query] if self._query else [], Tally()
+        fields, writer = [self._query] if self._query else [], FieldWriter()
         for name, value in rest.items():
             if name.casefold() in self._fixed:
                 raise Unsendable(name, CANNOT_BE_SET)
-            for _, text in tally.repeat(name, name, value):
+            for _, text in writer.repeat(name, name, value):
                 fields.append(f"{escape(name)}={escape(text)}")
-        return HttpRequest(self.method, path, "&".join(fields), lost=tally.lost)
+        return HttpRequest(self.method, path, "&".join(fields), lost=writer.lost)
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
         arguments = {

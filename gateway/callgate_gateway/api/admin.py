@@ -19,8 +19,8 @@ from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, pars
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
-from callgate_gateway.guards.halts import Halt, Scope
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.runs.halts import Halt, Scope
 
 Handler = Callable[..., Awaitable[Any]]  # Takes the request, what its operator can do, and any body.
 _Listed = Literal["pending", "all"]

@@ -1,4 +1,4 @@
-"""Dropping a client that holds a connection, and its memory, without sending its request or taking its answer.
+"""A client's connection: noticing that it has gone, answering it, and dropping one that holds memory for nothing.
 
 uvicorn times only the gap between requests. A timer for each request would cost every call, so instead all connections
 are looked at once a second. One that waits for the gateway, as in a long call or an idle stream, is never dropped.
@@ -9,10 +9,11 @@ import ctypes
 import gc
 import socket
 import struct
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from starlette.types import Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from callgate_gateway.api.requests import MAX_BODY_BYTES
@@ -29,11 +30,17 @@ _WORTH_COLLECTING_BYTES = 1 << 20
 _SWEEP_SECONDS = 1
 _POLL_SECONDS = 0.1
 
+_JOINED_BYTES = 64 << 10
+
 _TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n\r\n"
     b"The request's headers are over %d KiB." % (_MAX_HEADER_BYTES >> 10)
 )
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class _Parts(list[bytes]):
+    write = list.append
 
 
 class _Wait(NamedTuple):
@@ -44,6 +51,9 @@ class _Wait(NamedTuple):
 
 
 class Connection(HttpToolsProtocol):
+    """Each request finds its own in `scope["state"]`."""
+
+    _on_lost: Callable[[], None] | None = None
     _wait: _Wait | None = None
     _requests = 0
     _in_chunk = False
@@ -52,6 +62,32 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         transport.set_write_buffer_limits(0)  # So that `resume_writing` means that nothing is left to send.
+        self.app_state = {"connection": self}
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.app_state, on_lost, self._on_lost = {}, self._on_lost, None
+        if on_lost:
+            on_lost()
+
+    def watch(self, on_lost: Callable[[], None]) -> None:
+        """For the request in hand, once its body is read. ASGI's way would cost every call a task."""
+        self._on_lost = on_lost
+        if self.transport.is_closing():
+            on_lost()
+        elif self.flow.read_paused and not self.pipeline:
+            self.flow.resume_reading()
+
+    async def send_json(self, send: Send, status: int, body: bytes) -> None:
+        """In one write where it can be. ASGI's two would wake the client twice, at a tenth of a call's cost."""
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        cycle, parts = self.cycle, _Parts()
+        if send == cycle.send and cycle.keep_alive and not self.flow.write_paused and len(body) < _JOINED_BYTES:
+            cycle.transport = cast(asyncio.Transport, parts)
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+        if parts:
+            self.transport.write(b"".join(parts))
 
     def resume_writing(self) -> None:
         self._wait = None

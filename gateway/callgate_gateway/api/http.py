@@ -1,20 +1,22 @@
-"""The HTTP door: /v1/tools."""
+"""The HTTP API: /v1/tools."""
 
 import asyncio
 import re
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.connections import Connection
 from callgate_gateway.api.listing import Listing
-from callgate_gateway.api.patience import WhenSlow, abandon_on_hang_up
-from callgate_gateway.api.responses import answer, error_response, json_response, send_json, success_body, turn_away
-from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.api.openapi import shapes
+from callgate_gateway.api.responses import answer, error_response, json_response, success_body, turn_away
+from callgate_gateway.api.routing import CALL_HEADERS, RUN_HEADER, ApiRoute
+from callgate_gateway.core.call import Agent, Api
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
 from callgate_gateway.core.offload import offload
 from callgate_gateway.pipeline.gateway import Gateway
@@ -22,33 +24,39 @@ from callgate_registry.exports import FORMATS, export
 from callgate_registry.tool import Tool
 
 CALL_PATH = "/v1/tools/"
+_HTTP = Api("http")
 
 
 class HttpApi:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
+        # fmt: off
         self.routes = [
-            Route(CALL_PATH + "{name:anything}", self, methods=["POST"]),
-            Route("/v1/tools", self._list, methods=["GET"]),
+            ApiRoute("POST /v1/tools/{name:anything}", self, "agent", shapes.SUCCESS, body=dict, headers=CALL_HEADERS,
+                     name="call_tool", summary="Call a tool. The body is its arguments."),
+            ApiRoute("GET /v1/tools", self._list, "agent", shapes.TOOLS, shapes.PROVIDER_TOOLS, headers=RUN_HEADER,
+                     query=shapes.TOOLS_QUERY, name="list_tools", summary="The tools that this agent may call."),
         ]
+        # fmt: on
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, name = Request(scope, receive), scope["path"].removeprefix(CALL_PATH)
         agent = await requests.identify(request, self._gateway)
         if not isinstance(agent, Agent):
             return await (await turn_away(request, self._gateway, "http", name))(scope, receive, send)
-        call = Call(agent, "http", name)
+        call = requests.read_call(request, agent, _HTTP, name)
         try:
-            requests.read_labels(call, request)
             body = await requests.read_body(request)
-            call.arguments = await offload(len(body), lambda: requests.read_arguments(requests.parse_json(body)))
+            arguments = await offload(len(body), requests.parse_arguments, body)
+            call = replace(call, arguments=arguments, size_bytes=len(body))
         except Refused as refusal:
-            call.error = refusal.error
-        with WhenSlow(partial(abandon_on_hang_up, receive, call)):
-            await self._gateway.call(call)
-        if call.error:
-            return await answer(call)(scope, receive, send)
-        return await send_json(send, 200, success_body(call))
+            call = replace(call, error=call.error or refusal.error)
+        connection: Connection = scope["state"]["connection"]
+        connection.watch(call.caller.leave)
+        outcome = await self._gateway.call(call)
+        if outcome.error:
+            return await answer(outcome)(scope, receive, send)
+        return await connection.send_json(send, 200, success_body(outcome))
 
     async def _list(self, request: Request) -> Response:
         agent = await requests.identify(request, self._gateway)

@@ -12,9 +12,9 @@ from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, not_found
-from callgate_gateway.guards.approvals import Approval, Status
-from callgate_gateway.guards.halts import Halt, Scope
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.runs.approvals import Approval, Status
+from callgate_gateway.runs.halts import Halt, Scope
 from callgate_gateway.upstreams.pins import Change
 from callgate_registry.nearest import did_you_mean
 

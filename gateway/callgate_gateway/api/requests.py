@@ -1,4 +1,4 @@
-"""Reading what every door needs from a request: its key, its run and its body."""
+"""Reading what every API needs from a request: its key, its run and its body."""
 
 import asyncio
 from typing import Any, TypeVar
@@ -9,10 +9,10 @@ from starlette.requests import Request
 
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.auth.tokens import BadToken
-from callgate_gateway.core.call import IMPLICIT_RUN, Agent, Call
+from callgate_gateway.core.call import IMPLICIT_RUN, Agent, Api, Call
 from callgate_gateway.core.errors import Code, Error, Refused, shorten
-from callgate_gateway.core.offload import caller, decode_in_pieces
-from callgate_gateway.core.trace import read_trace
+from callgate_gateway.core.offload import LARGE_BYTES, caller, decode_in_pieces
+from callgate_gateway.core.trace import Trace, read_trace
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_registry.numbers import Inexact, read_fraction
 
@@ -40,7 +40,9 @@ def too_large(limit: str) -> Refused:
 
 
 async def identify(request: Request, gateway: Gateway) -> Agent | Operator | None:
-    scheme, _, key = (header(request, b"authorization") or "").partition(" ")
+    """Also keeps the first header of each name in the scope, for whatever reads the request next."""
+    headers = request.scope["first_headers"] = dict(reversed(request.scope["headers"]))
+    scheme, _, key = str(headers.get(b"authorization", b""), errors="surrogateescape").partition(" ")
     if scheme.lower() != "bearer" or not key.isascii():
         return None
     deployment, key = gateway.snapshots.snapshot.deployment, key.strip()
@@ -62,12 +64,28 @@ def read_run_id(*candidates: object) -> str:
     return IMPLICIT_RUN
 
 
-def read_labels(call: Call, request: Request, *run_ids: object, key: object = None) -> None:
-    """The trace, the run and the idempotency key: from the headers, or else from what else the door was given."""
-    call.trace = call.trace or read_trace(header(request, b"traceparent"))
-    call.run_id = read_run_id(header(request, b"x-run-id"), *run_ids)
-    if (key := header(request, b"idempotency-key") or key) is not None:
-        call.idempotency_key = read_id("idempotency key", key)
+def read_call(
+    request: Request,
+    agent: Agent,
+    api: Api,
+    name: str,
+    *run_ids: object,
+    key: object = None,
+    trace: Trace | None = None,
+) -> Call:
+    """With its trace, run and idempotency key: from the headers, or else from what else the API was given."""
+    headers, run_id = request.scope["first_headers"], IMPLICIT_RUN
+    if trace is None and b"traceparent" in headers:
+        trace = read_trace(header(request, b"traceparent"))
+    try:
+        named = headers.get(b"x-run-id")
+        run_id = read_id("run id", str(named, errors="surrogateescape")) if named else read_run_id(*run_ids)
+        if b"idempotency-key" in headers:
+            key = header(request, b"idempotency-key") or key
+        key = None if key is None else read_id("idempotency key", key)
+    except Refused as refusal:
+        return Call(agent, api, name, run_id=run_id, trace=trace, error=refusal.error)
+    return Call(agent, api, name, {}, run_id, key, trace)
 
 
 def read_id(what: str, given: object) -> str:
@@ -89,6 +107,11 @@ def header(request: Request, name: bytes) -> str | None:
 
 
 async def read_body(request: Request) -> bytes:
+    cycle = request.scope["state"]["connection"].cycle
+    if cycle.scope is request.scope and not cycle.more_body and len(cycle.body) <= MAX_BODY_BYTES:
+        message = await request.receive()  # It is all here, so no timer is needed.
+        if "body" in message:
+            return bytes(message["body"])
     if int(header(request, b"content-length") or 0) > MAX_BODY_BYTES:
         raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
     chunks, size = [], 0
@@ -109,13 +132,14 @@ async def read_body(request: Request) -> bytes:
 
 
 _decode = msgspec.json.Decoder(float_hook=read_fraction).decode
-_NOT_PLAIN = (dict, list, Inexact)
 
 
 def parse_json(body: bytes) -> Any:
     body = body.removeprefix(b"\xef\xbb\xbf")
     try:
-        return decode_in_pieces(body, _decode) if body and not body.isspace() else None
+        if not body or body.isspace():
+            return None
+        return _decode(body) if len(body) < LARGE_BYTES else decode_in_pieces(body, _decode)
     except RecursionError:
         raise too_large(f"{MAX_DEPTH} levels deep") from None
     except (ValueError, ArithmeticError) as error:
@@ -130,18 +154,21 @@ def read_arguments(value: Any) -> dict[str, Any]:
         raise malformed(f"The arguments are {kind}, not a JSON object.")
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
-        level = [
-            item
-            for parent in level
-            for item in (parent.values() if type(parent) is dict else parent)
-            if type(item) in _NOT_PLAIN
-        ]
+        parents, level = level, []
+        for parent in parents:
+            for item in parent.values() if type(parent) is dict else parent:
+                if type(item) is dict or type(item) is list:
+                    level.append(item)
+                elif type(item) is Inexact:
+                    advice = "Send it with at most 17 significant digits, or as a string if the tool takes one."
+                    raise malformed(f"The number {shorten(item.text)} cannot be sent on without changing it.", advice)
         if not level:
             return value
-        if rounded := next((item for item in level if type(item) is Inexact), None):
-            advice = "Send it with at most 17 significant digits, or as a string if the tool takes one."
-            raise malformed(f"The number {shorten(rounded.text)} cannot be sent on without changing it.", advice)
     raise too_large(f"{MAX_DEPTH} levels deep")
+
+
+def parse_arguments(body: bytes) -> dict[str, Any]:
+    return read_arguments(parse_json(body))
 
 
 async def read_form(request: Request, form: type[Form]) -> Form:

@@ -1,22 +1,18 @@
 """Answers over plain HTTP."""
 
-from typing import Any
+import os
+from typing import Any, cast
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Send
+from starlette.types import ASGIApp
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from callgate_gateway.api.oauth import challenge
-from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Error
+from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.pipeline.gateway import Gateway
-
-
-async def send_json(send: Send, status: int, body: bytes) -> None:
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
 
 
 def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -28,31 +24,38 @@ def error_response(error: Error, **fields: Any) -> Response:
     return json_response({"success": False, **fields, "error": error.to_json()}, HTTP_STATUS[error.code], headers)
 
 
-def identify_answer(call: Call) -> dict[str, str]:
-    ids = {"call_id": call.id, "run_id": call.run_id}
-    if call.replay_of:
-        ids["replay_of"] = call.replay_of
-    if call.answered_by:
-        ids["answered_by"] = call.answered_by
+def identify_answer(outcome: Outcome) -> dict[str, str]:
+    ids = {"call_id": outcome.call_id, "run_id": outcome.run_id}
+    if outcome.replay_of:
+        ids["replay_of"] = outcome.replay_of
+    if outcome.answered_by:
+        ids["answered_by"] = outcome.answered_by
     return ids
 
 
-def answer(call: Call) -> Response:
-    if call.error:
-        return error_response(call.error, **identify_answer(call), **({"notes": call.notes} if call.notes else {}))
-    return Response(success_body(call), media_type="application/json")
+def answer(outcome: Outcome) -> Response:
+    if outcome.error:
+        notes = {"notes": outcome.notes} if outcome.notes else {}
+        return error_response(outcome.error, **identify_answer(outcome), **notes)
+    return Response(success_body(outcome), media_type="application/json")
 
 
-def success_body(call: Call) -> bytes:
-    assert call.result
-    result = (call.preview or call.result).for_http()
-    return msgspec.json.encode({"success": True, "result": result, "notes": call.notes, **identify_answer(call)})
+def success_body(outcome: Outcome) -> bytes:
+    assert outcome.result
+    result = (outcome.preview or outcome.result).for_http()
+    return msgspec.json.encode({"success": True, "result": result, "notes": outcome.notes, **identify_answer(outcome)})
 
 
-async def turn_away(request: Request, gateway: Gateway, door: str, tool: str | None = None) -> Response:
+def behind_proxies(app: Any) -> ASGIApp:
+    """Believes trusted proxies' `X-Forwarded-*` headers. A call needs them only if it is turned away."""
+    return cast(ASGIApp, ProxyHeadersMiddleware(app, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")))
+
+
+async def turn_away(request: Request, gateway: Gateway, api: str, tool: str | None = None) -> Response:
+    await behind_proxies(_nothing)(request.scope, request.receive, _nothing)
     address = request.client.host if request.client else "an unknown address"
     gateway.observer.metrics.unauthenticated += 1
-    call_id = await gateway.unauthenticated.record(gateway.snapshots.snapshot, door, tool, address)
+    call_id = await gateway.unauthenticated.record(api, tool, address)
     token_fault = getattr(request.state, "token_fault", None)
     error = Error(
         Code.UNAUTHENTICATED,
@@ -62,3 +65,7 @@ async def turn_away(request: Request, gateway: Gateway, door: str, tool: str | N
     response = error_response(error, call_id=call_id, run_id=None)
     response.headers["WWW-Authenticate"] = challenge(request, gateway)
     return response
+
+
+async def _nothing(*_: object) -> None:
+    pass

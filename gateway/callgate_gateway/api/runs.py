@@ -15,9 +15,10 @@ from callgate_gateway.api.responses import error_response, json_response, turn_a
 from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
+from callgate_gateway.core.run import ENDED, Budget, Status
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.policy.files import MAX_AMOUNT
-from callgate_gateway.runs.record import ENDED, Budget, Count, Quantity, Status
+from callgate_gateway.runs.record import Count, Quantity
 from callgate_registry.models import parse_duration
 
 Handler = Callable[..., Awaitable[str]]  # Takes the request, its agent and any body. Gives the run to describe.

@@ -7,6 +7,7 @@ be written fails its call. An outcome that cannot be written is kept and tried a
 import asyncio
 import logging
 import os
+from collections.abc import Awaitable
 from contextlib import suppress
 from hashlib import sha256
 from itertools import count
@@ -65,10 +66,10 @@ class AuditLog:
     async def start(self) -> None:
         await self._commits.commit()
 
-    async def begin(self, record: CallRecord | EventRecord, *, synced: bool) -> None:
+    def begin(self, record: CallRecord | EventRecord, *, synced: bool) -> Awaitable[None]:
         """For what must not happen unless it is recorded. Raises Unavailable."""
         self._pending.append(record)
-        await self._commits.commit(synced=synced)
+        return self._commits.commit(synced=synced)
 
     async def end(self, record: CallRecord | EventRecord) -> None:
         self._pending.append(record)
@@ -90,7 +91,10 @@ class AuditLog:
         seq, digest = self._head
         rows = []
         for record in self._pending:
-            body = _encode(record)
+            try:
+                body = msgspec.json.encode(record)
+            except (ValueError, TypeError, RecursionError):
+                body = _encode_in_part(record)
             seq, digest = seq + 1, link(digest, body)
             rows.append((self.chain, seq, *record.columns(), body.decode(), digest))
         self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -128,13 +132,10 @@ class AuditLog:
         self._retry = None
 
 
-def _encode(record: CallRecord | EventRecord) -> bytes:
+def _encode_in_part(record: CallRecord | EventRecord) -> bytes:
     """One record that cannot be encoded must not stop the log, and with it every call."""
-    try:
-        return msgspec.json.encode(record)
-    except (ValueError, TypeError, RecursionError):
-        log.exception("Part of an audit record could not be stored")
-        lost = {"unstorable": True}
-        if isinstance(record, EventRecord):
-            return msgspec.json.encode(msgspec.structs.replace(record, detail=lost))
-        return msgspec.json.encode(msgspec.structs.replace(record, arguments=lost, result=lost, error=None, notes=[]))
+    log.exception("Part of an audit record could not be stored")
+    lost = {"unstorable": True}
+    if isinstance(record, EventRecord):
+        return msgspec.json.encode(msgspec.structs.replace(record, detail=lost))
+    return msgspec.json.encode(msgspec.structs.replace(record, arguments=lost, result=lost, error=None, notes=[]))

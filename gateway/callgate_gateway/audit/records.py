@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.core.call import IMPLICIT_RUN, Shadow, Try
+from callgate_gateway.core.call import IMPLICIT_RUN
+from callgate_gateway.core.outcome import Shadow, Try
 
 FORMAT = 1
 
@@ -83,17 +84,16 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     notes: list[str] = []
 
     def columns(self) -> tuple[str | None, ...]:
-        """What is copied out of the body to be indexed: kind, id, agent, run_id, tool, outcome and facet."""
-        facet = self._facet() if self.kind == "call" else None
-        return self.kind, self.call_id, self.agent, self.run_id, self.tool, self.outcome, facet
+        """What is copied out of the body to be indexed: kind, id, agent, run_id, tool, outcome and facet.
 
-    def _facet(self) -> str:
-        """What sort of call it was. One index on this serves every combination of filters.
-
-        Names that a caller made up are left out, so the deployment bounds the number of facets, and not the log.
+        The facet says what sort of call it was, and one index on it serves every combination of filters. Names that a
+        caller made up are left out of it, so the deployment bounds the number of facets, and not the log.
         """
-        run_id, tool = IMPLICIT_RUN if self.run_id == IMPLICIT_RUN else "", self.tool if self.effect else ""
-        return f"{self.agent or ''}\t{run_id}\t{tool}\t{self.outcome}"
+        facet = None
+        if self.kind == "call":
+            run_id, tool = IMPLICIT_RUN if self.run_id == IMPLICIT_RUN else "", self.tool if self.effect else ""
+            facet = f"{self.agent or ''}\t{run_id}\t{tool}\t{self.outcome}"
+        return self.kind, self.call_id, self.agent, self.run_id, self.tool, self.outcome, facet
 
     def to_json(self) -> dict[str, Any]:
         """With every field, so that readers of an export need not know the defaults."""

@@ -112,20 +112,17 @@ class Redactor:
         return _without(text, self.spans(text))
 
 
-class Redaction:
+class Redaction(msgspec.Struct):
     """The redaction of one call. What it hides in one place, it also hides wherever that is echoed.
 
     Only what will be stored is read closely, so the work is bounded by `audit.max_bytes`.
     """
 
-    __slots__ = ("_echoes", "_redactor", "found", "lost_track", "scrubber")
-
-    def __init__(self, redactor: Redactor) -> None:
-        self._redactor = redactor
-        self._echoes: dict[str, list[str]] = {}  # Each secret, and the spellings of its start.
-        self.scrubber: Scrubber = redactor.scrubber
-        self.found = False
-        self.lost_track = False  # There were too many secrets to know them all, so an echo might not be recognised.
+    _redactor: Redactor
+    scrubber: Scrubber
+    _echoes: dict[str, list[str]] = {}  # Each secret, and the spellings of its start.
+    found: bool = False
+    lost_track: bool = False  # There were too many secrets to know them all, so an echo might not be recognised.
 
     def value(self, value: Any, schema: Schema | None = None, *, too_long: bool = False) -> Any:
         redactor = self._redactor

@@ -1,26 +1,30 @@
 """Recording requests that had no valid key, without letting a flood of them fill the disk."""
 
+from collections.abc import Callable
+
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.recorder import printable
 from callgate_gateway.audit.records import CallRecord
+from callgate_gateway.audit.redaction import Redactor
 from callgate_gateway.core.call import new_id
 from callgate_gateway.core.clock import Clock, timestamp
 from callgate_gateway.core.errors import Code, Executed
-from callgate_gateway.pipeline.snapshot import Snapshot
 
 RECORDS_PER_MINUTE = 30
 
 
 class UnauthenticatedLog:
-    def __init__(self, log: AuditLog, clock: Clock) -> None:
+    def __init__(self, log: AuditLog, current: Callable[[], tuple[Redactor, str]], clock: Clock) -> None:
+        """`current` gives the redactor and the version of the files in force."""
+        self._current = current
         self._log = log
         self._clock = clock
         self._minute = 0
         self._recorded = 0
         self._skipped = 0
 
-    async def record(self, snapshot: Snapshot, door: str, tool: str | None, address: str) -> str:
-        now = self._clock.now()
+    async def record(self, door: str, tool: str | None, address: str) -> str:
+        now, (redactor, version) = self._clock.now(), self._current()
         call_id = new_id(now)
         if self._minute != now // 60:
             self._minute, self._recorded = int(now // 60), 0
@@ -37,12 +41,12 @@ class UnauthenticatedLog:
             time=timestamp(now),
             agent=None,
             run_id=None,
-            tool=tool and printable(snapshot.redactor.text(tool)),
+            tool=tool and printable(redactor.text(tool)),
             arguments=None,
             outcome=Code.UNAUTHENTICATED.value,
             executed=Executed.NO.value,
             door=door,
-            version=snapshot.deployment.version,
+            version=version,
             duration_ms=0,
             notes=notes,
         )

@@ -131,7 +131,9 @@ def _with_roles(agent: Agent, roles: tuple[str, ...], policy: PolicyFiles) -> Ag
     restricting = {role for role in lost if any(_selects(entry, role) for entry in restrictions(policy))}
     if any(_selects(rule, role) for role in restricting for rule in policy.rules if rule.decision == "allow"):
         return None
-    return replace(agent, roles=tuple(role for role in agent.roles if role in roles or role in restricting))
+    return Agent(
+        agent.name, tuple(role for role in agent.roles if role in roles or role in restricting), agent.claims_json
+    )
 
 
 def _reads_roles(entry: Rule | Limit) -> bool:

@@ -11,8 +11,8 @@ from callgate_gateway.api.requests import malformed
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.core.errors import Unavailable
-from callgate_gateway.guards.approvals import Approval
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.runs.approvals import Approval
 
 T = TypeVar("T")
 

@@ -62,7 +62,7 @@ class Sessions:
     async def operator(self, cookie: str) -> Operator | None:
         if not cookie:
             return None
-        stored, _ = await self._gateway.store.transact(GLOBAL, lambda txn: txn.get(_entry("session", cookie)))
+        stored = await self._gateway.store.transact(GLOBAL, lambda txn: txn.get(_entry("session", cookie)))
         if stored is None:
             return None
         session, deployment = msgspec.json.decode(stored, type=_Session), self._gateway.snapshots.snapshot.deployment
@@ -93,7 +93,7 @@ class Sessions:
                 txn.delete(entry)
             return stored
 
-        stored, _ = await self._gateway.store.transact(GLOBAL, body, durable=True)
+        stored = await self._gateway.store.transact(GLOBAL, body, sync=True)
         return msgspec.json.decode(stored, type=_Session) if stored else None
 
 

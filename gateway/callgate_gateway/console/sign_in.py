@@ -51,7 +51,7 @@ class SignIn:
 
     async def _turn_away(self, request: Request, onward: str, problem: str) -> Page:
         address = request.client.host if request.client else "an unknown address"
-        await self._gateway.unauthenticated.record(self._gateway.snapshots.snapshot, "console", None, address)
+        await self._gateway.unauthenticated.record("console", None, address)
         return self._page(401, onward, problem)
 
     def _page(self, status: int, onward: str, problem: str | None = None) -> Page:

@@ -1,4 +1,4 @@
-"""The one shape that every failure has, whichever door it leaves by."""
+"""The one shape that every failure has, whichever API it leaves by."""
 
 from enum import StrEnum
 from typing import Any
@@ -114,6 +114,10 @@ class Refused(Exception):
 
     def __init__(self, error: Error) -> None:
         self.error = error
+
+
+class Wait(Refused):
+    """A refusal that may lift in a moment, so the call is admitted again a few times before it is given."""
 
 
 class Unavailable(Exception):

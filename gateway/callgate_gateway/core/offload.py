@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 LARGE_BYTES = 32 * 1024
 _PIECE_BYTES = 1 << 20
@@ -24,12 +25,12 @@ caller = ContextVar("caller", default="")
 _turns: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock] = WeakValueDictionary()
 
 
-async def offload(size_bytes: int, work: Callable[[], T], *, above_bytes: int = LARGE_BYTES) -> T:
-    if size_bytes <= above_bytes:
-        return work()
+async def offload(size_bytes: int, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    if size_bytes <= LARGE_BYTES:
+        return work(*arguments)
     loop = asyncio.get_running_loop()
     async with _turns.setdefault((loop, caller.get()), asyncio.Lock()):
-        return await loop.run_in_executor(_threads, work)
+        return await loop.run_in_executor(_threads, work, *arguments)
 
 
 def decode_in_pieces(data: bytes | str | msgspec.Raw, decode: Callable[[Any], Any], depth: int = 0) -> Any:

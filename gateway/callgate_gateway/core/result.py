@@ -1,14 +1,14 @@
-"""What a tool answered, and the forms that each door gives it."""
+"""What a tool answered, and the forms that each API gives it."""
 
 import re
 from base64 import b64encode
-from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
 import msgspec
 
 from callgate_gateway.core.errors import shorten
-from callgate_gateway.core.offload import decode_in_pieces
+from callgate_gateway.core.offload import LARGE_BYTES, decode_in_pieces
 from callgate_gateway.core.secrets import REDACTED, Scrubber
 
 _CHARSET = re.compile(r"charset=\"?([\w-]+)\"?", re.IGNORECASE)
@@ -21,7 +21,11 @@ _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]+/[a-z0-9.+_-]+")
 _JSON_TYPES = ("/json", "+json")
 _MAX_DETAIL_CHARS = 2000
 _MAX_STRUCTURED_DEPTH = 64
-_REMOVED = f"The gateway put {REDACTED} where the answer held a secret from its configuration. Do not use it as data."
+_BOM = "\N{BYTE ORDER MARK}"
+_decode = msgspec.json.decode
+_NO_SECRETS = Scrubber(())
+
+REMOVED = f"The gateway put {REDACTED} where the answer held a secret from its configuration. Do not use it as data."
 
 
 class HttpReply(msgspec.Struct, frozen=True, tag="http"):
@@ -40,57 +44,73 @@ class McpReply(msgspec.Struct, frozen=True, tag="mcp"):
 Reply = HttpReply | McpReply
 
 
-class Result:
-    """A reply with the gateway's own credentials taken out."""
+class Result(msgspec.Struct, frozen=True):
+    """One value, with `data` as its encoding. `with_value` changes both, so that no copy can be missed."""
 
-    __slots__ = ("data", "kind", "notes", "reply", "text", "value")
+    kind: Literal["json", "text", "binary", "empty", "mcp"]
+    value: Any  # For MCP, the whole `tools/call` result.
+    data: bytes
+    status: int = 200
+    content_type: str = ""
+    retry_after: int | None = None
+    charset: str | None = None  # Of `data`, unless that is plain UTF-8.
 
-    def __init__(self, reply: Reply, scrubber: Scrubber) -> None:
-        self.value: Any  # The `result` of the HTTP door, which is also what checks and the audit log see.
-        if isinstance(reply, HttpReply):
-            reply, text = _scrubbed(original := reply, scrubber)
-            self.kind, self.value, self.text = _read_body(reply, text)
-            changed = reply is not original
-            self.data = reply.body
-        else:
-            self.data = msgspec.json.encode(reply.result)
-            if changed := (cleaned := scrubber.text(encoded := self.data.decode())) is not encoded:
-                self.data = cleaned.encode()
-                reply = McpReply(msgspec.json.decode(self.data))
-            self.text = ""
-            structured = reply.result.get("structuredContent")
-            self.kind, self.value = "mcp", reply.result.get("content", []) if structured is None else structured
-        self.reply: Reply = reply
-        self.notes = [_REMOVED] if changed else []
+    @staticmethod
+    def of(reply: Reply) -> "Result":
+        data = reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result)
+        return scrubbed(reply, data, _NO_SECRETS)
+
+    def with_value(self, value: Any) -> "Result":
+        data = value.encode() if self.kind == "text" else value if self.kind == "binary" else msgspec.json.encode(value)
+        content_type = _CHARSET.sub("charset=utf-8", self.content_type)
+        return msgspec.structs.replace(self, value=value, data=data, content_type=content_type, charset=None)
 
     @property
-    def needs_input(self) -> bool:
-        """The tool has not finished: it wants the same call again, with answers to its questions."""
-        return isinstance(self.reply, McpReply) and self.reply.result.get("resultType") == "input_required"
+    def reply(self) -> Reply:
+        if self.kind == "mcp":
+            return McpReply(self.value)
+        return HttpReply(self.status, self.content_type, self.data, self.retry_after)
+
+    @property
+    def content(self) -> Any:
+        """The `result` of the HTTP API, which is also what checks and the audit log see."""
+        if self.kind == "mcp":
+            structured = self.value.get("structuredContent")
+            return self.value.get("content", []) if structured is None else structured
+        if self.kind == "binary":
+            media_type = self.content_type.partition(";")[0].strip().lower()
+            named = media_type if _MEDIA_TYPE.fullmatch(media_type) else "application/octet-stream"
+            return {"content_type": named, "base64": b64encode(self.data).decode()}
+        return self.value
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(self.charset or "utf-8").removeprefix(_BOM)
 
     def for_http(self) -> Any:
         # The tool's own bytes keep every digit of its numbers.
-        return msgspec.Raw(self.text) if self.kind == "json" else self.value
+        return msgspec.Raw(self.text if self.charset else self.data) if self.kind == "json" else self.content
 
     def for_mcp(self) -> dict[str, Any]:
-        if isinstance(self.reply, McpReply):
-            return self.reply.result
+        if self.kind == "mcp":
+            return dict(self.value)
         if self.kind == "binary":
-            return {"content": [_binary_block(**self.value)]}
-        content = {"content": [{"type": "text", "text": self.text}]}
+            return {"content": [_binary_block(**self.content)]}
+        result: dict[str, Any] = {"content": [{"type": "text", "text": self.text}]}
         # MCP libraries give up on much deeper values, and the text has it all.
-        structured = isinstance(self.value, dict) and not deeper_than(self.value, _MAX_STRUCTURED_DEPTH)
-        return {**content, "structuredContent": self.value} if structured else content
+        if type(self.value) is dict and not deeper_than(self.value, _MAX_STRUCTURED_DEPTH):
+            result["structuredContent"] = self.value
+        return result
 
     def words(self) -> Any:
         """What a failing tool said, short enough for a model and without its stack trace."""
         said = self.value
-        if isinstance(self.reply, McpReply):
-            texts = [block["text"] for block in self.reply.result.get("content", []) if block.get("type") == "text"]
-            said = "\n".join(texts) or self.reply.result.get("structuredContent")
+        if self.kind == "mcp":
+            texts = [block["text"] for block in said.get("content", []) if block.get("type") == "text"]
+            said = "\n".join(texts) or said.get("structuredContent")
         elif self.kind == "binary":
             return None
-        elif "html" in self.reply.content_type and isinstance(said, str):
+        elif "html" in self.content_type and isinstance(said, str):
             said = " ".join(re.sub(r"<(style|script)\b[^<]*|<[^<>]*>?", " ", said[: 4 * _MAX_DETAIL_CHARS]).split())
         said = _without_traces(said)
         if said is None or isinstance(said, str):
@@ -101,52 +121,60 @@ class Result:
 
 def json_result(value: Any) -> Result:
     """One that the gateway made itself."""
-    return Result(HttpReply(200, "application/json", msgspec.json.encode(value)), Scrubber(()))
+    return Result.of(HttpReply(200, "application/json", msgspec.json.encode(value)))
 
 
 def deeper_than(value: Any, levels: int) -> bool:
     level = [value]
     for _ in range(levels):
-        inner = (item for parent in level for item in (parent.values() if type(parent) is dict else parent))
-        level = [item for item in inner if type(item) is dict or type(item) is list]
+        parents, level = level, []
+        for parent in parents:
+            for item in parent.values() if type(parent) is dict else parent:
+                if type(item) is dict or type(item) is list:
+                    level.append(item)
         if not level:
             return False
     return True
 
 
-def _scrubbed(reply: HttpReply, scrubber: Scrubber) -> tuple[HttpReply, str | None]:
-    """The same reply if it holds no secret, and its text unless it is binary."""
-    body, content_type = reply.body, scrubber.text(reply.content_type)
-    media_type = content_type.partition(";")[0].strip().lower()
+def scrubbed(reply: Reply, data: bytes, scrubber: Scrubber) -> Result:
+    """A reply, whose encoding is `data`, with the gateway's own credentials taken out. If it had none, `data` stays."""
+    if isinstance(reply, McpReply):
+        if (text := scrubber.text(sent := data.decode())) is sent:
+            return Result("mcp", reply.result, data)
+        return Result("mcp", msgspec.json.decode(text), text.encode())
+    content_type, is_text, is_json, charset = _read_type(reply.content_type, scrubber)
+    if not data:
+        return Result("empty", None, data, reply.status, content_type, reply.retry_after)
     try:
-        if not _TEXTUAL.match(media_type):
+        if not is_text:
             raise ValueError
-        charset = _CHARSET.search(content_type)
-        sent = body.decode(charset[1] if charset else "utf-8").removeprefix("\N{BYTE ORDER MARK}")
+        sent = data.decode(charset or "utf-8")
         if charset:
             sent.encode()  # Some charsets can decode to half of a surrogate pair.
     except (ValueError, LookupError):
-        body, text = scrubber.data(body), None
-    else:
-        if (text := scrubber.text(sent, claims_json=media_type.endswith(_JSON_TYPES))) is not sent:
-            body, content_type = text.encode(), _CHARSET.sub("charset=utf-8", content_type)
-    if body is not reply.body or content_type is not reply.content_type:
-        reply = msgspec.structs.replace(reply, body=body, content_type=content_type)
-    return reply, text
+        data = scrubber.data(data)
+        return Result("binary", data, data, reply.status, content_type, reply.retry_after)
+    if sent.startswith(_BOM):
+        sent, charset = sent[1:], charset or "utf-8"
+    if (text := scrubber.text(sent, claims_json=is_json)) is not sent:
+        data, content_type, charset = text.encode(), _CHARSET.sub("charset=utf-8", content_type), None
+    about = data, reply.status, content_type, reply.retry_after, charset
+    try:
+        if is_json:
+            return Result("json", _decode(text) if len(text) < LARGE_BYTES else decode_in_pieces(text, _decode), *about)
+    except (ValueError, RecursionError):
+        pass  # It is text, whatever it calls itself.
+    return Result("text", text, *about)
 
 
-def _read_body(reply: HttpReply, text: str | None) -> tuple[str, Any, str]:
-    """Its kind, its value and its text."""
-    media_type = reply.content_type.partition(";")[0].strip().lower()
-    if not reply.body:
-        return "empty", None, ""
-    if text is None:
-        named = media_type if _MEDIA_TYPE.fullmatch(media_type) else "application/octet-stream"
-        return "binary", {"content_type": named, "base64": b64encode(reply.body).decode()}, ""
-    if media_type.endswith(_JSON_TYPES):
-        with suppress(ValueError, RecursionError):  # Else it is text, whatever it calls itself.
-            return "json", decode_in_pieces(text, msgspec.json.decode), text
-    return "text", text, text
+@lru_cache(maxsize=256)
+def _read_type(content_type: str, scrubber: Scrubber) -> tuple[str, bool, bool, str | None]:
+    """The header without secrets, whether it means text, whether JSON, and any charset but UTF-8."""
+    content_type = scrubber.text(content_type)
+    media_type, charset = content_type.partition(";")[0].strip().lower(), _CHARSET.search(content_type)
+    named = charset[1] if charset and charset[1].lower() != "utf-8" else None
+    return content_type, bool(_TEXTUAL.match(media_type)), media_type.endswith(_JSON_TYPES), named
 
 
 def _binary_block(content_type: str, base64: str) -> dict[str, Any]:

@@ -1,1 +1,44 @@
-"""Checks that depend on what has happened before. Each is a pure function of stored state."""
+"""The checks on a call, one to a module, in the order in which each hook runs them."""
+
+from callgate_gateway.guards.access import Access
+from callgate_gateway.guards.approval import HumanApproval
+from callgate_gateway.guards.arguments import Arguments
+from callgate_gateway.guards.circuit import OpenCircuit
+from callgate_gateway.guards.fingerprint import Fingerprint
+from callgate_gateway.guards.guard import Guard
+from callgate_gateway.guards.halt import KillSwitch
+from callgate_gateway.guards.history import RunHistory
+from callgate_gateway.guards.idempotency import IdempotencyKey
+from callgate_gateway.guards.irreversible import IrreversibleCalls
+from callgate_gateway.guards.labels import Labels
+from callgate_gateway.guards.limits import Limits
+from callgate_gateway.guards.long_results import LongResults
+from callgate_gateway.guards.loops import Loops
+from callgate_gateway.guards.outputs import OutputChecks
+from callgate_gateway.guards.pauses import Pauses
+from callgate_gateway.guards.pending_writes import PendingWrites
+from callgate_gateway.guards.rules import PolicyRules
+from callgate_gateway.guards.run_scope import RunScope
+from callgate_gateway.guards.unknown_writes import UnknownWrites
+
+GUARDS: tuple[type[Guard], ...] = (
+    KillSwitch,
+    Access,  # Before validation, whose messages would teach the schema of a forbidden tool.
+    Arguments,  # From here on, policy, guards and the upstream all see the same repaired arguments.
+    Fingerprint,
+    RunScope,
+    PolicyRules,
+    IdempotencyKey,  # Before limits and approval: a replay spends nothing and needs nobody.
+    IrreversibleCalls,
+    UnknownWrites,
+    Limits,
+    OutputChecks,
+    Loops,
+    HumanApproval,  # After all that could refuse the call, so that nobody decides for nothing.
+    OpenCircuit,  # The last to refuse, since a fallback must not hide any other refusal.
+    Labels,
+    PendingWrites,
+    RunHistory,
+    Pauses,
+    LongResults,
+)

@@ -1,39 +1,47 @@
 """Checking a result before the agent relies on it."""
 
+from typing import Any, Self
+
 from callgate_gateway.core.call import Call
-from callgate_gateway.core.errors import Code, Error, Executed, Refused, shorten
-from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.policy.conditions import Failure, result_facts
+from callgate_gateway.core.errors import Code, Error, Executed, shorten
+from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.guards.guard import Context, Guard
+from callgate_gateway.policy.conditions import Expression, Failure, result_facts
 from callgate_gateway.resilience.failures import after_bad_result
 from callgate_registry.tool import Tool
 
 
-def check_output(call: Call, tool: Tool, snapshot: Snapshot) -> None:
-    assert call.result
-    if call.result.needs_input:
-        return
-    advice = "Do not rely on it. Try other arguments or another tool."
-    if tool.output_schema and (violations := tool.output_schema.violations(call.result.value)):
-        message = f"{tool.name} ran, but its result is not in the form that it should have."
-        raise Refused(
-            Error(Code.INVALID_OUTPUT, message, after_bad_result(tool, advice), Executed.YES, violations=violations)
+class OutputChecks(Guard):
+    tool: Tool
+    expectation: Expression | None
+
+    @classmethod
+    def build(cls, context: Context) -> Self | None:
+        tool, expectation = context.tool, context.expectation
+        return cls(tool, expectation) if tool.output_schema or tool.documented_output or expectation else None
+
+    def on_result(self, call: Call, outcome: Outcome) -> None:
+        tool, result = self.tool, outcome.result
+        if result is None or outcome.error or outcome.needs_input or outcome.replay_of or outcome.answered_by:
+            return
+        if tool.output_schema and (violations := tool.output_schema.violations(result.content)):
+            outcome.error = self._invalid("is not in the form that it should have.", violations=violations)
+        elif self.expectation and (fault := self._unmet(self.expectation, call, result.content)):
+            outcome.error = self._invalid(fault, detail=result.words())
+        elif tool.documented_output and result.kind == "json":
+            for violation in tool.documented_output.violations(result.value)[:1]:
+                where = violation.path or "/"
+                outcome.notes.append(f"The result differs from the service's own documentation at {where}.")
+
+    def _unmet(self, expectation: Expression, call: Call, content: Any) -> str | None:
+        met = expectation.test(result_facts(expectation, self.tool.schema, call.arguments, content))
+        expected = f"what is expected of it: {shorten(expectation.text, 200)}"
+        if isinstance(met, Failure):
+            return f"could not be checked for {expected}" + (f" ({met.reason})" if met.over_budget else "")
+        return None if met else f"does not meet {expected}"
+
+    def _invalid(self, fault: str, **fields: Any) -> Error:
+        advice = after_bad_result(self.tool, "Do not rely on it. Try other arguments or another tool.")
+        return Error(
+            Code.INVALID_OUTPUT, f"{self.tool.name} ran, but its result {fault}", advice, Executed.YES, **fields
         )
-    if expectation := snapshot.expectations.get(tool.name):
-        facts = result_facts(expectation, tool.schema, call.arguments, call.result.value)
-        if (outcome := expectation.test(facts)) is not True:
-            verb = "could not be checked for" if isinstance(outcome, Failure) else "does not meet"
-            message = f"{tool.name} ran, but its result {verb} what is expected of it: {shorten(expectation.text, 200)}"
-            if isinstance(outcome, Failure) and outcome.over_budget:
-                message += f" ({outcome.reason})"
-            raise Refused(
-                Error(
-                    Code.INVALID_OUTPUT,
-                    message,
-                    after_bad_result(tool, advice),
-                    Executed.YES,
-                    detail=call.result.words(),
-                )
-            )
-    documented = tool.documented_output if call.result.kind == "json" else None
-    if documented and (violations := documented.violations(call.result.value)):
-        call.notes.append(f"The result differs from the service's own documentation at {violations[0].path or '/'}.")

@@ -1,17 +1,19 @@
-"""Other tools to offer with an error: only those that this agent may call, and that are up."""
+"""What to add to an error: the run's goal, and other tools that this agent may call and that are up."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Offer, shorten
+from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.runs.access import in_scope
+from callgate_gateway.runs.access import goal_of, in_scope, scope_of
 from callgate_registry.definition import Effect
 from callgate_registry.nearest import nearest
 from callgate_registry.tool import DESTRUCTIVE, Tool
 
 _MAX_GUESSES = 3
-# After these the right move is to mend the request or to wait, and no other tool would fare better.
+# After these the right move is to fix the request or to wait, and no other tool would fare better.
 _NO_OFFERS = {
     Code.MALFORMED_REQUEST,
     Code.TOO_LARGE,
@@ -20,41 +22,51 @@ _NO_OFFERS = {
     Code.IN_PROGRESS,
     Code.HALTED,
 }
+_LOSES_THE_THREAD = (Code.LOOP_DETECTED, Code.BUDGET_EXCEEDED)
 _TOOL_IS_OUT = {Code.DENIED, Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT, Code.LOOP_DETECTED}
 
 
-def offer_alternatives(call: Call, error: Error, snapshot: Snapshot, is_up: Callable[[Tool], bool]) -> None:
-    # After a write that may have happened, another tool that does the same would do it twice.
-    in_doubt = error.executed is not Executed.NO and call.tool is not None and not call.tool.effect.repeatable
+def advise(call: Call, outcome: Outcome, services: Services, snapshot: Snapshot) -> None:
+    error, failed, lineage = outcome.error, outcome.tool, outcome.admission.lineage
+    assert error
+    if error.code in _LOSES_THE_THREAD and (goal := goal_of(lineage)):
+        error.next_step += f" Your goal: {shorten(goal, 500)}"
     if error.code in _NO_OFFERS:
         return
+    # After a write that may have happened, another tool that does the same would do it twice.
+    in_doubt = error.executed is not Executed.NO and failed is not None and not failed.effect.repeatable
     offers: dict[str, Offer] = {}
-    for name, reason in _candidates(call, error, snapshot):
+    for name, reason in _candidates(call, failed, error, snapshot):
         tool = snapshot.tools.get(name)
-        if in_doubt and error.code is not Code.TOOL_ERROR and tool and tool.effect is not Effect.READ:
-            continue
         if (
-            tool
-            and tool is not call.tool
-            and snapshot.offers(call.agent, tool)
-            and in_scope(call.scope, tool)
-            and is_up(tool)
+            tool is None
+            or tool is failed
+            or not (snapshot.offers(call.agent, tool) and in_scope(scope_of(lineage), tool))
         ):
+            continue
+        does_it_twice = in_doubt and error.code is not Code.TOOL_ERROR and tool.effect is not Effect.READ
+        if not does_it_twice and _is_up(call.agent, tool, services, snapshot):
             offers.setdefault(name, Offer(name, reason or _purpose(tool)))
     error.alternatives = list(offers.values())
 
 
-def _candidates(call: Call, error: Error, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
-    if call.tool is None:
+def _is_up(agent: Agent, tool: Tool, services: Services, snapshot: Snapshot) -> bool:
+    reachable = not tool.route or snapshot.upstreams[tool.upstream].state != "down"
+    halted = any(halt.covers_tool(tool) for halt in services.halts.active)
+    return reachable and not halted and not services.circuits.of(tool).wait_seconds(agent.name)
+
+
+def _candidates(call: Call, failed: Tool | None, error: Error, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    if failed is None:
         permitted = [tool.name for tool in snapshot.tools_for(call.agent)]
         yield from ((name, "") for name in nearest(call.tool_name, permitted, limit=_MAX_GUESSES))
         return
-    for rule in snapshot.policy.compile(call.agent, call.tool).rules:
+    for rule in snapshot.policy.compile(call.agent, failed).rules:
         if rule.id == error.rule:
             yield from ((alternative.tool, alternative.when) for alternative in rule.alternatives)
-    yield from ((alternative.tool, alternative.when) for alternative in call.tool.alternatives)
-    if not call.tool.alternatives and error.code in _TOOL_IS_OUT:
-        yield from ((tool.name, "") for tool in _stand_ins(call.agent, call.tool, snapshot))
+    yield from ((alternative.tool, alternative.when) for alternative in failed.alternatives)
+    if not failed.alternatives and error.code in _TOOL_IS_OUT:
+        yield from ((tool.name, "") for tool in _stand_ins(call.agent, failed, snapshot))
 
 
 def _stand_ins(agent: Agent, failed: Tool, snapshot: Snapshot) -> list[Tool]:

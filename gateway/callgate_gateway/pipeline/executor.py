@@ -1,176 +1,137 @@
-"""The one place that orders a call. Every door hands its calls to `Pipeline.run`."""
+"""A call's whole path. Every API hands its calls to `Executor.call`; `guards/__init__.py` orders the guards."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
+from time import monotonic
 
-import msgspec
+from msgspec.structs import replace
 
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.recorder import Recorder
-from callgate_gateway.core.call import Call, new_id
+from callgate_gateway.core.call import Call, Caller, new_id
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, unavailable
+from callgate_gateway.core.errors import Code, Refused, Unavailable, Wait, unavailable
 from callgate_gateway.core.offload import offload
-from callgate_gateway.core.result import Result, json_result
-from callgate_gateway.core.secrets import Scrubber
-from callgate_gateway.guards.duplicates import FirstAnswer, Replay
-from callgate_gateway.guards.halts import Halts
-from callgate_gateway.guards.ledger import Ledger, Visit
-from callgate_gateway.guards.outputs import check_output
-from callgate_gateway.guards.schema import validate
-from callgate_gateway.pipeline.alternatives import offer_alternatives
-from callgate_gateway.pipeline.builtin_tools import Builtins
+from callgate_gateway.core.outcome import Admission, Outcome, Replay
+from callgate_gateway.pipeline.alternatives import advise
+from callgate_gateway.pipeline.chain import Chain, crashed
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.sender import Sender
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.policy import refusals
-from callgate_gateway.resilience.breaker import Circuits
-from callgate_gateway.resilience.bulkhead import Bulkhead
-from callgate_gateway.resilience.failures import CHECK_FIRST, circuit_open
-from callgate_gateway.runs.results import ResultStore, text_of
+from callgate_gateway.store.protocol import Store, Ticket, Transaction
 from callgate_gateway.telemetry.observer import Observer
-from callgate_registry.tool import Tool
 
 log = logging.getLogger("callgate")
 
-_QUICKLY_CHECKED_BYTES = 8 * 1024  # A pattern can cost far more for each byte than reading does.
+_WAITS_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8)
+_CHECKING_COST = 4  # A pattern can cost far more for each byte than reading does.
 _TOOL_IS_OUT = (Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT)
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    ledger: Ledger
+class Executor:
+    chain_for: Callable[[Call, Snapshot], Chain]
+    store: Store
     audit: AuditLog
-    halts: Halts
-    follower: StatePoller
-    capacity: Bulkhead
-    circuits: Circuits
+    poller: StatePoller
     sender: Sender
-    builtins: Builtins
-    shelf: ResultStore
-    clock: Clock
     observer: Observer
+    clock: Clock
+    callers: dict[str, Caller]
 
-    async def run(self, call: Call, snapshot: Snapshot) -> None:
-        """Leaves the call with a result or an error. However it ends, it is settled and recorded."""
-        call.started = self.clock.now()
-        call.id = new_id(call.started)
-        began = self.clock.monotonic()
-        span = self.observer.begin(call)
-        recorder = Recorder(self.audit, call, snapshot)
-        visit = Visit(self.ledger, call, snapshot, recorder.arguments)
+    async def call(self, call: Call, snapshot: Snapshot) -> Outcome:
+        """However the call ends, it is settled and recorded. Never cancel this; use `call.caller.leave()`."""
+        now, began, chain = self.clock.now(), self.clock.monotonic(), self.chain_for(call, snapshot)
+        trace, end_span = self.observer.spans.begin(call) if self.observer.spans else (call.trace, None)
+        call = replace(call, id=new_id(now), started=now, trace=trace)
+        outcome, recorder = Outcome(call.id, call.run_id, chain.tool), chain.recording.begin()
+        ticket, self.callers[call.id] = None, call.caller
         try:
-            if call.error is None:
-                call.size_bytes = len(msgspec.json.encode(call.arguments))
-                await self._govern(call, snapshot, visit, recorder)
+            if call.error:
+                raise Refused(call.error)
+            with chain.pools:
+                if monotonic() > self.poller.good_until:
+                    await self.poller.refresh()
+                call = await offload(call.size_bytes * _CHECKING_COST, chain.on_request, call)
+                outcome.notes += call.notes
+                ticket = await self._begin(call, chain, outcome, recorder)
+                await self.sender.send(ticket, call, chain, snapshot, outcome)
         except Refused as refusal:
-            call.error = refusal.error
-        except Replay as replay:
-            _answer_again(call, replay.first)
+            outcome.error = refusal.error
+        except Replay as first:
+            outcome.replay_of, outcome.result, outcome.error, outcome.notes = first.args
         except Unavailable:
-            call.error = unavailable("the gateway cannot reach its store or its audit log")
+            outcome.error = unavailable("the gateway cannot reach its store or its audit log")
         except Exception:
-            log.exception("Call %s crashed", call.id)
-            call.error = _crashed(call)
+            crashed(call, outcome)
+        outcome.abandoned, outcome.ended = call.caller.has_left, self.clock.now()
         try:
-            await visit.settle()
-            await self._improve_answer(call, snapshot)
-        except Unavailable:
-            pass  # The agent is still owed its answer.
+            if outcome.error and outcome.error.code in _TOOL_IS_OUT and not (call.stands_in_for or outcome.abandoned):
+                await self._fall_back(call, snapshot, outcome)
+            await self._finish(ticket, call, chain, outcome, recorder)
+            if outcome.error:
+                advise(call, outcome, chain.context.services, snapshot)
         except Exception:
             log.exception("Call %s could not be settled", call.id)
-        self.observer.end(span, await recorder.outcome(self.clock.monotonic() - began))
-        with suppress(Unavailable):
-            await visit.stored()
+        try:
+            record = recorder.outcome(call, outcome, self.clock.monotonic() - began)
+            await self.audit.end(record)
+        finally:
+            del self.callers[call.id]
+        self.observer.metrics.count_call(record)
+        if end_span:
+            end_span(record)
+        return outcome
 
-    async def _govern(self, call: Call, snapshot: Snapshot, visit: Visit, recorder: Recorder) -> None:
-        tool = call.tool = snapshot.tools.get(call.tool_name)
-        if halted := await self.follower.halted(call):
-            raise Refused(halted)
-        if tool is None:
-            unlisted = call.tool_name.startswith(snapshot.unlisted_prefixes)
-            raise Refused((refusals.not_listed_yet if unlisted else refusals.unknown_tool)(call.tool_name))
+    async def _begin(self, call: Call, chain: Chain, outcome: Outcome, recorder: Recorder) -> Ticket:
+        """Admits the call and records its intent: a crash after sending must leave evidence."""
 
-        # Before validation, whose messages would teach the schema of a forbidden tool.
-        compiled = snapshot.policy.compile(call.agent, tool)
-        if compiled.always_denied:
-            call.rule, call.verdict = compiled.always_denied.rule_id, compiled.always_denied.verdict
-            if compiled.shadow_rules:
-                call.shadow = list(compiled.shadows(compiled.facts_for(tool, call.arguments, call.started)))
-            raise Refused(refusals.denied(tool, compiled.always_denied, always_denied=True))
-        if tool.held_back:
-            raise Refused(refusals.held_back(tool))
+        def confirm(txn: Transaction, admission: Admission) -> Callable[[], Awaitable[None]]:
+            chain.confirm(call, outcome, txn, admission)
+            return partial(self.audit.begin, recorder.intent(call, admission), synced=chain.writes)
 
-        with self.capacity.place_for(call.agent.name, tool, snapshot):
-            # From here on, policy, guards and the upstream all see the same repaired arguments.
-            await offload(
-                call.size_bytes, lambda: validate(call, tool, compiled, snapshot), above_bytes=_QUICKLY_CHECKED_BYTES
-            )
+        outcome.admission.arguments, waits = recorder.arguments(call), iter(_WAITS_SECONDS)
+        while True:
+            try:
+                admit = partial(chain.admit, call, outcome)
+                ticket = await self.store.begin(call.agent.name, admit, confirm, sync=chain.writes)
+            except Wait:
+                if (seconds := next(waits, None)) is None:
+                    raise
+                await self.clock.sleep(seconds)
+            else:
+                outcome.admission.admitted = True
+                outcome.notes += outcome.admission.notes
+                return ticket
 
-            # One transaction (guards/admission.py): the run, policy, duplicates, limits and an approval; then loops.
-            await visit.admit(tool, compiled)
-            if wait_seconds := self.circuits.of(tool).wait_seconds(call.agent.name):
-                raise Refused(circuit_open(tool, wait_seconds))
+    async def _fall_back(self, call: Call, snapshot: Snapshot, outcome: Outcome) -> None:
+        """One hop, as a call of its own. If that fails too, the first error stands."""
+        if name := outcome.tool and outcome.tool.fallback:
+            about = call.agent, call.api, name, call.arguments, call.run_id, None, call.trace, call.size_bytes
+            second = await self.call(Call(*about, stands_in_for=call.id), snapshot)
+            if second.error is None:
+                outcome.result, outcome.error, outcome.answered_by = second.result, None, name
+                outcome.needs_input = second.needs_input
+                outcome.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *second.notes]
 
-            # Record first: a crash after sending must leave evidence.
-            await recorder.intent()
-            await visit.stored()
-            if halted := await self.follower.halted(call):  # One may have come meanwhile, or may name a parent run.
-                raise Refused(halted)
-            await (self.sender.send if tool.route else self.builtins.run)(call, tool, snapshot)
-        assert call.result
-        await offload(len(call.result.data), lambda: check_output(call, tool, snapshot))
-
-    async def _improve_answer(self, call: Call, snapshot: Snapshot) -> None:
-        tool = call.tool
-        if (
-            call.error
-            and tool
-            and tool.fallback
-            and call.error.code in _TOOL_IS_OUT
-            and not (call.stands_in_for or call.abandoned)
-        ):
-            await self._fall_back(call, tool.fallback, snapshot)
-        if call.error:
-            offer_alternatives(call, call.error, snapshot, lambda tool: self._is_up(call.agent.name, tool, snapshot))
-        elif tool and tool.settings.inline_limit and call.door != "proxy" and not call.stands_in_for:
-            await self._shelve_if_long(call, tool.settings.inline_limit, snapshot)
-
-    async def _fall_back(self, call: Call, name: str, snapshot: Snapshot) -> None:
-        """One hop, through the whole pipeline. If that fails too, the first error stands."""
-        await self.run(second := call.stand_in(name), snapshot)
-        if second.error is None:
-            call.result, call.error, call.answered_by = second.result, None, name
-            call.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *second.notes]
-
-    async def _shelve_if_long(self, call: Call, limit: int, snapshot: Snapshot) -> None:
-        assert call.result
-        reader = snapshot.tools.get("gate_read_result")
-        # An agent that could not read the rest gets all of it now.
-        if (
-            len(call.result.data) <= limit
-            or call.result.needs_input
-            or not (reader and snapshot.offers(call.agent, reader))
-        ):
-            return
-        if len(text := text_of(call.result)) > limit and call.tool and call.tool.route:
-            call.preview = json_result(await self.shelf.put(call, text, limit))
-            call.notes.append("This is only the start. Call gate_read_result with result_id and offset for more.")
-
-    def _is_up(self, agent: str, tool: Tool, snapshot: Snapshot) -> bool:
-        reachable = not tool.route or snapshot.upstreams[tool.upstream].state != "down"
-        halted = any(halt.covers_tool(tool) for halt in self.halts.active)
-        return reachable and not halted and not self.circuits.of(tool).wait_seconds(agent)
-
-
-def _answer_again(call: Call, first: FirstAnswer) -> None:
-    call.replay_of, call.error = first.call_id, first.error
-    call.result = Result(first.reply, Scrubber(())) if first.reply else None
-    call.notes = [*first.notes, "This is the first answer for this idempotency key. The tool was not called again."]
-
-
-def _crashed(call: Call) -> Error:
-    if call.executed is Executed.NO:
-        return unavailable("the gateway failed while checking it")
-    return Error(Code.GATEWAY_UNAVAILABLE, "The gateway failed while making the call.", CHECK_FIRST, call.executed)
+    async def _finish(
+        self, ticket: Ticket | None, call: Call, chain: Chain, outcome: Outcome, recorder: Recorder
+    ) -> None:
+        agent, settle = call.agent.name, partial(chain.settle, call, outcome)
+        try:
+            if ticket is None:
+                if outcome.error and outcome.error.code is Code.GATEWAY_UNAVAILABLE:
+                    return  # It has nothing to give back, and may have waited for the store once already.
+                if not outcome.admission.lineage:  # A refusal is a step of its run too, and may be a loop.
+                    outcome.admission.arguments = recorder.arguments(call)
+                    outcome.admission = await self.store.transact(agent, partial(chain.admit, call, outcome))
+                outcome.admission.holds.clear()
+            size_bytes = call.size_bytes + (len(outcome.result.data) if outcome.result else 0)
+            await offload(size_bytes, chain.on_result, call, outcome)
+            await (self.store.finish(ticket, settle) if ticket is not None else self.store.transact(agent, settle))
+            for after in chain.after:
+                await after(call, outcome)
+        except Unavailable:
+            pass  # The agent is still owed its answer.

@@ -1,13 +1,14 @@
 """A running gateway: its parts, put together, started and stopped."""
 
 import asyncio
-import random
-from collections.abc import AsyncIterator, Callable
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from callgate_gateway import guards
 from callgate_gateway.audit.events import Events
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
@@ -15,23 +16,27 @@ from callgate_gateway.audit.shipping import Shipper
 from callgate_gateway.audit.unauthenticated import UnauthenticatedLog
 from callgate_gateway.auth.tokens import Tokens
 from callgate_gateway.config.deployment import Deployment
-from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.call import Agent, Call, Caller
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.core.errors import Unavailable, unavailable
+from callgate_gateway.core.errors import Unavailable
+from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.pacing import paced
-from callgate_gateway.guards.approvals import Inbox
-from callgate_gateway.guards.halts import Halts
-from callgate_gateway.guards.ledger import Ledger
+from callgate_gateway.guards.access import UNKNOWN_TOOL
+from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.builtin_tools import Builtins
-from callgate_gateway.pipeline.executor import Pipeline
+from callgate_gateway.pipeline.chain import Chain, Unchecked
+from callgate_gateway.pipeline.executor import Executor
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.reload import Reloader
 from callgate_gateway.pipeline.sender import Sender
+from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_gateway.resilience.breaker import Circuits
 from callgate_gateway.resilience.bulkhead import Bulkhead
 from callgate_gateway.runs.access import in_scope
+from callgate_gateway.runs.approvals import Inbox
 from callgate_gateway.runs.fingerprints import Fingerprints
+from callgate_gateway.runs.halts import Halts
 from callgate_gateway.runs.results import ResultStore
 from callgate_gateway.runs.store import RunStore
 from callgate_gateway.store.opening import open_store
@@ -40,9 +45,13 @@ from callgate_gateway.telemetry.observer import Observer
 from callgate_gateway.upstreams.pins import Pins
 from callgate_registry.tool import Tool
 
+log = logging.getLogger("callgate")
+
 T = TypeVar("T")
 
 _REVIEW_THREADS = 4
+_MAX_CHAINS = 10_000
+_DRAIN_SECONDS = 0.005
 
 
 class Gateway:
@@ -56,58 +65,72 @@ class Gateway:
         self.clock = clock
         self.fingerprints = Fingerprints(store)
         self.tokens = Tokens(clock)
-        self.unauthenticated = UnauthenticatedLog(audit, clock)
+        self.unauthenticated = UnauthenticatedLog(
+            audit, lambda: (snapshots.snapshot.redactor, snapshots.snapshot.deployment.version), clock
+        )
         self.events = Events(audit, lambda: snapshots.snapshot.redactor, clock)
-        self.observer = Observer(snapshots.snapshot, clock)
+        self.observer = Observer(snapshots.snapshot.deployment, clock)
         self.observer.webhooks.keep_in(store, audit.chain)
-        self.observer.follow(snapshots.snapshot)
+        self._follow_snapshot()
         self.events.listeners.append(self.observer.hear)
-        snapshots.listeners.append(lambda: self.observer.follow(snapshots.snapshot))
+        snapshots.listeners.append(self._follow_snapshot)
         self.circuits = Circuits(clock, self.events.record_soon)
         self.reloader = Reloader(snapshots, self.events, state_folder)
         self.halts = Halts(store)
         self.poller = StatePoller(self.halts, self.fingerprints, snapshots, shared=store.shared)
-        self.inbox = Inbox(store, clock)
-        self.runs, shelf = RunStore(store, clock), ResultStore(store)
-        ledger = Ledger(store, self.fingerprints, self.inbox, self.runs, self.events, clock)
-        sender = Sender(self.circuits, self.poller.halted, clock, random.random)
-        self._pipeline = Pipeline(
-            ledger,
-            audit,
+        self.inbox, self.runs, results = Inbox(store), RunStore(store), ResultStore(store)
+        self._callers: dict[str, Caller] = {}
+        self._services = Services(
+            store,
+            self.fingerprints,
             self.halts,
-            self.poller,
-            Bulkhead(),
+            self.inbox,
+            self.runs,
+            results,
             self.circuits,
-            sender,
-            Builtins(self.runs, shelf),
-            shelf,
-            clock,
-            self.observer,
+            self.events,
+            self._callers,
+        )
+        self._bulkhead = Bulkhead()
+        sender = Sender(self.halts, self.poller, Builtins(self.runs, results), clock)
+        self._executor = Executor(
+            self._chain_for, store, audit, self.poller, sender, self.observer, clock, self._callers
         )
         self.shipper: Shipper | None = None
         self.stopping = False
         # Threads of their own, so that a slow review cannot hold up the syncing of an intent.
         self.reviewers = ThreadPoolExecutor(_REVIEW_THREADS, "review")
-        self._in_flight = 0
-        self._idle = asyncio.Event()
 
     @property
     def in_flight(self) -> int:
-        return self._in_flight
+        return len(self._callers)
 
-    async def call(self, call: Call) -> None:
-        """Never cancel this; use `call.abandon()`."""
-        self._in_flight += 1
-        try:
-            if self._in_flight > self.snapshots.snapshot.deployment.settings.concurrency:
-                call.error = call.error or unavailable("the gateway is handling as many calls as it can")
-            elif call.tool_name not in self.snapshots.snapshot.tools:
-                await self.snapshots.first_listings()
-            await self._pipeline.run(call, self.snapshots.snapshot)
-        finally:
-            self._in_flight -= 1
-            if not self._in_flight:
-                self._idle.set()
+    def call(self, call: Call) -> Awaitable[Outcome]:
+        snapshot = self.snapshots.snapshot
+        return self._executor.call(call, snapshot) if call.tool_name in snapshot.tools else self._call_unlisted(call)
+
+    async def _call_unlisted(self, call: Call) -> Outcome:
+        await self.snapshots.first_listings()
+        return await self._executor.call(call, self.snapshots.snapshot)
+
+    def _chain_for(self, call: Call, snapshot: Snapshot) -> Chain:
+        agent, tool = snapshot.policy.as_seen(call.agent), snapshot.tools.get(call.tool_name, UNKNOWN_TOOL)
+        if (chain := snapshot.chains.pop((agent, tool), None)) is None:
+            settings, has_siblings = snapshot.deployment.settings, snapshot.tool_counts[tool.upstream] > 1
+            pools = self._bulkhead.pools(agent.name, tool, settings, has_siblings=has_siblings)
+            context = snapshot.context(agent, tool, self._services)
+            try:
+                chain = Chain(guards.GUARDS, context, pools)
+            except Exception:
+                log.exception("The guards of %s could not be built", tool.name)
+                return Chain([Unchecked], context, pools)
+            if len(snapshot.chains) >= _MAX_CHAINS:
+                snapshot.chains.popitem(last=False)
+        snapshot.chains[agent, tool] = chain
+        return chain
+
+    def _follow_snapshot(self) -> None:
+        self.observer.follow(self.snapshots.snapshot.deployment, self.snapshots.snapshot.tools)
 
     async def tools_for(self, agent: Agent, run_id: str) -> list[Tool]:
         await self.snapshots.first_listings()
@@ -126,9 +149,8 @@ class Gateway:
         return await asyncio.get_running_loop().run_in_executor(self.reviewers, run)
 
     async def drain(self) -> None:
-        while self._in_flight:
-            self._idle.clear()
-            await self._idle.wait()
+        while self._callers:
+            await asyncio.sleep(_DRAIN_SECONDS)
 
     async def problems(self) -> list[str]:
         """Why calls cannot be served now, if they cannot."""

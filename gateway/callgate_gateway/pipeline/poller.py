@@ -10,11 +10,10 @@ import time
 from contextlib import suppress
 from math import inf
 
-from callgate_gateway.core.call import Call
-from callgate_gateway.core.errors import Error, Unavailable
-from callgate_gateway.guards.halts import Halts
+from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_gateway.runs.fingerprints import Fingerprints
+from callgate_gateway.runs.halts import Halts
 
 log = logging.getLogger("callgate")
 
@@ -28,13 +27,7 @@ class StatePoller:
         self._fingerprints = fingerprints
         self._snapshots = snapshots
         self._max_age = MAX_AGE_SECONDS if shared else inf
-        self._good_until = -inf
-
-    async def halted(self, call: Call) -> Error | None:
-        """Raises Unavailable if that cannot be known."""
-        if time.monotonic() > self._good_until:
-            await self.refresh()
-        return self._halts.refusal(call)
+        self.good_until = -inf  # By `time.monotonic`. A call that finds it past must `refresh` first.
 
     async def follow(self) -> None:
         while True:
@@ -49,4 +42,4 @@ class StatePoller:
         asked = time.monotonic()
         # Together, so that they share a round trip.
         await asyncio.gather(self._halts.refresh(), self._fingerprints.refresh(), self._snapshots.refresh_pins())
-        self._good_until = asked + self._max_age
+        self.good_until = asked + self._max_age

@@ -1,137 +1,138 @@
 """Sending a call: attempts and waits inside one deadline, behind the tool's circuit. The only layer that retries."""
 
 import asyncio
+import random
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from time import monotonic
 
 import msgspec
 
-from callgate_gateway.core.call import Call, Try
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.core.errors import Error, Executed, Refused, Unavailable
+from callgate_gateway.core.errors import Executed, Refused, Unavailable
 from callgate_gateway.core.offload import offload
-from callgate_gateway.core.result import HttpReply, Reply, Result
+from callgate_gateway.core.outcome import Outcome, Try
+from callgate_gateway.core.result import REMOVED, HttpReply, Result, json_result, scrubbed
 from callgate_gateway.core.trace import TRACEPARENT
+from callgate_gateway.pipeline.builtin_tools import Builtins
+from callgate_gateway.pipeline.chain import Chain
+from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.resilience.breaker import Circuits, Permits, ToolCircuits
+from callgate_gateway.resilience.breaker import Permits
 from callgate_gateway.resilience.budget import RetryBudget
 from callgate_gateway.resilience.failures import CHECK_FIRST, circuit_open, describe_failure
-from callgate_gateway.resilience.retry import SUCCESS, Verdict, backoff_seconds, judge, may_resend
+from callgate_gateway.resilience.retry import SUCCESS, Classification, backoff_seconds, classify, may_resend
+from callgate_gateway.runs.halts import Halts
+from callgate_gateway.store.protocol import Ticket
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_registry.definition import Effect
 from callgate_registry.routes import McpRoute
-from callgate_registry.tool import Tool
 
 
 class Sender:
-    def __init__(
-        self,
-        circuits: Circuits,
-        halted: Callable[[Call], Awaitable[Error | None]],
-        clock: Clock,
-        jitter: Callable[[], float],
-    ) -> None:
-        self._halted = halted
-        self._circuits = circuits
+    def __init__(self, halts: Halts, poller: StatePoller, builtins: Builtins, clock: Clock) -> None:
+        self._halts = halts
+        self._poller = poller
+        self._builtins = builtins
         self._clock = clock
-        self._jitter = jitter
         self._budgets: dict[str, RetryBudget] = defaultdict(RetryBudget)
 
-    async def send(self, call: Call, tool: Tool, snapshot: Snapshot) -> None:
-        """Sets the call's result, or raises Refused. Either way `call.executed` is true to what happened."""
-        circuit = self._circuits.of(tool)
-        permit = circuit.admit(call.agent.name)
-        if permit is None:
-            raise Refused(circuit_open(tool, circuit.wait_seconds(call.agent.name)))
-        healthy, connected = None, True
+    async def send(self, _: Ticket, call: Call, chain: Chain, snapshot: Snapshot, outcome: Outcome) -> None:
+        """Sets the result, or raises Refused. Either way `outcome.executed` is true to what happened."""
+        tool, agent = chain.context.tool, call.agent.name
+        if self._halts.active or monotonic() > self._poller.good_until:
+            await self._check_halts(call, chain, outcome)
+        if tool.route is None:
+            outcome.result = json_result(await self._builtins.run(call, outcome.admission.lineage, snapshot))
+            outcome.executed, outcome.tries = Executed.YES, [Try("success", 0)]
+            return
+        if (permits := chain.circuits.admit(agent)) is None:
+            raise Refused(circuit_open(tool, chain.circuits.wait_seconds(agent)))
+        ended = None
         try:
-            delivery, verdict = await self._attempts(call, tool, snapshot, circuit, permit)
-            if verdict.label != "cancelled":
-                healthy = not verdict.unwell
-                # An MCP call may also have waited for its own agent's session.
-                timed_out = verdict.executed is Executed.NO and not isinstance(tool.route, McpRoute)
-                connected = not (delivery.fault is Fault.UNREACHABLE or (delivery.fault is Fault.TIMEOUT and timed_out))
+            delivery, ended = await self._attempts(call, chain, outcome, permits)
         finally:
-            circuit.settle(permit, healthy, connected=connected)
+            if ended is not SUCCESS or not chain.circuits.all_healthy:
+                chain.circuits.settle(agent, permits, ended)
         if (reply := delivery.reply) is not None:
-            scrubber = snapshot.deployment.secrets.for_reply(tool.upstream, failed=verdict is not SUCCESS)
-            call.result = await offload(_size_bytes(reply), lambda: Result(reply, scrubber))
-            call.notes += call.result.notes
-        if verdict is not SUCCESS:
-            call.rejected = call.executed is Executed.YES and (delivery.rejected or delivery.fault is Fault.STATUS)
-            raise Refused(describe_failure(call, tool, delivery, verdict))
+            data = reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result)
+            result: Result = await offload(len(data), scrubbed, reply, data, chain.scrubbers[ended is not SUCCESS])
+            outcome.result = result
+            outcome.needs_input = result.kind == "mcp" and result.value.get("resultType") == "input_required"
+            if result.data is not data:
+                outcome.notes.append(REMOVED)
+        if ended is not SUCCESS:
+            outcome.rejected = outcome.executed is Executed.YES and (
+                delivery.rejected or delivery.fault is Fault.STATUS
+            )
+            raise Refused(describe_failure(outcome, tool, delivery, ended))
 
     async def _attempts(
-        self, call: Call, tool: Tool, snapshot: Snapshot, circuit: ToolCircuits, permit: Permits
-    ) -> tuple[Delivery, Verdict]:
-        clock, retry, budget = self._clock, tool.settings.retry, self._budgets[tool.upstream]
-        began = clock.monotonic()
-        deadline = began + tool.settings.timeout
+        self, call: Call, chain: Chain, outcome: Outcome, permits: Permits
+    ) -> tuple[Delivery, Classification]:
+        tool, clock, tries = chain.context.tool, self._clock, outcome.tries
+        retry, budget, began = tool.settings.retry, self._budgets[tool.upstream], clock.monotonic()
+        deadline, wait = began + tool.settings.timeout, 0.0
         budget.count_call(began)
-        wait = 0.0
         while True:
-            in_doubt = call.executed is Executed.UNKNOWN
-            call.executed = Executed.UNKNOWN  # Stays so if the attempt ends in a way that nobody foresaw.
-            delivery, verdict = await self._attempt(call, tool, snapshot, deadline - began)
-            call.executed = Executed.UNKNOWN if in_doubt and verdict is not SUCCESS else verdict.executed
-            ended = clock.monotonic()
-            call.tries.append(Try(verdict.label, round((ended - began) * 1000, 2), round(wait * 1000, 2)))
+            in_doubt = outcome.executed is Executed.UNKNOWN
+            outcome.executed = Executed.UNKNOWN  # Stays so if the attempt ends in a way that nobody foresaw.
+            delivery, ended = await self._attempt(call, chain, outcome, deadline - began)
+            outcome.executed = Executed.UNKNOWN if in_doubt and ended is not SUCCESS else ended.executed
+            now = clock.monotonic()
+            tries.append(Try(ended.label, round((now - began) * 1e5) / 100, round(wait * 1e5) / 100))
             # A probe is a single request: its job is to find out, not to add load.
-            if not may_resend(tool, verdict) or len(call.tries) >= retry.attempts or permit.probe or call.abandoned:
-                return delivery, verdict
-            wait = max(backoff_seconds(retry, len(call.tries), self._jitter()), delivery.retry_after or 0)
-            if ended + wait >= deadline or not budget.take_retry(ended):
-                return delivery, verdict
+            if ended is SUCCESS or not may_resend(tool, ended) or len(tries) >= retry.attempts or permits.probe:
+                return delivery, ended
+            wait = max(backoff_seconds(retry, len(tries), random.random()), delivery.retry_after or 0)
+            if call.caller.has_left or now + wait >= deadline or not budget.take_retry(now):
+                return delivery, ended
             await clock.sleep(wait)
             try:
-                halted = await self._halted(call)
+                await self._check_halts(call, chain, outcome)
             except Unavailable:
-                return delivery, verdict
-            if halted:
-                if call.executed is Executed.UNKNOWN and not tool.effect.repeatable:
-                    halted.next_step += f" {CHECK_FIRST}"
-                raise Refused(halted)
+                return delivery, ended
             began = clock.monotonic()
-            if call.abandoned or not permit.is_current or began >= deadline:
-                return delivery, verdict
+            if call.caller.has_left or not permits.is_current or began >= deadline:
+                return delivery, ended
 
-    async def _attempt(self, call: Call, tool: Tool, snapshot: Snapshot, seconds: float) -> tuple[Delivery, Verdict]:
-        if call.abandoned and _stops_when_abandoned(call, tool):
-            return Delivery(fault=Fault.TIMEOUT), Verdict("cancelled", Executed.NO)
+    async def _attempt(
+        self, call: Call, chain: Chain, outcome: Outcome, seconds: float
+    ) -> tuple[Delivery, Classification]:
+        tool, upstream, caller = chain.context.tool, chain.context.upstream, call.caller
+        assert upstream
+        # Hanging up on an HTTP write would not undo it, only lose its outcome. MCP can really cancel, but a caller that
+        # sent an idempotency key means to come back for the answer.
+        cancels = tool.effect is Effect.READ or (isinstance(tool.route, McpRoute) and not call.idempotency_key)
+        if cancels and caller.has_left:
+            return Delivery(fault=Fault.TIMEOUT), Classification("cancelled", Executed.NO)
+        headers = {TRACEPARENT: call.trace.traceparent} if call.trace else {}
+        if tool.settings.idempotency_header and tool.idempotency_header:
+            headers[tool.idempotency_header] = outcome.admission.upstream_key or call.key_digest or call.id
+        listeners = caller.on_progress, caller.log_listener, caller.round_trip
         attempt = Attempt(
-            call.arguments,
-            on_progress=call.on_progress,
-            log_listener=call.log_listener,
-            round_trip=call.round_trip,
-            request=call.request,
-            agent=call.agent.name,
-            run_id=call.run_id,
-            notes=call.notes,
+            call.arguments, headers, *listeners, call.request, call.agent.name, call.run_id, outcome.notes
         )
-        if tool.idempotency_header:
-            attempt.headers = {tool.idempotency_header: call.upstream_key or call.key_digest or call.id}
-        if call.trace:
-            attempt.headers = {**attempt.headers, TRACEPARENT: call.trace.traceparent}
         try:
             async with asyncio.timeout(seconds) as timeout:
-                if _stops_when_abandoned(call, tool):
-                    call.on_abandon = lambda: None if timeout.expired() else timeout.reschedule(0)
-                delivery = await snapshot.upstreams[tool.upstream].send(tool, attempt)
+                if cancels:
+                    caller.on_leave = lambda: None if timeout.expired() else timeout.reschedule(0)
+                delivery = await upstream.send(tool, attempt)
         except TimeoutError:
             delivery = Delivery(fault=Fault.TIMEOUT)
-            if call.abandoned and call.on_abandon:
-                return delivery, Verdict("cancelled", Executed.UNKNOWN if attempt.sent else Executed.NO)
+            if cancels and caller.has_left:
+                return delivery, Classification("cancelled", Executed.UNKNOWN if attempt.sent else Executed.NO)
         finally:
-            call.on_abandon = None
-        return delivery, judge(delivery, attempt.sent, tool.settings.retry)
+            caller.on_leave = None
+        return delivery, SUCCESS if delivery.fault is None else classify(delivery, attempt.sent, tool)
 
-
-def _size_bytes(reply: Reply) -> int:
-    return len(reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result))
-
-
-def _stops_when_abandoned(call: Call, tool: Tool) -> bool:
-    """Hanging up on an HTTP write would not undo it, only lose its outcome. MCP can really cancel,
-    but a caller that sent an idempotency key means to come back for the answer.
-    """
-    return tool.effect is Effect.READ or (isinstance(tool.route, McpRoute) and not call.idempotency_key)
+    async def _check_halts(self, call: Call, chain: Chain, outcome: Outcome) -> None:
+        tool = chain.context.tool
+        if monotonic() > self._poller.good_until:
+            await self._poller.refresh()
+        try:
+            self._halts.check(call, tool, outcome.admission.lineage, outcome.executed)
+        except Refused as halted:
+            if outcome.executed is Executed.UNKNOWN and not tool.effect.repeatable:
+                halted.error.next_step += f" {CHECK_FIRST}"
+            raise

@@ -1,5 +1,6 @@
 """Tools, policy and keys as of one moment. A call holds one snapshot from start to end."""
 
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,8 @@ from callgate_gateway.audit.redaction import Redactor
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.call import Agent
+from callgate_gateway.guards.guard import Context, Services
+from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_gateway.policy.decision import Policy
 from callgate_gateway.policy.files import Limit
@@ -51,6 +54,20 @@ class Snapshot:
 
     def limits_on(self, agent: Agent) -> list[Limit]:
         return [limit for limit in self.deployment.policy.limits if selects_agent(limit, agent)]
+
+    def context(self, agent: Agent, tool: Tool, services: Services) -> Context:
+        upstream, expectation = self.upstreams[tool.upstream] if tool.route else None, self.expectations.get(tool.name)
+        about = self.deployment, self.redactor, self.unlisted_prefixes, self.tools, self.policy
+        return Context(agent, tool, upstream, expectation, *about, services)
+
+    @cached_property
+    def chains(self) -> OrderedDict[tuple[Agent, Tool], Chain]:
+        """The least recently used comes first."""
+        return OrderedDict()
+
+    @cached_property
+    def tool_counts(self) -> Counter[str]:
+        return Counter(tool.upstream for tool in self.tools.values())
 
     @cached_property
     def search(self) -> SearchIndex:

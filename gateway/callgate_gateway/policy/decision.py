@@ -1,15 +1,17 @@
 """The one decision function, which serves calling, listing, suggesting and testing."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from callgate_gateway.core.call import IMPLICIT_RUN, Agent, Shadow
-from callgate_gateway.policy.activation import cel_view, with_budget
-from callgate_gateway.policy.conditions import BUDGET, Failure, outline_of_arguments
+from callgate_gateway.core.call import IMPLICIT_RUN, Agent
+from callgate_gateway.core.outcome import Shadow
+from callgate_gateway.policy.activation import Reads, cel_view, with_budget
+from callgate_gateway.policy.conditions import BUDGET, Expression, Failure, outline_of_arguments
 from callgate_gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from callgate_gateway.policy.matching import Index
 from callgate_registry.schemas import Violation, pointer
@@ -17,11 +19,11 @@ from callgate_registry.tool import Tool
 
 Facts = dict[str, Any]
 
-_MAX_COMPILED = 20_000
+_MAX_COMPILED = 4096
+_MAX_AGENTS = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(msgspec.Struct, frozen=True):
     verdict: Verdict
     rule: Rule | None = None  # The rule that decided; for a default deny, an allow whose condition was not met.
     failure: Failure | None = None
@@ -63,11 +65,10 @@ class CompiledPolicy:
             elif name and in_query and isinstance(value, list):
                 yield Violation(pointer((given,)), "Must be a single value, not a list.")
 
-    def shadows(self, facts: Facts) -> Iterator[Shadow]:
+    def shadows(self, facts: Facts) -> list[Shadow]:
         facts = facts | {BUDGET: facts[BUDGET].copy()}  # What they spend must not change a live decision.
-        for rule in self.shadow_rules:
-            if applies(rule, facts)[0]:
-                yield Shadow(rule.id, rule.decision, decide([*self.rules, rule], facts).verdict)
+        matched = [rule for rule in self.shadow_rules if applies(rule, facts)[0]]
+        return [Shadow(rule.id, rule.decision, decide([*self.rules, rule], facts).verdict) for rule in matched]
 
 
 def run_facts(run_id: str, succeeded: Iterable[str], labels: Iterable[str]) -> Facts:
@@ -105,7 +106,7 @@ def decide(rules: Iterable[Rule], facts: Facts, *, partial: bool = False) -> Dec
         else:
             held = Decision("require_approval", rule, failure)
     if allowed and held:
-        return replace(held, allowed_by=allowed.rule_id)
+        return msgspec.structs.replace(held, allowed_by=allowed.rule_id)
     return allowed or nearest
 
 
@@ -113,20 +114,31 @@ class Policy:
     def __init__(self, files: PolicyFiles) -> None:
         self.rules = Index(files.rules)
         self.limits = Index(files.limits)
-        self._compiled: dict[tuple[Agent, Tool], CompiledPolicy] = {}
+        self._claims = _claims_read(
+            [each.when for each in files.rules] + [each.sum.of for each in files.limits if each.sum]
+        )
+        self.as_seen = lru_cache(_MAX_AGENTS * 16)(self._as_seen)
+        self._compiled = lru_cache(_MAX_COMPILED)(self._compile)
+        self._callable: Callable[[Agent], dict[Tool, bool]] = lru_cache(_MAX_AGENTS)(lambda _: {})
 
     def compile(self, agent: Agent, tool: Tool) -> CompiledPolicy:
-        compiled = self._compiled.get((agent, tool))
-        if compiled is None:
-            if len(self._compiled) >= _MAX_COMPILED:
-                self._compiled.clear()
-            compiled = self._compiled[agent, tool] = self._work_out(agent, tool)
-        return compiled
+        return self._compiled(self.as_seen(agent), tool)
 
     def could_call(self, agent: Agent, tool: Tool) -> bool:
-        return self.compile(agent, tool).always_denied is None
+        """Keeps only the answer, so that listing thousands of tools pushes out nothing that calls need."""
+        known = self._callable(agent := self.as_seen(agent))
+        if tool not in known:
+            known[tool] = self._compile(agent, tool).always_denied is None
+        return known[tool]
 
-    def _work_out(self, agent: Agent, tool: Tool) -> CompiledPolicy:
+    def _as_seen(self, agent: Agent) -> Agent:
+        """Without the claims that no expression reads, so that each new token of an agent is not a new key."""
+        if self._claims is None:
+            return agent
+        claims = {name: value for name, value in msgspec.json.decode(agent.claims_json).items() if name in self._claims}
+        return Agent(agent.name, agent.roles, msgspec.json.encode(claims))
+
+    def _compile(self, agent: Agent, tool: Tool) -> CompiledPolicy:
         rules, limits = self.rules.select(agent, tool), self.limits.select(agent, tool)
         live = [rule for rule in rules if not rule.shadow]
         claims = cel_view(msgspec.json.decode(agent.claims_json))
@@ -152,3 +164,10 @@ class Policy:
             undeclared=frozenset(named - tool.schema.properties.keys()),
             always_denied=best if best.verdict == "deny" else None,
         )
+
+
+def _claims_read(expressions: list[Expression | None]) -> set[str] | None:
+    """None if some expression reads them as a whole."""
+    agent = Reads.of(*(each.root for each in expressions if each)).fields.get("agent", Reads())
+    claims = agent.fields.get("claims", Reads())
+    return None if agent.uses or claims.uses else set(claims.fields)

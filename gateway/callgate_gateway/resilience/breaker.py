@@ -2,7 +2,7 @@
 
 pybreaker wraps a blocking call. Wrapped round an awaited one it lets every caller probe at once, and lets a late
 success close a circuit that has since reopened. So `admit` hands out a permit, the upstream is awaited outside
-pybreaker, and `settle` replays the verdict into it, unless the circuit has changed state since.
+pybreaker, and `settle` replays the outcome into it, unless the circuit has changed state since.
 """
 
 import logging
@@ -15,6 +15,7 @@ from typing import Any
 import pybreaker
 
 from callgate_gateway.core.clock import Clock
+from callgate_gateway.resilience.retry import Classification
 from callgate_registry.settings import Breaker
 from callgate_registry.tool import Tool
 
@@ -54,6 +55,10 @@ class Circuit:
     def state(self) -> str:
         return self._breaker.current_state
 
+    @property
+    def is_healthy(self) -> bool:
+        return self.state == pybreaker.STATE_CLOSED and not self._breaker.fail_counter
+
     def is_stale(self) -> bool:
         return (
             not self._probing and self._clock.monotonic() > self._failed_at + self.settings.cooldown + _FORGET_SECONDS
@@ -83,7 +88,7 @@ class Circuit:
         return permit.generation == self._permit.generation
 
     def settle(self, permit: Permit, healthy: bool | None) -> None:
-        """`None` is no verdict, as when the caller left before the tool answered."""
+        """`None` says nothing, as when the caller left before the tool answered."""
         if permit.probe:
             self._probing = False
         if healthy is None or not self.is_current(permit):
@@ -108,7 +113,6 @@ class Circuit:
 
 @dataclass(slots=True)
 class Permits:
-    agent: str
     shared: tuple[Circuit, Permit]
     own: tuple[Circuit, Permit] | None
 
@@ -136,6 +140,8 @@ class ToolCircuits:
         self._shared = self._new_circuit(None)
         self._own: dict[str, Circuit] = {}
         self._failing: set[str] = set()  # Since anyone's last success.
+        self.all_healthy = True  # So that the usual call need ask nothing more.
+        self._usual = Permits((self._shared, Permit(0)), None)
 
     @property
     def state(self) -> str:
@@ -148,13 +154,16 @@ class ToolCircuits:
         return max(self._shared.wait_seconds(), own.wait_seconds() if own else 0)
 
     def admit(self, agent: str) -> Permits | None:
+        if self.all_healthy:
+            return self._usual
         own = self._own.get(agent)
         if (own and own.wait_seconds()) or (shared := self._shared.admit()) is None:
             return None
-        return Permits(agent, (self._shared, shared), (own, permit) if own and (permit := own.admit()) else None)
+        return Permits((self._shared, shared), (own, permit) if own and (permit := own.admit()) else None)
 
-    def settle(self, permits: Permits, healthy: bool | None, *, connected: bool) -> None:
-        agent, permit = permits.agent, permits.shared[1]
+    def settle(self, agent: str, permits: Permits, ended: Classification | None) -> None:
+        healthy = None if ended is None or ended.label == "cancelled" else not ended.unhealthy
+        permit, connected = permits.shared[1], ended is None or ended.connected
         own_fault = healthy is False and connected
         # An agent that was failing already says nothing new as a probe, and must not keep the circuit open for others.
         for_all = None if own_fault and (permits.own or not permit.probe) else healthy
@@ -171,6 +180,9 @@ class ToolCircuits:
             self._failing.clear()
             if agent in self._own and self._own[agent].state == pybreaker.STATE_CLOSED:
                 del self._own[agent]
+        self.all_healthy = not self._own and self._shared.is_healthy
+        if self.all_healthy and (usual := self._shared.admit()):
+            self._usual = Permits((self._shared, usual), None)
 
     def _circuit_of(self, agent: str) -> Circuit:
         if agent not in self._own:

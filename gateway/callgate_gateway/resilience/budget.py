@@ -13,19 +13,16 @@ class RetryBudget:
     def __init__(self) -> None:
         self._seconds: deque[list[int]] = deque(maxlen=WINDOW_SECONDS)  # Of [second, calls, retries].
 
-    def count_call(self, now: float) -> None:
-        self._current(now)[1] += 1
+    def count_call(self, now: float, calls: int = 1) -> None:
+        if not self._seconds or self._seconds[-1][0] != int(now):
+            self._seconds.append([int(now), 0, 0])
+        self._seconds[-1][1] += calls
 
     def take_retry(self, now: float) -> bool:
-        current = self._current(now)
+        self.count_call(now, 0)
         recent = [second for second in self._seconds if second[0] > now - WINDOW_SECONDS]
         allowance = FLOOR_PER_SECOND * WINDOW_SECONDS + RETRY_SHARE * sum(second[1] for second in recent)
         if sum(second[2] for second in recent) + 1 > allowance:
             return False
-        current[2] += 1
+        self._seconds[-1][2] += 1
         return True
-
-    def _current(self, now: float) -> list[int]:
-        if not self._seconds or self._seconds[-1][0] != int(now):
-            self._seconds.append([int(now), 0, 0])
-        return self._seconds[-1]

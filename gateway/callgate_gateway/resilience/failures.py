@@ -2,10 +2,10 @@
 
 from math import ceil
 
-from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error, Executed
+from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.result import HttpReply
-from callgate_gateway.resilience.retry import Verdict
+from callgate_gateway.resilience.retry import Classification
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Delivery, Fault
 from callgate_registry.definition import Effect
 from callgate_registry.models import format_duration
@@ -16,34 +16,34 @@ CHECK_FIRST = (
 )
 
 
-def describe_failure(call: Call, tool: Tool, delivery: Delivery, verdict: Verdict) -> Error:
+def describe_failure(outcome: Outcome, tool: Tool, delivery: Delivery, ended: Classification) -> Error:
     status = delivery.reply.status if isinstance(delivery.reply, HttpReply) else None
     if delivery.fault is Fault.TOO_LARGE:
         message = f"{tool.name} ran, but its result is over {MAX_RESULT_BYTES >> 20} MiB and was dropped."
         error = Error(Code.INVALID_OUTPUT, message, after_bad_result(tool, "Ask for less, such as one page or range."))
-    elif delivery.fault is Fault.TOOL_ERROR or (status and 400 <= status < 500 and not verdict.passing):
+    elif delivery.fault is Fault.TOOL_ERROR or (status and 400 <= status < 500 and not ended.transient):
         message = f"{tool.name} answered with an error{f' (HTTP {status})' if status else ''}."
         error = Error(Code.TOOL_ERROR, message, _after_tool_error(status), retryable=status == 429)
     else:
         code = Code.UPSTREAM_TIMEOUT if delivery.fault is Fault.TIMEOUT else Code.UPSTREAM_FAILED
-        tries = f" after {len(call.tries)} attempts" if len(call.tries) > 1 else ""
-        advice = "Try again later, or" if verdict.passing else "The same call is unlikely to work. Instead,"
+        tries = f" after {len(outcome.tries)} attempts" if len(outcome.tries) > 1 else ""
+        advice = "Try again later, or" if ended.transient else "The same call is unlikely to work. Instead,"
         message = f"{tool.name} failed{tries}: {_cause(tool, delivery, status)}."
-        error = Error(code, message, f"{advice} continue without it.", retryable=verdict.passing)
-    error.executed = call.executed
-    error.detail = call.result.words() if call.result else None
-    if may_have_happened(call, error) and not tool.effect.repeatable:
+        error = Error(code, message, f"{advice} continue without it.", retryable=ended.transient)
+    error.executed = outcome.executed
+    error.detail = outcome.result.words() if outcome.result else None
+    if may_have_happened(outcome, error) and not tool.effect.repeatable:
         error.next_step, error.retryable = CHECK_FIRST, False
     if error.retryable and delivery.retry_after is not None:
         error.retry_after = ceil(delivery.retry_after)
     return error
 
 
-def may_have_happened(call: Call, error: Error | None) -> bool:
+def may_have_happened(outcome: Outcome, error: Error | None) -> bool:
     """A tool can do its work and then report an error. Where that cannot be undone, only a refusal is believed."""
-    if error and error.code is Code.TOOL_ERROR and call.tool and call.tool.effect is Effect.IRREVERSIBLE:
-        return call.executed is not Executed.NO and not call.rejected
-    return call.executed is Executed.UNKNOWN
+    if error and error.code is Code.TOOL_ERROR and outcome.tool and outcome.tool.effect is Effect.IRREVERSIBLE:
+        return outcome.executed is not Executed.NO and not outcome.rejected
+    return outcome.executed is Executed.UNKNOWN
 
 
 def after_bad_result(tool: Tool, advice: str) -> str:

@@ -1,10 +1,11 @@
-"""What one attempt means: whether the tool ran, whether it is unwell, and whether to send again."""
+"""What one attempt means: whether the tool ran, whether it is unhealthy, and whether to send again."""
 
 from dataclasses import dataclass
 
 from callgate_gateway.core.errors import Executed
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.upstreams.delivery import Delivery, Fault
+from callgate_registry.routes import McpRoute
 from callgate_registry.settings import Retry
 from callgate_registry.tool import Tool
 
@@ -12,45 +13,48 @@ MAX_BACKOFF_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Classification:
     label: str
     executed: Executed
-    passing: bool = False  # The same request may well work later.
-    unwell: bool = False  # Counts against the circuit.
+    transient: bool = False  # The same request may well work later.
+    unhealthy: bool = False  # Counts against the circuit.
+    connected: bool = True  # If not, it counts against everyone's.
 
 
-SUCCESS = Verdict("success", Executed.YES)
+SUCCESS = Classification("success", Executed.YES)
 
 
-def judge(delivery: Delivery, sent: bool, retry: Retry) -> Verdict:
+def classify(delivery: Delivery, sent: bool, tool: Tool) -> Classification:
     match delivery.fault:
-        case None:
-            return SUCCESS
         case Fault.UNREACHABLE:
-            return Verdict("unreachable", Executed.NO, passing=True, unwell=True)
+            return Classification("unreachable", Executed.NO, transient=True, unhealthy=True, connected=False)
         case Fault.NO_SESSION:
-            return Verdict("no_session", Executed.NO, passing=True)
+            return Classification("no_session", Executed.NO, transient=True)
         case Fault.DROPPED:
-            return Verdict("dropped", Executed.UNKNOWN, passing=True, unwell=True)
+            return Classification("dropped", Executed.UNKNOWN, transient=True, unhealthy=True)
         case Fault.TIMEOUT:
-            return Verdict("timeout", Executed.UNKNOWN if sent else Executed.NO, passing=True, unwell=True)
+            connected = sent or isinstance(tool.route, McpRoute)  # That may have waited for its own agent's session.
+            executed = Executed.UNKNOWN if sent else Executed.NO
+            return Classification("timeout", executed, transient=True, unhealthy=True, connected=connected)
         case Fault.TOOL_ERROR:
-            return Verdict("tool_error", Executed.YES)
+            return Classification("tool_error", Executed.YES)
         case Fault.TOO_LARGE:
-            return Verdict("too_large", Executed.YES)
+            return Classification("too_large", Executed.YES)
         case Fault.GARBLED:
-            return Verdict("garbled", Executed.UNKNOWN)
+            return Classification("garbled", Executed.UNKNOWN)
     assert isinstance(delivery.reply, HttpReply)
     status = delivery.reply.status
     # A 5xx or 408 may come from a proxy that gave up while the tool carried on; a redirect often follows a write.
     doubtful = status == 408 or not 400 <= status < 500
     executed = Executed.NO if status == 429 else Executed.UNKNOWN if doubtful else Executed.YES
-    return Verdict(f"http_{status}", executed, passing=status in retry.statuses, unwell=status >= 500)
+    return Classification(
+        f"http_{status}", executed, transient=status in tool.settings.retry.statuses, unhealthy=status >= 500
+    )
 
 
-def may_resend(tool: Tool, verdict: Verdict) -> bool:
-    return verdict.passing and (
-        tool.effect.repeatable or verdict.executed is Executed.NO or bool(tool.idempotency_header)
+def may_resend(tool: Tool, ended: Classification) -> bool:
+    return ended.transient and (
+        tool.effect.repeatable or ended.executed is Executed.NO or bool(tool.idempotency_header)
     )
 
 

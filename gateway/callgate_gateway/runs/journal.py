@@ -1,22 +1,25 @@
 """What a restarted agent needs to be told: its latest steps, and the writes that may or may not have happened."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from callgate_gateway.core.call import Call, is_ours
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import shorten
-from callgate_gateway.runs.record import KEEP_SECONDS
-from callgate_gateway.store.protocol import Transaction
+from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.run import KEEP_SECONDS
+from callgate_gateway.store.protocol import Append, Transaction
+from callgate_registry.tool import Tool
 
 RECENT_STEPS = 50
-_MAX_DOUBTS = 200
+_MAX_PENDING_WRITES = 200
 _STEP_CHARS = 200
-_DOUBT_CHARS = 1000
+_WRITE_CHARS = 1000
+_SETTLING_SECONDS = 5
 
 
-class Step(msgspec.Struct, array_like=True):
+class RecentStep(msgspec.Struct, array_like=True):
     time: float
     call_id: str
     tool: str
@@ -28,9 +31,7 @@ class Step(msgspec.Struct, array_like=True):
         return {**msgspec.structs.asdict(self), "time": timestamp(self.time)}
 
 
-class Doubt(msgspec.Struct):
-    """A write from just before it is sent until its outcome is known, which after a crash is never."""
-
+class PendingWrite(msgspec.Struct):
     time: float
     call_id: str
     tool: str
@@ -42,51 +43,53 @@ class Doubt(msgspec.Struct):
         return {**shown, "still_running": running}
 
 
-read_steps = msgspec.json.Decoder(Step).decode_lines
-_read_doubts = msgspec.json.Decoder(list[Doubt]).decode
+class _Begun(Protocol):
+    call_id: str
+    running_until: float
 
 
-def still_running(call_id: str, running_until: float, now: float, *, shared: bool) -> bool:
+read_steps = msgspec.json.Decoder(RecentStep).decode_lines
+_read_writes = msgspec.json.Decoder(list[PendingWrite]).decode
+
+
+def deadline(tool: Tool, now: float) -> float:
+    """When a call that has not ended is taken to have died with its process."""
+    return now + tool.settings.timeout + _SETTLING_SECONDS
+
+
+def still_running(begun: _Begun, now: float, *, shared: bool) -> bool:
     """With an embedded store there is one process, so another's call died with it. In a fleet only time tells."""
-    return now < running_until and (shared or is_ours(call_id))
+    return now < begun.running_until and (shared or is_ours(begun.call_id))
 
 
-def steps_key(run_id: str) -> str:
-    return f"recent:{run_id}"
+def add_step(txn: Transaction, call: Call, outcome: Outcome) -> None:
+    name = outcome.tool.name if outcome.tool else shorten(call.tool_name)
+    arguments = _brief(outcome.admission.arguments, _STEP_CHARS)
+    step = RecentStep(txn.now, call.id, name, arguments, outcome.label, outcome.executed)
+    txn.appends.append(Append(f"recent:{call.run_id}", msgspec.json.encode(step), RECENT_STEPS, KEEP_SECONDS))
 
 
-def add_step(txn: Transaction, call: Call, arguments: Any, now: float) -> Step:
-    step = Step(
-        now, call.id, shorten(call.tool_name), _brief(arguments, _STEP_CHARS), call.outcome, call.executed.value
-    )
-    txn.append(steps_key(call.run_id), msgspec.json.encode(step), RECENT_STEPS, KEEP_SECONDS)
-    return step
+def pending_writes(txn: Transaction, run_id: str) -> list[PendingWrite]:
+    return _read_writes(txn.get(f"doubts:{run_id}") or b"[]")
 
 
-def doubts(txn: Transaction, run_id: str) -> list[Doubt]:
-    return _read_doubts(txn.get(f"doubts:{run_id}") or b"[]")
+def open_write(txn: Transaction, call: Call, arguments: Any, running_until: float) -> None:
+    write = PendingWrite(call.started, call.id, call.tool_name, _brief(arguments, _WRITE_CHARS), running_until)
+    _save(txn, call.run_id, [*pending_writes(txn, call.run_id), write][-_MAX_PENDING_WRITES:])
 
 
-def open_doubt(txn: Transaction, call: Call, arguments: Any, running_until: float) -> None:
-    doubt = Doubt(call.started, call.id, call.tool_name, _brief(arguments, _DOUBT_CHARS), running_until)
-    _save(txn, call.run_id, [*doubts(txn, call.run_id), doubt][-_MAX_DOUBTS:])
-
-
-def close_doubt(txn: Transaction, call: Call, *, resolved: bool) -> None:
-    kept = [doubt for doubt in doubts(txn, call.run_id) if not resolved or doubt.call_id != call.id]
-    for doubt in kept:
-        if doubt.call_id == call.id:
-            doubt.running_until = 0
+def close_write(txn: Transaction, call: Call, *, resolved: bool) -> None:
+    kept = [write for write in pending_writes(txn, call.run_id) if not resolved or write.call_id != call.id]
+    for write in kept:
+        if write.call_id == call.id:
+            write.running_until = 0
     _save(txn, call.run_id, kept)
 
 
-def _save(txn: Transaction, run_id: str, kept: list[Doubt]) -> None:
-    if kept:
-        txn.put(f"doubts:{run_id}", msgspec.json.encode(kept), KEEP_SECONDS)
-    else:
-        txn.delete(f"doubts:{run_id}")
+def _save(txn: Transaction, run_id: str, kept: list[PendingWrite]) -> None:
+    txn.put(f"doubts:{run_id}", msgspec.json.encode(kept) if kept else None, KEEP_SECONDS)
 
 
 def _brief(arguments: Any, limit: int) -> Any:
     encoded = msgspec.json.encode(arguments)
-    return arguments if len(encoded) <= limit else encoded[:limit].decode(errors="ignore") + "…"
+    return msgspec.Raw(encoded) if len(encoded) <= limit else encoded[:limit].decode(errors="ignore") + "…"

@@ -4,10 +4,9 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.guards import limits
+from callgate_gateway.core.run import Run
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import access, journal
-from callgate_gateway.runs.record import Run
+from callgate_gateway.runs import access, journal, meters
 from callgate_gateway.store.protocol import Spend, Transaction
 
 _STEPS_SHOWN = 10
@@ -23,25 +22,25 @@ def read_memory(txn: Transaction, run_id: str) -> Memory:
 
 
 class StatusReport:
-    """Made inside a plan, and read once its transaction has been committed."""
+    """Made inside a transaction, and read once that has been committed."""
 
-    def __init__(self, txn: Transaction, lineage: list[Run], applying: list[Limit], now: float) -> None:
+    def __init__(self, txn: Transaction, lineage: list[Run], applying: list[Limit]) -> None:
         self._txn = txn
         self._lineage = lineage
-        self._now = now
+        self._now = txn.now
         self._memory = read_memory(txn, lineage[0].id)
-        self._doubts = journal.doubts(txn, lineage[0].id)
-        self._deadlines = list(limits.deadlines(applying, lineage, budgets=True))
-        self._meters = [*limits.meters(applying, lineage), *limits.budget_meters(lineage)]
-        self._usage = list(limits.usage_meters(lineage[:1]))
+        self._writes = journal.pending_writes(txn, lineage[0].id)
+        self._deadlines = list(meters.deadlines(applying, lineage, budgets=True))
+        self._meters = [*meters.of_limits(applying, lineage), *meters.of_budgets(lineage)]
+        self._usage = list(meters.of_usage(lineage[:1]))
         for meter in (*self._meters, *self._usage):
             txn.spends[meter.key] = Spend(meter.key, 0, 0, 0)  # Only reads it.
-        txn.fetch_log(journal.steps_key(lineage[0].id))
+        txn.logs[f"recent:{lineage[0].id}"] = b""
 
     def to_json(self, *, shared: bool) -> dict[str, Any]:
         run, now = self._lineage[0], self._now
         above = access.stopped_above(self._lineage)
-        steps = journal.read_steps(self._txn.logs[journal.steps_key(run.id)])
+        steps = journal.read_steps(self._txn.logs[f"recent:{run.id}"])
         return {
             "id": run.id,
             "status": run.status,
@@ -54,8 +53,7 @@ class StatusReport:
             "checkpoint": self._memory.checkpoint,
             "recent_steps": [step.to_json() for step in steps if step.tool != "gate_status"][-_STEPS_SHOWN:],
             "unknown_outcomes": [
-                doubt.to_json(running=journal.still_running(doubt.call_id, doubt.running_until, now, shared=shared))
-                for doubt in self._doubts
+                write.to_json(running=journal.still_running(write, now, shared=shared)) for write in self._writes
             ],
             "usage": {meter.measure: _number(self._used(meter)) for meter in self._usage},
             "budget_left": self._left(),
@@ -66,7 +64,7 @@ class StatusReport:
         rows = [(meter.limit, meter.measure, meter.most, self._used(meter)) for meter in self._meters]
         for limit, started, _ in self._deadlines:
             age = round(self._now - (started or self._now))
-            rows.append((limit, "duration", limits.to_units(limit.duration or 0), limits.to_units(age)))
+            rows.append((limit, "duration", meters.to_units(limit.duration or 0), meters.to_units(age)))
         return [
             {"limit": limit.id, "measure": measure, "max": _number(most), "left": _number(max(0, most - used))}
             | {key: value for key in ("tools", "effects", "upstreams", "window") if (value := getattr(limit, key))}
@@ -81,9 +79,9 @@ class StatusReport:
                 left[row["measure"]] = min(row["left"], left.get(row["measure"], row["left"]))
         return left
 
-    def _used(self, meter: limits.Meter) -> int:
-        return limits.total(self._txn.counters[meter.key])
+    def _used(self, meter: meters.Meter) -> int:
+        return meters.total(self._txn.counters[meter.key])
 
 
 def _number(units: int) -> float:
-    return units // limits.UNIT if units % limits.UNIT == 0 else units / limits.UNIT
+    return units // meters.UNIT if units % meters.UNIT == 0 else units / meters.UNIT

@@ -1,5 +1,6 @@
 """Results too long for a model's context: stored whole, shown as a preview, and read in pages."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -7,7 +8,7 @@ import msgspec
 
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error, Refused
-from callgate_gateway.core.result import McpReply, Result
+from callgate_gateway.core.result import Result
 from callgate_gateway.runs import record
 from callgate_gateway.store.protocol import Store, Transaction
 
@@ -23,15 +24,17 @@ class _Label(msgspec.Struct):
 
 
 def text_of(result: Result) -> str:
-    whole = result.value
-    if isinstance(result.reply, McpReply):
-        blocks = result.reply.result.get("content", [])
-        if result.reply.result.get("structuredContent") is None:
+    if result.kind not in ("mcp", "binary"):
+        return result.text
+    whole = result.content
+    if result.kind == "mcp":
+        blocks = result.value.get("content", [])
+        if result.value.get("structuredContent") is None:
             if all(block.get("type") == "text" for block in blocks):
                 return "\n".join(block["text"] for block in blocks)
         elif not _only_restate(blocks, whole):
             whole = {"structuredContent": whole, "content": blocks}
-    return result.text or msgspec.json.encode(whole).decode()
+    return msgspec.json.encode(whole).decode()
 
 
 def _only_restate(blocks: list[dict[str, Any]], structured: Any) -> bool:
@@ -48,33 +51,33 @@ class ResultStore:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def put(self, call: Call, text: str, page_chars: int) -> dict[str, Any]:
-        def plan(txn: Transaction) -> None:
-            assert call.tool
-            root = call.lineage[-1]
-            # A stand-in's labels are known here only by what it left on the run.
-            labels = record.labels_of(txn, root, call.started) if call.answered_by else call.tool.labels
-            label = _Label(root, len(text), page_chars, list(labels))
+    async def put(
+        self, call: Call, root: str, labels: Iterable[str] | None, text: str, page_chars: int
+    ) -> dict[str, Any]:
+        """With no `labels`, it takes the run's."""
+
+        def body(txn: Transaction) -> None:
+            label = _Label(root, len(text), page_chars, list(record.labels_of(txn, root) if labels is None else labels))
             txn.put(f"result:{call.id}", msgspec.json.encode(label), KEEP_SECONDS)
             for start in range(0, len(text), _CHUNK_CHARS):
                 txn.put(f"result:{call.id}:{start}", text[start : start + _CHUNK_CHARS].encode(), KEEP_SECONDS + 60)
 
-        await self._store.transact(call.agent.name, plan)
+        await self._store.transact(call.agent.name, body)
         preview = text[:page_chars]
         return {"result_id": call.id, "total_chars": len(text), "preview": preview, "next_offset": len(preview)}
 
-    async def page(self, call: Call, result_id: str, offset: int, length: int | None) -> dict[str, Any]:
-        def plan(txn: Transaction) -> dict[str, Any]:
+    async def page(self, call: Call, root: str, result_id: str, offset: int, length: int | None) -> dict[str, Any]:
+        def body(txn: Transaction) -> dict[str, Any]:
             stored = txn.get(f"result:{result_id}")
             label = msgspec.json.decode(stored, type=_Label) if stored else None
-            if label is None or label.root != call.lineage[-1]:
+            if label is None or label.root != root:
                 message = "This run has no stored result with that id. Results are kept for a day."
                 raise Refused(Error(Code.TOOL_ERROR, message, "Check the result_id, or call the tool again."))
-            record.add_labels(txn, label.root, label.labels, call.started)
+            record.add_labels(txn, label.root, label.labels)
             end = min(label.chars, offset + (length or label.page_chars))
             first = offset - offset % _CHUNK_CHARS
             chunks = [txn.get(f"result:{result_id}:{start}") or b"" for start in range(first, end, _CHUNK_CHARS)]
             text = b"".join(chunks).decode()[offset - first : end - first]
             return {"text": text, "total_chars": label.chars, "next_offset": end if end < label.chars else None}
 
-        return (await self._store.transact(call.agent.name, plan))[0]
+        return await self._store.transact(call.agent.name, body)

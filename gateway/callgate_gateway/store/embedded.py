@@ -1,10 +1,12 @@
 """The store of a single process: SQLite, with what is in use kept in memory.
 
-A plan runs without yielding to the event loop, and one process holds the folder's lock, so each is atomic.
+A transaction runs without yielding to the event loop, and one process holds the folder's lock, so each is atomic.
 """
 
+import asyncio
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -17,8 +19,7 @@ import msgspec
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import CannotStart, Unavailable
 from callgate_gateway.core.locks import try_lock
-from callgate_gateway.store.cache import Cache
-from callgate_gateway.store.protocol import Append, Bucket, Spend, T, Transaction
+from callgate_gateway.store.protocol import Bucket, Puts, T, Ticket, Transaction
 from callgate_gateway.store.sqlite import GroupCommit, open_database
 
 FORMAT = 1
@@ -32,25 +33,22 @@ CREATE TABLE IF NOT EXISTS lines (
 """
 # An update leaves the index of keys alone, which REPLACE would not.
 _PUT = "INSERT INTO entries VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET value = ?2, expires = ?3"
-_CACHE_BYTES = 4 << 20
+_CACHE_BYTES = 8 << 20
+_OVERHEAD_BYTES = 200  # What Python spends on an entry beside its content.
+_LAZY_SECONDS = 0.2
 _SWEEP_SECONDS = 1
 _SWEEP_ROWS = 500
+
+_Entry = tuple[bytes | None, float]  # A value and its expiry.
+_ABSENT: _Entry = None, inf
 
 _decode_buckets = msgspec.json.Decoder(list[Bucket]).decode
 
 
-class _Entry(msgspec.Struct, frozen=True, gc=False):
-    value: bytes | None
-    expires: float
-
-
-class _Log(msgspec.Struct, frozen=True, gc=False):
-    text: bytes
+class _Log(msgspec.Struct):
+    lines: deque[bytes]
     written: int
     expires: float
-
-
-_ABSENT = _Entry(None, inf)
 
 
 class EmbeddedStore:
@@ -64,52 +62,50 @@ class EmbeddedStore:
         self._clock = clock
         self._db = open_database(folder / "state.db", _SCHEMA, FORMAT)
         self._commits = GroupCommit(self._db, folder / "state.db", self._write, self._ended)
-        self._entries: Cache[_Entry] = Cache(_CACHE_BYTES)
-        self._logs: Cache[_Log] = Cache(_CACHE_BYTES)
+        self._entries: dict[str, _Entry] = {}
+        self._logs: dict[str, _Log] = {}
+        self._cached_bytes = 0  # At most: what is replaced is not taken off.
         self._new_entries: dict[str, _Entry] = {}
-        self._new_logs: dict[str, _Log] = {}
         self._new_lines: list[tuple[str, int, int, bytes, float]] = []
+        self._lazy: asyncio.TimerHandle | None = None
+        self._lines_are_due = False
         self._swept_to = {"entries": "", "lines": ""}
         self._swept_at = 0.0
 
-    async def transact(
+    async def begin(
         self,
         scope: str,
-        plan: Callable[[Transaction], T],
+        admit: Callable[[Transaction], T],
+        confirm: Callable[[Transaction, T], Callable[[], Awaitable[None]]],
         *,
-        durable: bool = False,
-        wait: bool = True,
-        insist: bool = False,
-        undo: Callable[[Transaction, T], None] | None = None,
-    ) -> tuple[T, Transaction]:
-        now, prefix = self._clock.now(), scope + "\n"
-        txn = Transaction(lambda key: self._entry(prefix + key, now).value)
+        sync: bool,
+    ) -> Ticket:
+        txn, admitted = self._run(scope, admit)
+        record_intent = confirm(txn, admitted)  # Before anything is written, so a refusal has nothing to undo.
+        undo = partial(self.transact, scope, txn.undo) if txn.undo else None
+        stored = self._commits.commit(synced=sync, undo=undo) if self._apply(scope, txn) else None
+        recorded = record_intent()
         try:
-            outcome = plan(txn)
-            for key in txn.logs:
-                txn.logs[key] = self._log(prefix + key, now).text
-            logs = [self._log(prefix + append.key, now) for append in txn.appends]
-            for spend in txn.spends.values():
-                buckets = txn.counters[spend.key] = self._buckets(prefix + spend.key, now)
-                if spend.most is not None and sum(bucket.amount for bucket in buckets) + spend.amount > spend.most:
-                    txn.overspent = True
-        except apsw.Error as error:
-            raise Unavailable(f"state.db cannot be read: {error}") from error
-        if txn.overspent:
-            return outcome, txn
-        spends = [spend for key, spend in txn.spends.items() if spend.amount or (spend.expires and txn.counters[key])]
-        for spend in spends:
-            self._new_entries[prefix + spend.key] = _after_spending(txn.counters[spend.key], spend)
-        for key, (value, ttl_seconds) in txn.puts.items():
-            self._new_entries[prefix + key] = _Entry(value, now + ttl_seconds if ttl_seconds else inf)
-        for log, append in zip(logs, txn.appends, strict=True):
-            self._append(prefix + append.key, log, append, now)
-        if txn.puts or txn.appends or spends:
-            undoing = partial(self._undo, scope, undo, outcome) if durable and undo else None
-            txn.storing = self._commits.commit(synced=durable, undo=undoing)
-            if wait:
-                await txn.storing
-        return outcome, txn
+            if stored:
+                await stored
+        except Unavailable:
+            await asyncio.gather(recorded, return_exceptions=True)
+            raise
+        try:
+            await recorded
+        except Unavailable:
+            if undo:
+                await undo()
+            raise
+        return Ticket(scope)
+
+    async def transact(self, scope: str, body: Callable[[Transaction], T], *, sync: bool = False) -> T:
+        txn, outcome = self._run(scope, body)
+        if self._apply(scope, txn):
+            await self._commits.commit(synced=sync)
+        return outcome
+
+    finish = transact
 
     async def problem(self) -> str | None:
         if self._commits.problem:
@@ -118,50 +114,104 @@ class EmbeddedStore:
         return self._commits.problem
 
     async def close(self) -> None:
+        if self._lazy:
+            self._lazy.cancel()
+        self._lines_are_due = True
         await self._commits.close()
         os.close(self._lock)
 
-    async def _undo(self, scope: str, undo: Callable[[Transaction, T], None], outcome: T) -> None:
-        await self.transact(scope, lambda txn: undo(txn, outcome))
+    def _run(self, scope: str, body: Callable[[Transaction], T]) -> tuple[Transaction, T]:
+        now, prefix = self._clock.now(), scope + "\n"
+        puts: Puts = {}
+        txn = Transaction(now, puts, partial(self._read, prefix, now, puts))
+        try:
+            outcome = body(txn)
+            for key in txn.logs:
+                log = self._logs.get(prefix + key) or self._load_log(prefix + key, now)
+                txn.logs[key] = b"".join(log.lines) if log.expires > now else b""
+            for append in txn.appends:
+                if prefix + append.key not in self._logs:
+                    self._load_log(prefix + append.key, now)
+            for key, spend in txn.spends.items():
+                buckets, total = txn.counters.setdefault(key, []), spend.amount
+                for bucket in _decode_buckets(txn.get(key) or b"[]"):
+                    if bucket.expires > now:
+                        buckets.append(bucket)
+                        total += bucket.amount
+                txn.overspent |= spend.most is not None and total > spend.most
+        except apsw.Error as error:
+            raise Unavailable(f"state.db cannot be read: {error}") from error
+        return txn, outcome
 
-    def _entry(self, key: str, now: float) -> _Entry:
+    def _apply(self, scope: str, txn: Transaction) -> bool:
+        """Whether it needs a commit now."""
+        if txn.overspent or txn.dry_run:
+            return False
+        now, prefix, urgent = txn.now, scope + "\n", txn.urgent
+        for key, spend in txn.spends.items():
+            if spend.amount or (spend.expires and txn.counters[key]):
+                kept, amount, expires, last = [], spend.amount, spend.expires, spend.expires
+                for bucket in txn.counters[key]:
+                    last = max(last, bucket.expires)
+                    if bucket.number == spend.bucket:
+                        amount, expires = amount + bucket.amount, max(expires, bucket.expires)
+                    else:
+                        kept.append(bucket)
+                kept.append(Bucket(spend.bucket, max(0, amount), expires))
+                self._new_entries[prefix + key] = msgspec.json.encode(kept), last
+                urgent |= spend.amount != 0
+        for key, (value, ttl_seconds) in txn.puts.items():
+            self._new_entries[prefix + key] = value, now + ttl_seconds if ttl_seconds else inf
+        for append in txn.appends:
+            log = self._logs[key := prefix + append.key]
+            if log.expires <= now:
+                log.lines.clear()
+            elif len(log.lines) >= append.keep_lines:
+                log.lines.popleft()
+            log.lines.append(append.line + b"\n")
+            log.expires = now + append.ttl_seconds
+            self._new_lines.append((key, log.written % append.keep_lines, log.written, append.line, log.expires))
+            log.written += 1
+        if self._lazy is None and (txn.appends or (self._new_entries and not urgent)):
+            self._lazy = asyncio.get_running_loop().call_later(_LAZY_SECONDS, self._commit_the_rest)
+        return urgent
+
+    def _commit_the_rest(self) -> None:
+        self._lazy, self._lines_are_due = None, True
+        self._commits.commit().cancel()  # Nobody waits for it.
+
+    def _read(self, prefix: str, now: float, puts: Puts, key: str) -> bytes | None:
+        if key in puts:
+            return puts[key][0]
+        key = prefix + key
         entry = self._new_entries.get(key) or self._entries.get(key)
         if entry is None:
-            row = self._db.execute("SELECT value, expires FROM entries WHERE key = ?", (key,)).fetchone()
-            entry = _Entry(*row) if row else _ABSENT
-            self._entries.set(key, entry, len(entry.value or b""))
-        return entry if entry.expires > now else _ABSENT
+            row: Any = self._db.execute("SELECT value, expires FROM entries WHERE key = ?", (key,)).fetchone()
+            entry = self._entries[key] = row or _ABSENT
+            self._cached_bytes += len(entry[0] or b"") + _OVERHEAD_BYTES
+            if self._cached_bytes > _CACHE_BYTES and self._lazy is None:
+                self._lazy = asyncio.get_running_loop().call_later(0, self._commit_the_rest)
+        return entry[0] if entry[1] > now else None
 
-    def _buckets(self, key: str, now: float) -> list[Bucket]:
-        stored = self._entry(key, now).value
-        return [bucket for bucket in _decode_buckets(stored) if bucket.expires > now] if stored else []
-
-    def _log(self, key: str, now: float) -> _Log:
-        log = self._new_logs.get(key) or self._logs.get(key)
-        if log is None:
-            query = "SELECT number, line, expires FROM lines WHERE key = ? ORDER BY number"
-            rows: list[Any] = self._db.execute(query, (key,)).fetchall()
-            text = b"".join(line + b"\n" for _, line, expires in rows if expires > now)
-            log = _Log(text, rows[-1][0] + 1, rows[-1][2]) if rows else _Log(b"", 0, inf)
-            self._logs.set(key, log, len(text))
-        return log if log.expires > now else _Log(b"", log.written, inf)
-
-    def _append(self, key: str, log: _Log, append: Append, now: float) -> None:
-        log = self._new_logs.get(key, log)
-        text = log.text
-        if log.written >= append.keep_lines and text.count(b"\n") >= append.keep_lines:
-            text = text[text.index(b"\n") + 1 :]
-        expires = now + append.ttl_seconds
-        self._new_logs[key] = _Log(text + append.line + b"\n", log.written + 1, expires)
-        self._new_lines.append((key, log.written % append.keep_lines, log.written, append.line, expires))
+    def _load_log(self, key: str, now: float) -> _Log:
+        query = "SELECT number, line, expires FROM lines WHERE key = ? ORDER BY number"
+        rows: list[Any] = self._db.execute(query, (key,)).fetchall()
+        lines = deque(line + b"\n" for _, line, expires in rows if expires > now)
+        log = self._logs[key] = _Log(lines, rows[-1][0] + 1, rows[-1][2]) if rows else _Log(lines, 0, inf)
+        self._cached_bytes += sum(map(len, lines)) + _OVERHEAD_BYTES * (5 + len(lines))
+        return log
 
     def _write(self) -> None:
-        for key, entry in self._new_entries.items():
-            if entry.value is None:
-                self._db.execute("DELETE FROM entries WHERE key = ?", (key,))
+        puts, deletes = [], []
+        for key, (value, expires) in self._new_entries.items():
+            if value is None:
+                deletes.append((key,))
             else:
-                self._db.execute(_PUT, (key, entry.value, entry.expires))
-        if self._new_lines:
+                puts.append((key, value, expires))
+        self._db.executemany(_PUT, puts)
+        if deletes:
+            self._db.executemany("DELETE FROM entries WHERE key = ?", deletes)
+        if self._lines_are_due:
             self._db.executemany("REPLACE INTO lines VALUES (?, ?, ?, ?, ?)", self._new_lines)
         now = self._clock.now()
         if abs(now - self._swept_at) > _SWEEP_SECONDS:
@@ -170,11 +220,17 @@ class EmbeddedStore:
 
     def _ended(self, committed: bool) -> None:
         if committed:
-            for key, entry in self._new_entries.items():
-                self._entries.set(key, entry, len(entry.value or b""))
-            for key, log in self._new_logs.items():
-                self._logs.set(key, log, len(log.text))
-        self._new_entries, self._new_logs, self._new_lines = {}, {}, []
+            self._entries |= self._new_entries
+            for value, _ in self._new_entries.values():
+                self._cached_bytes += len(value or b"") + _OVERHEAD_BYTES
+        self._new_entries = {}
+        if self._lines_are_due:
+            self._cached_bytes += _OVERHEAD_BYTES * len(self._new_lines)
+            self._new_lines, self._lines_are_due = [], False
+        # Reading back what is in use costs less than keeping track of it. Until they are written, lines must stay.
+        if self._cached_bytes > _CACHE_BYTES:
+            unwritten = {line[0] for line in self._new_lines}
+            self._entries, self._logs, self._cached_bytes = {}, {key: self._logs[key] for key in unwritten}, 0
 
     def _sweep(self, now: float) -> None:
         """Deletes what has expired in the next stretch of keys. An index on expiry would slow every write."""
@@ -184,14 +240,3 @@ class EmbeddedStore:
             query = f"DELETE FROM {table} WHERE key > ? AND key <= ? AND expires <= ?"
             self._db.execute(query, (start, end[0] if end else "\U0010ffff", now))
             self._swept_to[table] = end[0] if end else ""
-
-
-def _after_spending(buckets: list[Bucket], spend: Spend) -> _Entry:
-    kept, amount, expires, last = [], spend.amount, spend.expires, spend.expires
-    for bucket in buckets:
-        last = max(last, bucket.expires)
-        if bucket.number == spend.bucket:
-            amount, expires = amount + bucket.amount, max(expires, bucket.expires)
-        else:
-            kept.append(bucket)
-    return _Entry(msgspec.json.encode([*kept, Bucket(spend.bucket, max(0, amount), expires)]), last)

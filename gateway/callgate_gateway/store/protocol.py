@@ -1,14 +1,14 @@
-"""What a store does: run a plan as one atomic transaction.
+"""What a store does: run a function as one atomic transaction.
 
-A plan is a plain function with no I/O. It reads and writes through a `Transaction`, and either all that it wrote
-happens, against exactly the values that it read, or none of it does. A store may run a plan more than once.
-A plan that raises `Refused` writes nothing, and that too is decided on values that were current.
+The function does no I/O. It reads and writes through a `Transaction`, and either all that it wrote happens, against
+exactly the values that it read, or none of it does. A store may run it more than once. If it raises, nothing is
+written, and that too is decided on values that were current.
 
 Entries are for what changes rarely. What every call changes goes in a counter or a log, whose updates never conflict.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NewType, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -17,13 +17,13 @@ T = TypeVar("T")
 GLOBAL = ""  # The scope of what belongs to no agent. A transaction stays inside one scope.
 FOREVER = 0.0
 
-
-class Put(NamedTuple):
-    value: bytes | None  # None deletes.
-    ttl_seconds: float
+Puts = dict[str, tuple[bytes | None, float]]  # A value, or None to delete, and its time to live.
+Ticket = NewType("Ticket", str)  # Shows that a call's reservations and intent are stored, and names their scope.
 
 
 class Append(Struct, frozen=True, gc=False):
+    """Adds to a log. A crash may lose a log's last lines."""
+
     key: str
     line: bytes  # Holds no line break.
     keep_lines: int
@@ -46,56 +46,48 @@ class Bucket(Struct, frozen=True, gc=False, array_like=True, order=True):
     expires: float
 
 
-class Transaction:
-    __slots__ = ("_read", "appends", "counters", "logs", "overspent", "puts", "spends", "storing")
+class Transaction(Struct):
+    now: float
+    puts: Puts
+    get: Callable[[str], bytes | None]  # It sees `puts`.
+    appends: list[Append] = []
+    spends: dict[str, Spend] = {}  # By key.
+    urgent: bool = False  # It has an entry that a crash must not lose.
+    dry_run: bool = False  # Bring back the counters and logs, and write nothing.
+    undo: Callable[["Transaction"], None] | None = None  # For a `begin` that was written, and then gave no ticket.
+    # Filled in by the store, with things as they were before this transaction. To ask for a log, add its key.
+    logs: dict[str, bytes] = {}
+    counters: dict[str, list[Bucket]] = {}
+    overspent: bool = False
 
-    def __init__(self, read: Callable[[str], bytes | None]) -> None:
-        self._read = read
-        self.puts: dict[str, Put] = {}
-        self.appends: list[Append] = []
-        self.spends: dict[str, Spend] = {}  # By key.
-        # Filled in by the store, with things as they were before this transaction.
-        self.logs: dict[str, bytes] = {}
-        self.counters: dict[str, list[Bucket]] = {}
-        self.overspent = False
-        self.storing: Awaitable[None] | None = None
-
-    def get(self, key: str) -> bytes | None:
-        return self.puts[key].value if key in self.puts else self._read(key)
-
-    def put(self, key: str, value: bytes, ttl_seconds: float) -> None:
-        self.puts[key] = Put(value, ttl_seconds)
+    def put(self, key: str, value: bytes | None, ttl_seconds: float, *, lazy: bool = False) -> None:
+        """A `lazy` entry is worth no commit of its own: it goes with the next one."""
+        self.puts[key] = value, ttl_seconds
+        self.urgent = self.urgent or not lazy
 
     def delete(self, key: str) -> None:
-        self.puts[key] = Put(None, 0)
-
-    def append(self, key: str, line: bytes, keep_lines: int, ttl_seconds: float) -> None:
-        self.appends.append(Append(key, line, keep_lines, ttl_seconds))
-
-    def fetch_log(self, key: str) -> None:
-        self.logs[key] = b""
+        self.put(key, None, 0)
 
 
 class Store(Protocol):
+    """Each method raises Unavailable. With `sync`, what was written survives a loss of power, as far as it can say."""
+
     shared: bool  # Whether other processes may be using it.
 
-    async def transact(
+    async def begin(
         self,
         scope: str,
-        plan: Callable[[Transaction], T],
+        admit: Callable[[Transaction], T],
+        confirm: Callable[[Transaction, T], Callable[[], Awaitable[None]]],
         *,
-        durable: bool = False,
-        wait: bool = True,
-        insist: bool = False,
-        undo: Callable[[Transaction, T], None] | None = None,
-    ) -> tuple[T, Transaction]:
-        """Raises Unavailable. With `durable`, what was written survives a loss of power, as far as the store can say.
+        sync: bool,
+    ) -> Ticket:
+        """`confirm` sees what `admit` brought back, and returns what records the intent. A failure holds nothing."""
 
-        Without `wait`, it may return while it is still `storing`. Nothing may rely on the write until that is awaited.
+    async def finish(self, ticket: Ticket, settle: Callable[[Transaction], None], /) -> object:
+        """A store that is away keeps trying, even after it has raised."""
 
-        A store across a network may raise before it knows what happened. It then keeps trying a plan that has `insist`,
-        and runs `undo` if the plan turns out to have been committed. So does a store that commits and cannot sync.
-        """
+    async def transact(self, scope: str, body: Callable[[Transaction], T], *, sync: bool = False) -> T: ...
 
     async def problem(self) -> str | None:
         """Why the store cannot be used now, if it cannot."""

@@ -133,8 +133,11 @@ class GroupCommit:
             return
         self.problem = self._sync_problem
         self._ended(True)
-        _resolve([(future, synced, undo) for future, synced, undo in waiting if not synced])
-        self._unsynced += [(future, synced, undo) for future, synced, undo in waiting if synced]
+        for waiter in waiting:
+            if waiter[1]:
+                self._unsynced.append(waiter)
+            elif not waiter[0].done():
+                waiter[0].set_result(None)
         if self._unsynced and self._syncer is None:
             self._syncer = asyncio.create_task(self._sync())
         self._commits += 1

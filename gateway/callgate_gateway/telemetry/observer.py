@@ -1,39 +1,28 @@
 """The one part of telemetry that the rest of the gateway talks to."""
 
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
-from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.config.deployment import Deployment, InvalidDeployment
-from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.telemetry.metrics import Metrics
 from callgate_gateway.telemetry.webhooks import Webhooks
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Span
-
     from callgate_gateway.telemetry.spans import Spans
 
 
 class Observer:
-    def __init__(self, snapshot: Snapshot, clock: Clock) -> None:
+    def __init__(self, deployment: Deployment, clock: Clock) -> None:
         """Raises InvalidDeployment if spans are asked for and cannot be exported."""
         self.metrics = Metrics()
         self.webhooks = Webhooks(clock)
-        self._spans = _open_spans(snapshot.deployment)
+        self.spans = _open_spans(deployment)
 
-    def follow(self, snapshot: Snapshot) -> None:
-        self.metrics.keep_only(snapshot.tools)
-        self.webhooks.configure(snapshot.deployment.settings.webhooks)
-
-    def begin(self, call: Call) -> "Span | None":
-        return self._spans.begin(call) if self._spans else None
-
-    def end(self, span: "Span | None", record: CallRecord) -> None:
-        self.metrics.count_call(record)
-        if self._spans and span:
-            self._spans.end(span, record)
+    def follow(self, deployment: Deployment, tools: Container[str]) -> None:
+        self.metrics.keep_only(tools)
+        self.webhooks.configure(deployment.settings.webhooks)
 
     async def hear(self, event: EventRecord) -> None:
         self.metrics.count_event(event)
@@ -41,8 +30,8 @@ class Observer:
 
     async def close(self) -> None:
         await self.webhooks.close()
-        if self._spans:
-            await self._spans.close()
+        if self.spans:
+            await self.spans.close()
 
 
 def _open_spans(deployment: Deployment) -> "Spans | None":

@@ -4,11 +4,12 @@ Each is leased to the one process that is to send it. Another may take it once t
 """
 
 from collections.abc import Callable, Container
+from functools import partial
 
 import msgspec
 
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.store.protocol import Store, T, Transaction
+from callgate_gateway.store.protocol import Store, T, Ticket, Transaction
 from callgate_gateway.telemetry.messages import Message
 
 KEEP_SECONDS = 7 * 86_400
@@ -39,7 +40,7 @@ class Outbox:
             txn.put(f"{self._key}:{message.id}", message.body, KEEP_SECONDS)
             return True
 
-        return await self._change(change, durable=True)
+        return await self._change(change, sync=True)
 
     async def renew(self, message: Message, wait_seconds: float = 0) -> bool:
         """False if another process has taken it."""
@@ -56,7 +57,7 @@ class Outbox:
             leases.pop(message.id, None)
             txn.delete(f"{self._key}:{message.id}")
 
-        await self._change(change, insist=True)
+        await self._store.finish(Ticket(_SCOPE), partial(self._with_leases, change))
 
     async def take(self, known: Container[str]) -> list[Message]:
         """Those that nobody holds, and those of this holder's earlier process, less the `known`."""
@@ -84,14 +85,12 @@ class Outbox:
     def _lease(self, wait_seconds: float = 0) -> tuple[str, int]:
         return self._holder, int(self._clock.now() + min(wait_seconds, KEEP_SECONDS) + LEASE_SECONDS)
 
-    async def _change(
-        self, change: Callable[[Transaction, Leases], T], *, durable: bool = False, insist: bool = False
-    ) -> T:
-        def body(txn: Transaction) -> T:
-            leases = _decode(stored := txn.get(self._key) or b"{}")
-            outcome = change(txn, leases)
-            if (changed := msgspec.json.encode(leases)) != stored:
-                txn.put(self._key, changed, KEEP_SECONDS)
-            return outcome
+    async def _change(self, change: Callable[[Transaction, Leases], T], *, sync: bool = False) -> T:
+        return await self._store.transact(_SCOPE, partial(self._with_leases, change), sync=sync)
 
-        return (await self._store.transact(_SCOPE, body, durable=durable, insist=insist))[0]
+    def _with_leases(self, change: Callable[[Transaction, Leases], T], txn: Transaction) -> T:
+        leases = _decode(stored := txn.get(self._key) or b"{}")
+        outcome = change(txn, leases)
+        if (changed := msgspec.json.encode(leases)) != stored:
+            txn.put(self._key, changed, KEEP_SECONDS)
+        return outcome

@@ -1,6 +1,8 @@
 """A span for each call, exported over OTLP/HTTP. Importing this needs callgate[otlp]."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 
 from opentelemetry.context import Context
@@ -41,15 +43,15 @@ class Spans:
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("callgate")
 
-    def begin(self, call: Call) -> Span:
-        """From here on the call's trace names this span, so that the upstream's spans are its children."""
+    def begin(self, call: Call) -> tuple[Trace | None, Callable[[CallRecord], None]]:
+        """The trace names the new span, so that the upstream's spans are its children. The function ends it."""
         kind = SpanKind.INTERNAL if call.stands_in_for else SpanKind.SERVER
         span = self._tracer.start_span(_OPERATION, _context(call.trace), kind)
         if (ours := span.get_span_context()).is_valid:  # It is not under OTEL_SDK_DISABLED.
-            call.trace = Trace(f"{ours.trace_id:032x}", f"{ours.span_id:016x}", ours.trace_flags)
-        return span
+            return Trace(f"{ours.trace_id:032x}", f"{ours.span_id:016x}", ours.trace_flags), partial(self._end, span)
+        return call.trace, partial(self._end, span)
 
-    def end(self, span: Span, record: CallRecord) -> None:
+    def _end(self, span: Span, record: CallRecord) -> None:
         """Described from the audit record, so that a span shows nothing that redaction has not seen."""
         if not span.is_recording():
             return

@@ -12,7 +12,7 @@ from yarl import URL
 
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault, parse_retry_after
-from callgate_gateway.upstreams.pool import Pool, read_body
+from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
 from callgate_registry.routes import HttpRequest
 
 
@@ -26,6 +26,8 @@ class HttpUpstream:
         if base.user or base.password:
             login = b64encode(f"{base.user or ''}:{base.password or ''}".encode()).decode()
             self.headers.setdefault("Authorization", f"Basic {login}")
+        self._sent_headers = CIMultiDict({"User-Agent": USER_AGENT})
+        self._sent_headers.update(self.headers)
         self._pool = Pool()
 
     async def send(self, request: HttpRequest, attempt: Attempt) -> Delivery:
@@ -37,9 +39,10 @@ class HttpUpstream:
             query_string=query,
             encoded=True,
         )
-        headers = self.headers
+        headers = self._sent_headers
         if request.headers or attempt.headers:
-            headers = CIMultiDict(request.headers)
+            headers = headers.copy()
+            headers.update(request.headers)
             headers.update(attempt.headers)
             headers.update(self.headers)
         try:

@@ -73,7 +73,7 @@ class Pins:
                 txn.put(f"pins:{upstream}", stored := msgspec.json.encode(pinned), FOREVER)
             return stored
 
-        stored, _ = await self._store.transact(GLOBAL, body, durable=True)
+        stored = await self._store.transact(GLOBAL, body, sync=True)
         if stored != self._stored.get(upstream):
             self._stored[upstream], self._pinned[upstream] = stored, msgspec.json.decode(stored)
 

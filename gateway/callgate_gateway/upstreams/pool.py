@@ -1,11 +1,9 @@
 """The connections to one upstream, for plain HTTP and for MCP."""
 
-from collections.abc import Awaitable, Mapping
-from contextvars import ContextVar
-from typing import Any
+import asyncio
 
 import aiohttp
-from aiohttp.connector import Connection
+from multidict import CIMultiDict
 from yarl import URL
 
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt
@@ -13,36 +11,36 @@ from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt
 # Under the five seconds after which uvicorn and Node close an idle connection. A write sent just as they do is lost.
 _IDLE_SECONDS = 4
 
-_attempt: ContextVar[Attempt] = ContextVar("attempt")
-
-
-class _Connector(aiohttp.TCPConnector):
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        connection = await super().connect(*args, **kwargs)
-        _attempt.get().sent = True
-        return connection
+USER_AGENT = "callgate"
+_NO_TIMEOUT = aiohttp.ClientTimeout()  # The sender owns the deadline.
 
 
 class Pool:
-    def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=_Connector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),  # A jar would share one agent's cookies with the next.
-            timeout=aiohttp.ClientTimeout(),
-            headers={"User-Agent": "callgate"},
-        )
-        # aiohttp silently sends a GET, PUT or DELETE again when a connection drops, and has no public switch.
-        self._session._retry_connection = False
+    """Uses aiohttp below its session, which would keep cookies, follow redirects and silently resend a request."""
 
-    def request(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, attempt: Attempt
-    ) -> Awaitable[aiohttp.ClientResponse]:
-        """Marks the attempt as sent once it has a connection. Await it at once."""
-        _attempt.set(attempt)
-        return self._session.request(method, url, data=body, headers=headers, allow_redirects=False)
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS)
+
+    async def request(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None, attempt: Attempt
+    ) -> aiohttp.ClientResponse:
+        request = aiohttp.ClientRequest(method, url, headers=headers, data=body, loop=self._loop)
+        connection = await self._connector.connect(request, [], _NO_TIMEOUT)
+        attempt.sent, response = True, None
+        try:
+            assert connection.protocol is not None
+            connection.protocol.set_response_params(skip_payload=method == "HEAD", read_until_eof=True)
+            response = await request.send(connection)
+            return await response.start(connection)
+        except BaseException:
+            if response:
+                response.close()
+            connection.close()
+            raise
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connector.close()
 
 
 async def read_body(response: aiohttp.ClientResponse) -> bytes | None:

@@ -1,6 +1,6 @@
 """A configured upstream, of whichever kind."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
@@ -110,12 +110,12 @@ class Upstream:
             if name.casefold() in fixed and name not in tool.schema.properties:
                 raise Unsendable(name, CANNOT_BE_SET)
 
-    async def send(self, tool: Tool, attempt: Attempt) -> Delivery:
+    def send(self, tool: Tool, attempt: Attempt) -> Awaitable[Delivery]:
         if isinstance(tool.route, McpRoute):
             assert self.mcp and isinstance(tool, McpTool)
-            return await self.mcp.send(tool.route.name, attempt, tool.pinned)
+            return self.mcp.send(tool.route.name, attempt, tool.pinned)
         assert self._http and attempt.request
-        return await self._http.send(attempt.request, attempt)
+        return self._http.send(attempt.request, attempt)
 
     async def close(self) -> None:
         for connection in (self._lister, self._http):

@@ -52,7 +52,7 @@ def test_a_close_reading_changes_nothing_in_a_harmless_value(settings):
     harmless = [value for value in (make_value(rng) for _ in range(3000)) if redactor.is_harmless(value)]
 
     assert 1000 < len(harmless) < 2900
-    assert [Redaction(thorough).value(value) for value in harmless] == harmless
+    assert [Redaction(thorough, thorough.scrubber).value(value) for value in harmless] == harmless
 
 
 def test_json_inside_a_text_can_be_harmless():
@@ -62,5 +62,7 @@ def test_json_inside_a_text_can_be_harmless():
 
 
 def test_a_repeated_key_in_json_inside_a_text_hides_no_secret():
-    cleaned = Redaction(Redactor(SECRETS, AuditSettings())).value(f'{{"password":"{X}","password":null}}')
+    cleaned = Redaction(Redactor(SECRETS, AuditSettings()), SECRETS.elsewhere).value(
+        f'{{"password":"{X}","password":null}}'
+    )
     assert cleaned == '{"password":"[redacted]","password":[redacted]}'

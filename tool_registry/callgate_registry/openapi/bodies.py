@@ -13,7 +13,7 @@ from callgate_registry.incoming import Unreadable
 from callgate_registry.openapi import multipart, styles
 from callgate_registry.openapi.multipart import Part
 from callgate_registry.openapi.styles import Slot
-from callgate_registry.routes import CANNOT_BE_SET, Tally, Unsendable, as_text
+from callgate_registry.routes import CANNOT_BE_SET, FieldWriter, Unsendable, as_text
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import quote
 
@@ -42,7 +42,7 @@ class Body:
     slots: Mapping[str, Slot] = field(default_factory=dict)  # A form's fields, by wire name.
     files: Mapping[str, str] = field(default_factory=dict)  # Fields that hold files, with a default content type.
 
-    def encode(self, value: Any, argument: str, tally: Tally) -> tuple[str, bytes]:
+    def encode(self, value: Any, argument: str, writer: FieldWriter) -> tuple[str, bytes]:
         """The content type and the bytes. `argument` is empty if each field is one of its own. Raises Unsendable."""
         if self.kind == JSON:
             return self.content_type, msgspec.json.encode(value)
@@ -53,15 +53,15 @@ class Body:
         if not isinstance(value, dict):
             raise Unsendable(argument, "Must be an object.")
         if argument and None in value.values():
-            tally.nulls.add(argument)
+            writer.nulls.add(argument)
         fields = [
             (self._slot(name, argument or name), member)
             for name, member in value.items()
             if member is not None or not argument
         ]
         if self.kind == MULTIPART:
-            return multipart.encode([part for slot, member in fields for part in self._parts(slot, member, tally)])
-        pairs = [pair for slot, member in fields for pair in styles.to_pairs(slot, member, self._taken, tally)]
+            return multipart.encode([part for slot, member in fields for part in self._parts(slot, member, writer)])
+        pairs = [pair for slot, member in fields for pair in styles.to_pairs(slot, member, self._taken, writer)]
         return self.content_type, styles.encode_pairs(pairs).encode()
 
     def decode(self, content_type: str, data: bytes, shape_of: Callable[[str], Shape]) -> Any:
@@ -89,14 +89,14 @@ class Body:
             raise Unsendable(argument, cannot_be_set(name, argument))
         return self.slots.get(name) or Slot(argument, name)
 
-    def _parts(self, slot: Slot, value: Any, tally: Tally) -> list[Part]:
+    def _parts(self, slot: Slot, value: Any, writer: FieldWriter) -> list[Part]:
         items = value if isinstance(value, list) else [value]
         if slot.name in self.files and value not in (None, []):
             for _ in items:
-                tally.pair(slot.argument, slot.name, "")
+                writer.pair(slot.argument, slot.name, "")
             return [self._file(slot, each) for each in items]
         as_json = slot.style == styles.JSON or (slot.style == styles.FIELD and any(type(i) is dict for i in items))
-        pairs = styles.to_pairs(slot, value, self._taken, tally, encode=str)
+        pairs = styles.to_pairs(slot, value, self._taken, writer, encode=str)
         return [Part(name, text.encode(), None, JSON if as_json else None) for name, text in pairs]
 
     def _file(self, slot: Slot, file: Any) -> Part:

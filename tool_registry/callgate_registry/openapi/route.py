@@ -15,8 +15,8 @@ from callgate_registry.paths import Template
 from callgate_registry.routes import (
     CANNOT_BE_SET,
     WOULD_BE_LOST,
+    FieldWriter,
     HttpRequest,
-    Tally,
     Unsendable,
     escape,
     fill_path,
@@ -83,10 +83,10 @@ class OperationRoute:
         return argument not in self._parameters
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
-        tally, pairs, texts = Tally(), [], {}
+        writer, pairs, texts = FieldWriter(), [], {}
         for slot in self.slots["query"].values():
             if (value := arguments.get(slot.argument)) is not None:
-                pairs += styles.to_pairs(slot, value, self.taken_in_query, tally)
+                pairs += styles.to_pairs(slot, value, self.taken_in_query, writer)
         for name, slot in self.slots["path"].items():
             if (value := arguments.get(slot.argument)) in (None, [], {}):
                 raise Unsendable(slot.argument, "Required, and cannot be empty.")
@@ -98,10 +98,10 @@ class OperationRoute:
                 rest[name] = value
             elif value is None:
                 left_out.add(name)
-        if (rest or self.payload) and (content := self._content(rest, tally)):
+        if (rest or self.payload) and (content := self._content(rest, writer)):
             request.headers["Content-Type"], request.body = content
         request.headers |= self._headers(arguments)
-        request.lost, request.nulls = tally.lost | left_out, tally.nulls
+        request.lost, request.nulls = writer.lost | left_out, writer.nulls
         return request
 
     def read(self, request: Incoming, shape: Shape) -> dict[str, Any]:
@@ -137,14 +137,14 @@ class OperationRoute:
                 cookies.append(f"{slot.name}={text}")
         return headers | ({"Cookie": "; ".join(cookies)} if cookies else {})
 
-    def _content(self, rest: dict[str, Any], tally: Tally) -> tuple[str, bytes] | None:
+    def _content(self, rest: dict[str, Any], writer: FieldWriter) -> tuple[str, bytes] | None:
         payload = self.payload
         if isinstance(payload, FlatBody):
-            return _flat_content(payload, rest, tally)
+            return _flat_content(payload, rest, writer)
         for name in rest:
             if payload is None or name != payload.argument:
                 raise Unsendable(name, CANNOT_BE_SET)
-        return _whole_content(payload, rest[payload.argument], tally) if payload and rest else None
+        return _whole_content(payload, rest[payload.argument], writer) if payload and rest else None
 
     def _texts(self, request: Incoming) -> list[tuple[Slot, str]]:
         texts = [(self.slots["path"][name], text) for name, text in incoming.path_texts(request).items()]
@@ -181,23 +181,23 @@ def _in_path(argument: str, encoded_slashes: bool, text: str) -> str:
     return escape(path_text(argument, text, encoded_slashes))
 
 
-def _whole_content(payload: WholeBody, value: Any, tally: Tally) -> tuple[str, bytes]:
+def _whole_content(payload: WholeBody, value: Any, writer: FieldWriter) -> tuple[str, bytes]:
     for name in value if isinstance(value, dict) else ():
         if overrides_method(name) and name not in payload.declared:
             raise Unsendable(payload.argument, cannot_be_set(name, payload.argument))
-    return payload.body.encode(value, payload.argument, tally)
+    return payload.body.encode(value, payload.argument, writer)
 
 
-def _flat_content(payload: FlatBody, rest: dict[str, Any], tally: Tally) -> tuple[str, bytes] | None:
+def _flat_content(payload: FlatBody, rest: dict[str, Any], writer: FieldWriter) -> tuple[str, bytes] | None:
     if not rest and not payload.sent_when_empty:
         return None
     for argument in rest:
         if argument not in payload.names and (not payload.is_open or styles.is_taken(argument, payload.taken)):
             raise Unsendable(argument, CANNOT_BE_SET)
-    content = payload.body.encode({payload.names.get(name, name): value for name, value in rest.items()}, "", tally)
+    content = payload.body.encode({payload.names.get(name, name): value for name, value in rest.items()}, "", writer)
     for argument in payload.required:
         if argument not in rest:
             raise Unsendable(argument, "Required with any other field of the body.")
-        if argument in tally.lost:
+        if argument in writer.lost:
             raise Unsendable(argument, WOULD_BE_LOST)
     return content

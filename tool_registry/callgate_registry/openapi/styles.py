@@ -7,7 +7,7 @@ from typing import Any
 
 from callgate_registry import incoming
 from callgate_registry.incoming import Pairs, Unreadable
-from callgate_registry.routes import Tally, Unsendable, as_text, escape, overrides_method
+from callgate_registry.routes import FieldWriter, Unsendable, as_text, escape, overrides_method
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import quote as shown
 
@@ -84,15 +84,15 @@ def split(slot: Slot, text: str, shape: Shape) -> Any:
 
 
 def to_pairs(
-    slot: Slot, value: Any, taken: Collection[str], tally: Tally, encode: Callable[[str], str] = escape
+    slot: Slot, value: Any, taken: Collection[str], writer: FieldWriter, encode: Callable[[str], str] = escape
 ) -> Pairs:
     """Plain names with encoded values. `taken` has the folded names that an object's own keys may not take."""
     if value is None:
         pairs = []
     elif slot.style == "deepObject":
-        pairs = list(_deep_pairs(slot, slot.name, value, tally))
+        pairs = list(_deep_pairs(slot, slot.name, value, writer))
     elif slot.style == JSON or not slot.explode:
-        tally.pair(slot.argument, slot.name, as_text(value))
+        writer.pair(slot.argument, slot.name, as_text(value))
         return [(slot.name, join(slot, value, encode))]
     elif isinstance(value, dict) and slot.style != FIELD:
         pairs = []
@@ -100,13 +100,13 @@ def to_pairs(
             if is_taken(key, taken) and key != slot.name:
                 raise Unsendable(slot.argument, f"Its key {shown(key)} would set another parameter. Leave it out.")
             if member is None:
-                tally.nulls.add(slot.argument)
+                writer.nulls.add(slot.argument)
             else:
-                pairs += tally.repeat(slot.argument, key, member)
+                pairs += writer.repeat(slot.argument, key, member)
     else:
-        pairs = tally.repeat(slot.argument, slot.name, value)
+        pairs = writer.repeat(slot.argument, slot.name, value)
     if not pairs:
-        tally.lost.add(slot.argument)
+        writer.lost.add(slot.argument)
     return [(name, encode(text)) for name, text in pairs]
 
 
@@ -154,21 +154,21 @@ def _owner(key: str, spread: Mapping[str, Shape]) -> str | None:
     return next(declaring, None) or next(free_form, None)
 
 
-def _deep_pairs(slot: Slot, name: str, value: Any, tally: Tally) -> Iterator[tuple[str, str]]:
+def _deep_pairs(slot: Slot, name: str, value: Any, writer: FieldWriter) -> Iterator[tuple[str, str]]:
     if not isinstance(value, dict | list):
-        yield tally.pair(slot.argument, name, as_text(value))
+        yield writer.pair(slot.argument, name, as_text(value))
         return
-    tally.spend(slot.argument, name)
+    writer.spend(slot.argument, name)
     everything = value.items() if isinstance(value, dict) else enumerate(value)
     members = [(key, member) for key, member in everything if member is not None]
     if not members or (isinstance(value, list) and len(members) < len(value)):
-        tally.lost.add(slot.argument)
+        writer.lost.add(slot.argument)
     elif len(members) < len(value):
-        tally.nulls.add(slot.argument)
+        writer.nulls.add(slot.argument)
     for key, member in members:
         if isinstance(key, str) and (not key or "[" in key or "]" in key):
             raise Unsendable(slot.argument, f"Its key {shown(key)} is empty or has a bracket.")
-        yield from _deep_pairs(slot, f"{name}[{key}]", member, tally)
+        yield from _deep_pairs(slot, f"{name}[{key}]", member, writer)
 
 
 def _plant(tree: dict[str, Any], key: str, steps: list[str], texts: list[str]) -> None:

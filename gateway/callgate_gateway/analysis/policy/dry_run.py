@@ -1,4 +1,4 @@
-"""What a deployment's files would decide for one call. It takes the pipeline's steps, up to the decision."""
+"""What a deployment's files would decide for one call. It runs a real call's validation and decision."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.analysis.policy.hidden import hidden_at, split_rules
-from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Refused
 from callgate_gateway.core.secrets import REDACTED
-from callgate_gateway.guards.schema import validate
+from callgate_gateway.guards.arguments import Arguments
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.activation import cel_view
 from callgate_gateway.policy.decision import CompiledPolicy, Facts, decide
@@ -100,9 +100,9 @@ def try_case(snapshot: Snapshot, case: Case) -> Ruling:
 def _validated(
     snapshot: Snapshot, tool: Tool, compiled: CompiledPolicy, case: Case, arguments: dict[str, Any]
 ) -> tuple[dict[str, Any], list[Violation]]:
-    call = Call(case.agent, "workbench", tool.name, arguments)
+    guard = Arguments(tool, compiled, snapshot.upstreams.get(tool.upstream))
     try:
-        validate(call, tool, compiled, snapshot)
+        call = guard.on_request(Call(case.agent, Api("dry run"), tool.name, arguments))
     except Refused as refused:
         # The mark that stands for a hidden value need not fit the schema.
         faults = refused.error.violations or ()

@@ -11,9 +11,9 @@ from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import SUCCESS, CallRecord
 from callgate_gateway.core.call import IMPLICIT_RUN, Agent
 from callgate_gateway.core.errors import Code, Executed
+from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import run_facts
-from callgate_gateway.runs.record import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_registry.tool import Tool
 
 _TICK = 0.001  # The log's times are cut to milliseconds.

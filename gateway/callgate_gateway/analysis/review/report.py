@@ -13,7 +13,7 @@ from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, CallRecord
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import Code, shorten
-from callgate_gateway.runs.record import ENDED
+from callgate_gateway.core.run import ENDED
 
 MAX_NAMES = 10_000
 _SHORTEST = (1, 6, 21, 101, 1001)  # Of each band of run lengths.

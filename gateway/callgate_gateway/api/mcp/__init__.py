@@ -1,1 +1,1 @@
-"""The MCP door: /mcp and /runs/{id}/mcp, over Streamable HTTP, for old and new revisions."""
+"""The MCP endpoints: /mcp and /runs/{id}/mcp, over Streamable HTTP, for old and new revisions."""

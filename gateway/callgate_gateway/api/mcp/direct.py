@@ -1,10 +1,10 @@
 """Answering a plain `tools/call` without the SDK's server, which costs more than the call.
 
-It takes only what the SDK would accept, and for which nothing but the answer will be sent. All else, and so every
-protocol error in a request, is left to the SDK. tests/gateway/api/mcp/test_direct.py holds the two to one behaviour.
+It takes only what the SDK would accept. All else, and so every protocol error in a request, is left to the SDK.
+tests/gateway/api/mcp/test_direct.py holds the two to one behaviour.
 """
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import mcp_types as types
@@ -15,24 +15,23 @@ from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
 from mcp_types.methods import serialize_server_result, validate_client_request
 from pydantic import ValidationError
 from starlette.requests import Request
-from starlette.types import Send
 
-from callgate_gateway.api.mcp.legacy_call import HeldCall
+from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.api.mcp.round_trips import StateSeal, answerable, modern_result
+from callgate_gateway.api.mcp.reports import reports_for
+from callgate_gateway.api.mcp.round_trips import answerable, modern_result
 from callgate_gateway.api.mcp.sessions import Session, Sessions
 from callgate_gateway.api.mcp.translate import legacy_result
-from callgate_gateway.api.patience import WhenSlow, abandon_on_hang_up
 from callgate_gateway.core.call import Call, RoundTrip
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.upstreams.mcp.results import is_plain
-from callgate_registry.routes import McpRoute
 
 MODERN = "2026-07-28"
 
 _LEGACY = ("2025-06-18", "2025-11-25")
-_JUDGED = frozenset([b"mcp-protocol-version", b"mcp-method", b"mcp-name", b"accept", b"content-type"])
+_JUDGED = (b"mcp-protocol-version", b"mcp-method", b"mcp-name", b"accept", b"content-type")
 _ENVELOPE = (types.PROTOCOL_VERSION_META_KEY, types.CLIENT_CAPABILITIES_META_KEY, types.CLIENT_INFO_META_KEY)
+_SET = (True,) * len(_ENVELOPE)  # As the default of each, so that only a null is None.
 _MAX_CACHED_BYTES = 2048
 _PARAMS = {"name", "arguments", "_meta"}
 
@@ -53,49 +52,63 @@ class Direct:
             return None
         if not params.keys() <= _PARAMS or types.LOG_LEVEL_META_KEY in meta or not _is_id(meta.get("progressToken", 0)):
             return None
-        headers = tuple([pair for pair in request.scope["headers"] if pair[0] in _JUDGED])
-        envelope = msgspec.json.encode({key: meta[key] for key in _ENVELOPE if key in meta})
-        if len(envelope) + sum([len(value) for _, value in headers]) > _MAX_CACHED_BYTES:
-            return None
-        revision = _accepted_revision(headers, envelope, tool.name)
-        # Only an MCP tool can say anything before its answer.
-        if isinstance(tool.route, McpRoute) and (
-            "progressToken" in meta or (revision != MODERN and self._sessions.listens(Session.of(request)))
+        headers = request.scope["first_headers"]
+        judged, envelope = tuple(map(headers.get, _JUDGED)), msgspec.json.encode(tuple(map(meta.get, _ENVELOPE)))
+        if len(envelope) + sum(map(len, filter(None, judged))) > _MAX_CACHED_BYTES or None in map(
+            meta.get, _ENVELOPE, _SET
         ):
             return None
-        return revision
+        if len(headers) != len(request.scope["headers"]):
+            return None  # Some header is repeated.
+        return _accepted_revision(judged, envelope, tool.name)
 
-    async def serve(self, revision: str, request: Request, message: dict[str, Any], call: Call, send: Send) -> None:
-        response = Reply(send, message["id"])
+    async def serve(
+        self,
+        revision: str,
+        request: Request,
+        message: dict[str, Any],
+        call: Call,
+        reply: Reply,
+        legacy: LegacyCall | None,
+    ) -> None:
+        meta, gateway, connection = (
+            message["params"].get("_meta", {}),
+            self._gateway,
+            request.scope["state"]["connection"],
+        )
+        session = Session.of(request) if legacy else None
+        token, log_level = meta.get("progressToken"), session and self._sessions.log_level(session)
+        reports = reports_for(gateway, call, token, log_level, reply.notify) if token is not None or log_level else None
+        reply.keep_alive(acknowledge=legacy is not None)
         try:
-            if revision == MODERN:
-                result = _as_the_sdk_would(await self._call(request, message, call, response), revision)
-                result["_meta"][types.SERVER_INFO_META_KEY] = self._server_info
-            elif answer := await self._call_legacy(request, message, call, response):
-                result = _as_the_sdk_would(answer, revision)
+            if legacy:
+                connection.watch(legacy.stop_asking)  # In these revisions, hanging up does not cancel a call.
+                with self._sessions.holding(session, legacy):
+                    outcome = await legacy.run(gateway, session.capabilities if session else {}, reports)
             else:
-                return await response.end_cancelled()
-            status, reply = 200, {"result": result}
+                call.caller.round_trip = RoundTrip(answerable(meta[types.CLIENT_CAPABILITIES_META_KEY]))
+                if reports:
+                    reports.follow(call.caller)
+                connection.watch(call.caller.leave)
+                outcome = await gateway.call(call)
+            if reports:
+                await reports.flush()
+        finally:
+            reply.stop_pinging()
+        if reply.cancelled:
+            return await reply.end_cancelled()
+        status, answer = 200, {"jsonrpc": "2.0", "id": message["id"]}
+        try:
+            result = await (legacy_result(outcome) if legacy else modern_result(call, outcome, gateway))
+            answer["result"] = result = _as_the_sdk_would(result, revision)
+            if not legacy:
+                result["_meta"][types.SERVER_INFO_META_KEY] = self._server_info
         except MCPError as error:
-            status = ERROR_CODE_HTTP_STATUS.get(error.code, 200)
-            reply = {"error": error.error.model_dump(exclude_none=True)}
-        return await response.end(status, msgspec.json.encode({"jsonrpc": "2.0", "id": message["id"], **reply}))
-
-    async def _call(self, request: Request, message: dict[str, Any], call: Call, response: Reply) -> dict[str, Any]:
-        call.round_trip = RoundTrip(answerable(message["params"]["_meta"][types.CLIENT_CAPABILITIES_META_KEY]))
-        seal = StateSeal(call, self._gateway.fingerprints, self._gateway.clock)
-        with WhenSlow(partial(abandon_on_hang_up, request.receive, call), response.keep_pinging):
-            await self._gateway.call(call)
-        return await modern_result(call, seal)
-
-    async def _call_legacy(
-        self, request: Request, message: dict[str, Any], call: Call, response: Reply
-    ) -> dict[str, Any] | None:
-        """In these revisions hanging up does not cancel a call, and one that is cancelled gets no answer."""
-        held = HeldCall(message["id"], call)
-        with self._sessions.holding(Session.of(request), held), WhenSlow(response.acknowledge, response.keep_pinging):
-            await self._gateway.call(call)
-        return None if call.abandoned else await legacy_result(call)
+            status, answer["error"] = (
+                ERROR_CODE_HTTP_STATUS.get(error.code, 200),
+                error.error.model_dump(exclude_none=True),
+            )
+        return await reply.end(status, msgspec.json.encode(answer))
 
 
 def _is_id(value: object) -> bool:
@@ -103,11 +116,15 @@ def _is_id(value: object) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _accepted_revision(headers: tuple[tuple[bytes, bytes], ...], envelope: bytes, tool_name: str) -> str | None:
+def _accepted_revision(judged: tuple[bytes | None, ...], envelope: bytes, tool_name: str) -> str | None:
     """By the SDK's own checks. A client sends the same headers and envelope with every call of a tool."""
-    request, meta = Request({"type": "http", "headers": list(headers)}), msgspec.json.decode(envelope)
+    headers = [(name, value) for name, value in zip(_JUDGED, judged, strict=True) if value is not None]
+    meta = {
+        key: value for key, value in zip(_ENVELOPE, msgspec.json.decode(envelope), strict=True) if value is not None
+    }
+    request = Request({"type": "http", "headers": headers})
     given, revision = request.headers, request.headers.get("mcp-protocol-version")
-    if len(dict(headers)) != len(headers) or not all(check_accept_headers(request)):
+    if not all(check_accept_headers(request)):
         return None
     if given.get("content-type", "").partition(";")[0] != "application/json":
         return None

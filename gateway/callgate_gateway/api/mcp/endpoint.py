@@ -1,11 +1,11 @@
 """What is checked before the SDK sees a request: its origin, its key, and the size and syntax of its body."""
 
-from functools import partial
 from typing import Any
 
 import msgspec
 from mcp_types import LOG_LEVEL_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -14,13 +14,14 @@ from yarl import URL
 
 from callgate_gateway.api import requests
 from callgate_gateway.api.mcp.changes import ListChanges
-from callgate_gateway.api.mcp.direct import Direct
+from callgate_gateway.api.mcp.direct import MODERN, Direct
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
-from callgate_gateway.api.mcp.replies import SdkReply
+from callgate_gateway.api.mcp.replies import Reply, SdkReply
 from callgate_gateway.api.mcp.server import SdkServer, current_agent
 from callgate_gateway.api.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
-from callgate_gateway.api.mcp.translate import read_call
+from callgate_gateway.api.mcp.translate import MCP, read_call
 from callgate_gateway.api.responses import json_response, turn_away
+from callgate_gateway.api.routing import CALL_HEADERS, ApiRoute
 from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Error, Refused
 from callgate_gateway.core.offload import offload
@@ -39,7 +40,15 @@ class McpEndpoint:
         self._changes = ListChanges(gateway)
         self.sdk = SdkServer(gateway, self._sessions, self._changes)
         self._direct = Direct(gateway, self._sessions, self.sdk.info)
-        self.routes = [Route("/mcp", self), Route("/runs/{run_id:path}/mcp", self), Route("/mcp/", self)]
+        # fmt: off
+        self.routes = [
+            ApiRoute("/mcp", self, "agent", body=dict, headers=CALL_HEADERS,
+                     name="mcp", summary="The same tools over MCP Streamable HTTP."),
+            ApiRoute("/runs/{run_id:path}/mcp", self, "agent", body=dict, headers=CALL_HEADERS,
+                     name="mcp_in_run", summary="MCP, with the run's id in the URL.", published_path="/runs/{id}/mcp"),
+            Route("/mcp/", self),
+        ]
+        # fmt: on
 
     def close(self) -> None:
         """Ends the requests that only wait, for a list to change or a person to answer, so that the rest can drain."""
@@ -55,18 +64,20 @@ class McpEndpoint:
             return await (await turn_away(request, self._gateway, "mcp"))(scope, receive, send)
         try:
             body = await requests.read_body(request)
-            message = await offload(len(body), partial(requests.parse_json, body))
+            message = await offload(len(body), requests.parse_json, body)
         except Refused as refusal:
             error = refusal.error
-            await self._gateway.call(Call(agent, "mcp", "", error=error))
+            await self._gateway.call(Call(agent, MCP, "", error=error))
             code = _PARSE_ERROR if error.code is Code.MALFORMED_REQUEST else _INVALID_REQUEST
             return await _protocol_error(HTTP_STATUS[error.code], code, error.message)(scope, receive, send)
         request.state.agent = agent
         match message:
             case {"method": "tools/call", "params": {"name": str()} as params}:
-                call = await offload(len(body), partial(read_call, request, agent, params))
+                call = await offload(len(body), read_call, request, agent, params, len(body))
                 if revision := self._direct.takes(request, message, call):
-                    return await self._direct.serve(revision, request, message, call, send)
+                    reply = Reply(request, send, message["id"], may_stream=self._may_speak_first(request, message))
+                    legacy = None if revision == MODERN else self._legacy_call(request, message, call, reply)
+                    return await self._direct.serve(revision, request, message, call, reply, legacy)
                 if call.arguments is not params.get("arguments"):
                     # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
                     body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
@@ -77,15 +88,14 @@ class McpEndpoint:
         request.state.call, request.state.handled = call, False
         await self._hand_to_sdk(request, message, receive, send)
         if not request.state.handled:
-            call.error = requests.malformed("The request was not valid MCP.").error
-            await self._gateway.call(call)
+            await self._gateway.call(replace(call, error=requests.malformed("The request was not valid MCP.").error))
 
     async def _hand_to_sdk(self, request: Request, message: Any, receive: Receive, send: Send) -> None:
         current_agent.set(request.state.agent)
         match message:
             case {"method": "tools/list" | "tools/call", "id": request_id}:
                 reply = request.state.reply = SdkReply(
-                    send, request_id, may_stream=self._may_speak_first(request, message)
+                    request, send, request_id, may_stream=self._may_speak_first(request, message)
                 )
                 send = reply.take
         version = request.headers.get("mcp-protocol-version")
@@ -101,9 +111,10 @@ class McpEndpoint:
                 send = _with_header(send, SESSION_HEADER, mint_session_id(capabilities))
             case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
                 self._sessions.cancel(session, request_id)
-            case {"method": "tools/call", "id": request_id, "params": {"name": str()} as params}:
-                reply, read_again = request.state.reply, partial(self._read_again, request, params)
-                legacy = request.state.legacy = LegacyCall(request_id, request.state.call, read_again, reply)
+            case {"method": "tools/call", "id": _, "params": {"name": str()}}:
+                legacy = request.state.legacy = self._legacy_call(
+                    request, message, request.state.call, request.state.reply
+                )
                 try:
                     with self._sessions.holding(session, legacy):
                         return await self.sdk.manager.handle_request(scope, receive, send)
@@ -115,13 +126,16 @@ class McpEndpoint:
                 return await response(scope, receive, send)
         return await self.sdk.manager.handle_request(scope, receive, send)
 
-    async def _read_again(self, request: Request, params: dict[str, Any]) -> Call:
-        """The agent may have lost its key or a role while a person was answering."""
-        agent = await requests.identify(request, self._gateway)
-        call = read_call(request, agent if isinstance(agent, Agent) else request.state.agent, params)
-        if not isinstance(agent, Agent):
-            call.error = Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
-        return call
+    def _legacy_call(self, request: Request, message: Any, call: Call, reply: Reply) -> LegacyCall:
+        async def read_again() -> Call:
+            """The agent may have lost its key or a role while a person was answering."""
+            agent = await requests.identify(request, self._gateway)
+            if isinstance(agent, Agent):
+                return read_call(request, agent, message["params"], call.size_bytes)
+            error = Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
+            return replace(call, error=error)
+
+        return LegacyCall(message["id"], call, read_again, reply)
 
     def _may_speak_first(self, request: Request, message: Any) -> bool:
         """Whether progress, a log message or a question could come before the answer."""

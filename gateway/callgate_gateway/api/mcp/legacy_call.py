@@ -12,11 +12,12 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.api import requests
-from callgate_gateway.api.mcp.replies import SdkReply
+from callgate_gateway.api.mcp.replies import Reply
 from callgate_gateway.api.mcp.reports import Reports
 from callgate_gateway.api.mcp.round_trips import ANSWER_SECONDS
 from callgate_gateway.core.call import Call, RoundTrip
 from callgate_gateway.core.errors import Code, Error, Refused
+from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.pipeline.gateway import Gateway
 
 MAX_ROUNDS = 10
@@ -27,59 +28,43 @@ class _Unanswered(Exception):
     """Its text ends the sentence "The tool asked for input, but"."""
 
 
-class HeldCall:
-    """One that a later request of its client may cancel. It asks nothing."""
-
-    def __init__(self, request_id: object, call: Call) -> None:
+class LegacyCall:
+    def __init__(self, request_id: object, call: Call, read_again: Callable[[], Awaitable[Call]], reply: Reply) -> None:
         self.request_id = request_id
         self._call = call
-
-    def cancel(self) -> None:
-        self._call.abandon()
-
-    def stop_asking(self) -> None:
-        pass
-
-    def take_answer(self, response: dict[str, Any]) -> bool:
-        return False
-
-
-class LegacyCall(HeldCall):
-    def __init__(
-        self, request_id: object, call: Call, read_again: Callable[[], Awaitable[Call]], reply: SdkReply
-    ) -> None:
-        super().__init__(request_id, call)
         self._read_again = read_again
         self._reply = reply
         self._can_ask = True
         self._waiting: asyncio.Timeout | None = None
         self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
 
-    async def run(self, gateway: Gateway, capabilities: dict[str, Any], reports: Reports) -> Call:
-        """Returns the last round's call, which has a whole result or an error."""
+    async def run(self, gateway: Gateway, capabilities: dict[str, Any], reports: Reports | None) -> Outcome:
+        """Returns the last round's outcome, which has a whole result or an error."""
         round_trip, rounds = RoundTrip(capabilities) if capabilities else None, 1
         while True:
             call = self._call
-            call.round_trip = round_trip
-            reports.follow(call)
-            await gateway.call(call)
-            if call.error or not (call.result and call.result.needs_input):
-                return call
-            asked = call.result.for_mcp()
+            call.caller.round_trip = round_trip
+            if reports:
+                reports.follow(call.caller)
+            outcome = await gateway.call(call)
+            if outcome.error or not (outcome.result and outcome.needs_input):
+                return outcome
+            asked = outcome.result.value
             try:
                 if rounds == MAX_ROUNDS:
                     raise _Unanswered(f"was still asking after {MAX_ROUNDS} rounds")
                 responses = await self._ask_all(asked.get("inputRequests") or {}, gateway)
             except _Unanswered as reason:
                 message = f"{call.tool_name} did not finish: it asked for input, but {reason}."
-                call.error = Error(Code.TOOL_ERROR, message, "Tell the user, or continue without it.", call.executed)
-                return call
+                advice = "Tell the user, or continue without it."
+                outcome.error = Error(Code.TOOL_ERROR, message, advice, outcome.executed)
+                return outcome
             round_trip, rounds = RoundTrip(capabilities, responses or None, asked.get("requestState")), rounds + 1
             self._call = await self._read_again()
 
     def cancel(self) -> None:
         self._reply.cancelled = True
-        super().cancel()
+        self._call.caller.leave()
         self.stop_asking()
 
     def stop_asking(self) -> None:

@@ -10,34 +10,49 @@ from typing import Any
 import msgspec
 from mcp.server.streamable_http import REQUEST_CANCELLED
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import Message, Send
 
-from callgate_gateway.api.responses import send_json
+from callgate_gateway.api.connections import Connection
 from callgate_gateway.upstreams.mcp.framing import Events
 
 PING_SECONDS = 15  # As in the SDK. A proxy or client that hears nothing for long hangs up.
 
+_ACKNOWLEDGE_SECONDS = 0.05
 _JSON, _STREAM = b"application/json", b"text/event-stream"
 _UNBUFFERED = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
 _CANCELLED = {"code": REQUEST_CANCELLED, "message": "Request cancelled"}
 
 
 class Reply:
-    def __init__(self, send: Send, request_id: object, *, may_stream: bool = False) -> None:
+    def __init__(self, request: Request, send: Send, request_id: object, *, may_stream: bool = False) -> None:
+        self._connection: Connection = request.scope["state"]["connection"]
         self._send = send
         self._request_id = request_id
         self._may_stream = may_stream
         self._content_type: bytes | None = None  # Once the headers have gone.
+        self._pinging: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self.cancelled = False
 
-    async def acknowledge(self) -> None:
-        """The headers tell a legacy client that its call has arrived. They wait while they could be of either type."""
-        if not self._may_stream:
-            await self.ping()
+    def keep_alive(self, *, acknowledge: bool) -> None:
+        """Pings until `stop_pinging`. Most calls end before a task would be worth its cost.
 
-    async def keep_pinging(self) -> None:
+        The headers tell a legacy client that its call has arrived. They wait while they could be of either type.
+        """
+        seconds = _ACKNOWLEDGE_SECONDS if acknowledge and not self._may_stream else PING_SECONDS
+        self._pinging = asyncio.get_running_loop().call_later(seconds, self._start_pinging)
+
+    def stop_pinging(self) -> None:
+        if self._pinging:
+            self._pinging.cancel()
+
+    def _start_pinging(self) -> None:
+        self._pinging = asyncio.create_task(self._keep_pinging())
+
+    async def _keep_pinging(self) -> None:
         while True:
-            await asyncio.sleep(PING_SECONDS)
             await self.ping()
+            await asyncio.sleep(PING_SECONDS)
 
     async def ping(self) -> None:
         """JSON may begin with any amount of white space."""
@@ -50,9 +65,13 @@ class Reply:
         if self._content_type is _STREAM:
             await self._write(_as_event(message), more=True)
 
+    async def notify(self, notification: dict[str, Any]) -> None:
+        if not self.cancelled:
+            await self.tell(msgspec.json.encode({"jsonrpc": "2.0", **notification}))
+
     async def end(self, status: int, answer: bytes) -> None:
         if self._content_type is None:
-            await send_json(self._send, status, answer)
+            await self._connection.send_json(self._send, status, answer)
         else:
             await self._write(_as_event(answer) if self._content_type is _STREAM else answer, more=False)
 
@@ -79,9 +98,8 @@ class _Envelope(msgspec.Struct):
 class SdkReply(Reply):
     """Takes what the SDK sends, which to a legacy client is always a stream."""
 
-    def __init__(self, send: Send, request_id: object, *, may_stream: bool = False) -> None:
-        super().__init__(send, request_id, may_stream=may_stream)
-        self.cancelled = False
+    def __init__(self, request: Request, send: Send, request_id: object, *, may_stream: bool = False) -> None:
+        super().__init__(request, send, request_id, may_stream=may_stream)
         self.result_fields: dict[str, Any] = {}  # Too large to pass through the SDK's models, so put in afterwards.
         self._start: Message = {}
         self._events = Events(sys.maxsize)

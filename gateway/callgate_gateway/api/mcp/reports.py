@@ -2,62 +2,88 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from functools import partial
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from callgate_gateway.core.call import Call, LogListener
-from callgate_gateway.core.secrets import Secrets
+import msgspec
+
+from callgate_gateway.core.call import Call, Caller, LogListener
+from callgate_gateway.core.secrets import Scrubber
+from callgate_gateway.pipeline.gateway import Gateway
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 MAX_WAITING = 256
 MAX_WAITING_CHARS = 1024 * 1024
 
 
+Message = dict[str, Any]
+
+
 class Reports:
     """A queue that drops rather than waits: a caller that reads slowly must not make a healthy tool time out."""
 
-    def __init__(self, secrets: Secrets, progress_token: object, log_level: object) -> None:
-        self._secrets = secrets
+    def __init__(
+        self, scrubber: Scrubber, progress_token: object, log_level: object, send: Callable[[Message], Awaitable[None]]
+    ) -> None:
+        self._scrubber = scrubber
         self._progress_token = progress_token
         self._log_levels = LOG_LEVELS[LOG_LEVELS.index(log_level) :] if log_level in LOG_LEVELS else ()
+        self._send = send
         self._furthest = -math.inf
-        self._waiting: asyncio.Queue[tuple[dict[str, Any], int] | None] = asyncio.Queue()
-        self._waiting_chars = 0
+        self._waiting: deque[tuple[Message, int]] = deque()
+        self._room = MAX_WAITING_CHARS
+        self._sending: asyncio.Task[None] | None = None
 
-    def follow(self, call: Call) -> None:
+    def follow(self, caller: Caller) -> None:
         if self._progress_token is not None:
-            call.on_progress = partial(self._progress, call)
+            caller.on_progress = self._progress
         if self._log_levels:
-            call.log_listener = LogListener(self._log_levels[0], partial(self._log, call))
+            caller.log_listener = LogListener(self._log_levels[0], self._log)
 
-    def end(self) -> None:
-        self._waiting.put_nowait(None)
+    async def flush(self) -> None:
+        if self._sending:
+            await self._sending
 
-    async def notifications(self) -> AsyncIterator[dict[str, Any]]:
-        while waiting := await self._waiting.get():
-            notification, chars = waiting
-            self._waiting_chars -= chars
-            yield notification
+    def close(self) -> None:
+        """Nobody is listening any more."""
+        self._room = -sys.maxsize
+        if self._sending:
+            self._sending.cancel()
 
-    async def _progress(self, call: Call, progress: float, total: float | None, message: str | None) -> None:
+    async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         # Progress must increase, so a retry that starts again is heard once it passes the attempt before it.
         if progress > self._furthest:
             self._furthest = progress
-            report = {"progress": progress, "total": total, "message": self._scrubbed(call, message)}
-            self._add("notifications/progress", {"progressToken": self._progress_token, **report})
+            report = {"progressToken": self._progress_token, "progress": progress}
+            self._add("notifications/progress", report, total=total, message=message and self._scrubber.text(message))
 
-    def _log(self, call: Call, level: str, logger: str | None, data: Any) -> None:
+    def _log(self, level: str, logger: str | None, data: Any) -> None:
         if level in self._log_levels:
-            said = {"logger": self._scrubbed(call, logger), "data": self._scrubbed(call, data)}
-            self._add("notifications/message", {"level": level, **said})
+            said = {"level": level, "data": self._scrubber.value(data)}
+            self._add("notifications/message", said, logger=logger and self._scrubber.text(logger))
 
-    def _scrubbed(self, call: Call, value: Any) -> Any:
-        """It loses what that upstream's errors lose."""
-        return self._secrets.for_reply(call.tool.upstream if call.tool else "", failed=True).value(value)
+    def _add(self, method: str, params: Message, **optional: object) -> None:
+        if len(self._waiting) < MAX_WAITING and self._room > 0:
+            params |= {name: value for name, value in optional.items() if value is not None}
+            self._room -= (chars := len(msgspec.json.encode(params)))
+            self._waiting.append(({"method": method, "params": params}, chars))
+            if self._sending is None or self._sending.done():
+                self._sending = asyncio.create_task(self._send_all())
 
-    def _add(self, method: str, params: dict[str, Any]) -> None:
-        if self._waiting.qsize() < MAX_WAITING and self._waiting_chars < MAX_WAITING_CHARS:
-            chars = len(str(params))
-            self._waiting_chars += chars
-            self._waiting.put_nowait(({"method": method, "params": params}, chars))
+    async def _send_all(self) -> None:
+        while self._waiting:
+            notification, chars = self._waiting.popleft()
+            self._room += chars
+            await self._send(notification)
+
+
+def reports_for(
+    gateway: Gateway, call: Call, progress_token: object, log_level: object, send: Callable[[Message], Awaitable[None]]
+) -> Reports:
+    """They lose what that upstream's errors lose."""
+    snapshot = gateway.snapshots.snapshot
+    tool = snapshot.tools.get(call.tool_name)
+    scrubber = snapshot.deployment.secrets.for_reply(tool.upstream if tool else "", failed=True)
+    return Reports(scrubber, progress_token, log_level, send)

@@ -10,8 +10,8 @@ from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
 from callgate_gateway.api import requests
 from callgate_gateway.api.mcp.translate import write_answer
 from callgate_gateway.core.call import Call, RoundTrip
-from callgate_gateway.core.clock import Clock
-from callgate_gateway.runs.fingerprints import Fingerprints
+from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.upstreams.mcp.results import REQUIRED_CAPABILITIES_KEY
 
 ANSWER_SECONDS = 600
@@ -22,7 +22,7 @@ ANSWERABLE = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), 
 
 def answerable(declared: object) -> dict[str, Any]:
     """The part of a client's capabilities that upstreams are told of."""
-    if not isinstance(declared, dict):
+    if not declared or not isinstance(declared, dict):
         return {}
     return {
         name: {refinement: {} for refinement in refinements if refinement in declared[name]}
@@ -35,13 +35,13 @@ class StateSeal:
     """Ties an upstream's `requestState` to one agent, tool and set of arguments, for a while.
 
     An upstream sees every agent as the same client, so it cannot tell that one has brought another's state.
-    Make the seal before the call runs: the caller will repeat its own arguments, and not the repaired ones.
+    The arguments are those that the caller will repeat, and not the repaired ones.
     """
 
-    def __init__(self, call: Call, fingerprints: Fingerprints, clock: Clock) -> None:
+    def __init__(self, call: Call, gateway: Gateway) -> None:
         self._subject = (call.agent.name, call.tool_name, call.arguments)
-        self._fingerprints = fingerprints
-        self._clock = clock
+        self._fingerprints = gateway.fingerprints
+        self._clock = gateway.clock
 
     def close(self, state: str) -> str:
         expiry = str(int(self._clock.now()) + ANSWER_SECONDS)
@@ -71,12 +71,12 @@ def read_round_trip(params: Mapping[str, Any], capabilities: object, seal: State
     )
 
 
-async def modern_result(call: Call, seal: StateSeal) -> dict[str, Any]:
+async def modern_result(call: Call, outcome: Outcome, gateway: Gateway) -> dict[str, Any]:
     """Raises MCPError if the tool needs what the client's program lacks, which no model can put right."""
-    result = {"resultType": "complete", **await write_answer(call, modern=True)}
-    if call.error and (required := result["_meta"].get(REQUIRED_CAPABILITIES_KEY)):
+    result = {"resultType": "complete", **await write_answer(outcome, modern=True)}
+    if outcome.error and (required := result["_meta"].get(REQUIRED_CAPABILITIES_KEY)):
         message = f"{call.tool_name} needs a capability that this client did not declare."
         raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})
-    if not call.error and call.result and call.result.needs_input and result.get("requestState") is not None:
-        result["requestState"] = seal.close(result["requestState"])
+    if not outcome.error and outcome.needs_input and result.get("requestState") is not None:
+        result["requestState"] = StateSeal(call, gateway).close(result["requestState"])
     return result

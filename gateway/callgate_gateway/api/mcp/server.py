@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Coroutine
 from contextvars import ContextVar
+from functools import partial
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
@@ -13,21 +14,22 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from msgspec.structs import replace
 
 from callgate_gateway.api.mcp.changes import MAX_STREAMS_PER_AGENT, ListChanges, TooManyStreams
 from callgate_gateway.api.mcp.entries import EMPTY_LIST, listing_in
-from callgate_gateway.api.mcp.reports import Reports
+from callgate_gateway.api.mcp.reports import Reports, reports_for
 from callgate_gateway.api.mcp.round_trips import StateSeal, modern_result, read_round_trip
 from callgate_gateway.api.mcp.sessions import Session, Sessions
 from callgate_gateway.api.mcp.translate import legacy_result, run_ids
-from callgate_gateway.api.patience import WhenSlow
 from callgate_gateway.api.requests import header, read_run_id
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Refused, Unavailable
+from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.gateway import Gateway
 
 Context = ServerRequestContext[Any, Any]
-T = TypeVar("T")
 
 # The SDK asks for a tool's schema with no word of who is calling.
 current_agent: ContextVar[Agent] = ContextVar("agent")
@@ -38,7 +40,7 @@ class SdkServer:
         self._gateway = gateway
         self._sessions = sessions
         self._changes = changes
-        self._running: set[asyncio.Task[Any]] = set()
+        self._running = BackgroundTasks()
         server: Server[Any] = Server("callgate", version=version("callgate"), get_tool_input_schema=self._input_schema)
         server.middleware.clear()  # The SDK's tracing, which logs a caller's malformed baggage word for word.
         server.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
@@ -69,7 +71,7 @@ class SdkServer:
 
     async def _call(self, context: Context, _: object) -> dict[str, Any]:
         assert context.request
-        context.request.state.handled = True  # Otherwise the door records the call, as one that was turned away.
+        context.request.state.handled = True  # Otherwise the endpoint records the call, as one that was turned away.
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return await self._modern_call(context)
         return await self._legacy_call(context)
@@ -77,51 +79,55 @@ class SdkServer:
     async def _modern_call(self, context: Context) -> dict[str, Any]:
         assert context.request and context.params
         call, meta = context.request.state.call, context.params["_meta"]
-        seal, fault = StateSeal(call, self._gateway.fingerprints, self._gateway.clock), None
+        fault = None
         try:
-            call.round_trip = read_round_trip(context.params, meta[types.CLIENT_CAPABILITIES_META_KEY], seal)
+            capabilities = meta[types.CLIENT_CAPABILITIES_META_KEY]
+            call.caller.round_trip = read_round_trip(context.params, capabilities, StateSeal(call, self._gateway))
         except Refused as refusal:
             if call.error is None:
-                call.error = fault = refusal.error
+                call = replace(call, error=(fault := refusal.error))
         reports = self._reports(context, meta.get(types.LOG_LEVEL_META_KEY))
-        reports.follow(call)
+        reports.follow(call.caller)
+
+        async def run() -> Outcome:
+            return await self._gateway.call(call)
+
         try:
-            await self._relay(context, reports, self._gateway.call(call))
+            outcome = await self._relay(reports, run())
         except asyncio.CancelledError:  # The caller closed the response.
-            call.abandon()
+            call.caller.leave()
             raise
         # A fault of the client's program, which no model can put right.
         if fault:
             raise MCPError(types.INVALID_PARAMS, f"{fault.message} {fault.next_step}")
-        return await modern_result(call, seal)
+        return await modern_result(call, outcome, self._gateway)
 
     async def _legacy_call(self, context: Context) -> dict[str, Any]:
         assert context.request
         legacy, session = context.request.state.legacy, Session.of(context.request)
         reports = self._reports(context, self._sessions.log_level(session))
 
-        async def run() -> dict[str, Any]:
+        async def run() -> Outcome:
             # Held past the end of the request: a disconnect is not a cancel, though a cancel may follow it.
             with self._sessions.holding(session, legacy):
-                call = await legacy.run(self._gateway, session.capabilities if session else {}, reports)
-                return await legacy_result(call)
+                outcome: Outcome = await legacy.run(self._gateway, session.capabilities if session else {}, reports)
+                return outcome
 
-        with WhenSlow(context.request.state.reply.acknowledge):
-            return await self._relay(context, reports, run())
+        return await legacy_result(await self._relay(reports, run()))
 
     def _reports(self, context: Context, log_level: object) -> Reports:
-        secrets = self._gateway.snapshots.snapshot.deployment.secrets
-        return Reports(secrets, (context.meta or {}).get("progress_token"), log_level)
+        assert context.request
+        token = (context.meta or {}).get("progress_token")
+        return reports_for(self._gateway, context.request.state.call, token, log_level, partial(_notify, context))
 
-    async def _relay(self, context: Context, reports: Reports, work: Coroutine[Any, Any, T]) -> T:
+    async def _relay(self, reports: Reports, work: Coroutine[Any, Any, Outcome]) -> Outcome:
         # The SDK cancels this handler when the caller goes. The call itself must still reach its audit record.
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        task.add_done_callback(lambda _: reports.end())
-        async for notification in reports.notifications():
-            await _notify(context, notification)
-        return task.result()
+        try:
+            outcome: Outcome = await asyncio.shield(self._running.spawn(work))
+            await reports.flush()
+        finally:
+            reports.close()
+        return outcome
 
     async def _set_log_level(self, context: Context, params: types.SetLevelRequestParams) -> dict[str, Any]:
         assert context.request

@@ -12,7 +12,7 @@ from typing import Any
 
 from starlette.requests import Request
 
-from callgate_gateway.api.mcp.legacy_call import HeldCall
+from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.round_trips import answerable
 from callgate_gateway.api.requests import header
 
@@ -47,12 +47,12 @@ class Sessions:
     """What this replica holds for them: calls in flight, and the log levels that were last asked of it."""
 
     def __init__(self) -> None:
-        self._calls: dict[Session | None, list[HeldCall]] = {}
+        self._calls: dict[Session | None, list[LegacyCall]] = {}
         self._log_levels: dict[Session | None, str] = {}
         self._closed = False
 
     @contextmanager
-    def holding(self, session: Session | None, call: HeldCall) -> Iterator[None]:
+    def holding(self, session: Session | None, call: LegacyCall) -> Iterator[None]:
         calls = self._calls.setdefault(session, [])
         calls.append(call)
         if self._closed:
@@ -93,6 +93,6 @@ class Sessions:
             for call in calls:
                 call.stop_asking()
 
-    def _calls_of(self, session: Session | None) -> list[HeldCall]:
+    def _calls_of(self, session: Session | None) -> list[LegacyCall]:
         # With no session, a request id could be any client's.
         return self._calls.get(session, []) if session else []

@@ -4,37 +4,38 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from starlette.requests import Request
 
 from callgate_gateway.api import requests
 from callgate_gateway.api.mcp.entries import listed_output_schema
 from callgate_gateway.api.responses import identify_answer
-from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Refused
 from callgate_gateway.core.offload import offload
-from callgate_gateway.core.result import McpReply
+from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.trace import TRACEPARENT, read_trace
 from callgate_registry.definition import Effect
 from callgate_registry.exports.output import with_notes
 from callgate_registry.schemas import Violation
 
+MCP = Api("mcp")
 RUN_KEY = "dev.callgate/run"
 IDEMPOTENCY_KEY = "dev.callgate/idempotency-key"
 CALL_KEY = "dev.callgate/call"
 ERROR_KEY = "dev.callgate/error"
 
 
-def read_call(request: Request, agent: Agent, params: Mapping[str, Any]) -> Call:
-    call = Call(agent, "mcp", params["name"])
+def read_call(request: Request, agent: Agent, params: Mapping[str, Any], size_bytes: int) -> Call:
     meta = params.get("_meta")
     meta = meta if isinstance(meta, dict) else {}
-    call.trace = read_trace(meta.get(TRACEPARENT))  # Before the header, which may be the connection's own.
+    trace = read_trace(meta[TRACEPARENT]) if TRACEPARENT in meta else None  # The header may be the connection's own.
+    key = meta.get(IDEMPOTENCY_KEY)
+    call = requests.read_call(request, agent, MCP, params["name"], *run_ids(request, meta), key=key, trace=trace)
     try:
-        requests.read_labels(call, request, *run_ids(request, meta), key=meta.get(IDEMPOTENCY_KEY))
-        call.arguments = requests.read_arguments(params.get("arguments"))
+        return replace(call, arguments=requests.read_arguments(params.get("arguments")), size_bytes=size_bytes)
     except Refused as refusal:
-        call.error = refusal.error
-    return call
+        return replace(call, error=call.error or refusal.error)
 
 
 def run_ids(request: Request, meta: Mapping[str, Any]) -> tuple[object, ...]:
@@ -47,37 +48,37 @@ def _conversation_id(meta: Mapping[str, Any]) -> Any:
     return thread or meta.get("vscode.conversationId")
 
 
-async def write_answer(call: Call, *, modern: bool) -> dict[str, Any]:
-    return await offload(len(call.result.data) if call.result else 0, lambda: _write_answer(call, modern))
+async def write_answer(outcome: Outcome, *, modern: bool) -> dict[str, Any]:
+    return await offload(len(outcome.result.data) if outcome.result else 0, _write_answer, outcome, modern)
 
 
-def _write_answer(call: Call, modern: bool) -> dict[str, Any]:
-    meta: dict[str, Any] = {CALL_KEY: identify_answer(call)}
-    notes = [_text("\n".join(f"Note: {note}" for note in call.notes))] if call.notes else []
-    if call.error is None:
-        assert call.result
-        result = (call.preview or call.result).for_mcp()
+def _write_answer(outcome: Outcome, modern: bool) -> dict[str, Any]:
+    meta: dict[str, Any] = {CALL_KEY: identify_answer(outcome)}
+    notes = [_text("\n".join(f"Note: {note}" for note in outcome.notes))] if outcome.notes else []
+    if outcome.error is None:
+        assert outcome.result
+        result = (outcome.preview or outcome.result).for_mcp()
         result = {**result, "_meta": {**(result.get("_meta") or {}), **meta}}
-        if call.result.needs_input:
+        if outcome.needs_input:
             return result
-        if error := _breach_of_schema(call, result, modern):
+        if error := _breach_of_schema(outcome, result, modern):
             content = [_text(error.to_text()), *_as_content(result), *notes]
             return {"content": content, "isError": True, "_meta": {**result["_meta"], ERROR_KEY: error.to_json()}}
         if notes and result.get("structuredContent") is not None:  # Many clients show their model nothing else.
-            result["structuredContent"] = with_notes(result["structuredContent"], call.notes)
+            result["structuredContent"] = with_notes(result["structuredContent"], outcome.notes)
         return {**result, "content": [*result.get("content", ()), *notes]}
-    content = [_text(call.error.to_text())]
-    if call.error.code is Code.TOOL_ERROR and call.result and isinstance(call.result.reply, McpReply):
+    content = [_text(outcome.error.to_text())]
+    if outcome.error.code is Code.TOOL_ERROR and outcome.result and outcome.result.kind == "mcp":
         # Its text is in ours. A screenshot of what went wrong is not.
-        own = call.result.reply.result
+        own = outcome.result.value
         content += [block for block in own.get("content", ()) if block.get("type") != "text"]
         meta = {**(own.get("_meta") or {}), **meta}
-    return {"content": content + notes, "isError": True, "_meta": {**meta, ERROR_KEY: call.error.to_json()}}
+    return {"content": content + notes, "isError": True, "_meta": {**meta, ERROR_KEY: outcome.error.to_json()}}
 
 
-def _breach_of_schema(call: Call, result: dict[str, Any], modern: bool) -> Error | None:
+def _breach_of_schema(outcome: Outcome, result: dict[str, Any], modern: bool) -> Error | None:
     """A client would throw such a result away, and its agent would make the write again."""
-    tool = call.tool
+    tool = outcome.tool
     if tool is None or tool.effect is Effect.READ or "outputSchema" not in tool.mcp_fields:
         return None
     if (schema := listed_output_schema(tool, modern=modern)) is None:
@@ -100,9 +101,9 @@ def _as_content(result: dict[str, Any]) -> list[dict[str, Any]]:
     return [whole, *(block for block in content if block != whole)]
 
 
-async def legacy_result(call: Call) -> dict[str, Any]:
+async def legacy_result(outcome: Outcome) -> dict[str, Any]:
     """Before 2026-07-28 a structured result could only be an object. Any other is still there as text."""
-    result = await write_answer(call, modern=False)
+    result = await write_answer(outcome, modern=False)
     if not isinstance(result.get("structuredContent", {}), dict):
         del result["structuredContent"]
     return result

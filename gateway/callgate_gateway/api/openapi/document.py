@@ -10,7 +10,6 @@ import msgspec
 from starlette.routing import BaseRoute
 
 from callgate_gateway.api.openapi import shapes
-from callgate_gateway.api.openapi.undeclared import UNDECLARED
 from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.core.errors import HTTP_STATUS
 
@@ -38,7 +37,6 @@ class _Schemas:
 
 def build(routes: Iterable[BaseRoute]) -> Json:
     schemas, paths = _Schemas(), defaultdict[str, Json](dict)
-    routes = [*UNDECLARED, *routes]
     for route in (route for route in routes if isinstance(route, ApiRoute)):
         for method in map(str.lower, route.published_methods):
             name = f"{route.name}_{method}" if len(route.published_methods) > 1 else route.name

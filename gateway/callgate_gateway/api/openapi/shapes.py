@@ -11,10 +11,9 @@ import msgspec
 
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
-from callgate_gateway.guards import approvals
-from callgate_gateway.guards.halts import Halt
-from callgate_gateway.runs import journal
-from callgate_gateway.runs.record import Status
+from callgate_gateway.core.run import Status
+from callgate_gateway.runs import approvals, journal
+from callgate_gateway.runs.halts import Halt
 from callgate_registry.definition import Effect
 from callgate_registry.exports import FORMATS
 
@@ -89,8 +88,8 @@ RUN = _object(
     tools=list[list[str]] | None,
     facts=dict[str, Any],
     checkpoint=dict[str, Any] | None,
-    recent_steps=_list_of(_shown("Step", journal.Step, time=str)),
-    unknown_outcomes=_list_of(_shown("Doubt", journal.Doubt, "running_until", time=str, still_running=bool)),
+    recent_steps=_list_of(_shown("Step", journal.RecentStep, time=str)),
+    unknown_outcomes=_list_of(_shown("Doubt", journal.PendingWrite, "running_until", time=str, still_running=bool)),
     usage=dict[str, float],
     budget_left=dict[str, float],
     limits=_list_of(_LIMIT),

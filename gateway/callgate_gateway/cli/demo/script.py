@@ -98,7 +98,7 @@ class Script:
         expect(error["alternatives"], "an alternative would be offered")
         narrate("The agent takes the alternative.")
         await self._agent.call(error["alternatives"][0]["tool"], _day(6))
-        narrate(f"The service is mended. After {error['retry_after']} s, one good call closes the circuit.")
+        narrate(f"The service is fixed. After {error['retry_after']} s, one good call closes the circuit.")
         self._sales.recover()
         await asyncio.sleep(error["retry_after"] + 0.05)  # Timers may fire a moment early.
         await self._agent.call("query_sales", _day(6))

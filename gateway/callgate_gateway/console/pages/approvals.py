@@ -7,7 +7,7 @@ from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import not_found, shorten
-from callgate_gateway.guards.approvals import Status
+from callgate_gateway.runs.approvals import Status
 
 _PAGE_REQUESTS = 25
 _STEPS_SHOWN = 10

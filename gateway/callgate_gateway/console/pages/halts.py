@@ -12,7 +12,7 @@ from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Refused
-from callgate_gateway.guards.halts import Scope
+from callgate_gateway.runs.halts import Scope
 
 _SCOPES: Mapping[str, Scope] = {scope: scope for scope in get_args(Scope)}
 _EVENTS_READ = 500

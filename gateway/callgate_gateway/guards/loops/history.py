@@ -26,7 +26,7 @@ class Kind(StrEnum):
     TOLD_TO_WAIT = "w"
 
 
-class Step(msgspec.Struct):
+class Entry(msgspec.Struct):
     time: int
     call: str
     result: str
@@ -38,7 +38,7 @@ class Step(msgspec.Struct):
         return f"{self.time:x},{self.call},{self.result},{self.kind} {self.tool} {self.sketch}".encode()
 
     @classmethod
-    def decode(cls, line: bytes) -> "Step":
+    def decode(cls, line: bytes) -> "Entry":
         head, tool, sketch = line.decode().split(" ")
         time, call, result, kind = head.split(",")
         return cls(int(time, 16), call, result, kind, tool, sketch)
@@ -51,28 +51,21 @@ class Step(msgspec.Struct):
     def met_outage(self) -> bool:
         return self.result.startswith(OUTAGE)
 
-    def repeats(self, other: "Step") -> bool:
+    def repeats(self, other: "Entry") -> bool:
         return self.call == other.call and self.result == other.result
 
 
-_NEW_SUCCESS = f",{Kind.NEW_SUCCESS} ".encode()
+NEW_SUCCESS = f",{Kind.NEW_SUCCESS} ".encode()
 
 
-def decode(history: bytes) -> list[Step]:
-    return [Step.decode(line) for line in history.splitlines()]
+def decode(history: bytes) -> list[Entry]:
+    return [Entry.decode(line) for line in history.splitlines()]
 
 
-def mark_if_new(step: Step, history: bytes) -> None:
+def mark_if_new(step: Entry, history: bytes) -> bool:
     """Success with other arguments is work done, whatever it answers. A failure must say something new."""
-    if step.kind == Kind.SUCCESS and f",{step.call},{step.result},".encode() not in history:
+    if step.kind is Kind.SUCCESS and f",{step.call},{step.result},".encode() not in history:
         step.kind = Kind.NEW_SUCCESS
-    elif step.kind == Kind.FAILURE and f",{step.result},".encode() not in history:
+    elif step.kind is Kind.FAILURE and f",{step.result},".encode() not in history:
         step.kind = Kind.NEW_FAILURE
-
-
-def times_made(history: bytes, call: str) -> int:
-    return history.count(call.encode())
-
-
-def uses_since_new_success(history: bytes, tool: str) -> int:
-    return history.count(f" {tool} ".encode(), history.rfind(_NEW_SUCCESS) + 1)
+    return step.kind is Kind.NEW_SUCCESS or step.kind is Kind.NEW_FAILURE

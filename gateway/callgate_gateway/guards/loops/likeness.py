@@ -52,15 +52,11 @@ _LINK_PART = re.compile(rb"(?<=[/=#])[\w-]++")
 _NUMBER = re.compile(rb"\d+")
 
 
-def masked(data: bytes, mask: Mask = RECEIPTS, echoes: Sequence[bytes] = ()) -> bytes:
+def masked(text: bytes, mask: Mask = RECEIPTS, echoes: Sequence[bytes] = ()) -> bytes:
     """A result without what the mask finds, and without the `echoes` of its arguments."""
-    if len(data) <= 2 * _END_BYTES:
-        return _mask(data, mask, echoes)
-    middle = memoryview(data)[_END_BYTES:-_END_BYTES]
-    return b"".join((_mask(data[:_END_BYTES], mask, echoes), middle, _mask(data[-_END_BYTES:], mask, echoes)))
-
-
-def _mask(text: bytes, mask: Mask, echoes: Sequence[bytes]) -> bytes:
+    if len(text) > 2 * _END_BYTES:
+        start, middle, end = text[:_END_BYTES], memoryview(text)[_END_BYTES:-_END_BYTES], text[-_END_BYTES:]
+        return b"".join((masked(start, mask, echoes), middle, masked(end, mask, echoes)))
     for echo in echoes:
         if echo in text:
             # "No INV-17" and "No INV-18" are answers about two things.

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-from callgate_gateway.guards.loops.history import Kind, Step
+from callgate_gateway.guards.loops.history import Entry, Kind
 from callgate_gateway.guards.loops.likeness import are_near
 
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    tries: list[Step]  # The earlier calls like this one, oldest first.
+    tries: list[Entry]  # The earlier calls like this one, oldest first.
     turn: list[str]  # The tools of one turn, starting with this call's.
     excess: int  # Tries beyond the number that makes a loop.
     varied: bool = False  # The arguments changed from try to try.
 
 
-def cycle(steps: list[Step], call: str, repeats: int) -> Loop | None:
+def cycle(steps: list[Entry], call: str, repeats: int) -> Loop | None:
     """The run ends in the same steps, `repeats` times over, with nothing else among them."""
     for length in range(1, len(steps) // repeats + 1):
         start = len(steps) - length
@@ -25,13 +25,13 @@ def cycle(steps: list[Step], call: str, repeats: int) -> Loop | None:
     return None
 
 
-def stall(steps: list[Step], call: str, repeats: int) -> Loop | None:
+def stall(steps: list[Entry], call: str, repeats: int) -> Loop | None:
     """The call has got the same result `repeats` times since the last new step, in whatever company."""
     last_new = next((index for index in reversed(range(len(steps))) if steps[index].is_new), 0)
     return _repeated(steps[last_new:], call, repeats)
 
 
-def variations(steps: list[Step], tool: str, sketch: str, limit: int) -> Loop | None:
+def variations(steps: list[Entry], tool: str, sketch: str, limit: int) -> Loop | None:
     """Since the last new success, the tool has failed one way for `limit` different calls much like this one."""
     failures = []
     for step in reversed(steps):
@@ -51,7 +51,7 @@ def variations(steps: list[Step], tool: str, sketch: str, limit: int) -> Loop | 
     return Loop(near[::-1], [tool], len(near) - limit, varied=True)
 
 
-def _repeated(steps: list[Step], call: str, repeats: int) -> Loop | None:
+def _repeated(steps: list[Entry], call: str, repeats: int) -> Loop | None:
     made = [index for index, step in enumerate(steps) if step.call == call]
     same = [index for index in made if steps[index].repeats(steps[made[-1]])]
     if len(same) < repeats:

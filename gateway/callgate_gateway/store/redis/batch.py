@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from callgate_gateway.store.cache import Cache
-from callgate_gateway.store.protocol import Bucket, Spend, Transaction
+from callgate_gateway.store.protocol import Bucket, Puts, Spend, Transaction
 
 MAX_TRANSACTIONS = 64
 MAX_BYTES = 1 << 20  # A batch is closed once it has this much, and a longer entry is not cached.
@@ -78,19 +78,24 @@ class Batch:
 
     def add(self, transaction: Callable[[Transaction], Any]) -> None:
         reads: dict[int, str] = {}
+        puts: Puts = {}
 
         def read(key: str) -> bytes | None:
+            if key in puts:
+                return puts[key][0]
             entry = self._known.get(key) or self._cache.get(self._prefix + key) or ABSENT
             reads[self._place(key)] = entry.tag
             return entry.value if entry.expires > self._now else None
 
-        attempt = Attempt(txn := Transaction(read))
+        attempt = Attempt(txn := Transaction(self._now, puts, read))
         try:
             attempt.outcome = transaction(txn)
         except Exception as error:
-            attempt.raised, attempt.txn = error, (txn := Transaction(read))
+            attempt.raised, attempt.txn = error, (txn := Transaction(self._now, {}, read))
         self.attempts.append(attempt)
-        spends = [self._spend(spend) for spend in txn.spends.values()]
+        if txn.dry_run:
+            txn.puts, txn.appends = {}, []
+        spends = [self._spend(_check_only(spend) if txn.dry_run else spend) for spend in txn.spends.values()]
         appends = [
             (self._place(each.key), self._value(each.line + b"\n"), each.keep_lines, _milliseconds(each.ttl_seconds))
             for each in txn.appends
@@ -113,7 +118,7 @@ class Batch:
                 continue
             self._totals = totals
             txn.overspent = status is CommitStatus.OVERSPENT
-            txn.logs = dict(zip(txn.logs, texts, strict=True))
+            txn.logs.update(zip(list(txn.logs), texts, strict=True))
             for key, buckets in zip(txn.spends, counters, strict=True):
                 txn.counters[key] = [Bucket(n, high * _LIMB + low, expires) for n, high, low, expires in buckets]
                 if txn.overspent:
@@ -161,6 +166,10 @@ class Batch:
         self._values.append(value)
         self._bytes += len(value)
         return len(self._values) + 1
+
+
+def _check_only(spend: Spend) -> Spend:
+    return Spend(spend.key, spend.bucket, 0, 0, None if spend.most is None else spend.most - spend.amount)
 
 
 def _read_entry(stored: bytes) -> Entry:

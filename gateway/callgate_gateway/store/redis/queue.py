@@ -34,7 +34,6 @@ class Request:
     transaction: Callable[[Transaction], Any]
     answer: asyncio.Future[tuple[Any, Transaction]]
     insist: bool
-    undo: Callable[[Transaction, Any], None] | None
     began: float
     conflicts: int = 0
     queued_at: float = 0  # By the queue's count of time spent listening.
@@ -161,6 +160,6 @@ class BatchQueue:
                 request.answer.set_exception(attempt.raised)
             else:
                 request.answer.set_result((attempt.outcome, attempt.txn))
-        elif (undo := request.undo) and attempt.status is CommitStatus.COMMITTED and not attempt.raised:
-            return Request(lambda txn: undo(txn, attempt.outcome), request.answer, True, None, time.monotonic())
+        elif (undo := attempt.txn.undo) and attempt.status is CommitStatus.COMMITTED and not attempt.txn.dry_run:
+            return Request(undo, request.answer, True, time.monotonic())
         return None

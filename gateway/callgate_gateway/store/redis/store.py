@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha1
@@ -21,7 +21,7 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import CannotStart, Unavailable
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.store.cache import Cache
-from callgate_gateway.store.protocol import GLOBAL, T, Transaction
+from callgate_gateway.store.protocol import GLOBAL, T, Ticket, Transaction
 from callgate_gateway.store.redis.batch import Batch, Entry
 from callgate_gateway.store.redis.client import MAX_CONNECTIONS, connect, describe_masters
 from callgate_gateway.store.redis.queue import NO_ANSWER, BatchQueue, Connections, Request
@@ -67,19 +67,36 @@ class RedisStore:
             raise
         return store
 
-    async def transact(
+    async def begin(
         self,
         scope: str,
-        plan: Callable[[Transaction], T],
+        admit: Callable[[Transaction], T],
+        confirm: Callable[[Transaction, T], Callable[[], Awaitable[None]]],
         *,
-        durable: bool = False,
-        wait: bool = True,
-        insist: bool = False,
-        undo: Callable[[Transaction, T], None] | None = None,
-    ) -> tuple[T, Transaction]:
-        request = Request(plan, asyncio.get_running_loop().create_future(), insist, undo, time.monotonic())
+        sync: bool,
+    ) -> Ticket:
+        admitted, txn = await self._submit(scope, admit)
+        try:
+            await confirm(txn, admitted)()
+        except Exception:
+            if txn.undo and not (txn.dry_run or txn.overspent):
+                with suppress(Unavailable):
+                    await self._submit(scope, txn.undo, insist=True)
+            raise
+        return Ticket(scope)
+
+    async def finish(self, ticket: Ticket, settle: Callable[[Transaction], None]) -> None:
+        await self._submit(ticket, settle, insist=True)
+
+    async def transact(self, scope: str, body: Callable[[Transaction], T], *, sync: bool = False) -> T:
+        return (await self._submit(scope, body))[0]
+
+    def _submit(
+        self, scope: str, body: Callable[[Transaction], T], *, insist: bool = False
+    ) -> Awaitable[tuple[T, Transaction]]:
+        request = Request(body, asyncio.get_running_loop().create_future(), insist, time.monotonic())
         (self._queues.get(scope) or self._open_queue(scope)).add(request)
-        return await request.answer
+        return request.answer
 
     async def problem(self) -> str | None:
         try:

@@ -20,6 +20,6 @@ class SessionHistory:
             return not before <= {None, session_id.encode()}
 
         try:
-            return (await self.store.transact(agent, swap))[0] if self.store else None
+            return await self.store.transact(agent, swap) if self.store else None
         except Unavailable:
             return None

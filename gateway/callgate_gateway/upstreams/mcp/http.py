@@ -31,7 +31,7 @@ from callgate_gateway.upstreams.mcp.channel import (
     too_large,
 )
 from callgate_gateway.upstreams.mcp.framing import Events, Overlong
-from callgate_gateway.upstreams.pool import Pool, read_body
+from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
 
 BACKGROUND_SECONDS = 5.0  # For work that no call waits for.
 CLOSE_SECONDS = 1.0
@@ -180,7 +180,7 @@ class HttpChannel(Channel):
     def _send(
         self, verb: str, message: Message | None, headers: Mapping[str, str], attempt: Attempt
     ) -> Awaitable[aiohttp.ClientResponse]:
-        merged = CIMultiDict(attempt.headers)
+        merged = CIMultiDict({"User-Agent": USER_AGENT, **attempt.headers})
         merged.update(self._headers)
         merged.update(headers)
         return self._pool.request(verb, self._url, merged, msgspec.json.encode(message) if message else None, attempt)

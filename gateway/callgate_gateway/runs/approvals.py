@@ -11,12 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from callgate_gateway.core.clock import Clock, timestamp
+from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
+from callgate_gateway.core.outcome import Earlier
 from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
 
 MAX_PENDING_PER_AGENT = 100
-_POLL_SECONDS = 30
 
 Status = Literal["pending", "approved", "rejected"]
 _MAY_BECOME: dict[Status, tuple[Status, ...]] = {
@@ -24,12 +24,6 @@ _MAY_BECOME: dict[Status, tuple[Status, ...]] = {
     "approved": ("rejected",),
     "rejected": (),
 }
-
-
-class Earlier(msgspec.Struct):
-    call_id: str
-    outcome: str
-    executed: str
 
 
 class Approval(msgspec.Struct):
@@ -64,67 +58,45 @@ class _Listed(NamedTuple):
     pending: bool
 
 
-def load(txn: Transaction, binding: str, now: float) -> Approval | None:
-    stored = txn.get(f"approval:{binding}")
-    approval = msgspec.json.decode(stored, type=Approval) if stored else None
-    return approval if approval and approval.expires > now else None
+def find(txn: Transaction, bindings: list[str]) -> Approval | None:
+    for binding in bindings:
+        stored = txn.get(f"approval:{binding}")
+        if stored and (approval := msgspec.json.decode(stored, type=Approval)).expires > txn.now:
+            return approval
+    return None
 
 
-def save(txn: Transaction, approval: Approval, now: float) -> None:
+def save(txn: Transaction, approval: Approval) -> None:
     """An approval that is given back never undoes a rejection of the same call, made while it was in use."""
-    standing = load(txn, approval.binding, now)
-    if approval.expires > now and not (standing and standing.status == "rejected"):
-        txn.put(f"approval:{approval.binding}", msgspec.json.encode(approval), approval.expires - now)
+    stored = find(txn, [approval.binding])
+    if approval.expires > txn.now and not (stored and stored.status == "rejected"):
+        txn.put(f"approval:{approval.binding}", msgspec.json.encode(approval), approval.expires - txn.now)
 
 
 def remove(txn: Transaction, approval: Approval) -> None:
     txn.delete(f"approval:{approval.binding}")
 
 
-def refusal(approval: Approval, why: str | None) -> Error:
-    if approval.status == "rejected":
-        message = f"{approval.tool} was not called: a person rejected this call.{_reason(approval)}"
-        return Error(
-            Code.DENIED, message, "Do not repeat it. Tell the user.", rule=approval.rule, approval_id=approval.id
-        )
-    return Error(
-        Code.APPROVAL_REQUIRED,
-        f"{approval.tool} was not called: a person must first approve request {approval.id}. {why or ''}".strip(),
-        "Tell the user, and carry on with other work. Once it is approved, send exactly the same call again.",
-        retryable=True,
-        retry_after=_POLL_SECONDS,
-        rule=approval.rule,
-        approval_id=approval.id,
-    )
-
-
-def refusal_of_repeat(approval: Approval, duplicate: Error) -> Error:
-    message, advice = duplicate.message, duplicate.next_step
-    if approval.status == "rejected":
-        message, advice = (
-            f"{message} A person rejected a repeat.{_reason(approval)}",
-            "Do not repeat it. Tell the user.",
-        )
-    else:
-        advice += f" Or tell the user: once a person approves request {approval.id}, the same call is sent."
-    return msgspec.structs.replace(duplicate, message=message, next_step=advice, approval_id=approval.id)
-
-
-def _reason(approval: Approval) -> str:
-    return f" Their reason: {shorten(approval.reason, 500)}" if approval.reason else ""
-
-
 class Inbox:
     """The operators' side: one list across agents, which points into each agent's scope."""
 
-    def __init__(self, store: Store, clock: Clock) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._clock = clock
 
-    async def post(self, approval: Approval) -> bool:
-        """True if it is new to the list. Asking again posts again, which mends a crash between the two writes."""
+    async def ask(self, request: Approval, bindings: list[str]) -> tuple[Approval, bool]:
+        """The request that stands for this call, and whether it is new to the list.
 
-        def plan(txn: Transaction) -> bool | None:
+        Asking again lists it again, which makes good a crash between the two writes.
+        """
+
+        def keep(txn: Transaction) -> Approval:
+            if (stored := find(txn, bindings)) is None:
+                save(txn, request)
+            return stored or request
+
+        approval = await self._store.transact(request.agent, keep, sync=True)
+
+        def body(txn: Transaction) -> bool | None:
             listed = self._listed(txn)
             if approval.id in listed:
                 return False
@@ -135,7 +107,7 @@ class Inbox:
             self._list(txn, listed, approval)
             return True
 
-        posted, _ = await self._store.transact(GLOBAL, plan, durable=True)
+        posted = await self._store.transact(GLOBAL, body, sync=True)
         if posted is None:
             await self._store.transact(approval.agent, lambda txn: remove(txn, approval))
             message = (
@@ -144,44 +116,43 @@ class Inbox:
             raise Refused(
                 Error(Code.RATE_LIMITED, message, "Wait until those are decided.", retryable=True, retry_after=60)
             )
-        return posted
+        return approval, posted
 
     async def open(self) -> list[Approval]:
         """Those that are pending, or decided and not yet used or expired. The oldest is first."""
-        listed, _ = await self._store.transact(GLOBAL, self._listed)
+        listed = await self._store.transact(GLOBAL, self._listed)
         found = [await self._find(approval_id, entry) for approval_id, entry in listed.items()]
         return [approval for approval in found if approval]
 
     async def decide(
         self, approval_id: str, status: Status, operator: str, reason: str | None, valid_for: float
     ) -> Approval:
-        entry = (await self._store.transact(GLOBAL, self._listed))[0].get(approval_id)
-        now = self._clock.now()
+        entry = (await self._store.transact(GLOBAL, self._listed)).get(approval_id)
 
-        def plan(txn: Transaction) -> Approval | Refused:
-            approval = load(txn, entry.binding, now) if entry else None
+        def body(txn: Transaction) -> Approval | Refused:
+            approval = find(txn, [entry.binding]) if entry else None
             if approval is None or approval.id != approval_id:
                 return not_found(f'No approval "{shorten(approval_id)}" is open. It may have expired or been used.')
             if status not in _MAY_BECOME[approval.status]:
                 return conflict(f"{approval_id} is already {approval.status}, by {approval.decided_by}.")
             approval.status, approval.decided_by, approval.reason = status, operator, reason
-            approval.expires = now + valid_for
-            save(txn, approval, now)
+            approval.expires = txn.now + valid_for
+            save(txn, approval)
             return approval
 
-        decided, _ = await self._store.transact(entry.agent if entry else GLOBAL, plan, durable=True)
+        decided = await self._store.transact(entry.agent if entry else GLOBAL, body, sync=True)
         if isinstance(decided, Refused):
             raise decided
         await self._store.transact(GLOBAL, lambda txn: self._list(txn, self._listed(txn), decided))
         return decided
 
     async def _find(self, approval_id: str, entry: _Listed) -> Approval | None:
-        approval, _ = await self._store.transact(entry.agent, lambda txn: load(txn, entry.binding, self._clock.now()))
+        approval = await self._store.transact(entry.agent, lambda txn: find(txn, [entry.binding]))
         return approval if approval and approval.id == approval_id else None
 
     def _listed(self, txn: Transaction) -> dict[str, _Listed]:
         listed = msgspec.json.decode(txn.get("approvals") or b"{}", type=dict[str, _Listed])
-        return {approval_id: entry for approval_id, entry in listed.items() if entry.expires > self._clock.now()}
+        return {approval_id: entry for approval_id, entry in listed.items() if entry.expires > txn.now}
 
     def _list(self, txn: Transaction, listed: dict[str, _Listed], approval: Approval) -> None:
         listed[approval.id] = _Listed(approval.agent, approval.binding, approval.expires, approval.status == "pending")

@@ -1,12 +1,13 @@
 """The kill switch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import msgspec
 
 from callgate_gateway.core.call import Call
-from callgate_gateway.core.errors import Code, Error, Executed, not_found, shorten
+from callgate_gateway.core.errors import Code, Error, Executed, Refused, not_found, shorten
+from callgate_gateway.core.run import Run
 from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
 from callgate_registry.tool import Tool
 
@@ -29,12 +30,10 @@ class Halt(msgspec.Struct, frozen=True):
     def covers_tool(self, tool: Tool) -> bool:
         return (self.scope, self.name) in (("tool", tool.name), ("upstream", tool.upstream))
 
-    def covers(self, call: Call) -> bool:
+    def covers(self, call: Call, tool: Tool, lineage: Iterable[Run]) -> bool:
         if self.scope == "run":
-            return self.agent == call.agent.name and (self.name == call.run_id or self.name in call.lineage)
-        if self.scope in ("all", "agent"):
-            return self.name in (None, call.agent.name)
-        return call.tool is not None and self.covers_tool(call.tool)
+            return self.agent == call.agent.name and self.name in (call.run_id, *(run.id for run in lineage))
+        return self.name in (None, call.agent.name) if self.scope in ("all", "agent") else self.covers_tool(tool)
 
 
 class Halts:
@@ -44,16 +43,16 @@ class Halts:
         self._store = store
         self.active: list[Halt] = []
 
-    def refusal(self, call: Call) -> Error | None:
+    def check(self, call: Call, tool: Tool, lineage: Sequence[Run] = (), executed: Executed = Executed.NO) -> None:
+        """Raises Refused."""
         for halt in self.active:
-            if halt.covers(call):
+            if halt.covers(call, tool, lineage):
                 what = {"all": "all calls", "agent": "your calls", "run": "this run"}.get(halt.scope, "this tool")
-                outcome = "was not called" if call.executed is Executed.NO else "was not tried again"
+                outcome = "was not called" if executed is Executed.NO else "was not tried again"
                 reason = f" Their reason: {shorten(halt.reason, 500)}" if halt.reason else ""
                 message = f"{shorten(call.tool_name)} {outcome}: an operator has halted {what}.{reason}"
                 advice = "Do not work around it. Stop and tell the user; only an operator can lift it."
-                return Error(Code.HALTED, message, advice, call.executed, retryable=True)
-        return None
+                raise Refused(Error(Code.HALTED, message, advice, executed, retryable=True))
 
     async def refresh(self) -> None:
         await self._change(lambda halts: halts)
@@ -71,11 +70,11 @@ class Halts:
         return lifted
 
     async def _change(self, change: Callable[[list[Halt]], list[Halt]]) -> list[Halt]:
-        def plan(txn: Transaction) -> tuple[list[Halt], list[Halt]]:
+        def body(txn: Transaction) -> tuple[list[Halt], list[Halt]]:
             before = msgspec.json.decode(txn.get("halts") or b"[]", type=list[Halt])
             if (after := change(before)) != before:
                 txn.put("halts", msgspec.json.encode(after), FOREVER)
             return before, after
 
-        (before, self.active), _ = await self._store.transact(GLOBAL, plan, durable=True)
+        before, self.active = await self._store.transact(GLOBAL, body, sync=True)
         return before

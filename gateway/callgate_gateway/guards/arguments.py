@@ -1,0 +1,44 @@
+"""Validating and repairing a call's arguments before anything relies on them."""
+
+from typing import Self
+
+from msgspec.structs import replace
+
+from callgate_gateway.core.call import Call
+from callgate_gateway.core.errors import Refused
+from callgate_gateway.guards.guard import Context, Guard
+from callgate_gateway.policy import refusals
+from callgate_gateway.policy.decision import CompiledPolicy
+from callgate_gateway.upstreams.upstream import Upstream
+from callgate_registry.routes import Unsendable
+from callgate_registry.tool import Tool
+
+_EMPTY: tuple[object, ...] = (None, [], {})
+
+
+class Arguments(Guard):
+    tool: Tool
+    policy: CompiledPolicy
+    upstream: Upstream | None
+
+    @classmethod
+    def build(cls, context: Context) -> Self:
+        return cls(context.tool, context.policy, context.upstream)
+
+    def on_request(self, call: Call) -> Call:
+        tool = self.tool
+        checked = tool.check(call.arguments, keep_nulls=call.api.keep_nulls)
+        arguments = checked.arguments
+        if checked.violations:
+            raise Refused(refusals.invalid_arguments(tool, checked.violations, checked.suggestion, given=arguments))
+        try:
+            request = self.upstream.prepare(tool, arguments) if self.upstream else None
+        except Unsendable as unsendable:
+            raise Refused(refusals.invalid_arguments(tool, [unsendable.violation], given=arguments)) from None
+        if request and (lost := request.lost):
+            # What leaves no trace in the request must not satisfy a rule.
+            arguments = {name: value for name, value in arguments.items() if name not in lost or value not in _EMPTY}
+        in_query = request is not None and request.body is None
+        if self.policy.undeclared and (violations := list(self.policy.disguised(arguments, in_query=in_query))):
+            raise Refused(refusals.invalid_arguments(tool, violations, given=arguments))
+        return replace(call, arguments=arguments, request=request, repaired=checked.repaired, notes=checked.notes)

@@ -1,0 +1,73 @@
+"""Giving the repeat of an idempotency key its first answer."""
+
+from typing import Self
+
+import msgspec
+
+from callgate_gateway.core.call import Call
+from callgate_gateway.core.errors import Code, Error, Executed, Refused
+from callgate_gateway.core.outcome import Admission, Outcome, Replay
+from callgate_gateway.core.result import Reply, Result
+from callgate_gateway.guards.guard import Context, Guard
+from callgate_gateway.resilience.failures import CHECK_FIRST
+from callgate_gateway.runs import duplicates, journal
+from callgate_gateway.runs.duplicates import KEY_SECONDS, IdempotencyRecord
+from callgate_gateway.store.protocol import Transaction
+from callgate_registry.definition import Effect
+from callgate_registry.tool import Tool
+
+_REPLAYED = "This is the first answer for this idempotency key. The tool was not called again."
+
+
+class _FirstAnswer(msgspec.Struct):
+    call_id: str
+    reply: Reply | None
+    error: Error | None
+    notes: list[str]
+
+
+class IdempotencyKey(Guard):
+    tool: Tool
+    shared: bool
+
+    @classmethod
+    def build(cls, context: Context) -> Self:
+        return cls(context.tool, context.services.store.shared)
+
+    def admit(self, call: Call, txn: Transaction, admission: Admission) -> str | None:
+        if call.key_digest is None:
+            return None
+        if earlier := duplicates.load(txn, key := f"key:{call.key_digest}"):
+            if {earlier.fingerprint, *earlier.spellings}.isdisjoint(call.spellings):
+                message = f"{self.tool.name} was not called: its idempotency key was already used for a different call."
+                raise Refused(Error(Code.IDEMPOTENCY_CONFLICT, message, "Use a new key for each new call."))
+            if journal.still_running(earlier, txn.now, shared=self.shared):
+                raise Refused(duplicates.in_progress(self.tool))
+            if first := self._first_answer(txn, key, earlier):
+                result = Result.of(first.reply) if first.reply else None
+                raise Replay(first.call_id, result, first.error, [*first.notes, _REPLAYED])
+        duplicates.save(txn, key, IdempotencyRecord.running(call, self.tool, txn.now), KEY_SECONDS)
+        return key
+
+    def settle(self, call: Call, key: str, outcome: Outcome, txn: Transaction) -> None:
+        if outcome.unused or (self.tool.effect is Effect.READ and outcome.executed is not Executed.YES):
+            duplicates.restore(txn, key, call, None, KEY_SECONDS)
+            return
+        duplicates.save(txn, key, IdempotencyRecord.of(call, outcome, said=False), KEY_SECONDS)
+        first = _FirstAnswer(call.id, outcome.result.reply if outcome.result else None, outcome.error, outcome.notes)
+        txn.put(f"answer:{key}", msgspec.json.encode(first), KEY_SECONDS)
+
+    def _first_answer(self, txn: Transaction, key: str, earlier: IdempotencyRecord) -> _FirstAnswer | None:
+        if stored := None if earlier.running_until else txn.get(f"answer:{key}"):
+            first = msgspec.json.decode(stored, type=_FirstAnswer)
+            if first.error and first.error.retryable:
+                first.error.retryable, first.error.retry_after = False, None
+                first.error.next_step = "This key will always get this answer. To try again, use a new one."
+            return first
+        if self.tool.effect is Effect.READ:
+            return None
+        message = (
+            f"{self.tool.name} was sent earlier with this idempotency key, and the gateway stopped before it answered."
+        )
+        error = Error(Code.UPSTREAM_FAILED, message, CHECK_FIRST, Executed.UNKNOWN)
+        return _FirstAnswer(earlier.call_id, None, error, [])
