@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from callgate_gateway import guards
 from callgate_gateway.api.mcp.direct import Direct
 from callgate_gateway.api.mcp.endpoint import McpEndpoint
-from callgate_gateway.api.mcp.reports import Reports
+from callgate_gateway.api.mcp.notifications import Notifications
 from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.core import offload
 from callgate_gateway.core.call import Caller
@@ -107,9 +107,9 @@ async def progress_kept_unread(messages):
     async def send(notification):
         read.append(notification)
 
-    reports = Reports(Scrubber(()), "token", None, send)
-    reports.follow(caller)
+    notifications = Notifications(Scrubber(()), "token", None, send)
+    notifications.follow(caller)
     for step, message in enumerate(messages):
         await caller.on_progress(step, None, message)  # It never yields, so nothing is sent meanwhile.
-    await reports.flush()
+    await notifications.flush()
     return len(read)

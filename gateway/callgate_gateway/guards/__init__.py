@@ -16,10 +16,10 @@ from callgate_gateway.guards.long_results import LongResults
 from callgate_gateway.guards.loops import Loops
 from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
-from callgate_gateway.guards.pending_writes import PendingWrites
 from callgate_gateway.guards.rules import PolicyRules
 from callgate_gateway.guards.run_scope import RunScope
 from callgate_gateway.guards.unknown_writes import UnknownWrites
+from callgate_gateway.guards.write_journal import WriteJournal
 
 GUARDS: tuple[type[Guard], ...] = (
     KillSwitch,
@@ -37,7 +37,7 @@ GUARDS: tuple[type[Guard], ...] = (
     HumanApproval,  # After all that could refuse the call, so that nobody decides for nothing.
     OpenCircuit,  # The last to refuse, since a fallback must not hide any other refusal.
     Labels,
-    PendingWrites,
+    WriteJournal,
     RunHistory,
     Pauses,
     LongResults,

@@ -7,7 +7,7 @@ from callgate_gateway.core.errors import Refused
 from callgate_gateway.core.outcome import Admission
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.resilience.breaker import ToolCircuits
-from callgate_gateway.resilience.failures import circuit_open
+from callgate_gateway.resilience.error_messages import circuit_open
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.tool import Tool
 

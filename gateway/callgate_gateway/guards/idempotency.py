@@ -9,7 +9,7 @@ from callgate_gateway.core.errors import Code, Error, Executed, Refused
 from callgate_gateway.core.outcome import Admission, Outcome, Replay
 from callgate_gateway.core.result import Reply, Result
 from callgate_gateway.guards.guard import Context, Guard
-from callgate_gateway.resilience.failures import CHECK_FIRST
+from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs import duplicates, journal
 from callgate_gateway.runs.duplicates import KEY_SECONDS, IdempotencyRecord
 from callgate_gateway.store.protocol import Transaction

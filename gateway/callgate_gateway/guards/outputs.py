@@ -7,7 +7,7 @@ from callgate_gateway.core.errors import Code, Error, Executed, shorten
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.conditions import Expression, Failure, result_facts
-from callgate_gateway.resilience.failures import after_bad_result
+from callgate_gateway.resilience.error_messages import after_bad_result
 from callgate_registry.tool import Tool
 
 

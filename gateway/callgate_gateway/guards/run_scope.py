@@ -8,7 +8,7 @@ from callgate_gateway.core.outcome import Admission
 from callgate_gateway.core.run import ENDED, Run
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import access, record
+from callgate_gateway.runs import inheritance, record
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.builtin import ABOUT_THE_RUN
 from callgate_registry.tool import Tool
@@ -34,7 +34,7 @@ class RunScope(Guard):
                 advice = "Stop and tell the user. Only an operator can resume it."
                 raise Refused(Error(Code.HALTED, message, advice, retryable=True))
         for run in lineage:
-            if run.scope and not access.in_scope(run.scope, self.tool):
+            if run.scope and not inheritance.in_scope(run.scope, self.tool):
                 message = f"{name} was not called: it is not among the tools of this run."
                 raise Refused(Error(Code.DENIED, message, "Use only the tools that this run was given."))
         record.keep_alive(txn, lineage, self.limits)

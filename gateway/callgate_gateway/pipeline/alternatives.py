@@ -7,7 +7,7 @@ from callgate_gateway.core.errors import Code, Error, Executed, Offer, shorten
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.runs.access import goal_of, in_scope, scope_of
+from callgate_gateway.runs.inheritance import goal_of, in_scope, scope_of
 from callgate_registry.definition import Effect
 from callgate_registry.nearest import nearest
 from callgate_registry.tool import DESTRUCTIVE, Tool

@@ -7,7 +7,7 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.runs.access import in_scope, scope_of
+from callgate_gateway.runs.inheritance import in_scope, scope_of
 from callgate_gateway.runs.report import Memory
 from callgate_gateway.runs.results import ResultStore
 from callgate_gateway.runs.store import RunStore

@@ -12,7 +12,7 @@ from callgate_gateway.core.outcome import Admission, Outcome, Replay
 from callgate_gateway.guards.access import UNKNOWN_TOOL
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.resilience.bulkhead import Pools
-from callgate_gateway.resilience.failures import CHECK_FIRST
+from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs import record
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect

@@ -33,10 +33,10 @@ from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_gateway.resilience.breaker import Circuits
 from callgate_gateway.resilience.bulkhead import Bulkhead
-from callgate_gateway.runs.access import in_scope
 from callgate_gateway.runs.approvals import Inbox
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.halts import Halts
+from callgate_gateway.runs.inheritance import in_scope
 from callgate_gateway.runs.results import ResultStore
 from callgate_gateway.runs.store import RunStore
 from callgate_gateway.store.opening import open_store

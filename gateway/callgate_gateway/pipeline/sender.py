@@ -19,9 +19,9 @@ from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.resilience.breaker import Permits
-from callgate_gateway.resilience.budget import RetryBudget
-from callgate_gateway.resilience.failures import CHECK_FIRST, circuit_open, describe_failure
+from callgate_gateway.resilience.error_messages import CHECK_FIRST, circuit_open, describe_failure
 from callgate_gateway.resilience.retry import SUCCESS, Classification, backoff_seconds, classify, may_resend
+from callgate_gateway.resilience.retry_budget import RetryBudget
 from callgate_gateway.runs.halts import Halts
 from callgate_gateway.store.protocol import Ticket
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault

@@ -16,7 +16,7 @@ from callgate_gateway.core.call import IMPLICIT_RUN, Call, new_id
 from callgate_gateway.core.errors import Code, Error, Executed
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.run import Run
-from callgate_gateway.resilience.failures import CHECK_FIRST
+from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs.journal import deadline
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.tool import Tool

@@ -6,7 +6,7 @@ import msgspec
 
 from callgate_gateway.core.run import Run
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import access, journal, meters
+from callgate_gateway.runs import inheritance, journal, meters
 from callgate_gateway.store.protocol import Spend, Transaction
 
 _STEPS_SHOWN = 10
@@ -39,16 +39,16 @@ class StatusReport:
 
     def to_json(self, *, shared: bool) -> dict[str, Any]:
         run, now = self._lineage[0], self._now
-        above = access.stopped_above(self._lineage)
+        above = inheritance.stopped_above(self._lineage)
         steps = journal.read_steps(self._txn.logs[f"recent:{run.id}"])
         return {
             "id": run.id,
             "status": run.status,
             "paused": next((each.paused for each in self._lineage if each.paused), None),
-            "goal": access.goal_of(self._lineage),
+            "goal": inheritance.goal_of(self._lineage),
             "parent": run.parent,
             "stopped_by": {"id": above.id, "status": above.status} if above else None,
-            "tools": access.scope_of(self._lineage) or None,
+            "tools": inheritance.scope_of(self._lineage) or None,
             "facts": self._memory.facts,
             "checkpoint": self._memory.checkpoint,
             "recent_steps": [step.to_json() for step in steps if step.tool != "gate_status"][-_STEPS_SHOWN:],

@@ -9,7 +9,7 @@ from callgate_gateway.core.call import IMPLICIT_RUN, new_id
 from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
 from callgate_gateway.core.run import ENDED, KEEP_SECONDS, Budget, Run, Status
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import access, duplicates, journal, meters, record
+from callgate_gateway.runs import duplicates, inheritance, journal, meters, record
 from callgate_gateway.runs.record import MAX_DEPTH
 from callgate_gateway.runs.report import Memory, StatusReport, read_memory
 from callgate_gateway.store.protocol import Store, Transaction
@@ -101,10 +101,10 @@ class RunStore:
 
         return journal.read_steps((await self._store.transact(agent, body))[f"recent:{run_id}"])
 
-    async def scope(self, agent: str, run_id: str) -> access.Scope:
+    async def scope(self, agent: str, run_id: str) -> inheritance.Scope:
         if run_id == IMPLICIT_RUN:
             return []
-        return access.scope_of(await self._store.transact(agent, lambda txn: record.lineage_of(txn, run_id)))
+        return inheritance.scope_of(await self._store.transact(agent, lambda txn: record.lineage_of(txn, run_id)))
 
     async def remember(self, agent: str, run_id: str, change: Callable[[Memory], None]) -> Memory:
         def body(txn: Transaction) -> Memory:
@@ -136,7 +136,7 @@ class RunStore:
 
         def body(txn: Transaction) -> None:
             run = _existing(txn, run_id)
-            if not run.paused and (above := access.stopped_above(record.lineage_of(txn, run_id))):
+            if not run.paused and (above := inheritance.stopped_above(record.lineage_of(txn, run_id))):
                 state = above.status if above.status in ENDED else "paused"
                 raise conflict(f'The run is not paused itself: its parent run "{shorten(above.id)}" is {state}.')
             if run.status in ENDED or not (run.paused or renew):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from callgate_gateway.resilience.budget import RetryBudget
+from callgate_gateway.resilience.retry_budget import RetryBudget
 from callgate_gateway.upstreams.delivery import parse_retry_after
 from tests.support.gateway import tool, unused_port
 from tests.support.http_service import DROP, HANG

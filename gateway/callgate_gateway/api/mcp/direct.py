@@ -17,8 +17,8 @@ from pydantic import ValidationError
 from starlette.requests import Request
 
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
+from callgate_gateway.api.mcp.notifications import notifications_for
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.api.mcp.reports import reports_for
 from callgate_gateway.api.mcp.round_trips import answerable, modern_result
 from callgate_gateway.api.mcp.sessions import Session, Sessions
 from callgate_gateway.api.mcp.translate import legacy_result
@@ -78,21 +78,23 @@ class Direct:
         )
         session = Session.of(request) if legacy else None
         token, log_level = meta.get("progressToken"), session and self._sessions.log_level(session)
-        reports = reports_for(gateway, call, token, log_level, reply.notify) if token is not None or log_level else None
+        notifications = (
+            notifications_for(gateway, call, token, log_level, reply.notify) if token is not None or log_level else None
+        )
         reply.keep_alive(acknowledge=legacy is not None)
         try:
             if legacy:
                 connection.watch(legacy.stop_asking)  # In these revisions, hanging up does not cancel a call.
                 with self._sessions.holding(session, legacy):
-                    outcome = await legacy.run(gateway, session.capabilities if session else {}, reports)
+                    outcome = await legacy.run(gateway, session.capabilities if session else {}, notifications)
             else:
                 call.caller.round_trip = RoundTrip(answerable(meta[types.CLIENT_CAPABILITIES_META_KEY]))
-                if reports:
-                    reports.follow(call.caller)
+                if notifications:
+                    notifications.follow(call.caller)
                 connection.watch(call.caller.leave)
                 outcome = await gateway.call(call)
-            if reports:
-                await reports.flush()
+            if notifications:
+                await notifications.flush()
         finally:
             reply.stop_pinging()
         if reply.cancelled:

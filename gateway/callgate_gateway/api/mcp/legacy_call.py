@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.mcp.notifications import Notifications
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.api.mcp.reports import Reports
 from callgate_gateway.api.mcp.round_trips import ANSWER_SECONDS
 from callgate_gateway.core.call import Call, RoundTrip
 from callgate_gateway.core.errors import Code, Error, Refused
@@ -38,14 +38,14 @@ class LegacyCall:
         self._waiting: asyncio.Timeout | None = None
         self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
 
-    async def run(self, gateway: Gateway, capabilities: dict[str, Any], reports: Reports | None) -> Outcome:
+    async def run(self, gateway: Gateway, capabilities: dict[str, Any], notifications: Notifications | None) -> Outcome:
         """Returns the last round's outcome, which has a whole result or an error."""
         round_trip, rounds = RoundTrip(capabilities) if capabilities else None, 1
         while True:
             call = self._call
             call.caller.round_trip = round_trip
-            if reports:
-                reports.follow(call.caller)
+            if notifications:
+                notifications.follow(call.caller)
             outcome = await gateway.call(call)
             if outcome.error or not (outcome.result and outcome.needs_input):
                 return outcome

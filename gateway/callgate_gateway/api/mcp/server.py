@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from callgate_gateway.api.mcp.changes import MAX_STREAMS_PER_AGENT, ListChanges, TooManyStreams
 from callgate_gateway.api.mcp.entries import EMPTY_LIST, listing_in
-from callgate_gateway.api.mcp.reports import Reports, reports_for
+from callgate_gateway.api.mcp.notifications import Notifications, notifications_for
 from callgate_gateway.api.mcp.round_trips import StateSeal, modern_result, read_round_trip
 from callgate_gateway.api.mcp.sessions import Session, Sessions
 from callgate_gateway.api.mcp.translate import legacy_result, run_ids
@@ -86,14 +86,14 @@ class SdkServer:
         except Refused as refusal:
             if call.error is None:
                 call = replace(call, error=(fault := refusal.error))
-        reports = self._reports(context, meta.get(types.LOG_LEVEL_META_KEY))
-        reports.follow(call.caller)
+        notifications = self._notifications(context, meta.get(types.LOG_LEVEL_META_KEY))
+        notifications.follow(call.caller)
 
         async def run() -> Outcome:
             return await self._gateway.call(call)
 
         try:
-            outcome = await self._relay(reports, run())
+            outcome = await self._relay(notifications, run())
         except asyncio.CancelledError:  # The caller closed the response.
             call.caller.leave()
             raise
@@ -105,28 +105,30 @@ class SdkServer:
     async def _legacy_call(self, context: Context) -> dict[str, Any]:
         assert context.request
         legacy, session = context.request.state.legacy, Session.of(context.request)
-        reports = self._reports(context, self._sessions.log_level(session))
+        notifications = self._notifications(context, self._sessions.log_level(session))
 
         async def run() -> Outcome:
             # Held past the end of the request: a disconnect is not a cancel, though a cancel may follow it.
             with self._sessions.holding(session, legacy):
-                outcome: Outcome = await legacy.run(self._gateway, session.capabilities if session else {}, reports)
+                outcome: Outcome = await legacy.run(
+                    self._gateway, session.capabilities if session else {}, notifications
+                )
                 return outcome
 
-        return await legacy_result(await self._relay(reports, run()))
+        return await legacy_result(await self._relay(notifications, run()))
 
-    def _reports(self, context: Context, log_level: object) -> Reports:
+    def _notifications(self, context: Context, log_level: object) -> Notifications:
         assert context.request
         token = (context.meta or {}).get("progress_token")
-        return reports_for(self._gateway, context.request.state.call, token, log_level, partial(_notify, context))
+        return notifications_for(self._gateway, context.request.state.call, token, log_level, partial(_notify, context))
 
-    async def _relay(self, reports: Reports, work: Coroutine[Any, Any, Outcome]) -> Outcome:
+    async def _relay(self, notifications: Notifications, work: Coroutine[Any, Any, Outcome]) -> Outcome:
         # The SDK cancels this handler when the caller goes. The call itself must still reach its audit record.
         try:
             outcome: Outcome = await asyncio.shield(self._running.spawn(work))
-            await reports.flush()
+            await notifications.flush()
         finally:
-            reports.close()
+            notifications.close()
         return outcome
 
     async def _set_log_level(self, context: Context, params: types.SetLevelRequestParams) -> dict[str, Any]:

@@ -3,7 +3,7 @@ import json
 import pytest
 from starlette.responses import Response
 
-from callgate_gateway.api.mcp.reports import MAX_WAITING
+from callgate_gateway.api.mcp.notifications import MAX_WAITING
 from tests.support.internals import progress_kept_unread
 from tests.support.mcp_wire import events, legacy, modern, open_session
 

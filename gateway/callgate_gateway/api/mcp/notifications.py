@@ -21,7 +21,7 @@ MAX_WAITING_CHARS = 1024 * 1024
 Message = dict[str, Any]
 
 
-class Reports:
+class Notifications:
     """A queue that drops rather than waits: a caller that reads slowly must not make a healthy tool time out."""
 
     def __init__(
@@ -79,11 +79,11 @@ class Reports:
             await self._send(notification)
 
 
-def reports_for(
+def notifications_for(
     gateway: Gateway, call: Call, progress_token: object, log_level: object, send: Callable[[Message], Awaitable[None]]
-) -> Reports:
+) -> Notifications:
     """They lose what that upstream's errors lose."""
     snapshot = gateway.snapshots.snapshot
     tool = snapshot.tools.get(call.tool_name)
     scrubber = snapshot.deployment.secrets.for_reply(tool.upstream if tool else "", failed=True)
-    return Reports(scrubber, progress_token, log_level, send)
+    return Notifications(scrubber, progress_token, log_level, send)

@@ -5,14 +5,14 @@ from typing import Self
 from callgate_gateway.core.call import IMPLICIT_RUN, Call
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard
-from callgate_gateway.resilience.failures import may_have_happened
+from callgate_gateway.resilience.error_messages import may_have_happened
 from callgate_gateway.runs import journal
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
 
-class PendingWrites(Guard):
+class WriteJournal(Guard):
     tool: Tool
 
     @classmethod
