@@ -7,25 +7,20 @@ from callgate_registry.schemas import Schema
 from callgate_registry.tool import Tool
 
 
-def _arguments(*required: str, **properties: dict[str, Any]) -> Schema:
-    return Schema(
-        {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-    )
-
-
-def _builtin(name: str, effect: Effect, schema: Schema, **words: Any) -> Tool:
-    return Tool(name, "", None, effect, schema, **words)
+def _builtin(name: str, effect: Effect, properties: dict[str, Any], required: list[str], **words: Any) -> Tool:
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return Tool(name, "", None, effect, Schema(schema), **words)
 
 
 BUILTIN_TOOLS = (
     _builtin(
         "gate_find_tools",
         Effect.READ,
-        _arguments(
-            "query",
-            query={"type": "string", "minLength": 1, "maxLength": 1000, "description": "What you want to do."},
-            limit={"type": "integer", "minimum": 1, "maximum": 25, "default": 5},
-        ),
+        {
+            "query": {"type": "string", "minLength": 1, "maxLength": 1000, "description": "What you want to do."},
+            "limit": {"type": "integer", "minimum": 1, "maximum": 25, "default": 5},
+        },
+        required=["query"],
         description="Searches the tools that you may call, and returns the best matches with their arguments.",
         when_to_use="You need a tool and do not know its name.",
         when_not_to_use="To search for data. It finds only tools.",
@@ -34,7 +29,8 @@ BUILTIN_TOOLS = (
     _builtin(
         "gate_status",
         Effect.READ,
-        _arguments(),
+        {},
+        required=[],
         description="Tells you where this task stands: its goal, your facts, your last checkpoint, your latest steps, "
         "calls that may or may not have taken effect, and the budget that is left.",
         when_to_use="You have just started or been restarted, or have lost track.",
@@ -43,12 +39,11 @@ BUILTIN_TOOLS = (
     _builtin(
         "gate_remember",
         Effect.IDEMPOTENT,
-        _arguments(
-            "key",
-            "value",
-            key={"type": "string", "minLength": 1, "maxLength": 200, "description": "A short name for the fact."},
-            value={"description": "The fact. null forgets it."},
-        ),
+        {
+            "key": {"type": "string", "minLength": 1, "maxLength": 200, "description": "A short name for the fact."},
+            "value": {"description": "The fact. null forgets it."},
+        },
+        required=["key", "value"],
         description="Stores a fact for this task. gate_status returns it, even after a restart.",
         when_to_use="You have learnt something that later steps need, such as an id.",
         when_not_to_use="For progress, use gate_checkpoint. Never for secrets.",
@@ -57,11 +52,11 @@ BUILTIN_TOOLS = (
     _builtin(
         "gate_checkpoint",
         Effect.IDEMPOTENT,
-        _arguments(
-            "summary",
-            summary={"type": "string", "minLength": 1, "description": "What is done, and what comes next."},
-            state={"description": "Anything else that you would need to carry on."},
-        ),
+        {
+            "summary": {"type": "string", "minLength": 1, "description": "What is done, and what comes next."},
+            "state": {"description": "Anything else that you would need to carry on."},
+        },
+        required=["summary"],
         description="Saves your progress on this task, in place of the last checkpoint.",
         when_to_use="You have finished a part of the task.",
         when_not_to_use="For a single fact, use gate_remember.",
@@ -70,12 +65,12 @@ BUILTIN_TOOLS = (
     _builtin(
         "gate_read_result",
         Effect.READ,
-        _arguments(
-            "result_id",
-            result_id={"type": "string", "pattern": "^[0-9a-f]{1,64}$", "description": "From the preview."},
-            offset={"type": "integer", "minimum": 0, "default": 0, "description": "The last answer's next_offset."},
-            length={"type": "integer", "minimum": 1, "maximum": 100_000, "description": "How many characters."},
-        ),
+        {
+            "result_id": {"type": "string", "pattern": "^[0-9a-f]{1,64}$", "description": "From the preview."},
+            "offset": {"type": "integer", "minimum": 0, "default": 0, "description": "The last answer's next_offset."},
+            "length": {"type": "integer", "minimum": 1, "maximum": 100_000, "description": "How many characters."},
+        },
+        required=["result_id"],
         description="Reads the next part of a result that was too long to show at once.",
         when_to_use="A tool gave you a preview with a result_id, and you need more of it.",
         when_not_to_use="The preview already has what you need.",

@@ -1,14 +1,14 @@
 """Putting written definitions and imported tools together into the one table that calls are routed by."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from callgate_registry.definition import Definition, Effect, Written
+from callgate_registry.definition import VALID_NAME, Definition, Effect, Written
 from callgate_registry.files import Problem, Source
 from callgate_registry.mcp_import import Imported
-from callgate_registry.names import public_name
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.paths import Siblings
 from callgate_registry.routes import McpRoute, WrittenRoute
@@ -107,6 +107,18 @@ def _fallback_fault(catalog: Catalog, tool: Tool) -> str | None:
     return None
 
 
+def public_name(upstream: str, prefix: str, name: str, *, contested: bool = False) -> str:
+    """`prefix + name` where that is valid and nobody else's; else a cleaned form that ends in a hash of its origin."""
+    plain = prefix + name
+    if VALID_NAME.fullmatch(plain) and not contested:
+        return plain
+    cleaned = re.sub(r"[^A-Za-z0-9_-]", "_", plain)
+    if not VALID_NAME.match(cleaned):
+        cleaned = "_" + cleaned
+    digest = hashlib.sha256(f"{upstream}\0{name}".encode()).hexdigest()
+    return f"{cleaned[:55]}_{digest[:8]}"
+
+
 def _add_imported(catalog: Catalog, origin: Origin, origins: Mapping[str, Origin], own_names: set[str]) -> None:
     if origin.imported is None or origin.prefix is None:
         return
@@ -172,7 +184,7 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
 
 
 def _path_faults(route: WrittenRoute, properties: Mapping[str, Any]) -> Iterator[str]:
-    for name in route.path_arguments:
+    for name in route.template.names:
         if name in properties:
             continue
         if (bare := re.search(r"[\w.-]+", name)) and bare[0] != name:
@@ -181,7 +193,7 @@ def _path_faults(route: WrittenRoute, properties: Mapping[str, Any]) -> Iterator
             yield f"{{{name}}} is not in the schema.{did_you_mean(name, properties)}"
     # Only the schema tells these from real segments, such as OData's /$count.
     for mark, name in re.findall(r"/([$*])(\w+)", route.path):
-        if name in properties and name not in route.path_arguments:
+        if name in properties and name not in route.template.names:
             yield f"{mark}{name} would be sent as it stands; write {{{name}}} for the argument"
 
 

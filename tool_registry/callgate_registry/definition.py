@@ -9,12 +9,12 @@ from pydantic import AfterValidator, model_validator
 
 from callgate_registry.files import Problem, Source, has_errors
 from callgate_registry.models import AnyCase, FileModel, UpperCase, parse_model
-from callgate_registry.names import VALID_NAME
 from callgate_registry.paths import foreign_placeholder
 from callgate_registry.settings import CallSettings
 from callgate_registry.written_schemas import read_schema
 
 SCHEMA_KEYS = ("input_schema", "inputSchema", "parameters")
+VALID_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every model provider accepts.
 
 
 class Effect(StrEnum):

@@ -6,7 +6,7 @@ from typing import Any
 
 from callgate_registry.json_text import read_json
 from callgate_registry.parsed import Location as Location
-from callgate_registry.parsed import Parsed, Unreadable
+from callgate_registry.parsed import Unreadable
 from callgate_registry.yaml_text import read_yaml
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -76,8 +76,9 @@ def has_errors(problems: Sequence[Problem]) -> bool:
 
 def parse_documents(content: bytes, name: str, problems: list[Problem]) -> list[tuple[Any, Source]]:
     """Each document that is not empty, as JSON values."""
+    is_json = name.lower().endswith(".json") and content.strip()
     try:
-        parsed = _read(content, name)
+        parsed = [read_json(content)] if is_json else read_yaml(content, hand_written=True)
     except Unreadable as fault:
         problems.append(Problem(name, fault.line, str(fault)))
         return []
@@ -88,9 +89,3 @@ def parse_documents(content: bytes, name: str, problems: list[Problem]) -> list[
             if isinstance(entry, dict):
                 entry.pop("$schema", None)  # It is for editors.
     return [(each.value, Source(name, each.lines, (), each.spellings)) for each in parsed if each.value is not None]
-
-
-def _read(content: bytes, name: str) -> list[Parsed]:
-    if name.lower().endswith(".json") and content.strip():
-        return [read_json(content)]
-    return read_yaml(content, hand_written=True)

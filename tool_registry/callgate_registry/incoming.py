@@ -1,15 +1,15 @@
-"""Reading arguments out of a request that was written for the service itself."""
+"""Reading arguments out of a request without changing them, even one that was written for the service itself."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl
 
 import msgspec
 
-from callgate_registry.numbers import Inexact, read_fraction
 from callgate_registry.schemas import Schema
 from callgate_registry.schemas.nodes import Document
 from callgate_registry.schemas.shapes import Shape
@@ -124,6 +124,26 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for name, value in pairs:
         put(members, name, value)
     return members
+
+
+class Inexact(msgspec.Struct):
+    """A number that neither a double nor an integer can stand for."""
+
+    text: str
+
+
+def read_fraction(text: str) -> float | int | Inexact:
+    """A JSON number that has a fraction or an exponent, read so that its value is sent on unchanged."""
+    number = float(text)
+    if len(text) <= 15 and 1e-300 < abs(number) < 1e300:
+        return number
+    exact = Decimal(text)
+    if exact == Decimal(repr(number)):
+        return number
+    if abs(exact.adjusted()) < 100 and exact == int(exact):
+        return int(exact)
+    # Seventeen digits is how some languages write a double.
+    return number if 1e-300 < abs(number) < 1e300 and len(exact.as_tuple().digits) <= 17 else Inexact(text)
 
 
 def _exact_number(text: str) -> float | int:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from math import inf
 from typing import Any
 
@@ -24,7 +25,9 @@ def read_json(content: bytes) -> Parsed:
         raise Unreadable(f"not valid JSON: {cause}", text.count("\n", 0, position) + 1) from None
     except RecursionError:
         raise Unreadable(TOO_BIG) from None
-    return _Builder(text).document()
+    parsed, tokens = Parsed(), _tokens(text)
+    parsed.value = _value(*next(tokens), (), tokens, parsed)
+    return parsed
 
 
 def _explain(error: json.JSONDecodeError) -> tuple[str, int]:
@@ -57,61 +60,46 @@ def _explain(error: json.JSONDecodeError) -> tuple[str, int]:
     return cause, error.pos
 
 
-class _Builder:
+def _tokens(text: str) -> Iterator[tuple[str, int]]:
+    line = 1
+    for token in _TOKEN.finditer(text):
+        if token[0].isspace():
+            line += 1
+        else:
+            yield token[0], line
+
+
+def _value(token: str, line: int, location: Location, rest: Iterator[tuple[str, int]], parsed: Parsed) -> Any:
     """Walks text that is known to be JSON, since the library gives no positions and hides repeated keys."""
-
-    def __init__(self, text: str) -> None:
-        self._parsed = Parsed()
-        self._line = 1
-        self._tokens = self._scan(text)
-
-    def document(self) -> Parsed:
-        first = next(self._tokens)
-        self._parsed.lines[()] = self._line
-        self._parsed.value = self._value(first, ())
-        return self._parsed
-
-    def _scan(self, text: str) -> Iterator[str]:
-        for found in _TOKEN.finditer(text):
-            if found[0].isspace():
-                self._line += 1
-            else:
-                yield found[0]
-
-    def _value(self, token: str, location: Location) -> Any:
-        if len(location) > MAX_DEPTH:
-            raise Unreadable(TOO_BIG, self._line)
-        if token == "{":
-            return self._object(location)
-        if token == "[":
-            items: list[Any] = []
-            while (token := next(self._tokens)) != "]":
-                self._parsed.lines[place := (*location, len(items))] = self._line
-                items.append(self._value(token, place))
-            return items
-        if isinstance(value := self._scalar(token), int | float):
-            self._parsed.spellings[location] = token
+    if len(location) > MAX_DEPTH:
+        raise Unreadable(TOO_BIG, line)
+    parsed.lines.setdefault(location, line)
+    if token not in ("[", "{"):
+        if isinstance(value := _scalar(token, line), int | float):
+            parsed.spellings[location] = token
         return value
+    inside = takewhile(lambda each: each[0] not in ("]", "}"), rest)
+    if token == "[":
+        return [_value(*item, (*location, index), rest, parsed) for index, item in enumerate(inside)]
+    members: dict[str, Any] = {}
+    for quoted, key_line in inside:
+        key = _scalar(quoted, key_line)
+        if key in members:
+            parsed.repeated((*location, key), key_line)
+        parsed.lines.setdefault((*location, key), key_line)
+        members[key] = _value(*next(rest), (*location, key), rest, parsed)
+    return members
 
-    def _object(self, location: Location) -> dict[str, Any]:
-        members: dict[str, Any] = {}
-        while (token := next(self._tokens)) != "}":
-            key = self._scalar(token)
-            if key in members:
-                self._parsed.repeated((*location, key), self._line)
-            self._parsed.lines.setdefault((*location, key), self._line)
-            members[key] = self._value(next(self._tokens), (*location, key))
-        return members
 
-    def _scalar(self, token: str) -> Any:
-        if token in ("NaN", "Infinity", "-Infinity"):
-            raise Unreadable(f"not valid JSON: {token} is not a JSON number", self._line)
-        try:
-            value = json.loads(token)
-        except ValueError:  # Python limits the digits of an integer.
-            value = inf
-        if value in (inf, -inf):
-            raise Unreadable(TOO_LARGE, self._line)
-        if isinstance(value, str) and _SURROGATE.search(value):
-            raise Unreadable(HALF_A_PAIR, self._line)
-        return value
+def _scalar(token: str, line: int) -> Any:
+    if token in ("NaN", "Infinity", "-Infinity"):
+        raise Unreadable(f"not valid JSON: {token} is not a JSON number", line)
+    try:
+        value = json.loads(token)
+    except ValueError:  # Python limits the digits of an integer.
+        value = inf
+    if value in (inf, -inf):
+        raise Unreadable(TOO_LARGE, line)
+    if isinstance(value, str) and _SURROGATE.search(value):
+        raise Unreadable(HALF_A_PAIR, line)
+    return value

@@ -43,12 +43,10 @@ def import_mcp(
     upstream: str, listing: Iterable[dict[str, Any]], *, trust_hints: bool = True, pinned: bool = False
 ) -> Imported:
     imported = Imported()
-    seen = set()
+    by_name: dict[str, dict[str, Any]] = {}
     for entry in listing:
-        name = entry["name"]
-        if name in seen:
-            continue
-        seen.add(name)
+        by_name.setdefault(entry["name"], entry)
+    for name, entry in by_name.items():
         try:
             imported.tools.append(_tool(upstream, entry, trust_hints, definition_digest(entry) if pinned else None))
         except SchemaError as error:

@@ -11,8 +11,8 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from callgate_registry.files import Problem, Source
+from callgate_registry.schemas.compiling import is_draft7
 from callgate_registry.schemas.values import cut
-from callgate_registry.written_schemas import is_draft7
 
 
 def metaschema_problems(schema: dict[str, Any], source: Source) -> Iterator[Problem]:

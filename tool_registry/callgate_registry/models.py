@@ -21,14 +21,13 @@ from pydantic_core import ErrorDetails
 from callgate_registry.files import Problem, Source
 from callgate_registry.nearest import did_you_mean
 
-_UNIT_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
-_UNIT_NAMES = {
-    "w": "w|wks?|weeks?",
-    "d": "d|days?",
-    "h": "h|hrs?|hours?",
-    "m": "m|mins?|minutes?",
-    "s": "s|secs?|seconds?",
-    "ms": "ms|msecs?|millis|milliseconds?",
+_UNIT_SECONDS = {
+    "w|wks?|weeks?": 604_800,
+    "d|days?": 86_400,
+    "h|hrs?|hours?": 3600,
+    "m|mins?|minutes?": 60,
+    "s|secs?|seconds?": 1,
+    "ms|msecs?|millis|milliseconds?": 0.001,
 }
 _AMOUNT = r"([0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 BOOLEANS = {
@@ -43,7 +42,7 @@ def any_case(pattern: str) -> str:
 
 
 # A number of seconds, or amounts with their units, the largest first.
-_PARTS = "".join(rf"(?:{_AMOUNT}\s?(?:{any_case(names)})(?:,? (?:and )?)?)?" for names in _UNIT_NAMES.values())
+_PARTS = "".join(rf"(?:{_AMOUNT}\s?(?:{any_case(names)})(?:,? (?:and )?)?)?" for names in _UNIT_SECONDS)
 _DURATION = re.compile(f"{_AMOUNT}|(?=.){_PARTS}")
 
 
@@ -64,9 +63,9 @@ def parse_boolean(value: object) -> bool:
 
 
 def format_duration(seconds: float) -> str:
-    for unit in ("d", "h", "m"):
-        if seconds >= _UNIT_SECONDS[unit] and seconds % _UNIT_SECONDS[unit] == 0:
-            return f"{seconds / _UNIT_SECONDS[unit]:g}{unit}"
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= length and seconds % length == 0:
+            return f"{seconds / length:g}{unit}"
     return f"{seconds:g}s" if seconds >= 1 else f"{seconds * 1000:g}ms"
 
 

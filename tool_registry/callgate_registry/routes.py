@@ -75,14 +75,10 @@ class FieldWriter(msgspec.Struct):
 
 
 class HttpRoute(Protocol):
-    @property
-    def method(self) -> str: ...
-    @property
-    def path(self) -> str: ...
-    @property
-    def template(self) -> Template: ...
-    @property
-    def fixed_query(self) -> Pairs: ...
+    method: str
+    path: str
+    template: Template
+    fixed_query: Pairs
 
     def argument_for(self, placeholder: str) -> str: ...
 
@@ -105,10 +101,8 @@ class WrittenRoute:
 
     def __init__(self, method: str, template: str) -> None:
         self.method = method
-        path, _, self._query = template.partition("?")
-        self.path = path
-        self.template = Template(path)
-        self.path_arguments = self.template.names
+        self.path, _, self._query = template.partition("?")
+        self.template = Template(self.path)
         self.fixed_query = parse_qsl(self._query, keep_blank_values=True)
         self._fixed = {name.casefold() for name, _ in self.fixed_query}
         self._has_body = method not in ("GET", "HEAD", "DELETE")
@@ -117,12 +111,12 @@ class WrittenRoute:
         return placeholder
 
     def in_body(self, argument: str) -> bool:
-        return self._has_body and argument not in self.path_arguments
+        return self._has_body and argument not in self.template.names
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         rest, encoded = arguments.copy(), {}
-        for name in self.path_arguments:
-            encoded[name] = escape(path_text(name, arguments.get(name), encoded_slashes))
+        for name in self.template.names:
+            encoded[name] = path_segment(name, encoded_slashes, arguments.get(name))
             rest.pop(name, None)
         path = fill_path(self.template, encoded)
         if self._has_body:
@@ -163,22 +157,22 @@ def overrides_method(name: str) -> bool:
     return _METHOD_OVERRIDE.match(name) is not None
 
 
-def path_text(name: str, value: Any, encoded_slashes: bool) -> str:
-    """A value as one path segment. Escaping is not enough: many servers decode the path before they route it."""
+def path_segment(name: str, encoded_slashes: bool, value: Any) -> str:
+    """A value, percent-encoded. Escaping is not enough: many servers decode the path before they route it."""
     if value is None or value == "":
         raise Unsendable(name, "Required, and cannot be empty.")
     if isinstance(value, (list, dict)):
         raise Unsendable(name, "Must be a single string or number.")
     text = as_text(value)
     if text.isalnum():
-        return text
+        return escape(text)
     parts = re.split(r"[/\\]", text)
     if len(parts) > 1 and not encoded_slashes:
         raise Unsendable(name, "Cannot contain a slash or a backslash.")
     # Servlet containers read "..;x" as "..".
     if any(part.partition(";")[0] in ("", ".", "..") for part in parts):
         raise Unsendable(name, 'Cannot be "." or "..", or have such a part or an empty one.')
-    return text
+    return escape(text)
 
 
 def fill_path(template: Template, encoded: dict[str, str]) -> str:

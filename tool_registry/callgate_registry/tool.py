@@ -1,5 +1,6 @@
 """A tool as the gateway serves it: compiled, with every default filled in."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +14,16 @@ from callgate_registry.paths import Siblings
 from callgate_registry.routes import HttpRoute, McpRoute
 from callgate_registry.schemas import Checked, Schema
 from callgate_registry.settings import CallSettings
-from callgate_registry.updates import is_update
 
 DESTRUCTIVE = "destructive"
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_UPDATING = re.compile(
+    r"(update|patch|edit|modify|modifie|change|alter|amend|set|put|upsert|replace|overwrite|merge|save|configure"
+    r"|assign|reassign|move|write|manage)(s|es)?",
+    re.IGNORECASE,
+)
+_CREATING = {"create", "add", "insert", "new", "send", "post", "submit"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,19 +78,36 @@ class Tool:
         return sha256(msgspec.json.encode(meaning, order="sorted")).hexdigest()
 
     @cached_property
+    def http(self) -> HttpRoute | None:
+        return None if isinstance(self.route, McpRoute) else self.route
+
+    @cached_property
     def is_contested(self) -> bool:
         """Whether a value in its path could lead to another of the service's routes."""
-        if self.route is None or isinstance(self.route, McpRoute) or not self.route.template.names:
-            return False
-        return self.siblings is not None and self.siblings.contests(self.route.template)
+        template = self.http.template if self.http else None
+        return bool(template and template.names and self.siblings and self.siblings.contests(template))
 
     @cached_property
     def idempotency_header(self) -> str | None:
-        return None if self.route is None or isinstance(self.route, McpRoute) else self.settings.idempotency_header
+        return self.settings.idempotency_header if self.http else None
 
     @cached_property
     def is_update(self) -> bool:
-        return is_update(self.name, self.description, self.effect, self.route)
+        """Whether it changes something which exists. There a null may mean "clear this", not "not given".
+
+        Errs towards yes, which costs a model one refusal. A wrong no reports a change that was never made.
+        """
+        if self.route is None or self.effect is Effect.READ:
+            return False
+        if self.http and self.http.method != "POST":
+            return self.http.method in ("PUT", "PATCH")
+        path = self.http.path if self.http else ""
+        creates = not _CREATING.isdisjoint(map(str.lower, _WORD.findall(self.name)))
+        # No list has every verb that changes a thing.
+        if not creates or self.effect is Effect.IDEMPOTENT or path.rstrip("/").endswith("}"):
+            return True
+        summary = re.split(r"\.\s|\n", self.description.strip(), maxsplit=1)[0]
+        return any(map(_UPDATING.fullmatch, _WORD.findall(f"{self.name} {path} {summary}")))
 
     @property
     def drops_nulls(self) -> bool:
@@ -90,9 +115,7 @@ class Tool:
         return self.settings.repair and not self.is_update
 
     def null_may_clear(self, argument: str) -> bool:
-        return self.is_update and (
-            self.route is None or isinstance(self.route, McpRoute) or self.route.in_body(argument)
-        )
+        return self.is_update and (self.http is None or self.http.in_body(argument))
 
     def check(self, arguments: dict[str, Any], *, keep_nulls: bool = False) -> Checked:
         """`keep_nulls` is for a caller that means every null that it sends, as a program does."""

@@ -9,29 +9,28 @@ from typing import Any
 from jsonschema_rs import ReferencingError
 
 from callgate_registry.files import Location, Problem, Source
-from callgate_registry.models import parse_boolean
+from callgate_registry.models import BOOLEANS
 from callgate_registry.nearest import did_you_mean, nearest
+from callgate_registry.schemas import vocabulary
+from callgate_registry.schemas.compiling import is_draft7
+from callgate_registry.schemas.examples import FORMATS
 from callgate_registry.schemas.nodes import Document, Node
-from callgate_registry.schemas.values import quote, type_of
+from callgate_registry.schemas.values import has_type, quote, types_of
 
 _BOUNDS = {
     "string": ("minLength", "maxLength", "pattern"),
-    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    "array": ("minItems", "maxItems", "uniqueItems"),
-    "object": ("minProperties", "maxProperties"),
+    "number": vocabulary.NUMBER_LIMITS,
+    "array": vocabulary.ARRAY_LIMITS,
+    "object": vocabulary.OBJECT_LIMITS,
 }
-_CHECKS = {
-    *(keyword for keywords in _BOUNDS.values() for keyword in keywords),
-    *("type", "enum", "const", "format", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "$ref", "$dynamicRef"),
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "minContains", "maxContains"),
-    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
-    *("required", "dependentRequired", "dependentSchemas", "dependencies"),
-}
-_KEYWORDS = _CHECKS | {
+_NOT_CHECKS = {
     *("$schema", "$id", "$anchor", "$dynamicAnchor", "$vocabulary", "$comment", "$defs", "definitions"),
-    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
-    *("contentEncoding", "contentMediaType", "contentSchema"),
+    *(*vocabulary.ANNOTATIONS, "readOnly", "writeOnly", "contentEncoding", "contentMediaType", "contentSchema"),
 }
+_KEYWORDS = _NOT_CHECKS.union(
+    (*vocabulary.ONE_SCHEMA, *vocabulary.LISTED_SCHEMAS, *vocabulary.NAMED_SCHEMAS, *vocabulary.LIMITS),
+    ("type", "enum", "const", "required", "dependentRequired", "minContains", "maxContains", "$ref", "$dynamicRef"),
+)
 # Those of OpenAPI, editors and model providers.
 _OTHER_ANNOTATIONS = {
     *("example", "discriminator", "externalDocs", "xml", "nullable", "id", "propertyOrdering", "errorMessage"),
@@ -52,16 +51,12 @@ _SYNONYMS = {
     "props": "properties",
     "desc": "description",
 }
-_FORMATS = (
-    *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname", "ipv4", "ipv6"),
-    *("uri", "uri-reference", "iri", "iri-reference", "uuid", "uri-template", "regex", "password"),
-    *("json-pointer", "relative-json-pointer"),
-)
+_FORMATS = (*FORMATS, "password")
 _BOOLEANS = (
     *("additionalProperties", "unevaluatedProperties", "unevaluatedItems", "additionalItems", "uniqueItems"),
     *("readOnly", "writeOnly", "deprecated"),
 )
-_LISTS = ("required", "enum", "examples", "allOf", "anyOf", "oneOf", "prefixItems")
+_LISTS = ("required", "enum", "examples", *vocabulary.LISTED_SCHEMAS)
 
 
 def read_schema(written: dict[str, Any], source: Source, problems: list[Problem]) -> dict[str, Any]:
@@ -75,13 +70,9 @@ def read_schema(written: dict[str, Any], source: Source, problems: list[Problem]
     return schema
 
 
-def is_draft7(schema: dict[str, Any]) -> bool:
-    return "draft-07" in str(schema.get("$schema"))
-
-
 def keep_text(schema: dict[str, Any], location: Location, spellings: Mapping[Location, str]) -> None:
     """Where only text will do, 01234 and 1.10 are the text that was typed."""
-    if _types(schema) - {"null"} != {"string"}:
+    if set(types_of(schema)) - {"null"} != {"string"}:
         return
     for keyword in schema.keys() & {"const", "default", "enum", "examples"}:
         if isinstance(values := schema[keyword], list):
@@ -90,28 +81,20 @@ def keep_text(schema: dict[str, Any], location: Location, spellings: Mapping[Loc
             schema[keyword] = spellings.get((*location, keyword), values)
 
 
-def _types(schema: dict[str, Any]) -> set[str]:
-    stated = schema.get("type", [])
-    return set(map(str, stated if isinstance(stated, list) else [stated]))
-
-
 def _standardise(schema: dict[str, Any], source: Source) -> None:
     keep_text(schema, source.location, source.spellings)
-    takes_boolean = _types(schema) - {"null"} == {"boolean"}
+    takes_boolean = set(types_of(schema)) - {"null"} == {"boolean"}
     for keyword, value in schema.items():
         if isinstance(value, str) and (keyword in _BOOLEANS or (takes_boolean and keyword in ("default", "const"))):
-            with suppress(ValueError):
-                schema[keyword] = parse_boolean(value)
+            schema[keyword] = BOOLEANS.get(value.lower(), value)
         elif keyword in _LISTS and _is_one_item(keyword, value):
             schema[keyword] = [value]
 
 
 def _is_one_item(keyword: str, value: Any) -> bool:
     """`required: yes` and `enum: a, b` are other mistakes."""
-    if keyword == "required" and isinstance(value, str):
-        with suppress(ValueError):
-            parse_boolean(value)
-            return False
+    if keyword == "required" and str(value).lower() in BOOLEANS:
+        return False
     if isinstance(value, str):
         return keyword == "examples" or not re.search(r"^-|[\s,|]", value)
     return keyword != "required" and value is not None and not isinstance(value, list)
@@ -135,14 +118,14 @@ def _unknown_keywords(node: Node, source: Source) -> Iterator[Problem]:
 def _idle_keywords(node: Node, source: Source) -> Iterator[Problem]:
     """Real keywords that check nothing where they stand."""
     schema = node.written
-    types = {"number" if name == "integer" else name for name in _types(schema)}
+    types = {"number" if name == "integer" else name for name in types_of(schema)}
     for kind, keywords in _BOUNDS.items():
         if kind not in types and types and types <= {*_BOUNDS, "boolean", "null"}:
             for keyword in schema.keys() & keywords:
                 others = [each for name in sorted(types) for each in _BOUNDS.get(name, ())]
                 advice = f" This type has {', '.join(others)}." if others else ""
                 yield source.at(keyword).error(f"bad schema: {keyword} is only for {kind}s.{advice}")
-    for keyword in (schema.keys() - node.keywords.keys()) & _CHECKS:
+    for keyword in (schema.keys() - node.keywords.keys() - _NOT_CHECKS) & _KEYWORDS:
         yield source.at(keyword).warning(f"{keyword} checks nothing here in draft-07; remove $schema to use 2020-12")
     if schema.get("nullable") is True and types and "null" not in types:
         yield source.at("nullable").warning('nullable is not JSON Schema, so null is refused; add "null" to the type')
@@ -158,7 +141,7 @@ def _idle_keywords(node: Node, source: Source) -> Iterator[Problem]:
 
 
 def _values(node: Node, source: Source) -> Iterator[Problem]:
-    schema, types = node.written, _types(node.written)
+    schema, types = node.written, set(types_of(node.written))
     if "\b" in str(schema.get("pattern")):
         yield source.at("pattern").error(r"bad schema: in double quotes \b is a backspace; write \\b")
     for keyword in schema.keys() & {"enum", "const", "default"}:
@@ -167,14 +150,8 @@ def _values(node: Node, source: Source) -> Iterator[Problem]:
             yield from place.check_leading_zeros(value)
         if types and keyword != "default":
             for each in value if keyword == "enum" and isinstance(value, list) else [value]:
-                if each is not None and not _fits(each, types):
+                if each is not None and not has_type(each, types):
                     yield place.error(f"{keyword}: {quote(each)} can never be of type {' or '.join(sorted(types))}")
     with suppress(ValueError, ReferencingError):
         if schema.get("default") is not None and not node.accepts(schema["default"]):
             yield source.at("default").warning("the default does not meet its own schema")
-
-
-def _fits(value: Any, types: set[str]) -> bool:
-    if type(value) in (int, float):
-        return "number" in types or ("integer" in types and value == int(value))
-    return type_of(value) in types

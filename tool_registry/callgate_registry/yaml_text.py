@@ -9,14 +9,6 @@ from math import inf
 from typing import Any
 
 import yaml
-from yaml import (
-    DocumentStartEvent,
-    MappingEndEvent,
-    MappingStartEvent,
-    ScalarEvent,
-    SequenceEndEvent,
-    SequenceStartEvent,
-)
 
 from callgate_registry.parsed import MAX_DEPTH, MAX_VALUES, TOO_BIG, TOO_LARGE, Location, Parsed, Unreadable
 from callgate_registry.yaml_syntax import NEGATION, PLACEHOLDER, explain, respelt
@@ -86,7 +78,7 @@ class _Builder:
     def documents(self) -> list[Parsed]:
         documents = []
         self._next()
-        while type(self._next()) is DocumentStartEvent:
+        while type(self._next()) is yaml.DocumentStartEvent:
             first = self._next()
             self._parsed, self._anchors = Parsed(lines={(): _line(first)}), {}
             self._parsed.value = self._value(first, ())
@@ -97,18 +89,18 @@ class _Builder:
     def _value(self, event: Any, location: Location) -> Any:
         kind, before = type(event), self._count
         self._count += 1
-        if kind is ScalarEvent:
+        if kind is yaml.ScalarEvent:
             value = event.value
             may_be_other = value in _CONSTANTS or (value[0] in _NUMBER_STARTS and _NUMBER.fullmatch(value))
             if may_be_other and not event.style and event.tag not in ("!", _TEXT_TAG):
                 value = self._not_text(event, location)
         elif len(location) > MAX_DEPTH or before > MAX_VALUES:
             raise Unreadable(TOO_BIG, _line(event))
-        elif kind is MappingStartEvent:
+        elif kind is yaml.MappingStartEvent:
             value = self._mapping(event, location)
-        elif kind is SequenceStartEvent:
+        elif kind is yaml.SequenceStartEvent:
             value = []
-            while type(item := self._next()) is not SequenceEndEvent:
+            while type(item := self._next()) is not yaml.SequenceEndEvent:
                 value.append(self._value(item, (*location, len(value))))
         elif event.anchor in self._anchors:
             value, origin, size = self._anchors[event.anchor]
@@ -135,11 +127,11 @@ class _Builder:
         merged: list[tuple[Any, Location]] = []
         own: dict[str, Any] = {}
         is_quick = not self._keeps_lines  # Most of a large document is words under keys, which need no place.
-        while type(key := self._next()) is not MappingEndEvent:
-            if type(key) is not ScalarEvent:
+        while type(key := self._next()) is not yaml.MappingEndEvent:
+            if type(key) is not yaml.ScalarEvent:
                 raise Unreadable(f"a key must be text. {PLACEHOLDER}", _line(key))
             name, event = key.value, self._next()
-            if is_quick and type(event) is ScalarEvent and name not in own and name not in _NEED_A_PLACE:
+            if is_quick and type(event) is yaml.ScalarEvent and name not in own and name not in _NEED_A_PLACE:
                 text = event.value
                 if text and text[0] not in _NUMBER_STARTS and not (event.anchor or event.tag):
                     own[name] = text if event.style else _CONSTANTS.get(text, text)
@@ -202,7 +194,7 @@ class _HandWrittenBuilder(_Builder):
         if getattr(event, "tag", None) not in _TAGS:
             unknown = f"the YAML tag {event.tag} means nothing here"
             raise Unreadable(unknown if event.tag.startswith("tag:") else NEGATION, _line(event))
-        if type(event) is ScalarEvent and not event.style and location:
+        if type(event) is yaml.ScalarEvent and not event.style and location:
             self._check_plain(event, location[-1])
         return super()._value(event, location)
 

@@ -1,24 +1,21 @@
 """A schema in one piece: draft 2020-12, with references written out and `allOf` merged."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from callgate_registry.schemas import Schema
 from callgate_registry.schemas.compiling import compile_schema
 from callgate_registry.schemas.nodes import Node
 from callgate_registry.schemas.values import type_of
+from callgate_registry.schemas.vocabulary import ANNOTATIONS, ARRAY_LIMITS, NUMBER_LIMITS, OBJECT_LIMITS
 
 Json = dict[str, Any]
 
 NEVER: Json = {"not": {}}
-ANNOTATIONS = ("title", "description", "default", "examples", "deprecated")
 _ASSERTIONS = (
-    *("type", "enum", "required", "format", "pattern", "minLength", "maxLength"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
-    *("minProperties", "maxProperties", "dependentRequired"),
+    *("type", "enum", "required", "format", "pattern", "minLength", "maxLength", *NUMBER_LIMITS),
+    *(*ARRAY_LIMITS, "minContains", "maxContains", *OBJECT_LIMITS, "dependentRequired"),
 )
 _SUBSCHEMAS = ("not", "if", "then", "else", "contains", "propertyNames", "unevaluatedItems", "unevaluatedProperties")
 _CONDITION = {"if", "then", "else"}
@@ -28,8 +25,7 @@ _DEPTHS = (24, 8, 5, 4, 3, 2)
 _SPARE_SUBSCHEMAS = 1000
 
 
-@dataclass(frozen=True)
-class Inlined:
+class Inlined(NamedTuple):
     schema: Json
     whole: bool
     """False if some part is left open, because it recurs or lies too deep."""
@@ -48,11 +44,6 @@ def inline_value(document: Json | bool) -> Inlined:
         with suppress(_TooLarge):
             return _Writer(depth, budget).run(root)
     return _Writer(1, float("inf")).run(root)
-
-
-def types_of(schema: Json) -> list[str]:
-    stated = schema.get("type", [])
-    return [stated] if isinstance(stated, str) else stated
 
 
 def add_sentence(schema: Json, sentence: str) -> Json:
@@ -85,7 +76,8 @@ class _Writer:
         merged = reduce(_merge, map(self._own_keywords, node.always))
         self._path.pop()
         if "type" not in merged and merged.get("enum"):
-            merged["type"] = _one_or_many(sorted(set(map(type_of, merged["enum"]))))
+            types = sorted(set(map(type_of, merged["enum"])))
+            merged["type"] = types[0] if len(types) == 1 else types
         return merged
 
     def _left_open(self, node: Node) -> Json:
@@ -148,7 +140,3 @@ def _member(schema: Json, name: str) -> Json:
 
 def _weight(node: Node) -> int:
     return 1 + len(node.own_options) // 10
-
-
-def _one_or_many(types: list[str]) -> str | list[str]:
-    return types[0] if len(types) == 1 else types

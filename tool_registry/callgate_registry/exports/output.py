@@ -8,18 +8,16 @@ import json
 import re
 from typing import Any
 
-from callgate_registry.exports.inlining import ANNOTATIONS, NEVER, Json, add_sentence, inline_value
+from callgate_registry.exports.inlining import NEVER, Json, add_sentence, inline_value
 from callgate_registry.exports.portable import is_plain_pattern
+from callgate_registry.schemas.vocabulary import ANNOTATIONS, LIMITS
 
 NOTES_KEY = "callgate_notes"
 
 _NOTES_KEYS = f"^_*{NOTES_KEY}$"
 _NOTES = {"description": "The gateway's notes on this call, if it has any."}
-_KEPT = {
-    *ANNOTATIONS,
-    *("type", "enum", "required", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties"),
-}
+_READ_DIFFERENTLY = {"format", "pattern", "multipleOf", "contentEncoding", "contentMediaType"}
+_KEPT = {*ANNOTATIONS, *LIMITS, "type", "enum", "required"} - _READ_DIFFERENTLY
 # Syntax that Python shares with JavaScript's Unicode mode, which refuses even `\-`.
 _CLASS = r"\[\^?(?:[A-Za-z0-9]-[A-Za-z0-9]|[A-Za-z0-9 _.@+:/])+-?\]"
 _ATOM = rf"[A-Za-z0-9 _@:/,=#.)-]|\\[dw.+*?()$|/]|{_CLASS}"
@@ -50,7 +48,7 @@ def _view(schema: Json) -> Json:
         schema = {("anyOf" if key == "oneOf" else key): value for key, value in schema.items()}
     view: Json = {}
     for key, value in schema.items():
-        if _is_read_alike(key, value):
+        if key in _KEPT or (key == "pattern" and _COMMON_PATTERN.fullmatch(value) and is_plain_pattern(value)):
             view[key] = value
         elif key == "anyOf":
             view[key] = [_view(branch) for branch in value]
@@ -62,12 +60,6 @@ def _view(schema: Json) -> Json:
             view[key] = value != NEVER and (_view(value) or True)
     told = {key: value for key, value in schema.items() if key not in view}
     return add_sentence(view, f"Also, in JSON Schema: {json.dumps(told, ensure_ascii=False)}") if told else view
-
-
-def _is_read_alike(keyword: str, value: Any) -> bool:
-    if keyword == "pattern":
-        return bool(_COMMON_PATTERN.fullmatch(value)) and is_plain_pattern(value)
-    return keyword in _KEPT
 
 
 def _admitting_notes(view: Json) -> Json:

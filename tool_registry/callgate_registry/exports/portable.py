@@ -5,25 +5,22 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from callgate_registry.exports.inlining import ANNOTATIONS, NEVER, Json, add_sentence, types_of
+from callgate_registry.exports.inlining import NEVER, Json, add_sentence
+from callgate_registry.schemas.values import types_of
+from callgate_registry.schemas.vocabulary import ANNOTATIONS, ARRAY_LIMITS, NUMBER_LIMITS, OBJECT_LIMITS
 
 
 @dataclass(frozen=True)
 class Dialect:
-    keywords: frozenset[str]
+    keywords: set[str]
     property_name: re.Pattern[str] = re.compile(".*", re.DOTALL)
 
 
-_COMMON = frozenset(
-    (
-        *("title", "description", "default", "type", "enum", "anyOf", "format", "pattern", "minLength", "maxLength"),
-        *("minimum", "maximum", "items", "minItems", "maxItems", "properties", "required", "additionalProperties"),
-    )
-)
-_FULL = _COMMON.union(
-    ANNOTATIONS,
-    ("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "minProperties", "maxProperties"),
-)
+_COMMON = {
+    *("title", "description", "default", "type", "enum", "anyOf", "format", "pattern", "minLength", "maxLength"),
+    *("minimum", "maximum", "items", "minItems", "maxItems", "properties", "required", "additionalProperties"),
+}
+_FULL = _COMMON.union(ANNOTATIONS, NUMBER_LIMITS, ARRAY_LIMITS, OBJECT_LIMITS)
 OPENAI = Dialect(_FULL)
 ANTHROPIC = Dialect(_FULL, re.compile(r"[A-Za-z0-9_.-]{1,64}"))
 GEMINI = Dialect(_COMMON)

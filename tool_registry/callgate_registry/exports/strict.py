@@ -4,11 +4,13 @@ import json
 import re
 from collections import Counter
 
-from callgate_registry.exports.inlining import ANNOTATIONS, NEVER, Inlined, Json, add_sentence, types_of
+from callgate_registry.exports.inlining import NEVER, Inlined, Json, add_sentence
 from callgate_registry.exports.portable import is_plain_pattern
+from callgate_registry.schemas.values import types_of
+from callgate_registry.schemas.vocabulary import ANNOTATIONS, NUMBER_LIMITS
 
 _CONSTRAINTS = {
-    *("type", "enum", "pattern", "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("type", "enum", "pattern", "format", *NUMBER_LIMITS),
     *("items", "minItems", "maxItems", "properties", "required", "additionalProperties"),
 }
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}

@@ -6,10 +6,10 @@ from typing import Any
 
 from callgate_registry.incoming import is_json, media_type
 from callgate_registry.openapi import bodies, styles
-from callgate_registry.openapi.bodies import Body
+from callgate_registry.openapi.bodies import Body, FlatBody, WholeBody
 from callgate_registry.openapi.dialect import ANNOTATIONS, Converter
 from callgate_registry.openapi.document import Encoding, Media, Parameter, Payload, Unsupported
-from callgate_registry.openapi.route import PLACES, FlatBody, WholeBody
+from callgate_registry.openapi.route import PLACES
 from callgate_registry.openapi.styles import Slot
 from callgate_registry.schemas.values import quote
 

@@ -1,7 +1,7 @@
 """A request body: from one value to bytes, and back."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from callgate_registry import incoming
-from callgate_registry.incoming import Unreadable
+from callgate_registry.incoming import Incoming, Unreadable
 from callgate_registry.openapi import multipart, styles
 from callgate_registry.openapi.multipart import Part
 from callgate_registry.openapi.styles import Slot
-from callgate_registry.routes import CANNOT_BE_SET, FieldWriter, Unsendable, as_text
+from callgate_registry.routes import CANNOT_BE_SET, WOULD_BE_LOST, FieldWriter, Unsendable, as_text, overrides_method
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import quote
 
@@ -61,11 +61,12 @@ class Body:
         ]
         if self.kind == MULTIPART:
             return multipart.encode([part for slot, member in fields for part in self._parts(slot, member, writer)])
-        pairs = [pair for slot, member in fields for pair in styles.to_pairs(slot, member, self._taken, writer)]
+        pairs = [pair for slot, member in fields for pair in styles.to_pairs(slot, member, self.taken, writer)]
         return self.content_type, styles.encode_pairs(pairs).encode()
 
-    def decode(self, content_type: str, data: bytes, shape_of: Callable[[str], Shape]) -> Any:
+    def decode(self, request: Incoming, shape_of: Callable[[str], Shape]) -> Any:
         """`shape_of` takes the name of a field. Raises Unreadable."""
+        content_type, data = request.content_type, request.body
         sent = JSON if incoming.is_json(content_type) else incoming.media_type(content_type) or self.kind
         try:
             if self.kind in (TEXT, BINARY):
@@ -81,12 +82,12 @@ class Body:
             raise Unreadable("The body has text that is not UTF-8.") from None
 
     @cached_property
-    def _taken(self) -> frozenset[str]:
+    def taken(self) -> frozenset[str]:
         return frozenset(name.casefold() for name in self.slots)
 
     def _slot(self, name: str, argument: str) -> Slot:
-        if name not in self.slots and styles.is_taken(name, self._taken):
-            raise Unsendable(argument, cannot_be_set(name, argument))
+        if name not in self.slots and styles.is_taken(name, self.taken):
+            raise Unsendable(argument, _cannot_be_set(name, argument))
         return self.slots.get(name) or Slot(argument, name)
 
     def _parts(self, slot: Slot, value: Any, writer: FieldWriter) -> list[Part]:
@@ -96,7 +97,7 @@ class Body:
                 writer.pair(slot.argument, slot.name, "")
             return [self._file(slot, each) for each in items]
         as_json = slot.style == styles.JSON or (slot.style == styles.FIELD and any(type(i) is dict for i in items))
-        pairs = styles.to_pairs(slot, value, self._taken, writer, encode=str)
+        pairs = styles.to_pairs(slot, value, self.taken, writer, encode=str)
         return [Part(name, text.encode(), None, JSON if as_json else None) for name, text in pairs]
 
     def _file(self, slot: Slot, file: Any) -> Part:
@@ -131,7 +132,68 @@ class Body:
         return values
 
 
-def cannot_be_set(name: str, argument: str) -> str:
+@dataclass(frozen=True)
+class WholeBody:
+    """The body is one argument."""
+
+    body: Body
+    argument: str
+    declared: frozenset[str] = frozenset()  # The fields that its schema names.
+
+    def write(self, arguments: dict[str, Any], writer: FieldWriter) -> tuple[str, bytes] | None:
+        for name in arguments:
+            if name != self.argument:
+                raise Unsendable(name, CANNOT_BE_SET)
+        value = arguments.get(self.argument)
+        for name in value if isinstance(value, dict) else ():
+            if overrides_method(name) and name not in self.declared:
+                raise Unsendable(self.argument, _cannot_be_set(name, self.argument))
+        return self.body.encode(value, self.argument, writer) if arguments else None
+
+    def read(self, request: Incoming, shape: Shape, arguments: dict[str, Any], parameters: Collection[str]) -> None:
+        arguments[self.argument] = self.body.decode(request, shape.member(self.argument).member)
+
+
+@dataclass(frozen=True)
+class FlatBody:
+    """Each field of the body is an argument."""
+
+    body: Body
+    arguments: Mapping[str, str]  # By wire name.
+    required: tuple[str, ...]  # Once there is a body at all.
+    is_open: bool  # Arguments that nothing declares are fields too.
+    sent_when_empty: bool
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {argument: name for name, argument in self.arguments.items()}
+
+    def write(self, arguments: dict[str, Any], writer: FieldWriter) -> tuple[str, bytes] | None:
+        if not arguments and not self.sent_when_empty:
+            return None
+        for argument in arguments:
+            if argument not in self._names and (not self.is_open or styles.is_taken(argument, self.body.taken)):
+                raise Unsendable(argument, CANNOT_BE_SET)
+        content = self.body.encode({self._names.get(key, key): value for key, value in arguments.items()}, "", writer)
+        for argument in self.required:
+            if argument not in arguments:
+                raise Unsendable(argument, "Required with any other field of the body.")
+            if argument in writer.lost:
+                raise Unsendable(argument, WOULD_BE_LOST)
+        return content
+
+    def read(self, request: Incoming, shape: Shape, arguments: dict[str, Any], parameters: Collection[str]) -> None:
+        fields = self.body.decode(request, lambda name: shape.member(self.arguments.get(name, name)))
+        if not isinstance(fields, dict):
+            raise Unreadable("The body is not an object.")
+        for name, value in fields.items():
+            # A field that nothing declares keeps its name, and must not pass for the argument of that name.
+            if name not in self.arguments and name not in arguments and (name in parameters or name in self._names):
+                raise Unreadable(f"This route has no field {quote(name)} in its body.")
+            incoming.put(arguments, self.arguments.get(name, name), value)
+
+
+def _cannot_be_set(name: str, argument: str) -> str:
     return CANNOT_BE_SET if name == argument else f"Its key {quote(name)} cannot be set. Leave it out."
 
 

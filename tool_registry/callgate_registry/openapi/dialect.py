@@ -1,24 +1,19 @@
 """A document's schemas as JSON Schema 2020-12, each with only the definitions that it can reach."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from callgate_registry.openapi.document import Document, Unsupported
+from callgate_registry.schemas import vocabulary
 from callgate_registry.schemas.nodes import is_int_or_string
 
-_ONE = {
-    *("items", "unevaluatedItems", "contains", "not", "if", "then", "else"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-}
-_LISTED = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_ONE = set(vocabulary.ONE_SCHEMA) - {"additionalItems", "contentSchema"}
+_LISTED = set(vocabulary.LISTED_SCHEMAS)
 _NAMED = {"properties", "patternProperties", "dependentSchemas"}
-ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
-_COPIED = ANNOTATIONS | {
-    *("type", "enum", "const", "format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType"),
-    *("multipleOf", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
-    *("required", "dependentRequired", "minProperties", "maxProperties"),
-}
+ANNOTATIONS = {*vocabulary.ANNOTATIONS, "readOnly", "writeOnly"}
+_KEPT = ANNOTATIONS.union(_LISTED, _NAMED, vocabulary.LIMITS)
+_KEPT |= {"type", "enum", "const", "required", "dependentRequired", "minContains", "maxContains"}
 _LOCAL = "#/$defs/"
 _AS_PATCH = ":patch"  # No other name has a colon.
 
@@ -41,8 +36,8 @@ class Converter:
             raise Unsupported("a schema uses $dynamicRef")
         before_3_1 = self._document.version != "3.1"
         heeded = ANNOTATIONS if "$ref" in schema and before_3_1 else schema.keys()
-        converted = {key: self._keyword(key, value) for key, value in schema.items() if key in heeded}
-        converted = {key: value for key, value in converted.items() if value is not _DROPPED}
+        kept = [key for key in schema if key in heeded and _is_kept(key, schema[key])]
+        converted = {key: self._keyword(key, schema[key]) for key in kept}
         if "$ref" in schema:
             converted["$ref"] = _LOCAL + self._name(schema["$ref"])
         if "example" in schema:
@@ -86,28 +81,14 @@ class Converter:
 
     def parts(self, converted: Any) -> list[Any]:
         """A converted schema, and all that its `$ref` and `allOf` bring."""
-        found, seen = [converted], set()
-        for part in found:
-            if isinstance(part, dict):
-                found += part["allOf"] if isinstance(part.get("allOf"), list) else []
-                if "$ref" in part and part["$ref"] not in seen:
-                    seen.add(part["$ref"])
-                    found.append(self._definition(part["$ref"].removeprefix(_LOCAL))[0])
-        return found
+        return _parts(converted, lambda reference: self._definition(reference.removeprefix(_LOCAL))[0])
 
     def _keyword(self, key: str, value: Any) -> Any:
         if key in _NAMED and isinstance(value, dict):
             return {name: self.convert(each) for name, each in value.items()}
         if (key in _LISTED or key == "items") and isinstance(value, list):
             return [self.convert(each) for each in value]
-        if key in _ONE:
-            return self.convert(value)
-        misused = (
-            (value is None and key not in ("const", "default"))
-            or (key == "required" and isinstance(value, bool))
-            or (key == "examples" and not isinstance(value, list))
-        )
-        return value if key in _COPIED | _LISTED | _NAMED and not misused else _DROPPED
+        return self.convert(value) if key in _ONE else value
 
     def _name(self, reference: Any) -> str:
         self._document.follow({"$ref": reference})
@@ -129,29 +110,37 @@ class Converter:
     def _leave_out_properties(self, schema: dict[str, Any], converted: dict[str, Any]) -> None:
         if not isinstance(converted.get("properties", {}), dict) or not converted.keys() & {"properties", "required"}:
             return
-        unwanted = self._marked(schema, set())
+        unwanted = {  # With those that are inherited.
+            name
+            for part in _parts(schema, self._document.target)
+            if isinstance(part, dict) and isinstance(part.get("properties"), dict)
+            for name, each in part["properties"].items()
+            if isinstance(target := self._document.follow(each), dict) and target.get(self._leave_out) is True
+        }
         if "properties" in converted:
             converted["properties"] = {k: each for k, each in converted["properties"].items() if k not in unwanted}
         if isinstance(converted.get("required"), list):
             converted["required"] = [name for name in converted["required"] if str(name) not in unwanted]
 
-    def _marked(self, schema: Any, seen: set[int]) -> set[str]:
-        """The properties to leave out, with those that are inherited."""
-        if not isinstance(schema, dict) or id(schema) in seen:
-            return set()
-        seen.add(id(schema))
-        properties, parents = schema.get("properties"), schema.get("allOf")
-        marked = {
-            name
-            for name, each in (properties.items() if isinstance(properties, dict) else ())
-            if isinstance(target := self._document.follow(each), dict) and target.get(self._leave_out) is True
-        }
-        inherited = [self._document.target(schema["$ref"])] if "$ref" in schema else []
-        inherited += parents if isinstance(parents, list) else []
-        return marked.union(*(self._marked(parent, seen) for parent in inherited))
+
+def _parts(schema: Any, target: Callable[[Any], Any]) -> list[Any]:
+    found, seen = [schema], set()
+    for part in found:
+        if isinstance(part, dict):
+            found += part["allOf"] if isinstance(part.get("allOf"), list) else []
+            if "$ref" in part and str(part["$ref"]) not in seen:
+                seen.add(str(part["$ref"]))
+                found.append(target(part["$ref"]))
+    return found
 
 
-_DROPPED = object()
+def _is_kept(key: str, value: Any) -> bool:
+    misused = (
+        (value is None and key not in ("const", "default"))
+        or (key == "required" and isinstance(value, bool))
+        or (key == "examples" and not isinstance(value, list))
+    )
+    return key in _ONE or (key in _KEPT and not misused)
 
 
 def _modernise(schema: dict[str, Any]) -> None:

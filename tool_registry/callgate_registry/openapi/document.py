@@ -1,14 +1,25 @@
-"""The parts of a document that calls depend on, and the references between them."""
+"""A document, the parts of it that calls depend on, and the references between them."""
 
+from codecs import BOM_UTF8
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
 
-from callgate_registry.openapi.parsing import BadDocument
-from callgate_registry.schemas.values import pointer_steps, quote
+from callgate_registry.json_text import read_json
+from callgate_registry.parsed import Parsed, Unreadable
+from callgate_registry.schemas.values import pointer_steps, quote, value_at
+from callgate_registry.written_schemas import keep_text
+from callgate_registry.yaml_text import read_yaml
+
+MAX_DOCUMENT_BYTES = 32 * 1024 * 1024
 
 T = TypeVar("T")
+
+
+class BadDocument(Unreadable):
+    """Nothing can be imported from it. The text completes "the document ..."."""
 
 
 class Unsupported(Exception):
@@ -106,3 +117,37 @@ class Document:
         schemes = self.read(written, dict[str, Any], "the list of security schemes").values()
         read = [self.read(scheme, dict[str, Any], "a security scheme") for scheme in schemes]
         return {(str(each.get("in")), str(each.get("name"))) for each in read if each.get("type") == "apiKey"}
+
+
+def parse(content: bytes) -> Any:
+    """Documents run to megabytes, so no lines are kept for what is sound."""
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise BadDocument(f"is over {MAX_DOCUMENT_BYTES >> 20} MiB")
+    try:
+        parsed = _read(content.removeprefix(BOM_UTF8))
+        for line, message in parsed.errors:
+            raise Unreadable(message, line)
+    except Unreadable as fault:
+        raise BadDocument(f"cannot be read: {fault}", fault.line) from None
+    return parsed.value
+
+
+def _read(content: bytes) -> Parsed:
+    try:
+        value = msgspec.json.decode(content)
+        # A repeated key is dropped, and its quotes with it. Only then is the slower reader needed, to find it.
+        lost = content.count(b'"') - msgspec.json.encode(value).count(b'"')
+    except (ValueError, RecursionError):
+        return _read_yaml(content)
+    return read_json(content) if lost and lost + content.count(rb"\u0022") else Parsed(value)
+
+
+def _read_yaml(content: bytes) -> Parsed:
+    parsed, *others = read_yaml(content, hand_written=False) or [Parsed()]
+    if others:
+        raise Unreadable("it holds more than one YAML document", others[0].lines[()])
+    schemas = {at[:-1] for at in parsed.spellings if at[-1:] in (("const",), ("default",))}
+    for location in schemas | {at[:-2] for at in parsed.spellings if at[-2:-1] == ("enum",)}:
+        with suppress(LookupError):  # What `<<` merged is no longer where it was written.
+            keep_text(value_at(parsed.value, location), location, parsed.spellings)
+    return parsed

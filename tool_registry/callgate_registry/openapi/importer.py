@@ -14,9 +14,8 @@ import msgspec
 from callgate_registry.mcp_import import Imported
 from callgate_registry.openapi.arguments import Arguments
 from callgate_registry.openapi.dialect import Converter
-from callgate_registry.openapi.document import Document, Heading, Parameter, Unsupported
+from callgate_registry.openapi.document import Document, Heading, Parameter, Unsupported, parse
 from callgate_registry.openapi.operations import Operation, read_operation
-from callgate_registry.openapi.parsing import parse
 from callgate_registry.openapi.route import PLACES, OperationRoute
 from callgate_registry.paths import PLACEHOLDER, Template
 from callgate_registry.schemas import Schema, SchemaError
@@ -54,18 +53,11 @@ class _Entry:
     path: str
     item: dict[str, Any]
     written: Any
-    name: str = ""
 
-    def stated(self, key: str) -> Any:
-        return self.written.get(key) if isinstance(self.written, dict) else None
-
-    @property
-    def id(self) -> str:
-        return str(self.stated("operationId") or "")
-
-    @property
-    def tags(self) -> list[str]:
-        return list(map(str, tags)) if isinstance(tags := self.stated("tags"), list) else []
+    def __post_init__(self) -> None:
+        stated = self.written if isinstance(self.written, dict) else {}
+        self.name = self.id = str(stated.get("operationId") or "")
+        self.tags = list(map(str, tags)) if isinstance(tags := stated.get("tags"), list) else []
 
 
 def import_openapi(upstream: str, content: bytes, options: Options) -> ImportedDocument:
@@ -101,8 +93,6 @@ def _name(entries: list[_Entry]) -> None:
     """Policy goes by name, so no name depends on the order of the document or on the filters."""
     ids = Counter(entry.id for entry in entries)
     unnamed = [entry for entry in entries if not entry.id or ids[entry.id] > 1]
-    for entry in entries:
-        entry.name = entry.id
     for entry in unnamed:
         words = re.findall(r"[A-Za-z0-9]+", PLACEHOLDER.sub(r" by \1 ", entry.path))
         entry.name = "_".join([entry.method.lower(), *words])
@@ -145,7 +135,7 @@ class _Compiler:
         in_query = {name for place, name in self._withheld if place == "query"}
         in_query |= {name.casefold() for name in arguments.slots["query"]}
         accept = next(iter(operation.answers), None)
-        route = OperationRoute(entry.method, template, arguments.slots, frozenset(in_query), arguments.payload, accept)
+        route = OperationRoute(entry.method, entry.path, template, arguments.slots, in_query, arguments.payload, accept)
         effect, labels = effect_of_method(entry.method)
         texts = dict.fromkeys(text.strip() for text in (heading.summary, heading.description) if text)
         description = "\n\n".join(texts) or f"{entry.method} {entry.path}"

@@ -9,20 +9,10 @@ from typing import Any
 from callgate_registry import incoming
 from callgate_registry.incoming import Incoming, Pairs, Unreadable
 from callgate_registry.openapi import styles
-from callgate_registry.openapi.bodies import Body, cannot_be_set
+from callgate_registry.openapi.bodies import FlatBody, WholeBody
 from callgate_registry.openapi.styles import Slot
 from callgate_registry.paths import Template
-from callgate_registry.routes import (
-    CANNOT_BE_SET,
-    WOULD_BE_LOST,
-    FieldWriter,
-    HttpRequest,
-    Unsendable,
-    escape,
-    fill_path,
-    overrides_method,
-    path_text,
-)
+from callgate_registry.routes import CANNOT_BE_SET, FieldWriter, HttpRequest, Unsendable, fill_path, path_segment
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import quote
 
@@ -34,47 +24,16 @@ _NOT_A_HEADER = "Must be printable ASCII on one line, with no space at either en
 _NOT_A_COOKIE = "Must be printable ASCII, with no space, quote, semicolon or backslash."
 
 
-@dataclass(frozen=True)
-class WholeBody:
-    """The body is one argument."""
-
-    body: Body
-    argument: str
-    declared: frozenset[str] = frozenset()  # The fields that its schema names.
-
-
-@dataclass(frozen=True)
-class FlatBody:
-    """Each field of the body is an argument."""
-
-    body: Body
-    arguments: Mapping[str, str]  # By wire name.
-    required: tuple[str, ...]  # Once there is a body at all.
-    is_open: bool  # Arguments that nothing declares are fields too.
-    sent_when_empty: bool
-
-    @cached_property
-    def names(self) -> dict[str, str]:
-        return {argument: name for name, argument in self.arguments.items()}
-
-    @cached_property
-    def taken(self) -> frozenset[str]:
-        return frozenset(name.casefold() for name in self.arguments)
-
-
-@dataclass(frozen=True)
+@dataclass
 class OperationRoute:
     method: str
+    path: str
     template: Template
     slots: Mapping[str, Mapping[str, Slot]]  # By place, then by wire name.
-    taken_in_query: frozenset[str]  # Folded. Credentials are here too, though they have no slot.
+    taken_in_query: set[str]  # Folded. Credentials are here too, though they have no slot.
     payload: WholeBody | FlatBody | None
     accept: str | None
     fixed_query: Pairs = field(default_factory=list)
-
-    @property
-    def path(self) -> str:
-        return self.template.text
 
     def argument_for(self, placeholder: str) -> str:
         return self.slots["path"][placeholder].argument
@@ -90,7 +49,7 @@ class OperationRoute:
         for name, slot in self.slots["path"].items():
             if (value := arguments.get(slot.argument)) in (None, [], {}):
                 raise Unsendable(slot.argument, "Required, and cannot be empty.")
-            texts[name] = styles.join(slot, value, partial(_in_path, slot.argument, encoded_slashes))
+            texts[name] = styles.join(slot, value, partial(path_segment, slot.argument, encoded_slashes))
         request = HttpRequest(self.method, fill_path(self.template, texts), styles.encode_pairs(pairs))
         rest, left_out = {}, set()
         for name, value in arguments.items():
@@ -98,7 +57,9 @@ class OperationRoute:
                 rest[name] = value
             elif value is None:
                 left_out.add(name)
-        if (rest or self.payload) and (content := self._content(rest, writer)):
+        if rest and not self.payload:
+            raise Unsendable(next(iter(rest)), CANNOT_BE_SET)
+        if self.payload and (content := self.payload.write(rest, writer)):
             request.headers["Content-Type"], request.body = content
         request.headers |= self._headers(arguments)
         request.lost, request.nulls = writer.lost | left_out, writer.nulls
@@ -111,7 +72,9 @@ class OperationRoute:
         for slot, text in self._texts(request):
             incoming.put(arguments, slot.argument, styles.split(slot, text, shape.member(slot.argument)))
         if request.body:
-            self._read_body(request, shape, arguments)
+            if not self.payload:
+                raise Unreadable("This route takes no body.")
+            self.payload.read(request, shape, arguments, self._parameters)
         for name in strays:
             if name in arguments:
                 raise incoming.given_twice(name)
@@ -137,15 +100,6 @@ class OperationRoute:
                 cookies.append(f"{slot.name}={text}")
         return headers | ({"Cookie": "; ".join(cookies)} if cookies else {})
 
-    def _content(self, rest: dict[str, Any], writer: FieldWriter) -> tuple[str, bytes] | None:
-        payload = self.payload
-        if isinstance(payload, FlatBody):
-            return _flat_content(payload, rest, writer)
-        for name in rest:
-            if payload is None or name != payload.argument:
-                raise Unsendable(name, CANNOT_BE_SET)
-        return _whole_content(payload, rest[payload.argument], writer) if payload and rest else None
-
     def _texts(self, request: Incoming) -> list[tuple[Slot, str]]:
         texts = [(self.slots["path"][name], text) for name, text in incoming.path_texts(request).items()]
         for name, slot in self.slots["header"].items():
@@ -155,49 +109,3 @@ class OperationRoute:
             if name in self.slots["cookie"]:
                 texts.append((self.slots["cookie"][name], text))
         return texts
-
-    def _read_body(self, request: Incoming, shape: Shape, arguments: dict[str, Any]) -> None:
-        payload = self.payload
-        if payload is None:
-            raise Unreadable("This route takes no body.")
-        if isinstance(payload, WholeBody):
-            inner = shape.member(payload.argument)
-            arguments[payload.argument] = payload.body.decode(request.content_type, request.body, inner.member)
-            return
-        renamed = payload.arguments
-        fields = payload.body.decode(
-            request.content_type, request.body, lambda key: shape.member(renamed.get(key, key))
-        )
-        if not isinstance(fields, dict):
-            raise Unreadable("The body is not an object.")
-        for name, value in fields.items():
-            # A field that nothing declares keeps its name, and must not pass for the argument of that name.
-            if name not in renamed and name not in arguments and (name in self._parameters or name in payload.names):
-                raise Unreadable(f"This route has no field {quote(name)} in its body.")
-            incoming.put(arguments, renamed.get(name, name), value)
-
-
-def _in_path(argument: str, encoded_slashes: bool, text: str) -> str:
-    return escape(path_text(argument, text, encoded_slashes))
-
-
-def _whole_content(payload: WholeBody, value: Any, writer: FieldWriter) -> tuple[str, bytes]:
-    for name in value if isinstance(value, dict) else ():
-        if overrides_method(name) and name not in payload.declared:
-            raise Unsendable(payload.argument, cannot_be_set(name, payload.argument))
-    return payload.body.encode(value, payload.argument, writer)
-
-
-def _flat_content(payload: FlatBody, rest: dict[str, Any], writer: FieldWriter) -> tuple[str, bytes] | None:
-    if not rest and not payload.sent_when_empty:
-        return None
-    for argument in rest:
-        if argument not in payload.names and (not payload.is_open or styles.is_taken(argument, payload.taken)):
-            raise Unsendable(argument, CANNOT_BE_SET)
-    content = payload.body.encode({payload.names.get(name, name): value for name, value in rest.items()}, "", writer)
-    for argument in payload.required:
-        if argument not in rest:
-            raise Unsendable(argument, "Required with any other field of the body.")
-        if argument in writer.lost:
-            raise Unsendable(argument, WOULD_BE_LOST)
-    return content

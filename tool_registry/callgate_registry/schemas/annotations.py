@@ -46,12 +46,9 @@ def secret_locations(shape: Shape, value: Any, location: Location = ()) -> Itera
         return
     if shape.secret or _conceals_secret(shape, value):
         yield location
-    elif isinstance(value, dict):
-        for key, member in value.items():
-            yield from secret_locations(_meant_member(shape, key), member, (*location, key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from secret_locations(shape.member(index), item, (*location, index))
+    elif isinstance(value, dict | list):
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from secret_locations(_meant_member(shape, step), member, (*location, step))
 
 
 def is_secret(shape: Shape, location: Location, value: Any) -> bool:

@@ -1,8 +1,9 @@
 """Turn a schema document into a validator, or say everything that is wrong with it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,9 +14,11 @@ from callgate_registry.nearest import did_you_mean
 from callgate_registry.schemas.nodes import Document
 from callgate_registry.schemas.patterns import LINEAR
 from callgate_registry.schemas.values import Location, cut, quote
-from callgate_registry.schemas.wording import type_names
+from callgate_registry.schemas.wording import TYPE_NAMES, type_names
 
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
+_DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+_SUPPORTED = re.compile(r"(https?://)?json-schema\.org/(draft/2020-12|draft-07)/schema#?")
 _HINTS = {
     ("required", bool): 'List the required names in "required", beside "properties".',
     ("items", list): 'For a tuple, use "prefixItems".',
@@ -32,54 +35,34 @@ class SchemaError(Exception):
         self.faults = faults
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    metaschema: str
-    validator: type[Validator]
-
-
-_DRAFT_2020 = _Dialect("https://json-schema.org/draft/2020-12/schema", jsonschema_rs.Draft202012Validator)
-_DRAFT_7 = _Dialect("http://json-schema.org/draft-07/schema#", jsonschema_rs.Draft7Validator)
-_DIALECTS = {"json-schema.org/draft/2020-12/schema": _DRAFT_2020, "json-schema.org/draft-07/schema": _DRAFT_7}
-
-
 def compile_schema(contents: dict[str, Any] | bool) -> tuple[Validator | None, Document]:
     """There is no validator if a pattern needs backtracking: then only the document's bounded verdicts are safe."""
     if not isinstance(contents, dict | bool):
         raise SchemaError([((), f"{quote(contents)} is not a schema. Give an object.")])
-    dialect = _dialect_of(contents)
-    document = Document(contents, draft7=dialect is _DRAFT_7)
+    if isinstance(contents, dict) and not _SUPPORTED.fullmatch(str(named := contents.get("$schema", _DRAFT_2020))):
+        advice = f"Use {_DRAFT_2020} (the default) or {_DRAFT_7}."
+        raise SchemaError([(("$schema",), f"{quote(named)} is not a supported dialect. {advice}")])
+    document = Document(contents, is_draft7(contents))
     try:
         with suppress(ValidationError):
-            return dialect.validator(contents, offline=True, validate_formats=True, pattern_options=LINEAR), document
-        dialect.validator(contents, offline=True, validate_formats=True)
-        return None, Document(contents, draft7=document.draft7, bounded=True)
+            return document.validator(contents, pattern_options=LINEAR), document
+        document.validator(contents)
+        return None, replace(document, bounded=True)
     except ValidationError as error:
-        faults = list(dict.fromkeys(_metaschema_faults(contents, dialect)))
-        faults += _reference_faults(document)
+        causes = (cause for each in _metaschema(document.draft7).iter_errors(contents) for cause in _causes(each))
+        faults = [*dict.fromkeys(map(_explain, causes)), *_reference_faults(document)]
         raise SchemaError(faults or [_explain(error)]) from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise SchemaError([((), f"The schema cannot be read: {cut(str(error), 200)}")]) from None
 
 
-def _dialect_of(contents: dict[str, Any] | bool) -> _Dialect:
-    if isinstance(contents, bool) or "$schema" not in contents:
-        return _DRAFT_2020
-    named = contents["$schema"]
-    if dialect := _DIALECTS.get(str(named).removeprefix("http://").removeprefix("https://").removesuffix("#")):
-        return dialect
-    advice = f"Use {_DRAFT_2020.metaschema} (the default) or {_DRAFT_7.metaschema}."
-    raise SchemaError([(("$schema",), f"{quote(named)} is not a supported dialect. {advice}")])
+def is_draft7(contents: dict[str, Any] | bool) -> bool:
+    return isinstance(contents, dict) and "draft-07" in str(contents.get("$schema"))
 
 
 @cache
-def _metaschema(dialect: _Dialect) -> Validator:
-    return dialect.validator({"$ref": dialect.metaschema}, offline=True, validate_formats=True)
-
-
-def _metaschema_faults(contents: dict[str, Any] | bool, dialect: _Dialect) -> Iterator[tuple[Location, str]]:
-    for error in _metaschema(dialect).iter_errors(contents):
-        yield from map(_explain, _causes(error))
+def _metaschema(draft7: bool) -> Validator:
+    return Document({}, draft7).validator({"$ref": _DRAFT_7 if draft7 else _DRAFT_2020})
 
 
 def _causes(error: ValidationError) -> Iterator[ValidationError]:
@@ -95,10 +78,10 @@ def _explain(error: ValidationError) -> tuple[Location, str]:
     location, value, shown = tuple(error.instance_path), error.instance, quote(error.instance)
     match error.kind:
         case jsonschema_rs.ValidationErrorKind.Enum():  # the only enum of either metaschema lists the types
-            advice = did_you_mean(value, _TYPES) if isinstance(value, str) else ""
+            advice = did_you_mean(value, TYPE_NAMES) if isinstance(value, str) else ""
             if value is None:
                 advice = ' Write "null" in quotes.'
-            return location, f"{shown} is not a type.{advice or ' Use one of ' + ', '.join(_TYPES) + '.'}"
+            return location, f"{shown} is not a type.{advice or ' Use one of ' + ', '.join(TYPE_NAMES) + '.'}"
         case jsonschema_rs.ValidationErrorKind.Type(types):
             wanted = "a schema" if set(types) == {"object", "boolean"} else type_names(types)
             hint = _HINTS.get((str(location[-1]), type(value)), "") if location else ""

@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
 from callgate_registry.schemas.faults import distance
-from callgate_registry.schemas.nodes import Node, closure
+from callgate_registry.schemas.nodes import Node, closure, members
 from callgate_registry.schemas.values import has_type
 
 FORMATS = {
@@ -33,7 +33,7 @@ FORMATS = {
 }
 
 _MOST_STEPS = 2_000
-_STEPS_TO_MEND = 20
+_STEPS_TO_FIX = 20
 _DEEPEST = 12
 _DEEPEST_SHOWN, _KEYS_SHOWN = 3, 4
 _LONGEST_TRIED = 20
@@ -75,7 +75,7 @@ class _Maker:
 
     def _forms(self, nodes: list[Node], chosen: set[tuple[Node, str]], given: Any) -> Iterator[list[Node]]:
         """The nodes with one branch of each union, the nearest to the given value first."""
-        self._steps += _STEPS_TO_MEND
+        self._steps += _STEPS_TO_FIX
         if self._steps > _MOST_STEPS // 2:  # The other half is kept for making values.
             return
         for node in nodes:
@@ -89,7 +89,7 @@ class _Maker:
 
     def _lists(self, nodes: list[Node], given: list[Any]) -> Iterator[list[Any]]:
         longest = min(int(node.keywords.get("maxItems", len(given))) for node in nodes)
-        items = [item for at, each in enumerate(given[:longest]) for item in self.fix(_members(nodes, at), each)]
+        items = [item for at, each in enumerate(given[:longest]) for item in self.fix(members(nodes, at), each)]
         yield items
         yield [item for at, item in enumerate(items) if item not in items[:at]]
 
@@ -122,23 +122,17 @@ class _Maker:
         keywords = {key: value for node in reversed(nodes) for key, value in node.keywords.items()}
         implied = "object" if "properties" in keywords or "required" in keywords else preferred_type
         types = next((node.own_types for node in nodes if node.own_types), _TYPE_ORDER)
+        by_type: dict[str, Iterable[Any]] = {
+            "object": self._objects(nodes, {}),
+            "array": self._arrays(nodes, keywords),
+            "string": _strings(keywords),
+            "integer": _numbers(keywords),
+            "number": _numbers(keywords),
+            "boolean": (False, True),
+            "null": (None,),
+        }
         for name in sorted(types, key=lambda each: (each != implied, _TYPE_ORDER.index(each))):
-            yield from self._of_type(name, nodes, keywords)
-
-    def _of_type(self, name: str, nodes: list[Node], keywords: dict[str, Any]) -> Iterator[Any]:
-        match name:
-            case "object":
-                yield from self._objects(nodes, {})
-            case "array":
-                yield from self._arrays(nodes, keywords)
-            case "string":
-                yield from _strings(keywords)
-            case "integer" | "number":
-                yield from _numbers(keywords)
-            case "boolean":
-                yield from (False, True)
-            case _:
-                yield None
+            yield from by_type[name]
 
     def _objects(self, nodes: list[Node], given: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """The given and required keys, and then one more at a time, for schemas that ask for more than they list."""
@@ -148,7 +142,7 @@ class _Maker:
         value: dict[str, Any] = {}
         for name in given | required:
             if name in declared or name in required or name.casefold() not in folded:
-                schemas = _members(nodes, name)
+                schemas = members(nodes, name)
                 if made := self.fix(schemas, given[name]) if name in given else self.make(schemas):
                     value[name] = made[0]
                 elif name in required:
@@ -156,13 +150,13 @@ class _Maker:
         others = [name for name in declared if name not in value]
         if not value and len(self._open) <= _DEEPEST_SHOWN:  # An empty object shows nothing of its shape.
             names = others[:_KEYS_SHOWN] or (["key"] if nodes and nodes[0].location else [])
-            shown = {name: made for name in names for made in self.make(_members(nodes, name))}
+            shown = {name: made for name in names for made in self.make(members(nodes, name))}
             yield from [shown] if shown else []
         yield value
         for name in reversed(given) if len(given) <= _LONGEST_TRIED else ():
             yield {key: member for key, member in value.items() if key != name}  # Two keys may exclude each other.
         for name in others or ["key"]:
-            for member in self.make(_members(nodes, name)):
+            for member in self.make(members(nodes, name)):
                 value = value | {name: member}
                 yield value
 
@@ -170,17 +164,13 @@ class _Maker:
         length = max(int(keywords.get("minItems", 0)), 1, *(len(node.first_items) for node in nodes))
         items: list[Any] = []
         for index in range(min(length, _LONGEST)):
-            schemas = _members(nodes, index)
+            schemas = members(nodes, index)
             schemas += [wanted for node in nodes if (wanted := node.one("contains"))]
             if not (made := self.make(schemas, unlike=items if keywords.get("uniqueItems") else None)):
                 break
             items += made
         yield items
         yield []
-
-
-def _members(nodes: list[Node], step: str | int) -> list[Node]:
-    return [each for node in nodes for each in node.member(step)]
 
 
 def _strings(keywords: dict[str, Any]) -> Iterator[str]:
@@ -204,10 +194,8 @@ def _spell(piece: re.Match[str]) -> str:
 
 def _numbers(keywords: dict[str, Any]) -> Iterator[float]:
     yield from (1, 2, 3)
-    bounds = [
-        keywords[key] for key in ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum") if key in keywords
-    ]
-    bounds = [bound for bound in bounds if abs(bound) < 1e100]
+    stated = map(keywords.get, ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"))
+    bounds = [bound for bound in stated if bound is not None and abs(bound) < 1e100]
     step = keywords.get("multipleOf", 1)
     for bound in bounds or [step]:
         if abs(multiples := bound / step) < 1e100:

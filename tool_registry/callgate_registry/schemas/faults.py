@@ -9,19 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from callgate_registry.schemas.allowance import MOST_FAULTS, allowance
-from callgate_registry.schemas.nodes import Node, closure
+from callgate_registry.schemas.nodes import Node, closure, members
 from callgate_registry.schemas.values import Location, has_type
+from callgate_registry.schemas.vocabulary import LIMITS
 
 MAX_VIOLATIONS = 20
 
 _BRANCHES_FOR_A_FAULT = 2  # Trying this many branches of a union costs about as much as one fault.
 _FREE_VISITS, _VISITS_FOR_A_MEMBER = 20_000, 8
 _ANY_TYPE = frozenset({"null", "boolean", "number", "string", "array", "object"})
-_LIMITS = (
-    *("format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties"),
-)
 
 
 @dataclass(slots=True)
@@ -91,7 +87,7 @@ class _Search:
         if not _is_of_kind(node, value):
             yield Fault(location, value, "kind", node)
             return
-        for keyword in filter(node.keywords.__contains__, _LIMITS):
+        for keyword in filter(node.keywords.__contains__, LIMITS):
             if not node.meets(keyword, value):
                 yield Fault(location, value, keyword, node)
         if isinstance(value, dict):
@@ -173,7 +169,7 @@ def distance(branch: Node, value: Any) -> tuple[int, int, int]:
     """How far a value is from a branch: by wrong tags, then by missing or unknown keys, then by wrong members."""
     if isinstance(value, list):
         sample = list(enumerate(value[:20]))
-        return 0, 0, sum(not each.accepts(item) for i, item in sample for n in branch.always for each in n.member(i))
+        return 0, 0, sum(not each.accepts(item) for i, item in sample for each in members(branch.always, i))
     if not isinstance(value, dict):
         return 0, 0, 0
     given = [(name, each) for node in branch.always for name, each in node.properties.items() if name in value]
@@ -196,7 +192,7 @@ def _undecided(node: Node, branches: list[Node], value: dict[str, Any], location
         for branch in branches
     ]
     for name in sorted(set.intersection(*tags) & value.keys()):
-        if not any(each.accepts(value[name]) for b in branches for n in b.always for each in n.member(name)):
+        if not any(each.accepts(value[name]) for branch in branches for each in members(branch.always, name)):
             return Fault((*location, name), value[name], "tag", node)
     missing = {frozenset(name for name in branch.required if name not in value) for branch in branches}
     if len(missing) > 1 and all(missing):

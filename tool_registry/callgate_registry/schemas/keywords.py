@@ -12,6 +12,7 @@ from typing import Any
 from callgate_registry.schemas.allowance import allowance
 from callgate_registry.schemas.patterns import linear_test, pattern_test
 from callgate_registry.schemas.values import EXACT_FLOATS
+from callgate_registry.schemas.vocabulary import NAMED_SCHEMAS
 
 Test = Callable[[Any], bool]
 
@@ -20,13 +21,12 @@ _PAUSE = _OWN + "pause"
 _FEW_OPTIONS = 3
 _FOR_EACH_MEMBER = {"items", "additionalItems", "unevaluatedItems", "contains"}
 _FOR_EACH_MEMBER |= {"additionalProperties", "unevaluatedProperties", "propertyNames"}
-_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 _DATA = {"const", "enum", "default", "examples", "dependentRequired"}
 _NUMBERS = (int, float)
 _EXACT = Context(prec=MAX_PREC)
 
 
-def bounded_copy(schema: Any, *, draft7: bool, unusual_numbers: bool) -> Any:
+def bounded_copy(schema: Any, draft7: bool, unusual_numbers: bool) -> Any:
     """With KEYWORDS for those that could be slow. Every subschema stays where it was, so references still hold."""
     counts_evaluated = any("unevaluatedProperties" in each for each in objects_in(schema))
 
@@ -39,7 +39,7 @@ def bounded_copy(schema: Any, *, draft7: bool, unusual_numbers: bool) -> Any:
         for key, value in schema.items():
             if _could_be_slow(key, value, unusual_numbers):
                 copy[_OWN + key] = value
-            elif key in _BY_NAME and isinstance(value, dict):
+            elif key in NAMED_SCHEMAS and isinstance(value, dict):
                 copy[key] = {name: copy_of(each, pause=key == "patternProperties") for name, each in value.items()}
             else:
                 copy[key] = value if key in _DATA else copy_of(value, pause=key in _FOR_EACH_MEMBER)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
@@ -12,43 +13,37 @@ import jsonschema_rs
 from callgate_registry.schemas.keywords import KEYWORDS, Test, bounded_copy
 from callgate_registry.schemas.patterns import pattern_test
 from callgate_registry.schemas.values import Location, pointer, pointer_steps, type_of
+from callgate_registry.schemas.vocabulary import LISTED_SCHEMAS, NAMED_SCHEMAS, ONE_SCHEMA
 
 _BASE = "https://schema.invalid/root"  # only a name, against which relative references resolve
-_ONE = (
-    *("items", "additionalItems", "unevaluatedItems", "contains", "not", "if", "then", "else"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"),
-)
 _KINDS = ("const", "enum", "type")
-_LISTED = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
-_NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _AFTER_DRAFT_7 = {
     *("prefixItems", "unevaluatedItems", "unevaluatedProperties", "dependentRequired", "dependentSchemas"),
     *("minContains", "maxContains", "$dynamicRef"),
 }
 
 
+@dataclass(eq=False)
 class Document:
-    def __init__(
-        self, contents: dict[str, Any] | bool, *, draft7: bool, bounded: bool = False, unusual_numbers: bool = False
-    ) -> None:
-        """A bounded document gives the same verdicts: more slowly for a light value, but slowly for none."""
-        self.contents = contents
-        self.draft7 = draft7
-        self.bounded = bounded
-        self._unusual_numbers = unusual_numbers
+    contents: dict[str, Any] | bool
+    draft7: bool
+    bounded: bool = False  # It gives the same verdicts: more slowly for a light value, but slowly for none.
+    unusual_numbers: bool = False
 
     @cached_property
     def root(self) -> Node:
         return Node(self, self.contents, (), _BASE)
 
+    def validator(self, schema: Any, **options: Any) -> jsonschema_rs.Validator:
+        cls = jsonschema_rs.Draft7Validator if self.draft7 else jsonschema_rs.Draft202012Validator
+        return cls(schema, offline=True, validate_formats=True, **options)
+
     def test_at(self, location: Location) -> Test:
-        path = quote(pointer(location))
-        return self.test_for({"$ref": f"{_BASE}#{path}"}, self._registry)
+        return self.test_for({"$ref": f"{_BASE}#{quote(pointer(location))}"}, self._registry)
 
     def test_for(self, schema: dict[str, Any], registry: jsonschema_rs.Registry | None = None) -> Test:
-        cls = jsonschema_rs.Draft7Validator if self.draft7 else jsonschema_rs.Draft202012Validator
-        schema, keywords = self._as_run(schema), KEYWORDS if self.bounded else None
-        return cls(schema, registry=registry, offline=True, validate_formats=True, keywords=keywords).is_valid
+        keywords = KEYWORDS if self.bounded else None
+        return self.validator(self._as_run(schema), registry=registry, keywords=keywords).is_valid
 
     def resolve(self, reference: str, base: str) -> Node | None:
         address, _, fragment = reference.partition("#")
@@ -56,8 +51,7 @@ class Document:
         if fragment and not fragment.startswith("/"):
             return self._identified.get(f"{address}#{fragment}")
         resource = self.root if address == self.root.base else self._identified.get(address)
-        steps = pointer_steps(fragment)
-        return resource.follow(steps) if resource else None
+        return resource.follow(pointer_steps(fragment)) if resource else None
 
     @cached_property
     def _registry(self) -> jsonschema_rs.Registry:
@@ -65,9 +59,7 @@ class Document:
         return jsonschema_rs.Registry([(_BASE, self._as_run(self.contents))], draft=draft)
 
     def _as_run(self, schema: Any) -> Any:
-        if not self.bounded:
-            return schema
-        return bounded_copy(schema, draft7=self.draft7, unusual_numbers=self._unusual_numbers)
+        return bounded_copy(schema, self.draft7, self.unusual_numbers) if self.bounded else schema
 
     @cached_property
     def _identified(self) -> dict[str, Node]:
@@ -129,9 +121,9 @@ class Node:
 
     def subtree(self) -> Iterator[Node]:
         yield self
-        children = [child for keyword in _ONE if (child := self.one(keyword))]
-        children += [child for keyword in _LISTED for child in self.listed(keyword)]
-        children += [child for keyword in _NAMED for child in self.named(keyword).values()]
+        children = [child for keyword in ONE_SCHEMA if (child := self.one(keyword))]
+        children += [child for keyword in (*LISTED_SCHEMAS, "items") for child in self.listed(keyword)]
+        children += [child for keyword in NAMED_SCHEMAS for child in self.named(keyword).values()]
         for child in children:
             yield from child.subtree()
 
@@ -145,7 +137,7 @@ class Node:
                 contents = contents[taken[-1]]
             except (LookupError, TypeError, ValueError):
                 return None
-            if isinstance(contents, dict | bool) and (len(taken) > 1 or step in _ONE):
+            if isinstance(contents, dict | bool) and (len(taken) > 1 or step in ONE_SCHEMA):
                 return self._child(tuple(taken), contents).follow(steps[len(taken) :])
         if not isinstance(contents, dict | bool):
             return None
@@ -212,8 +204,7 @@ class Node:
 
     @cached_property
     def patterns(self) -> list[tuple[Test, Node]]:
-        patterned = self.named("patternProperties")
-        return [(pattern_test(pattern), node) for pattern, node in patterned.items()]
+        return [(pattern_test(pattern), node) for pattern, node in self.named("patternProperties").items()]
 
     @cached_property
     def other_keys(self) -> Node | None:
@@ -290,6 +281,11 @@ class Node:
 def is_int_or_string(schema: dict[str, Any]) -> bool:
     """Kubernetes' marks for a value such as a port, where 8080 is a number and "8080" is a name."""
     return schema.get("format") == "int-or-string" or schema.get("x-kubernetes-int-or-string") is True
+
+
+def members(nodes: list[Node], step: str | int) -> list[Node]:
+    """What these nodes ask of one member of a value."""
+    return [each for node in nodes for each in node.member(step)]
 
 
 def closure(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:

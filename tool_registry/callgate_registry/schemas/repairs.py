@@ -38,10 +38,10 @@ def suggest(fault: Fault, arguments: dict[str, Any]) -> Changes:
         return {fault.location: DROP}
     if changes := _reread(fault):
         return changes
-    guesses = _guesses(fault) if fault.rule == "kind" and fault.location else []
+    candidates = _candidates(fault) if fault.rule == "kind" and fault.location else []
     if fault.rule == "tag" and isinstance(fault.value, str):
-        guesses = nearest(fault.value, _texts(options_of(fault)))
-    return {fault.location: guesses[0]} if guesses else {}
+        candidates = nearest(fault.value, texts_among(options_of(fault)))
+    return {fault.location: candidates[0]} if candidates else {}
 
 
 def options_of(fault: Fault) -> list[Any]:
@@ -116,30 +116,30 @@ def _fits(value: Any, levels: int) -> bool:
     return levels > 0 and all(_fits(member, levels - 1) for member in members if type(member) in (dict, list))
 
 
-def _guesses(fault: Fault) -> list[Any]:
+def _candidates(fault: Fault) -> list[Any]:
     value, node = fault.value, fault.node
-    guesses: list[Any] = []
+    candidates: list[Any] = []
     if isinstance(value, str):
         text = value.strip()
-        guesses += nearest(text, _texts(node.options))
+        candidates += nearest(text, texts_among(node.options))
         if _LOOSE_NUMBER.fullmatch(text):
             number = Decimal(text)
-            guesses.append(int(number) if number == int(number) else float(number))
+            candidates.append(int(number) if number == int(number) else float(number))
         if text.lower() in _LOOSE_WORDS:
-            guesses.append(_LOOSE_WORDS[text.lower()])
+            candidates.append(_LOOSE_WORDS[text.lower()])
     elif isinstance(value, list):
-        guesses += value if len(value) == 1 else []
+        candidates += value if len(value) == 1 else []
     elif isinstance(value, int | float) and not node.tells_digits_from_numbers:
-        guesses.append(json.dumps(value))
-    guesses = [each for each in guesses if node.accepts(each)]
+        candidates.append(json.dumps(value))
+    candidates = [each for each in candidates if node.accepts(each)]
     if "array" in node.types and value is not None and not isinstance(value, list):
         if not isinstance(value, str):
-            guesses.append([value])
+            candidates.append([value])
         # Splitting broken JSON would suggest nonsense.
         elif value.count(",") < _MOST_SPLIT and not value.lstrip().startswith(("[", "{")):
-            guesses.append([part.strip() for part in value.split(",") if part.strip()])
-    return guesses
+            candidates.append([part.strip() for part in value.split(",") if part.strip()])
+    return candidates
 
 
-def _texts(options: list[Any]) -> list[str]:
+def texts_among(options: list[Any]) -> list[str]:
     return [option for option in options if isinstance(option, str)]

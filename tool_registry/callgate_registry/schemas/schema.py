@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import islice
 from typing import Any
@@ -163,8 +163,8 @@ class Schema:
     @cached_property
     def _bounded(self) -> dict[bool, Document]:
         """By whether the value has unusual numbers."""
-        bounded = partial(Document, self.document, draft7=self._graph.draft7, bounded=True)
-        return {False: self._graph if self._graph.bounded else bounded(), True: bounded(unusual_numbers=True)}
+        bounded = self._graph if self._graph.bounded else replace(self._graph, bounded=True)
+        return {False: bounded, True: replace(bounded, unusual_numbers=True)}
 
     @cached_property
     def _key_patterns(self) -> list[Callable[[str], bool]]:

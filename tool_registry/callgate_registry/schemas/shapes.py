@@ -17,6 +17,8 @@ class Shape:
         self.wants_integer = "integer" in self.types and "number" not in self.types
         self.secret = any(map(_is_secret, self.nodes))
         self.has_branches = any(node.conditional for node in self.nodes)
+        self.describes_keys = any(map(_key_schemas, self.nodes))
+        self.describes_items = any(map(_item_schemas, self.nodes))
         self._known = known
 
     @cached_property
@@ -58,14 +60,6 @@ class Shape:
     @cached_property
     def holds_branches(self) -> bool:
         return any(node.conditional for node in self._reachable())
-
-    @cached_property
-    def describes_keys(self) -> bool:
-        return any(map(_key_schemas, self.nodes))
-
-    @cached_property
-    def describes_items(self) -> bool:
-        return any(map(_item_schemas, self.nodes))
 
     @cached_property
     def _other_keys(self) -> Shape | None:

@@ -1,7 +1,7 @@
 """JSON values, and places within them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 Location = tuple[str | int, ...]
@@ -28,7 +28,12 @@ def type_of(value: Any) -> str:
     return _TYPES.get(type(value)) or next((name for cls, name in _TYPES.items() if isinstance(value, cls)), "unknown")
 
 
-def has_type(value: Any, types: frozenset[str]) -> bool:
+def types_of(schema: dict[str, Any]) -> list[str]:
+    stated = schema.get("type", [])
+    return list(map(str, stated if isinstance(stated, list) else [stated]))
+
+
+def has_type(value: Any, types: Collection[str]) -> bool:
     name = type_of(value)
     return (
         name in types

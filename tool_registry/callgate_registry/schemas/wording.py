@@ -7,13 +7,13 @@ from callgate_registry.nearest import did_you_mean
 from callgate_registry.schemas.examples import FORMATS, example_of
 from callgate_registry.schemas.faults import Fault
 from callgate_registry.schemas.nodes import Node
-from callgate_registry.schemas.repairs import LONGEST_JSON_TEXT, options_of
+from callgate_registry.schemas.repairs import LONGEST_JSON_TEXT, options_of, texts_among
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import DROP, Location, cut, quote, type_of
 
 _MOST_LISTED = 20
 _NULL_NOT_LEFT_OUT = " It cannot be cleared with null. To keep its present value, leave it out."
-_TYPE_NAMES = {
+TYPE_NAMES = {
     "string": "a string",
     "integer": "an integer",
     "number": "a number",
@@ -100,7 +100,7 @@ def near_miss_note(location: Location, meant: str) -> str:
 
 def type_names(types: Iterable[str]) -> str:
     named = set(types)
-    return " or ".join(text for name, text in _TYPE_NAMES.items() if name in named) or "a value"
+    return " or ".join(text for name, text in TYPE_NAMES.items() if name in named) or "a value"
 
 
 def _name(location: Location) -> str:
@@ -120,7 +120,7 @@ def _wrong_kind(fault: Fault, subject: str, secret: bool) -> str:
     wanted = _one_of(options) if fault.rule == "tag" else _expected(fault.node)
     advice = _NULL_NOT_LEFT_OUT if fault.meant else ""
     if isinstance(fault.value, str) and not secret:
-        advice = did_you_mean(fault.value, [option for option in options if isinstance(option, str)])
+        advice = did_you_mean(fault.value, texts_among(options))
     if isinstance(fault.value, str) and len(fault.value) > LONGEST_JSON_TEXT and fault.node.types & {"array", "object"}:
         advice = f" Text is read as JSON only up to the limit of {LONGEST_JSON_TEXT:,} characters."
     return f"{subject} is not {wanted}.{advice}"
