@@ -2,8 +2,8 @@
 
 import json
 
+from callgate_registry.catalog import public_name
 from callgate_registry.definition import Effect
-from callgate_registry.names import public_name
 from callgate_registry.routes import McpRoute
 from callgate_registry.schemas import Schema
 from callgate_registry.tool import Tool

@@ -1,8 +1,7 @@
 from callgate_registry.catalog import Origin, build_catalog
-from callgate_registry.definition import Effect
+from callgate_registry.definition import VALID_NAME, Effect
 from callgate_registry.files import Source
 from callgate_registry.mcp_import import import_mcp
-from callgate_registry.names import VALID_NAME
 from callgate_registry.settings import CallSettings
 
 

@@ -14,7 +14,7 @@ from callgate_gateway.core.errors import Code, Error, Refused, shorten
 from callgate_gateway.core.offload import LARGE_BYTES, caller, decode_in_pieces
 from callgate_gateway.core.trace import Trace, read_trace
 from callgate_gateway.pipeline.gateway import Gateway
-from callgate_registry.numbers import Inexact, read_fraction
+from callgate_registry.incoming import Inexact, read_fraction
 
 Form = TypeVar("Form")
 

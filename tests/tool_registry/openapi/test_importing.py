@@ -5,7 +5,7 @@ from jsonschema import Draft202012Validator
 
 from callgate_registry.files import parse_documents
 from callgate_registry.openapi import BadDocument, Options, import_openapi
-from callgate_registry.openapi.parsing import parse
+from callgate_registry.openapi.document import parse
 from tests.support.needs import shared_data
 from tests.support.openapi import INTEGER, STRING, body, document, imported, operation, parameter, record, ref
 
