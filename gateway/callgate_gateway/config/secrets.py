@@ -3,14 +3,14 @@
 import os
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
 from yarl import URL
 
 from callgate_gateway.config.settings import McpSettings, Settings, UpstreamSettings
-from callgate_gateway.config.telemetry import SECRET_PREFIX, secret_parts
+from callgate_gateway.config.telemetry import SECRET_PREFIX
 from callgate_gateway.core.secret_forms import Finder
 from callgate_gateway.core.secret_names import (
     SHORT_CHARS,
@@ -31,8 +31,7 @@ _SWITCHES = ("true", "false", "none", "null")
 _URL = re.compile(r"[a-z][a-z0-9+]*://[^\s\"']+")
 
 
-def find_secrets(settings: Settings, variables: Iterable[tuple[Location, str, str]]) -> Secrets:
-    used = list(variables)
+def find_secrets(settings: Settings, used: list[tuple[Location, str, str]]) -> Secrets:
     secrets = list(_gateways_own(settings))
     for name, upstream in settings.upstreams.items():
         own = [variable for variable in used if variable[0][:2] == ("upstreams", name)]
@@ -61,11 +60,18 @@ def _gateways_own(settings: Settings) -> Iterator[Secret]:
         yield from map(Secret, (password := found[1] or found[2] or "", unquote(password)))
     for webhook in settings.webhooks.values():
         yield from (Secret(secret.removeprefix(SECRET_PREFIX).rstrip("=")) for secret in webhook.secret)
-        yield from (Secret(part, sure=False) for part in secret_parts(webhook.url))
+        yield from _in_endpoint(webhook.url)
     if otlp := settings.telemetry.otlp:
-        yield from (Secret(part, sure=False) for part in secret_parts(otlp.url))
+        yield from _in_endpoint(otlp.url)
         for name, value in otlp.headers.items():
             yield from _named(name, value)
+
+
+def _in_endpoint(endpoint: str) -> list[Secret]:
+    """A receiver's URL is often its key. An error may quote it whole, or only from the path on."""
+    url = URL(endpoint)
+    tokens = [part for part in (*url.parts, *url.query.values()) if len(part) >= SHORT_CHARS]
+    return [Secret(part, sure=False) for part in (endpoint, str(url), url.password or url.user or "", *tokens)]
 
 
 def _upstreams_own(upstream: UpstreamSettings, variables: list[tuple[Location, str, str]]) -> Iterator[Secret]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from callgate_gateway.config.addresses import ListenAddress, parse_url
+from callgate_gateway.config.checks import ListenAddress, is_http, must, parse_url
 from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.jwt import JwtSettings, Role
 from callgate_gateway.config.store import StoreSettings
@@ -20,26 +20,16 @@ from callgate_registry.settings import CallSettings
 
 
 def _matching(pattern: str, advice: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(advice)
-        return value
-
-    return AfterValidator(check)
+    return must(lambda value: re.fullmatch(pattern, value), advice)
 
 
-def _http_url(value: str) -> str:
-    url = parse_url(value)
-    if url.scheme not in ("http", "https") or not url.host or url.fragment:
-        raise ValueError("should be a URL that starts with http:// or https://")
-    return value
+def _is_base_url(value: str) -> bool:
+    return is_http(value) and not parse_url(value).fragment
 
 
-def _no_placeholder(value: str) -> str:
+def _has_no_placeholder(value: str) -> bool:
     host_and_path = value.partition("?")[0].rpartition("@")[2]
-    if PLACEHOLDER.search(host_and_path) or foreign_placeholder(host_and_path):
-        raise ValueError("holds a placeholder, which nothing fills; give the value, or ${NAME} for a variable")
-    return value
+    return not (PLACEHOLDER.search(host_and_path) or foreign_placeholder(host_and_path))
 
 
 def _header_value(value: str) -> str:
@@ -48,32 +38,28 @@ def _header_value(value: str) -> str:
     return value
 
 
-def _no_backspace(pattern: re.Pattern[str]) -> re.Pattern[str]:
-    if "\b" in pattern.pattern:
-        raise ValueError(r"in double quotes \b is a backspace; use single quotes")
-    return pattern
-
-
 def _command(value: Any) -> Any:
     if isinstance(value, str) and len(value.split()) != 1:
         raise ValueError("should be a list of the program and each argument, as in [a, b]; no shell reads it")
     return [value] if isinstance(value, str) else value
 
 
-def _path_or_url(value: str) -> str:
-    if not value:
-        raise ValueError("should be the path of a file, or a URL")
-    return _http_url(value) if "://" in value else value
-
-
 def _scalar_text(value: Any) -> Any:
     return as_text(value) if isinstance(value, int | float) else value
 
 
+_NOT_HTTP = "should be a URL that starts with http:// or https://"
+_UNFILLED = "holds a placeholder, which nothing fills; give the value, or ${NAME} for a variable"
+_NO_BACKSPACE = must(lambda regex: "\b" not in regex.pattern, r"in double quotes \b is a backspace; use single quotes")
 Name = Annotated[str, _matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}", "a name is 1 to 64 letters, digits, _ . @ or -")]
 Text = Annotated[str, BeforeValidator(_scalar_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
-HttpUrl = Annotated[str, AfterValidator(_http_url)]
-UpstreamUrl = Annotated[HttpUrl, AfterValidator(_no_placeholder)]
+HttpUrl = Annotated[str, must(_is_base_url, _NOT_HTTP)]
+PathOrUrl = Annotated[
+    str,
+    must(bool, "should be the path of a file, or a URL"),
+    must(lambda value: "://" not in value or _is_base_url(value), _NOT_HTTP),
+]
+UpstreamUrl = Annotated[HttpUrl, must(_has_no_placeholder, _UNFILLED)]
 HeaderName = Annotated[str, _matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "is not a header name")]
 HeaderValue = Annotated[Text, AfterValidator(_header_value)]
 Key = Annotated[Text, _matching(r"[!-~]+", "cannot be empty, or hold spaces or characters outside ASCII")]
@@ -125,7 +111,7 @@ class UpstreamSettings(CallSettings):
     """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     """Sent with every request. Agents never see them."""
-    openapi: Annotated[str, AfterValidator(_path_or_url)] | None = None
+    openapi: PathOrUrl | None = None
     """A Swagger or OpenAPI document, as a file or a URL. Each operation becomes a tool. Its servers are never used."""
     operations: tuple[str, ...] | None = None
     """Import only the operations whose id matches one of these globs."""
@@ -179,7 +165,7 @@ class AuditSettings(Section):
     """The PostgreSQL to which every replica ships its records. It needs `callgate[postgres]`."""
     redact_keys: tuple[str, ...] = ()
     """More names of arguments and result fields whose values are never stored."""
-    redact_patterns: Annotated[tuple[Annotated[re.Pattern[str], AfterValidator(_no_backspace)], ...], OneOrMany] = ()
+    redact_patterns: Annotated[tuple[Annotated[re.Pattern[str], _NO_BACKSPACE], ...], OneOrMany] = ()
     """Regular expressions for more text that is never stored."""
     max_bytes: int = Field(default=8192, ge=256)
     """Arguments or a result of more bytes than this are stored cut, with their size and hash."""

@@ -6,7 +6,7 @@ of its state folder where the next will look: beside the settings, and beside ea
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,14 +22,15 @@ STATE_FOLDER = ".callgate"
 VARIABLE = "CALLGATE_STATE_DIR"
 
 _EMBEDDED = "the embedded store"
+_KEPT = "the idempotency keys, approvals, halts and limits"
 _STORE_NOTE = "store.txt"
 _IDENTITY_NOTE = "store-identity.txt"
 _RELEASE_LINK = "current"
 
 
-def state_folder(config: Path, state_dir: str, environ: Mapping[str, str] = os.environ) -> Path:
+def state_folder(config: Path, state_dir: str) -> Path:
     """With its links resolved, so that it stays the same folder when one of them is moved."""
-    return Path(os.path.realpath(config.parent / os.path.expanduser(environ.get(VARIABLE) or state_dir)))
+    return Path(os.path.realpath(config.parent / os.path.expanduser(os.environ.get(VARIABLE) or state_dir)))
 
 
 def folder_in_use(config: Path, state_dir: str) -> Path:
@@ -52,10 +53,9 @@ class State:
 
     def check(self) -> None:
         """Raises CannotStart."""
-        if self.checked:
-            return
-        for loss, remedy in filter(None, (self._other_folder(), self._other_store())):
-            self._leave(loss, remedy)
+        if not self.checked:
+            self._check_folder()
+            self._check_store()
 
     def check_redis(self, identity: str) -> None:
         """`identity` goes with the data, to whatever host. Raises CannotStart."""
@@ -66,10 +66,8 @@ class State:
         if (before := note.read_text()) == identity:
             return
         if before:
-            self._leave(
-                f"this Redis lacks the idempotency keys, approvals, halts and limits that {self.folder} last used",
-                "Point `store` at the Redis that has them, or restore its data",
-            )
+            loss = f"this Redis lacks {_KEPT} that {self.folder} last used"
+            self._leave(loss, "Point `store` at the Redis that has them, or restore its data")
         note.write_text(identity)
 
     def _leave(self, loss: str, remedy: str) -> None:
@@ -97,36 +95,29 @@ class State:
         """Replicas may share their settings, and each be given a folder for its own log."""
         return bool(self.store and os.environ.get(VARIABLE))
 
-    def _other_folder(self) -> tuple[str, str] | None:
+    def _check_folder(self) -> None:
         written = _last_written(self.folder)
         noted = [] if self._per_replica else list(_noted_folders(self.config))
         for other in noted or (() if written else _likely_folders(self.config, self.folder)):
             if _last_written(other) > written:
-                return (
-                    f"this deployment's state is in {other}, but this start would use {self.folder}",
-                    "Set state_dir to the first, or move it to the second while no gateway is running",
-                )
+                loss = f"this deployment's state is in {other}, but this start would use {self.folder}"
+                self._leave(loss, "Set state_dir to the first, or move it to the second while no gateway is running")
+                return
             if not written and not other.parent.exists():
-                return (
-                    f"this deployment's state was in {other}, which is gone, and {self.folder} has none",
-                    "Restore it, and set state_dir to a folder that outlives a release",
-                )
-        return None
+                loss = f"this deployment's state was in {other}, which is gone, and {self.folder} has none"
+                self._leave(loss, "Restore it, and set state_dir to a folder that outlives a release")
+                return
 
     def _last_store(self) -> str:
         with suppress(FileNotFoundError):
             return (self.folder / _STORE_NOTE).read_text().strip() or _EMBEDDED
         return _EMBEDDED
 
-    def _other_store(self) -> tuple[str, str] | None:
-        before = self._last_store()
-        if before == _describe(self.store) or (before == _EMBEDDED and not (self.folder / "state.db").exists()):
-            return None
-        return (
-            f"the idempotency keys, approvals, halts and limits of {self.folder} are in {before}, "
-            f"and are not carried to {_describe(self.store)}",
-            "Put `store` back as it was",
-        )
+    def _check_store(self) -> None:
+        before, now = self._last_store(), _describe(self.store)
+        if before != now and (before != _EMBEDDED or (self.folder / "state.db").exists()):
+            loss = f"{_KEPT} of {self.folder} are in {before}, and are not carried to {now}"
+            self._leave(loss, "Put `store` back as it was")
 
 
 def _describe(store: StoreSettings | None) -> str:

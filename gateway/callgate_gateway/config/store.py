@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, GetJsonSchemaHandler, model_validato
 from pydantic_core import CoreSchema
 from yarl import URL
 
-from callgate_gateway.config.addresses import Address, parse_url
+from callgate_gateway.config.checks import Address, parse_url
 from callgate_registry.models import Section
 
 

@@ -2,13 +2,12 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
-from yarl import URL
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
+from callgate_gateway.config.checks import is_http, must
 from callgate_registry.models import AnyCase, Section
 
 LogFormat = Literal["text", "json"]
@@ -16,7 +15,6 @@ WebhookEvent = Literal["approval_requested", "circuit_opened", "run_paused", "re
 
 SECRET_PREFIX = "whsec_"
 _MIN_KEY_BYTES = 24
-_MIN_TOKEN_CHARS = 16
 
 
 def signing_key(secret: str) -> bytes:
@@ -27,33 +25,20 @@ def signing_key(secret: str) -> bytes:
     raise ValueError(f"should be {_MIN_KEY_BYTES} or more random bytes in base64; `openssl rand -base64 32` makes one")
 
 
-def _signing_secret(value: str) -> str:
-    signing_key(value)
-    return value
+def _are_plain(headers: dict[str, str]) -> bool:
+    names_fit = all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in headers)
+    return names_fit and all(re.fullmatch(r"[!-~][ -~]*", value) for value in headers.values())
 
 
-def _endpoint(value: str) -> str:
-    with suppress(ValueError):
-        url = URL(value)
-        if url.scheme in ("http", "https") and url.host and not re.search(r"[\s#]", value):
-            return value
-    raise ValueError("should be a URL that starts with http:// or https://, with no space or # in it")
-
-
-def _headers(headers: dict[str, str]) -> dict[str, str]:
-    for name, value in headers.items():
-        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[!-~][ -~]*", value):
-            raise ValueError("each needs a plain name, and a value of printable ASCII")
-    return headers
-
-
-Endpoint = Annotated[str, AfterValidator(_endpoint)]
+_NOT_AN_ENDPOINT = "should be a URL that starts with http:// or https://, with no space or # in it"
+Endpoint = Annotated[str, must(lambda value: is_http(value) and not re.search(r"[\s#]", value), _NOT_AN_ENDPOINT)]
+Headers = Annotated[dict[str, str], must(_are_plain, "each needs a plain name, and a value of printable ASCII")]
 
 
 class OtlpSettings(Section):
     url: Endpoint = Field(repr=False)
     """Where spans are sent, over OTLP/HTTP. A URL with no path gets /v1/traces."""
-    headers: Annotated[dict[str, str], AfterValidator(_headers)] = Field(default={}, repr=False)
+    headers: Headers = Field(default={}, repr=False)
     """Sent with every export."""
     service_name: str = Field(default="callgate", min_length=1)
     """The gateway's name in traces."""
@@ -72,17 +57,10 @@ class WebhookSettings(Section):
     url: Endpoint = Field(repr=False)
     """Where events are posted. It is treated as a secret."""
     secret: Annotated[
-        tuple[Annotated[str, AfterValidator(_signing_secret)], ...],
+        tuple[Annotated[str, must(signing_key)], ...],
         BeforeValidator(lambda value: value if value and isinstance(value, list) else [value]),
         WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
     ] = Field(repr=False)
     """The signing key: 24 or more bytes in base64, with or without `whsec_`. A list signs with each, for rotation."""
     events: tuple[WebhookEvent, ...] = get_args(WebhookEvent)
     """The events to send."""
-
-
-def secret_parts(endpoint: str) -> Iterator[str]:
-    """A receiver's URL is often its key. An error may quote it whole, or only from the path on."""
-    url = URL(endpoint)
-    yield from (endpoint, str(url), url.password or url.user or "")
-    yield from (part for part in (*url.parts, *url.query.values()) if len(part) >= _MIN_TOKEN_CHARS)

@@ -1,12 +1,25 @@
-"""A host and a port, as written in callgate.yaml."""
+"""Checks that several settings share."""
 
 import re
-from typing import Annotated
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 from yarl import URL
 
 _LOOPBACK = "127.0.0.1"
+
+
+def must(holds: Callable[[Any], object], advice: str = "is not valid") -> AfterValidator:
+    """Keeps the value as written. `holds` may also raise a ValueError of its own."""
+
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -25,12 +38,13 @@ def parse_url(value: str) -> URL:
         return URL()
 
 
-def _check(value: str) -> str:
-    split_address(value)
-    return value
+def is_http(value: str) -> bool:
+    with suppress(ValueError):
+        return (url := URL(value)).scheme in ("http", "https") and bool(url.host)
+    return False
 
 
-Address = Annotated[str, AfterValidator(_check)]
+Address = Annotated[str, must(split_address)]
 ListenAddress = Annotated[
     Address,
     BeforeValidator(lambda value: f"{_LOOPBACK}:{value}" if str(value).isdecimal() else value),
