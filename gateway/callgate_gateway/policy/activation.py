@@ -95,6 +95,9 @@ class Reads:
             at.uses.add(use)
         return reads
 
+    def __getitem__(self, name: str) -> "Reads":
+        return self.fields.get(name) or Reads()
+
     def outline(self) -> dict[str, Any]:
         return {name: reads.outline() for name, reads in self.fields.items()}
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from itertools import product
 from typing import Any, ClassVar
@@ -51,9 +51,6 @@ STRING_OR_COMMENT = re.compile(
     r"""(?s:[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
     r"""|(?P<quote>'''|\"\"\"|'|")(?:\\.|.)*?(?P=quote)|//[^\n]*)"""
 )
-_TEXT = r"""(?P<name>"[^"\\\n]*"|'[^'\\\n]*')"""
-_ARGUMENT_READS = (r"(?<![\w.])args\s*\.\s*(?P<name>\w+)\b(?!\s*\()", rf"(?<![\w.])args\s*\[\s*{_TEXT}\s*\]")
-_ARGUMENT_TESTS = (r"\bhas\s*\(\s*args\s*\.\s*(?P<name>\w+)\s*\)", rf"{_TEXT}\s*in\s+args\b(?!\s*[.\[])")
 _NUMBERS = (cel.Type.INT, cel.Type.UINT, cel.Type.DOUBLE, cel.Type.DYN)
 _NO_RUN = "it depends on earlier steps of the task, and this call names no run. Send a run id, such as X-Run-Id."
 _TOO_LONG = "it would have to go through 10,000 items or more. Send fewer."
@@ -155,6 +152,12 @@ def _compile(environment: cel.Env, text: str, *, again: bool = True) -> cel.Expr
     raise InvalidExpression(mistakes.explain(STRING_OR_COMMENT.sub('""', text), cause))
 
 
+def _check_fields(code: str) -> None:
+    for variable, name in re.findall(r"(?<![\w.])(agent|tool|run)\s*\.\s*(\w+)\b(?!\s*\()", code):
+        if name not in _FIELDS[variable]:
+            raise InvalidExpression(f'{variable} has no field "{name}"; it has {", ".join(_FIELDS[variable])}')
+
+
 def _check_constants(call: Node) -> None:
     for index, operand in enumerate(call.operands):
         for text in operand.constants() if (call.name, index) in _PROBES else ():
@@ -174,10 +177,7 @@ class Expression:
         if boolean and checked.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise InvalidExpression("it should be true or false, such as args.region == 'east'")
         self.may_be_number = checked.return_type() in _NUMBERS
-        self._code = STRING_OR_COMMENT.sub('""', text)
-        for variable, fields in _FIELDS.items():
-            for name in self.fields_of(variable) - set(fields):
-                raise InvalidExpression(f'{variable} has no field "{name}"; it has {", ".join(fields)}')
+        _check_fields(STRING_OR_COMMENT.sub('""', text))
 
         tree = Tree(checked.serialize())
         self.root, nodes = tree.root, list(tree.root.walk())
@@ -188,6 +188,8 @@ class Expression:
                 call.redirect()
         self._program = _environment(on_result).deserialize(tree.serialise())
         self._reads = Reads.of(self.root)
+        self.arguments = self._reads["args"].fields  # The top-level ones that it names.
+        self.outline = self._reads["args"].outline()
         self.strings = {node.text for node in nodes if node.text}
         called = {call.name for call in calls}
         if called & _SQL_FUNCTIONS:
@@ -196,38 +198,7 @@ class Expression:
         self._is_cheap = on_small_call <= NEGLIGIBLE_STEPS and not called & {*_SQL_FUNCTIONS, "@matches"}
 
     def reads(self, variable: str) -> bool:
-        return re.search(rf"(?<![\w.]){variable}\b", self._code) is not None
-
-    def fields_of(self, variable: str) -> set[str]:
-        return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", self._code))
-
-    @cached_property
-    def arguments(self) -> set[str]:
-        """The top-level arguments that it names."""
-        return self._names(*_ARGUMENT_READS) | self.tested_arguments
-
-    @cached_property
-    def tested_arguments(self) -> set[str]:
-        """Those whose presence it tests."""
-        return self._names(*_ARGUMENT_TESTS)
-
-    @cached_property
-    def outline(self) -> dict[str, Any]:
-        return outline_of_arguments(self)
-
-    def sought_in(self, field: str) -> set[str]:
-        """The texts that it looks for in a field, as in `"web" in run.labels` and `tool.effect == "read"`."""
-        field = rf"(?<![\w.]){re.escape(field)}\b(?!\s*[.\[+])"
-        return self._names(rf"{_TEXT}\s*(?:in|[=!]=)\s*{field}", rf"{field}\s*[=!]=\s*{_TEXT}(?!\s*[.+])")
-
-    def _names(self, *patterns: str) -> set[str]:
-        """Each pattern's group `name`, unquoted, wherever the pattern is not itself in a string or a comment."""
-        found = (
-            match["name"]
-            for pattern in patterns
-            for match in re.finditer(f"{pattern}|{STRING_OR_COMMENT.pattern}", self.text)
-        )
-        return {name[1:-1] if name[0] in "'\"" else name for name in found if name}
+        return variable in self._reads.fields
 
     def evaluate(self, facts: dict[str, Any]) -> Any:
         budget = facts.get(BUDGET)
@@ -274,11 +245,6 @@ class Expression:
             reason = _reason(value).replace("@_", "_")
             return Failure(_NO_RUN if reason.endswith(': "succeeded"') and self.reads("run") else reason)
         return Failure("it is neither true nor false") if self._boolean else plain
-
-
-def outline_of_arguments(*expressions: Expression) -> dict[str, Any]:
-    """The fields of `args` that they name, each with its own."""
-    return Reads.of(*(each.root for each in expressions)).fields.get("args", Reads()).outline()
 
 
 def result_facts(expectation: Expression, schema: Schema, arguments: dict[str, Any], result: Any) -> dict[str, Any]:

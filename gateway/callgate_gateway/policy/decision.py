@@ -11,7 +11,7 @@ import msgspec
 from callgate_gateway.core.call import IMPLICIT_RUN, Agent
 from callgate_gateway.core.outcome import Shadow
 from callgate_gateway.policy.activation import Reads, cel_view, with_budget
-from callgate_gateway.policy.conditions import BUDGET, Expression, Failure, outline_of_arguments
+from callgate_gateway.policy.conditions import BUDGET, Failure
 from callgate_gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from callgate_gateway.policy.matching import Index
 from callgate_registry.schemas import Violation, pointer
@@ -114,9 +114,7 @@ class Policy:
     def __init__(self, files: PolicyFiles) -> None:
         self.rules = Index(files.rules)
         self.limits = Index(files.limits)
-        self._claims = _claims_read(
-            [each.when for each in files.rules] + [each.sum.of for each in files.limits if each.sum]
-        )
+        self._agent_reads = _reads(files.rules, files.limits)["agent"]
         self.as_seen = lru_cache(_MAX_AGENTS * 16)(self._as_seen)
         self._compiled = lru_cache(_MAX_COMPILED)(self._compile)
         self._callable: Callable[[Agent], dict[Tool, bool]] = lru_cache(_MAX_AGENTS)(lambda _: {})
@@ -133,9 +131,10 @@ class Policy:
 
     def _as_seen(self, agent: Agent) -> Agent:
         """Without the claims that no expression reads, so that each new token of an agent is not a new key."""
-        if self._claims is None:
+        read = self._agent_reads["claims"]
+        if self._agent_reads.uses or read.uses:  # As a whole.
             return agent
-        claims = {name: value for name, value in msgspec.json.decode(agent.claims_json).items() if name in self._claims}
+        claims = {name: value for name, value in msgspec.json.decode(agent.claims_json).items() if name in read.fields}
         return Agent(agent.name, agent.roles, msgspec.json.encode(claims))
 
     def _compile(self, agent: Agent, tool: Tool) -> CompiledPolicy:
@@ -151,23 +150,20 @@ class Policy:
                 "labels": sorted(tool.labels),
             },
         }
-        expressions = [rule.when for rule in rules if rule.when] + [limit.sum.of for limit in limits if limit.sum]
-        named = {name for expression in expressions for name in expression.arguments}
+        reads = _reads(rules, limits)
         best = decide(live, facts, partial=True)
         return CompiledPolicy(
             live,
             [rule for rule in rules if rule.shadow],
             limits,
             facts,
-            reads_run=any(expression.reads("run") for expression in expressions),
-            outline=outline_of_arguments(*expressions),
-            undeclared=frozenset(named - tool.schema.properties.keys()),
+            reads_run="run" in reads.fields,
+            outline=reads["args"].outline(),
+            undeclared=frozenset(reads["args"].fields.keys() - tool.schema.properties.keys()),
             always_denied=best if best.verdict == "deny" else None,
         )
 
 
-def _claims_read(expressions: list[Expression | None]) -> set[str] | None:
-    """None if some expression reads them as a whole."""
-    agent = Reads.of(*(each.root for each in expressions if each)).fields.get("agent", Reads())
-    claims = agent.fields.get("claims", Reads())
-    return None if agent.uses or claims.uses else set(claims.fields)
+def _reads(rules: list[Rule], limits: list[Limit]) -> Reads:
+    expressions = [rule.when for rule in rules if rule.when] + [limit.sum.of for limit in limits if limit.sum]
+    return Reads.of(*(expression.root for expression in expressions))

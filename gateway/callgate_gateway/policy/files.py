@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from callgate_gateway.config.checks import must
 from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_registry.definition import Alternative, Effect
 from callgate_registry.files import Problem, Source
@@ -35,21 +36,6 @@ def _expression(text: Any, *, boolean: bool) -> Expression:
         raise ValueError(f"bad {'condition' if boolean else 'expression'}: {error}") from None
 
 
-def _amount(text: Any) -> Expression:
-    expression = _expression(text, boolean=False)
-    if not expression.may_be_number:
-        raise ValueError("should give a number, such as args.amount")
-    return expression
-
-
-def _one_line(text: str) -> str:
-    if not text.strip() or not text.isprintable() or len(text) > 100:
-        raise ValueError("should be a short name on one line")
-    if text == RUN_BUDGET:
-        raise ValueError("is taken, by the budget that a run is opened with")
-    return text
-
-
 def _one_name(glob: str) -> str:
     if re.search(r"[\s,;]", glob) or not glob.isprintable():
         raise ValueError(f"no name is like {glob!r}; put a comma between names, inside brackets, as in [a, b]")
@@ -59,9 +45,14 @@ def _one_name(glob: str) -> str:
 Verdict = Literal["allow", "deny", "require_approval"]
 _AS_TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Condition = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=True)), _AS_TEXT]
-Amount = Annotated[Expression, PlainValidator(_amount), _AS_TEXT]
+_GIVES_NUMBER = must(lambda expression: expression.may_be_number, "should give a number, such as args.amount")
+Amount = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=False)), _GIVES_NUMBER, _AS_TEXT]
 Glob = Annotated[str, AfterValidator(_one_name)]
-Id = Annotated[str, AfterValidator(_one_line)]
+Id = Annotated[
+    str,
+    must(lambda text: text.strip() and text.isprintable() and len(text) <= 100, "should be a short name on one line"),
+    must(lambda text: text != RUN_BUDGET, "is taken, by the budget that a run is opened with"),
+]
 
 
 class Audience(FileModel):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import permutations
 
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.policy.conditions import Expression
@@ -51,14 +52,13 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Ite
 
 def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool) -> Iterator[str]:
     """Reading an absent argument is an error, which refuses the call."""
-    tested = expression.tested_arguments
-    for name in sorted(expression.arguments):
+    for name, reads in sorted(expression.arguments.items()):
         lacking = [tool for tool in tools if _lacks(tool, name)]
         having = [tool for tool in tools if name in _declared(tool)]
         optional = [tool for tool in having if _may_be_absent(tool, name)]
         advice = f"Test it first with has(args.{name})." if name.isidentifier() else f'Test "{name}" in args first.'
         # A condition that reads `tool` may be telling its tools apart.
-        unguarded = name not in tested and not (expression.reads("tool") and len(optional) < len(having))
+        unguarded = "presence" not in reads.uses and not (expression.reads("tool") and len(optional) < len(having))
         if lacking and len(lacking) == len(tools) and all_listed:
             known = {argument for tool in tools for argument in _declared(tool)}
             yield f'"{name}" is not an argument of {_some(lacking)}.{did_you_mean(name, known)}'
@@ -70,10 +70,11 @@ def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool
 
 def _stray_texts(condition: Expression, catalog: Catalog) -> Iterator[str]:
     """A deny that looks for a misspelt label never matches."""
-    for field, kind in _SOUGHT.items():
-        for text in sorted(condition.sought_in(field)):
-            if text not in (known := _every(kind, catalog)):
-                yield f'"{text}" is never in {field}: there is no such {kind}.{did_you_mean(text, known)}'
+    comparisons = [node.operands for node in condition.root.walk() if node.name in ("@in", "_==_", "_!=_")]
+    sides = [each for pair in comparisons for each in permutations(pair)]
+    for field, text in sorted({(".".join(one.path), other.text) for one, other in sides if other.text is not None}):
+        if (kind := _SOUGHT.get(field)) and text not in (known := _every(kind, catalog)):
+            yield f'"{text}" is never in {field}: there is no such {kind}.{did_you_mean(text, known)}'
 
 
 def _every(kind: str, catalog: Catalog) -> Collection[str]:

@@ -51,13 +51,8 @@ def invalid_arguments(
     example = tool.example(given, {step for violation in violations for step in pointer_steps(violation.path)[:1]})
     is_shape = example is not None and not tool.examples
     count = len({violation.path for violation in violations} - {""})
-    wrong = (
-        f"{count} arguments are"
-        if 1 < count < MAX_VIOLATIONS
-        else "1 argument is"
-        if count == 1
-        else "the arguments are"
-    )
+    several = f"{count} arguments are" if 1 < count < MAX_VIOLATIONS else "the arguments are"
+    wrong = "1 argument is" if count == 1 else several
     return Error(
         Code.INVALID_ARGUMENTS,
         f"{tool.name} was not called: {wrong} wrong.",
