@@ -6,26 +6,24 @@ from pathlib import Path
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.upstreams.delivery import Attempt
-from callgate_gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
-from callgate_gateway.upstreams.mcp.history import SessionHistory
+from callgate_gateway.upstreams.mcp.session import SessionHistory
+from callgate_gateway.upstreams.mcp.upstream import McpUpstream
 
 
 def stdio(command, **env):
-    return StdioTarget(tuple(command), env, Path.cwd())
+    return UpstreamSettings(mcp={"command": list(command), "env": env})
 
 
 def http(url, **headers):
-    return HttpTarget(url, headers)
+    return UpstreamSettings(mcp={"url": url}, headers=headers)
 
 
 @asynccontextmanager
-async def running(target, on_listing=lambda: None, wait=True):
-    settings = UpstreamSettings.model_validate({"mcp": {"command": ["unused"]}})
-    upstream = McpUpstream("fixture", target, settings, clock=Clock(), history=SessionHistory(), on_listing=on_listing)
-    upstream.start()
+async def running(settings, on_listing=lambda: None, wait=True):
+    upstream = McpUpstream("fixture", settings, Path.cwd(), on_listing, Clock(), SessionHistory())
     try:
         if wait:
-            await upstream.first_contact()
+            await upstream.contacted.wait()
         yield upstream
     finally:
         await upstream.close()

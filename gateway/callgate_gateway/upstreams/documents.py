@@ -21,7 +21,7 @@ MAX_BACKOFF_SECONDS = 15.0
 
 
 class DocumentLoader:
-    """A fault in a file is the operator's, and is an `error`. One at a URL may be transient, so that is tried again."""
+    """A fault in a file is for the operator to fix. One at a URL may be transient, so that is tried again."""
 
     def __init__(
         self,
@@ -34,17 +34,17 @@ class DocumentLoader:
         assert settings.openapi and settings.url
         self.state = "connecting"
         self.problem: str | None = None
-        self.error: str | None = None
         self.imported: ImportedDocument | None = None
         self.is_file = "://" not in settings.openapi
+        self.contacted = asyncio.Event()  # The first attempt to import it has ended.
         self._name = name
         self._address = settings.openapi
         self._options = Options(settings.operations, settings.tags, list(headers), list(URL(settings.url).query))
         self._on_listing = on_listing
-        self._contacted = asyncio.Event()
         self._tasks = BackgroundTasks()
         if not self.is_file:
-            same_origin = _origin(self._address) == _origin(settings.url)
+            # Compared as text, which leaves out a default port.
+            same_origin = str(URL(self._address).origin()) == str(URL(settings.url).origin())
             self._start(self._fetch_until_imported(headers if same_origin else {}))
             return
         try:
@@ -53,14 +53,11 @@ class DocumentLoader:
         except OSError as error:
             self._fail(f"{self._address} cannot be read: {error.strerror}")
 
-    async def first_contact(self) -> None:
-        await self._contacted.wait()
-
     async def close(self) -> None:
         await self._tasks.close()
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
-        self._tasks.spawn(work).add_done_callback(lambda _: self._contacted.set())
+        self._tasks.spawn(work).add_done_callback(lambda _: self.contacted.set())
 
     async def _import_file(self, content: bytes) -> None:
         try:
@@ -87,13 +84,8 @@ class DocumentLoader:
         self.state, self.problem = "up", None
 
     def _fail(self, problem: str) -> None:
-        self.state, self.problem, self.error = "down", problem, problem if self.is_file else None
-        self._contacted.set()
-
-
-def _origin(address: str) -> tuple[str, str | None, int | None]:
-    url = URL(address)
-    return url.scheme, url.host, url.port
+        self.state, self.problem = "down", problem
+        self.contacted.set()
 
 
 async def _fetch(address: str, headers: Mapping[str, str]) -> bytes:

@@ -10,8 +10,8 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Error, Refused, unavailable
 from callgate_gateway.upstreams.delivery import Attempt, Delivery
 from callgate_gateway.upstreams.http import HttpUpstream
-from callgate_gateway.upstreams.mcp import HttpTarget, McpUpstream, StdioTarget
-from callgate_gateway.upstreams.mcp.history import SessionHistory
+from callgate_gateway.upstreams.mcp.session import SessionHistory
+from callgate_gateway.upstreams.mcp.upstream import McpUpstream
 from callgate_registry.mcp_import import Imported, McpTool, import_mcp
 from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, HttpRoute, McpRoute, Unsendable
 from callgate_registry.sending import build_request
@@ -38,11 +38,7 @@ class Upstream:
         self.name = name
         self.settings = settings
         self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None
-        self.mcp: McpUpstream | None = None
-        if mcp := settings.mcp:
-            target = HttpTarget(mcp.url, settings.headers) if mcp.url else StdioTarget(mcp.command, mcp.env, folder)
-            self.mcp = McpUpstream(name, target, settings, clock=clock, history=history, on_listing=on_listing)
-            self.mcp.start()
+        self.mcp = McpUpstream(name, settings, folder, on_listing, clock, history) if settings.mcp else None
         self._document: DocumentLoader | None = None
         if self._http and settings.openapi:
             from callgate_gateway.upstreams import documents  # Slow to import, and most deployments have none.
@@ -64,7 +60,7 @@ class Upstream:
     @property
     def document_error(self) -> str | None:
         """Why its OpenAPI file cannot be used."""
-        return self._document.error if self._document else None
+        return self._document.problem if self._document and self._document.is_file else None
 
     @property
     def listing_problems(self) -> list[str]:
@@ -75,12 +71,12 @@ class Upstream:
     async def file_read(self) -> None:
         """Returns when its OpenAPI file, if it has one, is imported or found faulty."""
         if self._document and self._document.is_file:
-            await self._document.first_contact()
+            await self._document.contacted.wait()
 
     async def first_contact(self) -> None:
         """Returns when the first attempt to import its tools has ended."""
         if self._lister:
-            await self._lister.first_contact()
+            await self._lister.contacted.wait()
 
     def imported(self) -> Imported | None:
         if self._document:

@@ -22,12 +22,25 @@ log = logging.getLogger("callgate.upstream")
 
 Message = dict[str, Any]
 
+LOG_METHOD = "notifications/message"
 HANDSHAKE_METHODS = ("server/discover", "initialize")
 # A change made before a subscription began is never announced, so its start counts as one.
 _REASONS_TO_LIST = ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged")
 _DECODER = msgspec.json.Decoder(Message)
 _HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
 _HALF_PAIR = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
+
+
+class _Progress(msgspec.Struct):
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+class _Log(msgspec.Struct):
+    level: str
+    data: Any
+    logger: str | None = None
 
 
 class ChannelError(Exception):
@@ -37,13 +50,6 @@ class ChannelError(Exception):
         super().__init__(problem)
         self.problem = problem
         self.delivery = Delivery(reply, fault, retry_after)
-
-
-class SessionForgotten(ChannelError):
-    """The server turned a request away unread, because it no longer knows the session."""
-
-    def __init__(self) -> None:
-        super().__init__("The server forgot its session.", Fault.UNREACHABLE)
 
 
 def too_large() -> ChannelError:
@@ -67,10 +73,6 @@ class Channel(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
-
-    @abstractmethod
-    async def notify(self, message: Message) -> None:
-        """Send a message that has no answer, and wait until later ones cannot overtake it."""
 
     @abstractmethod
     def _send_soon(self, message: Message) -> None:
@@ -97,6 +99,10 @@ class Channel(ABC):
             return result
         raise garbled()
 
+    async def notify(self, message: Message) -> None:
+        """Send a message that has no answer, and wait until later ones cannot overtake it."""
+        self._send_soon(message)
+
     def lose(self, problem: str) -> None:
         self.problem = self.problem or problem
         self.lost.set()
@@ -105,6 +111,19 @@ class Channel(ABC):
         if request["method"] not in HANDSHAKE_METHODS:
             params = {"requestId": request["id"]}
             self._send_soon({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+
+    async def _pass_on(self, notification: Message, attempt: Attempt) -> None:
+        """Progress and log messages are a courtesy, and must not cost the call its result."""
+        try:
+            if notification["method"] == LOG_METHOD and attempt.log_listener:
+                entry = msgspec.convert(notification["params"], _Log)
+                attempt.log_listener.hear(entry.level, entry.logger, entry.data)
+            elif notification["method"] == "notifications/progress" and attempt.on_progress:
+                report = msgspec.convert(notification["params"], _Progress)
+                await attempt.on_progress(report.progress, report.total, report.message)
+        except Exception:
+            what = "log message" if notification["method"] == LOG_METHOD else "progress report"
+            log.debug("A %s was dropped.", what, exc_info=True)
 
     def _handle_unprompted(self, message: Message) -> None:
         match message:
@@ -133,35 +152,3 @@ def addressee(message: Message) -> int | None:
     if message.get("method") == "notifications/progress" and isinstance(params := message.get("params"), dict):
         request_id = params.get("progressToken")
     return request_id if isinstance(request_id, int) else None
-
-
-class _Progress(msgspec.Struct):
-    progress: float
-    total: float | None = None
-    message: str | None = None
-
-
-async def report_progress(notification: Message, attempt: Attempt) -> None:
-    if attempt.on_progress is None:
-        return
-    try:
-        report = msgspec.convert(notification["params"], _Progress)
-        await attempt.on_progress(report.progress, report.total, report.message)
-    except Exception:  # Progress is a courtesy, and must not cost the call its result.
-        log.debug("A progress report was dropped.", exc_info=True)
-
-
-class _Log(msgspec.Struct):
-    level: str
-    data: Any
-    logger: str | None = None
-
-
-def report_log(notification: Message, attempt: Attempt) -> None:
-    if attempt.log_listener is None:
-        return
-    try:
-        entry = msgspec.convert(notification["params"], _Log)
-        attempt.log_listener.hear(entry.level, entry.logger, entry.data)
-    except Exception:  # As much a courtesy as progress.
-        log.debug("A log message was dropped.", exc_info=True)

@@ -9,28 +9,11 @@ from collections.abc import Awaitable, Mapping
 from importlib.metadata import version
 from typing import Any
 
-import anyio
-from anyio.abc import TaskStatus
+import mcp_types
 from mcp.client.session import ClientSession
+from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError
-from mcp.shared.inbound import (
-    MCP_METHOD_HEADER,
-    MCP_NAME_HEADER,
-    MCP_PROTOCOL_VERSION_HEADER,
-    encode_header_value,
-    mcp_param_headers,
-    x_mcp_header_map,
-)
-from mcp_types import (
-    CLIENT_CAPABILITIES_META_KEY,
-    CLIENT_INFO_META_KEY,
-    HEADER_MISMATCH,
-    LOG_LEVEL_META_KEY,
-    PROTOCOL_VERSION_META_KEY,
-    UNSUPPORTED_PROTOCOL_VERSION,
-    Implementation,
-)
 from pydantic import ValidationError
 
 from callgate_gateway.core.tasks import reconnect_delays
@@ -45,23 +28,19 @@ PROBE_SECONDS = 5.0
 LISTEN_AGAIN_SECONDS = 1.0
 
 _CLIENT_INFO = {"name": "callgate", "version": version("callgate")}
-_CLIENT_META = {CLIENT_INFO_META_KEY: _CLIENT_INFO, CLIENT_CAPABILITIES_META_KEY: {}}
+_CLIENT_META = {mcp_types.CLIENT_INFO_META_KEY: _CLIENT_INFO, mcp_types.CLIENT_CAPABILITIES_META_KEY: {}}
 
 
 class Connection:
     def __init__(self, channel: Channel, *, probe: bool) -> None:
         self.channel = channel
         self._probe = probe
-        self._modern_version: str | None = None
+        self.modern_version: str | None = None
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
-
-    @property
-    def is_modern(self) -> bool:
-        return self._modern_version is not None
 
     async def open(self) -> None:
         await self.channel.open()
-        client_info = Implementation.model_validate(_CLIENT_INFO)
+        client_info = mcp_types.Implementation.model_validate(_CLIENT_INFO)
         session = ClientSession(dispatcher=_Dispatcher(self.channel), client_info=client_info)
         try:
             await (_negotiate(session) if self._probe else _initialize(session))
@@ -70,14 +49,14 @@ class Connection:
         except RuntimeError:
             raise ChannelError("The server speaks no revision of MCP that Callgate does.", Fault.GARBLED) from None
         if session.discover_result:
-            self._modern_version = session.protocol_version
+            self.modern_version = session.protocol_version
 
     async def list_tools(self) -> Listing:
-        mirrors = self._modern_version is not None and isinstance(self.channel, HttpChannel)
+        mirrors = self.modern_version is not None and isinstance(self.channel, HttpChannel)
         listing = await read_listing(lambda params: self._request("tools/list", params, {}, {}), check_headers=mirrors)
         if mirrors:
             tools = listing.tools.items()
-            self._mirrored_arguments = {name: x_mcp_header_map(tool["inputSchema"]) for name, tool in tools}
+            self._mirrored_arguments = {name: inbound.x_mcp_header_map(tool["inputSchema"]) for name, tool in tools}
         return listing
 
     async def call(self, tool_name: str, attempt: Attempt) -> Delivery:
@@ -85,21 +64,21 @@ class Connection:
         params: Message = {"name": tool_name, "arguments": attempt.arguments}
         meta: Message = {TRACEPARENT: traceparent} if (traceparent := attempt.headers.get(TRACEPARENT)) else {}
         # Only a modern server can be asked again with answers.
-        round_trip = attempt.round_trip if self._modern_version else None
+        round_trip = attempt.round_trip if self.modern_version else None
         # A modern request speaks for its own caller, though the connection may be shared.
-        if self._modern_version:
-            headers = mcp_param_headers(self._mirrored_arguments.get(tool_name, {}), attempt.arguments)
-            headers[MCP_NAME_HEADER] = encode_header_value(tool_name)
+        if self.modern_version:
+            headers = inbound.mcp_param_headers(self._mirrored_arguments.get(tool_name, {}), attempt.arguments)
+            headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(tool_name)
             if attempt.log_listener:
-                meta[LOG_LEVEL_META_KEY] = attempt.log_listener.level
+                meta[mcp_types.LOG_LEVEL_META_KEY] = attempt.log_listener.level
         if round_trip:
-            meta[CLIENT_CAPABILITIES_META_KEY] = round_trip.capabilities
+            meta[mcp_types.CLIENT_CAPABILITIES_META_KEY] = round_trip.capabilities
             answers = {"inputResponses": round_trip.input_responses, "requestState": round_trip.request_state}
             params |= {key: value for key, value in answers.items() if value is not None}
         try:
             return results.from_result(await self._request("tools/call", params, meta, headers, attempt), round_trip)
         except MCPError as error:
-            if error.code == HEADER_MISMATCH:  # Our copy of the tool's schema is out of date.
+            if error.code == mcp_types.HEADER_MISMATCH:  # Our copy of the tool's schema is out of date.
                 self.channel.tools_changed.set()
             return results.from_error(error)
 
@@ -107,7 +86,7 @@ class Connection:
         """Keep open the stream that announces changes to the tools, unless the server turns it down."""
         for delay_seconds in reconnect_delays(LISTEN_AGAIN_SECONDS, 60):
             try:
-                if self._modern_version:
+                if self.modern_version:
                     await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}, {}, {})
                 elif isinstance(self.channel, HttpChannel):
                     await self.channel.listen()
@@ -122,9 +101,10 @@ class Connection:
     def _request(
         self, method: str, params: Message, meta: Message, headers: dict[str, str], attempt: Attempt | None = None
     ) -> Awaitable[Message]:
-        if self._modern_version:
-            meta = {PROTOCOL_VERSION_META_KEY: self._modern_version, **_CLIENT_META, **meta}
-            headers = {**headers, MCP_PROTOCOL_VERSION_HEADER: self._modern_version, MCP_METHOD_HEADER: method}
+        if self.modern_version:
+            meta = {mcp_types.PROTOCOL_VERSION_META_KEY: self.modern_version, **_CLIENT_META, **meta}
+            headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = self.modern_version
+            headers[inbound.MCP_METHOD_HEADER] = method
         return self.channel.request(method, {**params, "_meta": meta} if meta else params, headers, attempt)
 
 
@@ -146,7 +126,7 @@ async def _initialize(session: ClientSession) -> None:
     try:
         await session.initialize()
     except MCPError as error:
-        if error.code != UNSUPPORTED_PROTOCOL_VERSION:
+        if error.code != mcp_types.UNSUPPORTED_PROTOCOL_VERSION:
             raise
         await session.discover()  # A modern server after all, which was slow to start.
 
@@ -165,12 +145,5 @@ class _Dispatcher:
     async def notify(self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None) -> None:
         await self._channel.notify({"jsonrpc": "2.0", "method": method, "params": dict(params or {})})
 
-    async def run(
-        self,
-        on_request: object,
-        on_notify: object,
-        on_notify_intercept: object = None,
-        *,
-        task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
-    ) -> None:
-        task_status.started()  # The channel does its own reading.
+    async def run(self, *_: object, **__: object) -> None:
+        """The session is never entered, since the channel does its own reading."""

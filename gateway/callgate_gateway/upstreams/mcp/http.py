@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import aiohttp
 import msgspec
@@ -19,15 +18,13 @@ from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault, parse_retry_after
 from callgate_gateway.upstreams.mcp.channel import (
     HANDSHAKE_METHODS,
+    LOG_METHOD,
     Channel,
     ChannelError,
     Message,
-    SessionForgotten,
     addressee,
     decode,
     garbled,
-    report_log,
-    report_progress,
     too_large,
 )
 from callgate_gateway.upstreams.mcp.framing import Events, Overlong
@@ -44,24 +41,18 @@ _PROTOCOL_HEADERS = {"accept": f"application/json, {_EVENT_STREAM}", "content-ty
 _UNKNOWN_SESSION = re.compile(rb"No valid session ID|Server not initialized")
 
 
-@dataclass(frozen=True)
-class HttpTarget:
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
-
-
 class HttpChannel(Channel):
-    def __init__(self, target: HttpTarget, pool: Pool) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], pool: Pool) -> None:
         super().__init__()
-        self._target = target
+        self._url = URL(url)
         self._pool = pool
-        self._headers = CIMultiDict(target.headers)
+        self._headers = CIMultiDict(headers)
         self._headers.update(_PROTOCOL_HEADERS)
         self._initialized = False
         self._background = BackgroundTasks()
 
     async def open(self) -> None:
-        self._url = URL(self._target.url)
+        """Each request makes its own connection."""
 
     async def close(self) -> None:
         # A lost channel may still carry calls, which ending the session would cut short.
@@ -142,12 +133,12 @@ class HttpChannel(Channel):
                 if (message := decode(data)) is None:
                     raise garbled()
                 # A log message names no request. Only its stream says whose it is, so stdio's are never passed on.
-                if message.get("method") == "notifications/message":
-                    report_log(message, attempt)
+                if message.get("method") == LOG_METHOD:
+                    await self._pass_on(message, attempt)
                 elif request_id is None or addressee(message) != request_id:
                     self._handle_unprompted(message)
                 elif "method" in message:
-                    await report_progress(message, attempt)
+                    await self._pass_on(message, attempt)
                 else:
                     return message
         raise ChannelError("The server ended its stream without an answer.", Fault.DROPPED)
@@ -166,10 +157,9 @@ class HttpChannel(Channel):
         if answer and "error" in answer and addressee(answer) == request_id and not self._initialized:
             return answer
         if self.stateful and (status == 404 or (status == 400 and _UNKNOWN_SESSION.search(body))):
-            forgotten = SessionForgotten()
-            attempt.sent = False
-            self.lose(forgotten.problem)
-            raise forgotten
+            attempt.sent = False  # It was turned away unread.
+            self.lose(problem := "The server forgot its session.")
+            raise ChannelError(problem, Fault.UNREACHABLE)
         raise ChannelError(
             f"The server answered with HTTP status {status}.",
             Fault.STATUS,
@@ -201,14 +191,10 @@ class HttpChannel(Channel):
     def _network_fault(self, error: Exception, attempt: Attempt) -> ChannelError:
         if attempt.sent:
             return ChannelError("The connection ended without an answer.", Fault.DROPPED)
-        problem = _describe_unreachable(error)
+        problem = "The server does not accept connections."
+        if isinstance(error, aiohttp.ClientSSLError):
+            problem = "A secure connection to the server could not be made."
+        elif isinstance(error, aiohttp.ClientConnectorDNSError):
+            problem = "The server's host name was not found."
         self.lose(problem)
         return ChannelError(problem, Fault.UNREACHABLE)
-
-
-def _describe_unreachable(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "A secure connection to the server could not be made."
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "The server's host name was not found."
-    return "The server does not accept connections."

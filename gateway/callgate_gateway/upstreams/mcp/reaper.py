@@ -40,7 +40,7 @@ def main(gateway: int) -> None:
         )
     except OSError as error:
         _report(gateway, f"errno {error.errno}")
-    except (ValueError, IndexError):
+    except ValueError:
         _report(gateway, "malformed")
     else:
         try:

@@ -9,7 +9,9 @@ from typing import NamedTuple, NoReturn
 
 from mcp.shared.exceptions import MCPError
 
+from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.result import HttpReply
+from callgate_gateway.store.protocol import Store, Transaction
 from callgate_gateway.upstreams.delivery import Fault
 from callgate_gateway.upstreams.mcp.channel import ChannelError, log
 from callgate_gateway.upstreams.mcp.connection import Connection
@@ -18,6 +20,7 @@ from callgate_gateway.upstreams.mcp.listing import Listing
 HANDSHAKE_SECONDS = 30.0
 LISTING_SECONDS = 30.0
 RELIST_SECONDS = 60.0
+HISTORY_SECONDS = 7 * 86_400
 # However many calls or notifications ask for them, failing handshakes are this far apart, and so are listings.
 MIN_PAUSE_SECONDS = 0.25
 
@@ -25,6 +28,27 @@ MIN_PAUSE_SECONDS = 0.25
 class Owner(NamedTuple):
     agent: str
     run_id: str | None  # None when all of the agent's runs share the session.
+
+
+class SessionHistory:
+    """Which session each caller used last. It is kept in the store, so that it outlasts a reload and a restart."""
+
+    def __init__(self) -> None:
+        self.store: Store | None = None  # Upstreams connect while it opens.
+
+    async def record(self, agent: str, keys: list[str], session_id: str) -> bool | None:
+        """Whether any key had another session before. None if the store cannot say now."""
+
+        def swap(txn: Transaction) -> bool:
+            before = {txn.get(key) for key in keys}
+            for key in keys:
+                txn.put(key, session_id.encode(), HISTORY_SECONDS)
+            return not before <= {None, session_id.encode()}
+
+        try:
+            return await self.store.transact(agent, swap) if self.store else None
+        except Unavailable:
+            return None
 
 
 class Session:

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import json
+import logging
 import os
 import re
 import signal
@@ -10,26 +11,18 @@ import socket
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
 import msgspec
 from mcp.client.stdio import get_default_environment
 
+from callgate_gateway.config.settings import McpSettings
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault
-from callgate_gateway.upstreams.mcp.channel import (
-    Channel,
-    ChannelError,
-    Message,
-    addressee,
-    decode,
-    garbled,
-    log,
-    report_progress,
-    too_large,
-)
+from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message, addressee, decode, garbled, too_large
 from callgate_gateway.upstreams.mcp.framing import EDGE_BYTES, Lines, Overlong
+
+log = logging.getLogger("callgate.upstream")
 
 EXIT_GRACE_SECONDS = 1.0
 LAST_OUTPUT_SECONDS = 0.05
@@ -48,19 +41,13 @@ _ID_AT_HEAD = re.compile(rb"^\s*\{\s*" + _VERSION + _ID + _VERSION + rb'"(?:resu
 _ID_AT_TAIL = re.compile(rb",\s*" + _ID + _VERSION + rb"\}\s*$")
 
 
-@dataclass(frozen=True)
-class StdioTarget:
-    command: tuple[str, ...]
-    env: Mapping[str, str] = field(repr=False)
-    cwd: Path
-
-
 class StdioChannel(Channel, asyncio.SubprocessProtocol):
-    def __init__(self, name: str, target: StdioTarget) -> None:
+    def __init__(self, name: str, server: McpSettings, folder: Path) -> None:
         super().__init__()
         self.stateful = True  # Whatever the revision, nothing stops a process from remembering.
         self._name = name
-        self._target = target
+        self._server = server
+        self._folder = folder
         self._process: asyncio.SubprocessTransport | None = None
         self._sockets = ExitStack()
         self._spawning: asyncio.Task[None] | None = None
@@ -88,7 +75,7 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
                     *_REAPER,
                     str(theirs.fileno()),
                     pass_fds=[theirs.fileno()],
-                    cwd=self._target.cwd,
+                    cwd=self._folder,
                     start_new_session=True,
                 )
         except OSError as error:
@@ -99,7 +86,7 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
 
     async def _run_server(self) -> None:
         loop = asyncio.get_running_loop()
-        order = [self._target.command, {**get_default_environment(), **self._target.env}]
+        order = [self._server.command, {**get_default_environment(), **self._server.env}]
         with suppress(OSError):
             await loop.sock_sendall(self._reaper, json.dumps(order).encode() + b"\n")
             self._ending = _describe_ending((await loop.sock_recv(self._reaper, 64)).decode())
@@ -122,9 +109,6 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
             self._process.close()
         self._sockets.close()
 
-    async def notify(self, message: Message) -> None:
-        self._send_soon(message)
-
     def _send_soon(self, message: Message) -> None:
         if self.problem is None and not self._stdin.is_closing():
             self._stdin.write(msgspec.json.encode(message) + b"\n")
@@ -141,7 +125,7 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
             while not isinstance(received := await inbox.get(), ChannelError):
                 if "method" not in received:
                     return received
-                await report_progress(received, attempt)
+                await self._pass_on(received, attempt)
             raise received
         except asyncio.CancelledError:
             self._cancel(request)

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
 from mcp.shared.exceptions import MCPError
@@ -18,11 +19,10 @@ from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, log
 from callgate_gateway.upstreams.mcp.connection import Connection
-from callgate_gateway.upstreams.mcp.history import SessionHistory
-from callgate_gateway.upstreams.mcp.http import HttpChannel, HttpTarget
+from callgate_gateway.upstreams.mcp.http import HttpChannel
 from callgate_gateway.upstreams.mcp.listing import Listing, merge
-from callgate_gateway.upstreams.mcp.session import HANDSHAKE_SECONDS, MIN_PAUSE_SECONDS, Owner, Session
-from callgate_gateway.upstreams.mcp.stdio import StdioChannel, StdioTarget
+from callgate_gateway.upstreams.mcp.session import HANDSHAKE_SECONDS, MIN_PAUSE_SECONDS, Owner, Session, SessionHistory
+from callgate_gateway.upstreams.mcp.stdio import StdioChannel
 from callgate_gateway.upstreams.pool import Pool
 
 MAX_BACKOFF_SECONDS = 15.0
@@ -39,52 +39,44 @@ class McpUpstream:
     def __init__(
         self,
         name: str,
-        target: StdioTarget | HttpTarget,
         settings: UpstreamSettings,
-        *,
+        folder: Path,
+        on_listing: Callable[[], None],
         clock: Clock,
         history: SessionHistory,
-        on_listing: Callable[[], None],
     ) -> None:
+        assert settings.mcp
         self.name = name
         self.state: Literal["connecting", "up", "down"] = "connecting"  # Down stays down until an attempt succeeds.
         self.problem: str | None = None
         self.tools: list[dict[str, Any]] | None = None
         self.listing_problems: list[str] = []
-        self._target = target
+        self.contacted = asyncio.Event()  # The first attempt to connect has listed the tools or failed.
+        self._server = settings.mcp
+        self._folder = folder
         self._settings = settings
         self._clock = clock
         self._history = history
         self._on_listing = on_listing
-        self._pool: Pool | None = None  # Outlives a channel, so that replacing one disturbs no call.
+        self._pool = Pool()  # Outlives a channel, so that replacing one disturbs no call.
         self._sessions: list[Session] = []  # Until they are closed. The last has the newest listing.
         self._by_owner: dict[Owner | None, Session] = {}
         self._listings: dict[bytes, Listing] = {}  # The different ones that sessions have, by checksum.
         self._listing = Listing()  # Those, merged.
-        self._stateful = isinstance(target, StdioTarget)  # As the last handshake showed.
+        self._stateful = bool(self._server.command)  # As the last handshake showed.
         self._not_before = 0.0
-        self._supervisor: asyncio.Task[None] | None = None
         self._closed = False
-        self._contacted = asyncio.Event()
-
-    def start(self) -> None:
         self._supervisor = asyncio.create_task(self._supervise(), name=f"mcp upstream {self.name}")
 
     async def close(self) -> None:
         self._closed = True
         self.state, self.problem = "down", "The upstream was closed."
-        self._contacted.set()
+        self.contacted.set()
         for session in self._sessions:
             session.end(self.problem)
-        if self._supervisor:
-            self._supervisor.cancel()
-            await asyncio.wait([self._supervisor, *(session.closed for session in self._sessions)])
-        if self._pool:
-            await self._pool.close()
-
-    async def first_contact(self) -> None:
-        """Return when the first attempt to connect has listed the tools or failed."""
-        await self._contacted.wait()
+        self._supervisor.cancel()
+        await asyncio.wait([self._supervisor, *(session.closed for session in self._sessions)])
+        await self._pool.close()
 
     def offers(self, tool_name: str, digest: bytes) -> bool:
         """Whether some session has the tool with this definition."""
@@ -216,7 +208,7 @@ class McpUpstream:
         full = len(self._sessions) >= self._settings.max_sessions
         ending = (each for each in self._sessions if each.problem)
         # A legacy server may ignore the probe for seconds, and a call is waiting.
-        legacy = any(each.is_up and not each.connection.is_modern for each in self._sessions)
+        legacy = any(each.is_up and not each.connection.modern_version for each in self._sessions)
         session = Session(
             self.name,
             Connection(self._new_channel(), probe=not legacy),
@@ -231,10 +223,9 @@ class McpUpstream:
         return session
 
     def _new_channel(self) -> Channel:
-        if isinstance(self._target, StdioTarget):
-            return StdioChannel(self.name, self._target)
-        self._pool = self._pool or Pool()
-        return HttpChannel(self._target, self._pool)
+        if self._server.url:
+            return HttpChannel(self._server.url, self._settings.headers, self._pool)
+        return StdioChannel(self.name, self._server, self._folder)
 
     def _forget(self, session: Session) -> None:
         self._sessions.remove(session)
@@ -257,7 +248,7 @@ class McpUpstream:
 
     def _note_failure(self, session: Session) -> None:
         self._not_before = max(self._not_before, session.began + MIN_PAUSE_SECONDS)
-        self._contacted.set()
+        self.contacted.set()
         if any(other.is_up for other in self._sessions):
             whose = f"the session of {session.owner.agent}" if session.owner else "a session"
             log.warning("%s: %s failed. %s", self.name, whose, session.problem)
@@ -274,7 +265,7 @@ class McpUpstream:
         if self._publish():
             for other in self._sessions[:-1]:  # The server may have told only one of them.
                 other.connection.channel.tools_changed.set()
-        self._contacted.set()
+        self.contacted.set()
 
     def _publish(self) -> bool:
         """Offers every tool that some session has, as it was last defined. True if that is a change."""

@@ -9,12 +9,10 @@ import sys
 import pytest
 from starlette.responses import Response
 
-from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.upstreams.delivery import Attempt
-from callgate_gateway.upstreams.mcp import HttpTarget, McpUpstream
-from callgate_gateway.upstreams.mcp.history import SessionHistory
 from tests.support import stateful_server
 from tests.support.gateway import write_deployment
+from tests.support.mcp_client import http, running
 from tests.support.mcp_server import http_server
 from tests.support.processes import is_running
 from tests.support.server_process import server_process
@@ -247,15 +245,10 @@ async def test_over_legacy_http_each_agent_has_a_session_and_is_told_when_it_is_
         await gateway.stop()
 
 
-async def test_agents_that_wait_for_a_server_to_prove_stateful_get_a_session_each(serve):
+async def test_agents_that_wait_for_a_server_to_prove_stateful_get_a_session_each():
     async with http_server(legacy=True) as server:
-        gateway = await serve()
-        settings = load_deployment(gateway.config).settings.upstreams["memory"]
-        target, history = HttpTarget(server.url, {}), SessionHistory()
-        upstream = McpUpstream("late", target, settings, clock=gateway.clock, history=history, on_listing=lambda: None)
-        upstream.start()
-        await asyncio.gather(*(upstream.send("echo", Attempt({}, agent=agent)) for agent in ("alice", "bob")))
-        await upstream.close()
+        async with running(http(server.url), wait=False) as upstream:
+            await asyncio.gather(*(upstream.send("echo", Attempt({}, agent=agent)) for agent in ("alice", "bob")))
         assert len(set(sessions_called(server))) == 2
 
 

@@ -90,7 +90,7 @@ async def test_a_silent_server_blocks_no_other_and_is_tried_again(timers, tmp_pa
     ("command", "problem"),
     [
         (["./no-such-program"], "The command could not be started: its program is not on the PATH, nor at that path."),
-        ([], "The command could not be started: it or its environment is malformed."),
+        (["a\0b"], "The command could not be started: it or its environment is malformed."),
         (["sh", "-c", "exit 7"], "The server exited with status 7."),
     ],
 )
