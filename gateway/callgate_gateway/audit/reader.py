@@ -36,6 +36,7 @@ class Row(NamedTuple):
     hash: str
 
 
+_CHAIN, _ROW = ", ".join(Chain._fields), ", ".join(Row._fields)
 _EVERYTHING = Filter()
 _call_id = attrgetter("call_id")
 
@@ -118,18 +119,14 @@ class AuditReader:
                     yield decode_call(row.body)
 
     def chains(self) -> list[Chain]:
-        return [
-            Chain(*row) for row in self.source.query(f"SELECT {', '.join(Chain._fields)} FROM chains ORDER BY chain")
-        ]
+        return list(map(Chain._make, self.source.query(f"SELECT {_CHAIN} FROM chains ORDER BY chain")))
 
     def chain_names(self) -> list[str]:
         """Those that records name, whether or not they are listed."""
         return [name for (name,) in self.source.query("SELECT DISTINCT chain FROM records")]
 
     def rows(self, chain: str, after: int = -(2**63)) -> Iterator[Row]:
-        query = (
-            f"SELECT {', '.join(Row._fields)} FROM records WHERE chain = ? AND seq > ? ORDER BY seq LIMIT {PAGE_ROWS}"
-        )
+        query = f"SELECT {_ROW} FROM records WHERE chain = ? AND seq > ? ORDER BY seq LIMIT {PAGE_ROWS}"
         while rows := self.source.query(query, chain, after):
             yield from map(Row._make, rows)
             after = rows[-1][1]

@@ -220,7 +220,7 @@ class Redaction(msgspec.Struct):
             for start, end in spans:
                 self._remember_found(cleaned[start:end])
             cleaned = _without(cleaned, spans)
-        return _in_place_of(text, cleaned)
+        return Head(cleaned, text.length, text.margin) if isinstance(text, Head) else cleaned
 
     def _hide(self, value: Any) -> Any:
         if value is None or isinstance(value, bool):
@@ -328,10 +328,6 @@ def _without(text: str, spans: list[Span]) -> str:
             parts += [text[done:start], REDACTED]
         done = max(done, end)
     return "".join([*parts, text[done:]])
-
-
-def _in_place_of(text: str, cleaned: str) -> str:
-    return Head(cleaned, text.length, text.margin) if isinstance(text, Head) else cleaned
 
 
 def _unescaped(encoded: bytes) -> str:

@@ -31,9 +31,9 @@ class UnauthenticatedLog:
         if self._recorded >= RECORDS_PER_MINUTE:
             self._skipped += 1
             return call_id
-        notes = [f"From {address}."] + [f"{self._skipped} more came before it, and were only counted."] * (
-            self._skipped > 0
-        )
+        notes = [f"From {address}."]
+        if self._skipped:
+            notes.append(f"{self._skipped} more came before it, and were only counted.")
         self._recorded, self._skipped = self._recorded + 1, 0
         record = CallRecord(
             kind="call",

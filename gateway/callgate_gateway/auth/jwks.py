@@ -88,10 +88,8 @@ async def _fetch_keys(issuer: str, url: str | None) -> list[Jwk]:
 async def _discover(issuer: str) -> str:
     """By OpenID Connect Discovery, or else RFC 8414."""
     base = urlsplit(issuer.rstrip("/"))
-    for path in (
-        f"{base.path}/.well-known/openid-configuration",
-        f"/.well-known/oauth-authorization-server{base.path}",
-    ):
+    paths = f"{base.path}/.well-known/openid-configuration", f"/.well-known/oauth-authorization-server{base.path}"
+    for path in paths:
         if metadata := await _get(base._replace(path=path).geturl(), _Metadata):
             if metadata.issuer != issuer:
                 raise ValueError(f"its metadata names another issuer, {metadata.issuer[:200]!r}")

@@ -32,6 +32,7 @@ class BadToken(Exception):
 @dataclass(frozen=True, slots=True)
 class _Verified:
     holder: Agent | Operator
+    settings: JwtSettings  # Under any others it is verified again.
     key_id: str | None
     key: "Jwk"
     starts: float
@@ -41,71 +42,57 @@ class _Verified:
 class Tokens:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._verifier: _Verifier | None = None
+        self._keys: KeySet | None = None
+        self._cache: dict[str, _Verified] = {}
 
     async def holder(self, token: str, settings: Settings) -> Agent | Operator | None:
         """None for what is no token at all. Raises BadToken."""
         if settings.jwt is None or token.count(".") != 2:
             return None
-        holder = await self._verifier_for(settings.jwt).holder(token)
-        if holder.name in settings.agents or holder.name in settings.operators:
-            raise BadToken("has the name of an agent or operator who signs in with a key")
-        return holder
-
-    def close(self) -> None:
-        if self._verifier:
-            self._verifier.keys.close()
-
-    def _verifier_for(self, settings: JwtSettings) -> "_Verifier":
-        old = self._verifier
-        if old and old.settings is settings:
-            return old
-        from callgate_gateway.auth.jwks import KeySet
-
-        # The keys outlive a reload, so that an edit made while the provider is down locks nobody out.
-        source = settings.issuer, settings.jwks_url
-        keys = old.keys if old and old.keys.source == source else KeySet(*source, self._clock)
-        self._verifier = _Verifier(settings, keys, self._clock)
-        return self._verifier
-
-
-class _Verifier:
-    def __init__(self, settings: JwtSettings, keys: "KeySet", clock: Clock) -> None:
-        self.settings = settings
-        self.keys = keys
-        self._clock = clock
-        self._cache: dict[str, _Verified] = {}
-
-    async def holder(self, token: str) -> Agent | Operator:
-        digest = hash_key(token)
-        verified = self._cache.get(digest)
-        if verified is None or verified.key not in await self._find_keys(verified.key_id):
-            verified = await self._verify(token)
-            if len(self._cache) >= MAX_CACHED:
-                del self._cache[next(iter(self._cache))]
-            self._cache[digest] = verified
-        now = self._clock.now()
+        verified, now = await self._verified(token, settings.jwt), self._clock.now()
         if now - LEEWAY_SECONDS >= verified.expires:
             raise BadToken("has expired")
         if now + LEEWAY_SECONDS < verified.starts:
             raise BadToken("is not valid yet")
+        if verified.holder.name in settings.agents or verified.holder.name in settings.operators:
+            raise BadToken("has the name of an agent or operator who signs in with a key")
         return verified.holder
 
-    async def _find_keys(self, key_id: str | None) -> "list[Jwk]":
-        keys = await self.keys.find(key_id, self.settings.outage_grace)
+    def close(self) -> None:
+        if self._keys:
+            self._keys.close()
+
+    async def _verified(self, token: str, settings: JwtSettings) -> _Verified:
+        known = self._cache.get(digest := hash_key(token))
+        if known and known.settings is settings and known.key in await self._find_keys(known.key_id, settings):
+            return known
+        key_id, algorithm = _header(token)
+        verified = _verify(token, key_id, algorithm, await self._find_keys(key_id, settings), settings)
+        if len(self._cache) >= MAX_CACHED:
+            del self._cache[next(iter(self._cache))]
+        self._cache[digest] = verified
+        return verified
+
+    async def _find_keys(self, key_id: str | None, settings: JwtSettings) -> "list[Jwk]":
+        # The keys outlive a reload, so that an edit made while the provider is down locks nobody out.
+        if self._keys is None or self._keys.source != (settings.issuer, settings.jwks_url):
+            from callgate_gateway.auth.jwks import KeySet
+
+            self._keys = KeySet(settings.issuer, settings.jwks_url, self._clock)
+        keys = await self._keys.find(key_id, settings.outage_grace)
         if keys is None:
             raise BadToken("cannot be checked now, because the identity provider's keys could not be fetched")
         return keys
 
-    async def _verify(self, token: str) -> _Verified:
-        key_id, algorithm = _header(token)
-        for key in await self._find_keys(key_id):
-            if key.get("alg", algorithm) == algorithm and (claims := _claims(token, key, algorithm, self.settings)):
-                starts, expires = claims.get("nbf", 0), claims.get("exp")
-                if not _is_time(expires) or not _is_time(starts):
-                    raise BadToken("needs an exp claim; exp and nbf are times in seconds")
-                return _Verified(_holder(claims, self.settings), key_id, key, starts, claims["exp"])
-        raise BadToken("is not signed by a key of the identity provider")
+
+def _verify(token: str, key_id: str | None, algorithm: str, keys: "list[Jwk]", settings: JwtSettings) -> _Verified:
+    for key in keys:
+        if key.get("alg", algorithm) == algorithm and (claims := _claims(token, key, algorithm, settings)):
+            starts, expires = claims.get("nbf", 0), claims.get("exp")
+            if not _is_time(expires) or not _is_time(starts):
+                raise BadToken("needs an exp claim; exp and nbf are times in seconds")
+            return _Verified(_holder(claims, settings), settings, key_id, key, starts, claims["exp"])
+    raise BadToken("is not signed by a key of the identity provider")
 
 
 def _header(token: str) -> tuple[str | None, str]:

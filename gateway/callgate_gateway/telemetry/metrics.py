@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
-from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.audit.records import CallRecord
 
 NO_TOOL = "(unknown)"  # No tool can have this name.
 BUCKETS_MS = (1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000)
@@ -40,9 +40,6 @@ class Metrics:
             tool.retries += record.attempts - 1
         if record.repaired:
             tool.repairs += 1
-
-    def count_event(self, event: EventRecord) -> None:
-        self.events[event.action] += 1
 
     def keep_only(self, tools: Container[str]) -> None:
         """An upstream that keeps renaming its tools must not grow the series without end."""

@@ -5,27 +5,19 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
-from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
-from opentelemetry.trace import (
-    NonRecordingSpan,
-    Span,
-    SpanContext,
-    SpanKind,
-    StatusCode,
-    TraceFlags,
-    set_span_in_context,
-)
+from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
 from callgate_gateway.audit.records import INPUT_REQUIRED, SUCCESS, CallRecord
 from callgate_gateway.config.telemetry import OtlpSettings
 from callgate_gateway.core.call import IMPLICIT_RUN, Call
-from callgate_gateway.core.trace import Trace
+from callgate_gateway.core.trace import TRACEPARENT, Trace
 
 _OPERATION = "execute_tool"
 _MCP_METHOD = "tools/call"
@@ -46,7 +38,8 @@ class Spans:
     def begin(self, call: Call) -> tuple[Trace | None, Callable[[CallRecord], None]]:
         """The trace names the new span, so that the upstream's spans are its children. The function ends it."""
         kind = SpanKind.INTERNAL if call.stands_in_for else SpanKind.SERVER
-        span = self._tracer.start_span(_OPERATION, _context(call.trace), kind)
+        parent = TraceContextTextMapPropagator().extract({TRACEPARENT: call.trace.traceparent} if call.trace else {})
+        span = self._tracer.start_span(_OPERATION, parent, kind)
         if (ours := span.get_span_context()).is_valid:  # It is not under OTEL_SDK_DISABLED.
             return Trace(f"{ours.trace_id:032x}", f"{ours.span_id:016x}", ours.trace_flags), partial(self._end, span)
         return call.trace, partial(self._end, span)
@@ -86,10 +79,3 @@ class Spans:
     async def close(self) -> None:
         """Exports what is still waiting."""
         await asyncio.to_thread(self._provider.shutdown)
-
-
-def _context(trace: Trace | None) -> Context:
-    if trace is None:
-        return Context()
-    parent = SpanContext(int(trace.trace_id, 16), int(trace.span_id, 16), True, TraceFlags(trace.flags))
-    return set_span_in_context(NonRecordingSpan(parent), Context())
