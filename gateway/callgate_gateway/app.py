@@ -27,7 +27,7 @@ from callgate_gateway.api.probes import probe_routes
 from callgate_gateway.api.proxy import ReverseProxy
 from callgate_gateway.api.responses import behind_proxies, error_response
 from callgate_gateway.api.runs import RunsApi
-from callgate_gateway.config.addresses import split_address
+from callgate_gateway.config.checks import split_address
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.console.routes import Console
 from callgate_gateway.core.clock import Clock

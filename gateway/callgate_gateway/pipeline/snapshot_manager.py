@@ -11,7 +11,7 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.snapshot import Snapshot, build_snapshot
-from callgate_gateway.upstreams.mcp.history import SessionHistory
+from callgate_gateway.upstreams.mcp.session import SessionHistory
 from callgate_gateway.upstreams.pins import Pins
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.files import Problem, has_errors
