@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.monitoring import status
 from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.operations import Operations
 from callgate_gateway.api.responses import error_response, json_response, turn_away
 from callgate_gateway.api.routing import ApiRoute
-from callgate_gateway.api.status import status
 from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
@@ -128,7 +128,8 @@ class AdminApi:
         wanted = request.query_params.get("status", "pending")
         if wanted not in get_args(_Listed):
             raise requests.malformed(f'"{shorten(wanted)}" is not a status to list by.', "Use pending or all.")
-        return {"approvals": [each for each in await operations.approvals() if wanted in ("all", each["status"])]}
+        listed = [each for each in await self._gateway.inbox.open() if wanted in ("all", each.status)]
+        return {"approvals": [each.to_json() | {"arguments": operations.arguments_of(each)} for each in listed]}
 
     async def approve(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
         """Let the agent make that call, once."""

@@ -30,9 +30,6 @@ class Operations:
         self._gateway = gateway
         self._operator = operator
 
-    async def approvals(self) -> list[dict[str, Any]]:
-        return [each.to_json() | {"arguments": self.arguments_of(each)} for each in await self._gateway.inbox.open()]
-
     def arguments_of(self, approval: Approval) -> Any:
         """As this operator may see them."""
         return approval.for_approver if may(self._operator, "approver") else approval.arguments

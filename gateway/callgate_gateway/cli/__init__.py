@@ -5,8 +5,7 @@ import sys
 import apsw
 import typer
 
-from callgate_gateway.cli import audit, check, init, operate, policy, runs, schema, serve, stdio, tools
-from callgate_gateway.cli.demo import command as demo
+from callgate_gateway.cli import audit, check, init, operate, policy, runs, serve, tools
 from callgate_gateway.cli.output import Failure
 from callgate_gateway.cli.terminal import say, styled
 
@@ -18,15 +17,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    demo.demo,
+    serve.demo,
     init.init,
     init.key,
     serve.serve,
     check.check,
-    schema.schema,
+    check.schema,
     operate.halt,
     operate.resume,
-    stdio.stdio,
+    serve.stdio,
 ):
     app.command()(command)
 app.add_typer(tools.app, name="tools")

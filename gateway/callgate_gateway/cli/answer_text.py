@@ -5,11 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from callgate_gateway.cli.terminal import json_text, styled
-
-
-def outcome_text(outcome: str) -> Text:
-    return styled(outcome, "green" if outcome == "success" else "red")
+from callgate_gateway.cli.terminal import json_text, outcome_text, styled
 
 
 def answer_rows(answer: Mapping[str, Any]) -> Iterator[tuple[Text, object]]:

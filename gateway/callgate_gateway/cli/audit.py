@@ -10,19 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from callgate_gateway.cli.answer_text import outcome_text
 from callgate_gateway.cli.audit_log import as_failure, audit_place, open_audit_log
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
-from callgate_gateway.cli.output import (
-    Failure,
-    counted,
-    print_answer,
-    print_json,
-    print_json_lines,
-    print_lines,
-    print_table,
-)
-from callgate_gateway.cli.terminal import json_text, say
+from callgate_gateway.cli.output import Failure, counted, print_answer, print_json, print_lines, print_table
+from callgate_gateway.cli.terminal import json_text, outcome_text, say
 
 if TYPE_CHECKING:
     from callgate_gateway.audit.filters import Filter
@@ -88,7 +79,7 @@ def tail(
         while True:
             for call in calls:
                 if json:
-                    print_json_lines([call.to_json()])
+                    print_lines([json_text(call.to_json(), indent=-1)])
                 else:
                     names = "  ".join(name or "-" for name in (call.agent, call.run_id, call.tool))
                     say(f"{call.time}  {names}  ", outcome_text(call.outcome))
@@ -121,7 +112,7 @@ def export(
         if format == "csv" and not json:
             print_lines(csv_lines((EventRecord if events else CallRecord).__struct_fields__[1:], records))
         else:
-            print_json_lines(records)
+            print_lines(json_text(record, indent=-1) for record in records)
 
 
 @app.command()

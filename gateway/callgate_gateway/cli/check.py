@@ -1,10 +1,11 @@
-"""callgate check"""
+"""callgate check and callgate schema"""
 
 from dataclasses import asdict
+from typing import Annotated, Literal
 
 import typer
 
-from callgate_gateway.cli.options import Config, Json
+from callgate_gateway.cli.options import Config, Json, UnreadConfig
 from callgate_gateway.cli.output import counted, print_json
 from callgate_gateway.cli.terminal import say
 
@@ -26,3 +27,14 @@ def check(config: Config = None, json: Json = False) -> None:
         say(f"{counted(tools, 'tool')}, {counted(rules, 'rule')}: {found}.", style="green" if sound else "bold red")
     if not sound:
         raise typer.Exit(1)
+
+
+def schema(
+    kind: Annotated[Literal["settings", "tools", "policy"], typer.Argument(help="The type of file.")],
+    config: UnreadConfig = None,
+    json: Annotated[bool, typer.Option("--json", help="A schema is always JSON.")] = True,
+) -> None:
+    """Print the JSON Schema of a type of file, for an editor's completion."""
+    from callgate_gateway.config.file_schemas import file_schema
+
+    print_json(file_schema(kind))

@@ -10,12 +10,10 @@ from callgate_gateway.cli.options import config_path
 from callgate_gateway.cli.output import Failure, counted
 from callgate_gateway.cli.terminal import say
 from callgate_gateway.config.deployment import Deployment, load_deployment
-from callgate_gateway.core.call import Agent
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import inspect
 from callgate_gateway.telemetry.logs import configure_logging
 from callgate_registry.files import Problem, has_errors
-from callgate_registry.nearest import did_you_mean
 
 
 def read_snapshot(config: Path | None) -> Snapshot:
@@ -42,13 +40,6 @@ def sound_snapshot(config: Path | None) -> Snapshot:
     if has_errors(snapshot.problems):
         raise Failure(f"the deployment has {count_problems(snapshot.problems)}")
     return snapshot
-
-
-def find_agent(snapshot: Snapshot, name: str) -> Agent:
-    agents = snapshot.deployment.keyring.agents
-    if name not in agents:
-        raise Failure(f'no agent is named "{name}".{did_you_mean(name, agents)}')
-    return agents[name]
 
 
 def without_secrets(problems: Sequence[Problem], deployment: Deployment) -> list[Problem]:

@@ -7,8 +7,8 @@ from urllib.parse import quote
 import typer
 
 from callgate_gateway.cli.options import Config, Json, ask_gateway
-from callgate_gateway.cli.output import Failure, print_answer, print_json, print_table
-from callgate_gateway.cli.terminal import json_text, say
+from callgate_gateway.cli.output import Failure, print_answer, print_table
+from callgate_gateway.cli.terminal import json_text
 
 approvals = typer.Typer(help="Decide the calls that wait for a person.", no_args_is_help=True)
 
@@ -29,16 +29,12 @@ def list_approvals(
 ) -> None:
     """Show each waiting call with its exact arguments."""
     answer = ask_gateway(config, "GET", "/admin/approvals", params={"status": "all" if decided else "pending"})
-    if json:
-        print_json(answer)
-    elif answer["approvals"]:
-        keys = ("id", "status", "requested", "agent", "run_id", "tool")
-        rows = (
-            [*(each[key] for key in keys), _held_by(each), json_text(each["arguments"])] for each in answer["approvals"]
-        )
-        print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], rows)
-    else:
-        say("No call is waiting.")
+    waiting = answer["approvals"]
+    if json or not waiting:
+        return print_answer(json, answer, "No call is waiting.")
+    keys = ("id", "status", "requested", "agent", "run_id", "tool")
+    rows = ([*(each[key] for key in keys), _held_by(each), json_text(each["arguments"])] for each in waiting)
+    return print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], rows)
 
 
 @approvals.command()
@@ -68,8 +64,7 @@ def halt(
     if show:
         if any((everything, agent, tool, upstream, run, reason)):
             raise Failure("--list shows every halt, so it goes alone")
-        halts = ask_gateway(config, "GET", "/admin/halts")["halts"]
-        return print_json({"halts": halts}) if json else _print_halts(halts)
+        return _list_halts(config, json)
     target = _target(config, everything, agent, tool, upstream, run)
     made = ask_gateway(config, "POST", "/admin/halts", json={**target, "reason": reason})
     return print_answer(json, made, f"Halted {_subject(made)}. Lift it with: callgate resume {made['id']}")
@@ -154,9 +149,9 @@ def _subject(halt: dict[str, Any]) -> str:
     return "everything" if halt["scope"] == "all" else f"the {halt['scope']} {halt['name']}{whose}"
 
 
-def _print_halts(halts: list[dict[str, Any]]) -> None:
-    if halts:
-        rows = ((each["id"], _subject(each), each["time"], each["operator"], each["reason"]) for each in halts)
-        print_table(["ID", "HALTED", "SINCE", "BY", "REASON"], rows)
-    else:
-        say("Nothing is halted.")
+def _list_halts(config: Path | None, json: bool) -> None:
+    halts = ask_gateway(config, "GET", "/admin/halts")["halts"]
+    if json or not halts:
+        return print_answer(json, {"halts": halts}, "Nothing is halted.")
+    rows = ((each["id"], _subject(each), each["time"], each["operator"], each["reason"]) for each in halts)
+    return print_table(["ID", "HALTED", "SINCE", "BY", "REASON"], rows)

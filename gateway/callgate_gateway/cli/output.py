@@ -33,10 +33,6 @@ def print_answer(json: bool, value: Any, *lines: object, style: str = "") -> Non
         say(line, style=style)
 
 
-def print_json_lines(values: Iterable[Any]) -> None:
-    print_lines(json_text(value, indent=-1) for value in values)
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

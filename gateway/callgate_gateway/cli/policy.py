@@ -4,27 +4,31 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
 
-from callgate_gateway.cli import audit, policy_output
+from callgate_gateway.cli import audit
 from callgate_gateway.cli.audit_log import open_audit_log
 from callgate_gateway.cli.options import Config, Json, Since, read_since
-from callgate_gateway.cli.output import Failure, print_json, print_lines
-from callgate_gateway.cli.terminal import json_text, say
+from callgate_gateway.cli.output import Failure, counted, print_json, print_lines, print_table
+from callgate_gateway.cli.terminal import json_text, say, styled, visible
 
 if TYPE_CHECKING:
     from callgate_gateway.analysis.policy.dry_run import Case
+    from callgate_gateway.analysis.policy.explaining import Explanation
     from callgate_gateway.analysis.policy.replaying import Change, Replay
     from callgate_gateway.pipeline.snapshot import Snapshot
 
 app = typer.Typer(help="Try the policy files before they decide anything. No tool is called.", no_args_is_help=True)
 
 Repeated = list[str] | None
+
+_MATCHED = {True: styled("yes", "bold"), False: styled("no", "dim"), None: styled("unknown", "yellow")}
+_COLOURS = {"allow": "bold green", "require_approval": "bold yellow"}
+_SHOWN_CHARS = 200
 
 
 @app.command("test")
@@ -37,7 +41,13 @@ def run_tests(config: Config = None, json: Json = False) -> None:
     if json:
         print_json({"ok": not report.failed, "tests": report.results, "unreached": list(report.unreached)})
     else:
-        policy_output.print_report(report)
+        for result in report.failed:
+            say(f"{result.source}: failed: {result.name}: {result.fault}", style="red")
+        for rule_id, source in report.unreached.items():
+            say(f"{source}: no test reaches the rule {rule_id}", style="yellow")
+        failed, total = len(report.failed), len(report.results)
+        style = "bold red" if failed else "green"
+        say(f"{counted(total, 'test')}: {total - failed} passed, {failed} failed.", style=style)
     if report.failed:
         raise typer.Exit(1)
 
@@ -84,7 +94,7 @@ def explain(
     explanation = explaining.explain(snapshot, case)
     if case.tool_name not in snapshot.tools:
         raise Failure(explanation.reason)
-    return print_json(explanation) if json else policy_output.print_explanation(explanation)
+    return print_json(explanation) if json else _print_explanation(explanation)
 
 
 @app.command()
@@ -105,7 +115,7 @@ def replay(
     replaying = Replay(sound_snapshot(config))
     with open_audit_log(config) as log:
         changes = replaying.changes(log, Filter(agent, run, tool, since=read_since(since)))
-        print_lines((_as_json if json else policy_output.replay_lines)(changes, replaying))
+        print_lines((_as_json if json else _as_lines)(changes, replaying))
     if check and not replaying.summary.replayed:
         raise Failure("no call was replayed, so nothing was checked")
     if check and (replaying.summary.changed or replaying.summary.unknown):
@@ -130,22 +140,59 @@ def learn(since: Since = None, config: Config = None, json: Json = False) -> Non
         print_lines([draft.text().rstrip()])
 
 
+def _print_explanation(told: "Explanation") -> None:
+    say(f"{told.agent} calls {told.tool} {json_text(told.arguments)}")
+    say(styled(told.decision, _COLOURS.get(told.decision, "bold red")), _grounds(told.rule, told.reason))
+    if told.rules:
+        say()
+        rows = (
+            (each.id, each.decision + " (shadow)" * each.shadow, _MATCHED[each.matched], each.why, each.source)
+            for each in told.rules
+        )
+        print_table(["RULE", "DECISION", "MATCHED", "WHY", "WHERE"], rows)
+    if told.limits:
+        say()
+        print_table(["LIMIT", "ALLOWS", "WHERE"], ((each.id, each.allows, each.source) for each in told.limits))
+
+
+def _as_lines(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:
+    for change in changes:
+        arguments = json_text(change.arguments)
+        shown = arguments if len(arguments) <= _SHOWN_CHARS else arguments[:_SHOWN_CHARS] + "…"
+        yield visible(f"{change.time}  {change.call_id}  {change.agent}  {change.tool} {shown}")
+        yield visible(f"    {change.before} -> {change.after}{_grounds(change.rule, change.reason)}")
+    summary = replaying.summary
+    yield f"{counted(summary.replayed, 'call')} replayed: {summary.changed} would change, {summary.unknown} unknown."
+    if summary.skipped:
+        yield f"{counted(summary.skipped, 'call')} skipped: refused before policy was asked."
+    for rule_id, counts in summary.shadow.items():
+        yield (
+            f"The shadow rule {rule_id} matches {counted(counts.matched, 'call')}; "
+            f"live, it would change {counts.would_change}, with {counts.unknown} unknown."
+        )
+    if summary.limits_not_replayed:
+        yield f"Limits are not replayed: {', '.join(summary.limits_not_replayed)}."
+
+
+def _grounds(rule: str | None, reason: str | None) -> str:
+    return (f" ({rule})" if rule else "") + (f": {reason}" if reason else "")
+
+
 def _as_json(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:
     """One document, written as the log is read."""
     yield '{"changes": ['
     for index, change in enumerate(changes):
         yield f"{',' if index else ' '} {json_text(change)}"
-    yield f'], "summary": {json_text(asdict(replaying.summary))}}}'
+    yield f'], "summary": {json_text(replaying.summary)}}}'
 
 
 def _logged_case(snapshot: "Snapshot", config: Path | None, call_id: str) -> "Case":
-    from callgate_gateway.analysis.policy.history import find_call
+    from callgate_gateway.analysis.policy.history import logged_case
 
     with open_audit_log(config) as log:
-        found = find_call(snapshot, log, call_id)
-    if found is None:
-        raise Failure(f'the audit log has no call "{call_id}"')
-    record, case = found
+        if (record := log.call(call_id)) is None:
+            raise Failure(f'the audit log has no call "{call_id}"')
+        case = logged_case(snapshot, log, record)
     if case is None:
         raise Failure(f"the call {call_id} was not made by an agent that can sign in now")
     then = f"{record.verdict or 'not asked'}{f' ({record.rule})' if record.rule else ''}"

@@ -19,11 +19,6 @@ _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _TIMEOUT = httpx.Timeout(10, read=None)  # Each tool's own deadline bounds the wait for an answer.
 
 
-def only_remote(config: Path | None) -> bool:
-    """Whether there is a gateway to ask and no files to read."""
-    return bool(os.environ.get("CALLGATE_URL")) and config is None and not default_config().exists()
-
-
 def refused(path: str, error: Mapping[str, Any]) -> Failure:
     message = error["message"]
     if error["code"] == "unauthenticated":

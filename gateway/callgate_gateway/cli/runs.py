@@ -1,8 +1,7 @@
 """callgate runs"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import msgspec
 import typer
 
 from callgate_gateway.cli.audit_log import open_audit_log
@@ -10,11 +9,6 @@ from callgate_gateway.cli.operate import clear_run
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json
 from callgate_gateway.cli.terminal import say
-
-if TYPE_CHECKING:
-    from callgate_gateway.analysis.review.runs import RunSummary
-    from callgate_gateway.analysis.review.story import Story
-    from callgate_gateway.audit.reader import AuditReader
 
 app = typer.Typer(help="Follow one run or compare many, whether or not the gateway is running.", no_args_is_help=True)
 
@@ -44,7 +38,7 @@ def list_runs(
     json: Json = False,
 ) -> None:
     """Show the runs that made the latest calls, with the newest first."""
-    from callgate_gateway.analysis.review.runs import recent_runs
+    from callgate_gateway.analysis.review.runs import RunSummary, recent_runs
     from callgate_gateway.cli.runs_output import print_runs
 
     start, cursor = read_since(since), None
@@ -56,7 +50,7 @@ def list_runs(
             if (cursor := page.next_cursor) is None:
                 break
     if json:
-        print_json({"runs": msgspec.to_builtins(runs)})
+        print_json({"runs": runs})
     elif runs:
         print_runs(runs)
     else:
@@ -68,10 +62,23 @@ def show(
     run: RunId, config: Config = None, agent: Owner = None, last: Last = None, local: Local = False, json: Json = False
 ) -> None:
     """Show a run's timeline, and why it failed."""
+    from callgate_gateway.analysis.review.story import read_story
     from callgate_gateway.cli.runs_output import print_story
+    from callgate_gateway.core.call import IMPLICIT_RUN
+    from callgate_gateway.core.errors import shorten
 
     with open_audit_log(config, local=local) as log:
-        story = _read(log, run, agent, last)
+        # A run that was opened and has made no call has only events.
+        owners = [agent] if agent else log.owners(run) or sorted({e.detail["agent"] for e in log.events(run_id=run)})
+        if len(owners) > 1:
+            raise Failure(f'{", ".join(owners)} each have a run "{shorten(run)}"; choose one with --agent')
+        steps = last or (_IMPLICIT_STEPS if run == IMPLICIT_RUN else None)
+        story = read_story(log, owners[0], run, last=steps) if owners and run else None
+    if story is None or not (story.steps or story.events):
+        whose = f" of {shorten(agent)}" if agent else ""
+        raise Failure(f'the log has no run "{shorten(run)}"{whose}; `callgate runs list` shows the latest')
+    if story.has_earlier and not last:
+        say(f"These are the latest {steps} steps; --last N reads more.", stderr=True)
     if json:
         print_json(story.to_json())
     else:
@@ -115,22 +122,3 @@ def report(
 
 
 app.command("clear")(clear_run)
-
-
-def _read(log: "AuditReader", run_id: str, agent: str | None, last: int | None) -> "Story":
-    from callgate_gateway.analysis.review.story import read_story
-    from callgate_gateway.core.call import IMPLICIT_RUN
-    from callgate_gateway.core.errors import shorten
-
-    # A run that was opened and has made no call has only events.
-    owners = [agent] if agent else log.owners(run_id) or sorted({e.detail["agent"] for e in log.events(run_id=run_id)})
-    if len(owners) > 1:
-        raise Failure(f'{", ".join(owners)} each have a run "{shorten(run_id)}"; choose one with --agent')
-    steps = last or (_IMPLICIT_STEPS if run_id == IMPLICIT_RUN else None)
-    story = read_story(log, owners[0], run_id, last=steps) if owners and run_id else None
-    if story is None or not (story.steps or story.events):
-        whose = f" of {shorten(agent)}" if agent else ""
-        raise Failure(f'the log has no run "{shorten(run_id)}"{whose}; `callgate runs list` shows the latest')
-    if story.has_earlier and not last:
-        say(f"These are the latest {steps} steps; --last N reads more.", stderr=True)
-    return story

@@ -10,9 +10,8 @@ from callgate_gateway.analysis.review.diagnosis import Diagnosis
 from callgate_gateway.analysis.review.runs import RunSummary
 from callgate_gateway.analysis.review.story import Story, TimelineStep
 from callgate_gateway.audit.records import CallRecord, EventRecord
-from callgate_gateway.cli.answer_text import outcome_text
 from callgate_gateway.cli.output import counted, print_table
-from callgate_gateway.cli.terminal import console, json_text, say, styled
+from callgate_gateway.cli.terminal import console, json_text, outcome_text, say, styled
 from callgate_gateway.core.errors import shorten
 
 _STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow"}

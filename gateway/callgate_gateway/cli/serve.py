@@ -1,28 +1,19 @@
-"""callgate serve"""
+"""callgate serve, demo and stdio"""
 
 import errno
-import gc
-import logging
 import os
 import resource
-import sys
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from socket import socket
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from callgate_gateway.cli.options import Config, Listen, config_path, read_address
+from callgate_gateway.cli.options import Config, Listen, UnreadConfig, config_path, read_address
 from callgate_gateway.cli.output import Failure
 
-if TYPE_CHECKING:
-    from callgate_gateway.cli.workers import Worker
-    from callgate_gateway.config.deployment import Deployment
-    from callgate_gateway.config.state import State
-
-log = logging.getLogger("callgate")
+Run = Annotated[str | None, typer.Option(metavar="ID", help="The run of every call.", show_default="new each launch")]
 
 
 def serve(
@@ -34,8 +25,7 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the deployment until SIGINT or SIGTERM. Any error in its files stops it from starting."""
-    from callgate_gateway import app
-    from callgate_gateway.cli.workers import supervise
+    from callgate_gateway.cli.serving import run_gateway, supervise
     from callgate_gateway.config.deployment import load_deployment
 
     deployment = load_deployment(config_path(config))
@@ -46,41 +36,48 @@ def serve(
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard == resource.RLIM_INFINITY else hard), hard))
     with listening_on(address):
         if workers == 1 or not deployment.settings_sound:
-            _run(deployment, address, None)
+            run_gateway(deployment, address)
         elif not deployment.settings.store:
             raise Failure("--workers needs Redis, so that limits and keys are shared: set `store` in callgate.yaml")
         else:
-            _start_logging(deployment)
-            supervise(workers, _work, deployment.opens, app.listen(address))
+            supervise(workers, deployment, deployment.opens, address)
 
 
-def _work(worker: "Worker", state: "State", listener: socket) -> None:
-    from callgate_gateway.config.deployment import load_deployment
-
-    _run(replace(load_deployment(state.config), opens=state), None, listener, worker)
-
-
-def _run(
-    deployment: "Deployment", address: str | None, listener: socket | None, worker: "Worker | None" = None
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Exit after the walk-through.")] = False,
+    service_only: Annotated[
+        bool, typer.Option("--service-only", help="Run only the sales service, for a deployment made by init.")
+    ] = False,
+    listen: Listen = None,
+    config: UnreadConfig = None,
 ) -> None:
+    """Walk a scripted agent through the example deployment, then keep serving it."""
     import uvloop
 
-    from callgate_gateway.cli.audit_log import as_failure
-    from callgate_gateway.cli.files import count_problems, print_problems, without_secrets
-    from callgate_gateway.config.deployment import InvalidDeployment
+    from callgate_gateway.cli.demo.agent import OffScript
+    from callgate_gateway.cli.demo.stage import GATEWAY_ADDRESS, SERVICE_ADDRESS, run_demo, run_service
 
+    if once and service_only:
+        raise Failure("--service-only has no walk-through, so it takes no --once")
+    address = listen or (SERVICE_ADDRESS if service_only else GATEWAY_ADDRESS)
     try:
-        with as_failure():
-            uvloop.run(_serve_until_stopped(deployment, address, listener, worker))
-    except InvalidDeployment as invalid:
-        print_problems(without_secrets(invalid.problems, deployment), stderr=True)
-        raise Failure(f"not started: the deployment has {count_problems(invalid.problems)}") from None
+        with listening_on(address):
+            uvloop.run(run_service(address) if service_only else run_demo(address, once=once))
+    except* OffScript as group:  # It leaves through the gateway's task group.
+        raise Failure(f"the demo did not go as narrated: {group.exceptions[0]}") from None
 
 
-def _start_logging(deployment: "Deployment") -> None:
-    from callgate_gateway.telemetry.logs import configure_logging
+def stdio(run: Run = None, config: Config = None) -> None:
+    """Serve a gateway's tools to an MCP client that can only launch a command. Reads CALLGATE_URL and CALLGATE_KEY."""
+    import asyncio
 
-    configure_logging(lambda: deployment.secrets.elsewhere, deployment.settings.telemetry.log_format)
+    from callgate_gateway.cli.bridge import run_bridge
+    from callgate_gateway.cli.remote import Remote
+
+    run_id = f"stdio-{secrets.token_hex(8)}" if run is None else run.strip()
+    if not run_id or not run_id.isprintable():
+        raise Failure("--run takes an id of printable characters")
+    asyncio.run(run_bridge(Remote(config).async_client({"X-Run-Id": run_id})))
 
 
 @contextmanager
@@ -95,31 +92,3 @@ def listening_on(address: str) -> Iterator[None]:
         if error.errno in (errno.EADDRINUSE, errno.EADDRNOTAVAIL, errno.EACCES) and not error.filename:
             raise Failure(f"cannot listen on {address}: {os.strerror(error.errno)}; try --listen") from None
         raise
-
-
-async def _serve_until_stopped(
-    deployment: "Deployment", address: str | None, listener: socket | None, worker: "Worker | None"
-) -> None:
-    from callgate_gateway import app
-    from callgate_gateway.cli.signals import stop_event
-    from callgate_gateway.telemetry.logs import configure_logging
-
-    stop = stop_event()
-    _start_logging(deployment)
-    # Each full collection would walk every imported module, while calls wait and their time limit for Redis runs out.
-    gc.freeze()
-    gc.set_threshold(20_000)  # A call leaves few cycles, so frequent collections would find nothing.
-    sys.setswitchinterval(0.0005)  # A call takes the GIL back dozens of times from a thread that checks a large one.
-    async with app.serve(deployment, listener=listener, address=address) as serving:
-        snapshots = serving.gateway.snapshots
-        configure_logging(
-            lambda: snapshots.snapshot.deployment.secrets.elsewhere,
-            deployment.settings.telemetry.log_format,
-            lambda text: snapshots.snapshot.redactor.text(text),
-        )
-        if worker:
-            worker.started(stop)
-        log.info("The console is at %s/console", serving.url)
-        log.info("Serving on %s", serving.url)
-        await stop.wait()
-        log.info("Stopping once the calls in flight have ended")

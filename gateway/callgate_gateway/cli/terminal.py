@@ -23,6 +23,10 @@ def styled(value: object, style: str = "") -> Text:
     return value if isinstance(value, Text) else Text(visible(str(value)), style)
 
 
+def outcome_text(outcome: str) -> Text:
+    return styled(outcome, "green" if outcome == "success" else "red")
+
+
 def json_text(value: Any, *, indent: int = 0) -> str:
     """An indent of 0 gives one line, and -1 one line with no spaces."""
     encoded = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()

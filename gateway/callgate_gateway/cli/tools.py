@@ -8,10 +8,9 @@ from urllib.parse import quote
 
 import typer
 
-from callgate_gateway.cli import pins
 from callgate_gateway.cli.answer_text import answer_rows
-from callgate_gateway.cli.options import Config, Json, ask_gateway
-from callgate_gateway.cli.output import Failure, print_json, print_table
+from callgate_gateway.cli.options import Config, Json, ask_gateway, default_config
+from callgate_gateway.cli.output import Failure, print_answer, print_json, print_table
 from callgate_gateway.cli.terminal import json_text, say, say_lines, styled
 
 app = typer.Typer(help="Inspect and call tools.", no_args_is_help=True)
@@ -20,8 +19,36 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The tool's name.")]
 AsAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only what this agent may call.")]
 
 
-app.command()(pins.diff)
-app.command()(pins.accept)
+@app.command()
+def diff(config: Config = None, json: Json = False) -> None:
+    """Show the MCP definitions that the running gateway holds back because they are new or changed."""
+    answer = ask_gateway(config, "GET", "/admin/tools/changes")
+    if json or not answer["changes"]:
+        print_answer(json, answer, "Nothing is held back.")
+        return
+    for change in answer["changes"]:
+        say(
+            styled(change["tool"], "bold"),
+            f"  {change['change']}; accept exactly this with: ",
+            f"callgate tools accept {change['digest']}",
+        )
+        for line in change["diff"][2:]:
+            say(line, style={"+": "green", "-": "red", "@": "dim"}.get(line[:1], ""))
+        say()
+
+
+@app.command()
+def accept(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Tools, upstreams, or digests from `diff`. With none, every change.")
+    ] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Serve definitions that are held back. Needs an admin's key."""
+    answer = ask_gateway(config, "POST", "/admin/tools/accept", json={"tools": names or None})
+    accepted = [f"Accepted {change['tool']} ({change['change']})." for change in answer["accepted"]]
+    print_answer(json, answer, *(accepted or ["Nothing is held back."]))
 
 
 @app.command("list")
@@ -97,9 +124,7 @@ def _gist(description: str) -> str:
 
 
 def _described(config: Path | None, agent: str | None) -> list[dict[str, Any]]:
-    from callgate_gateway.cli.remote import only_remote
-
-    if only_remote(config):
+    if os.environ.get("CALLGATE_URL") and config is None and not default_config().exists():
         if agent:
             raise Failure("--agent needs the deployment's files (-c); a gateway lists the tools of CALLGATE_KEY")
         tools = ask_gateway(config, "GET", "/v1/tools").get("tools")
@@ -108,7 +133,11 @@ def _described(config: Path | None, agent: str | None) -> list[dict[str, Any]]:
         return tools
 
     from callgate_gateway.api.http import describe
-    from callgate_gateway.cli.files import find_agent, sound_snapshot
+    from callgate_gateway.cli.files import sound_snapshot
+    from callgate_registry.nearest import did_you_mean
 
     snapshot = sound_snapshot(config)
-    return list(map(describe, snapshot.tools_for(find_agent(snapshot, agent)) if agent else snapshot.tools.values()))
+    agents = snapshot.deployment.keyring.agents
+    if agent and agent not in agents:
+        raise Failure(f'no agent is named "{agent}".{did_you_mean(agent, agents)}')
+    return list(map(describe, snapshot.tools_for(agents[agent]) if agent else snapshot.tools.values()))

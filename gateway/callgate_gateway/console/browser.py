@@ -1,7 +1,6 @@
 """What it takes to serve a browser safely: headers, the cookie, forms and redirects."""
 
 import re
-from typing import Literal
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
@@ -27,7 +26,6 @@ HEADERS = {
 }
 
 _OWN_ADDRESS = re.compile(rf"{ROOT}(/[\w-]+)*(\?[\w%=&+.~*-]*)?", re.ASCII)
-_SAME_SITE: Literal["lax"] = "lax"  # A link in a chat message must arrive signed in. No GET acts for an operator.
 
 
 def link(path: str = "", /, **query: object) -> str:
@@ -45,7 +43,8 @@ def set_cookie(request: Request, response: Response, value: str, seconds: int) -
     # A proxy may have ended the TLS. Believing a false header only makes the cookie stricter.
     schemes = request.url.scheme, request.headers.get("x-forwarded-proto", ""), request.headers.get("origin", "")
     secure = any(scheme.startswith("https") for scheme in schemes)
-    response.set_cookie(COOKIE, value, seconds, path=ROOT, secure=secure, httponly=True, samesite=_SAME_SITE)
+    # Lax, since a link in a chat message must arrive signed in. No GET acts for an operator.
+    response.set_cookie(COOKIE, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax")
 
 
 def forged() -> Refused:

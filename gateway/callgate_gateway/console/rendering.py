@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from callgate_gateway.console import text
 from callgate_gateway.console.browser import link
 from callgate_gateway.console.outcomes import TONES, tone
-from callgate_gateway.console.timeline import is_circling
+from callgate_gateway.console.pages.runs import is_circling
 
 _environment = Environment(
     loader=PackageLoader("callgate_gateway.console"),

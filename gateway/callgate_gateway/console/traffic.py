@@ -1,6 +1,6 @@
 """Recent calls, summed up for the overview's charts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -43,15 +43,26 @@ class CallStats:
             self.durations_ms.append(sample.duration_ms)
 
 
-@dataclass(frozen=True)
 class Traffic:
-    whole: CallStats
-    bars: dict[float, CallStats]  # By the time at which each starts.
-    bar_seconds: int
-    outcomes: list[tuple[str, int]]
-    tools: list[tuple[str, CallStats]]  # The busiest first.
-    saved_by_retry: int
-    cut_short: bool  # The period has more calls than were read.
+    def __init__(self, samples: list[_Sample], now: float, *, cut_short: bool) -> None:
+        self.cut_short = cut_short  # The period has more calls than were read.
+        # The charts begin at the first call read: time that was not read must not look quiet.
+        start = min([now, *(sample.time for sample in samples)])
+        step = next((step for step in _BAR_SECONDS if now - start < step * _MAX_BARS), _BAR_SECONDS[-1])
+        first, last = int(start // step), int(now // step)
+        if not cut_short:
+            first = min(first, last - _MIN_BARS + 1)
+        self.bar_seconds = step
+        self.bars = {float(number * step): CallStats() for number in range(first, last + 1)}  # By when each starts.
+        self.whole, tools = CallStats(), defaultdict[str, CallStats](CallStats)
+        for sample in samples:
+            self.whole.add(sample)
+            self.bars[min(sample.time, now) // step * step].add(sample)  # Another replica's clock may be ahead.
+            if sample.tool:
+                tools[sample.tool].add(sample)
+        self.tools = sorted(tools.items(), key=lambda pair: -pair[1].calls)  # The busiest first.
+        self.outcomes = Counter(sample.outcome for sample in samples).most_common()
+        self.saved_by_retry = sum(sample.attempts > 1 and tone(sample.outcome) == "good" for sample in samples)
 
     @property
     def calls_axis(self) -> float:
@@ -67,29 +78,7 @@ def read_traffic(log: AuditReader, since: float, now: float) -> Traffic:
         _Sample(datetime.fromisoformat(call.time).timestamp(), call.tool, call.outcome, call.attempts, call.duration_ms)
         for call in islice(log.calls(Filter(since=since), newest_first=True), MAX_CALLS + 1)
     ]
-    cut_short, samples = len(samples) > MAX_CALLS, samples[:MAX_CALLS]
-    # The charts begin at the first call read: time that was not read must not look quiet.
-    start = min([now, *(sample.time for sample in samples)])
-    step = next((step for step in _BAR_SECONDS if now - start < step * _MAX_BARS), _BAR_SECONDS[-1])
-    first, last = int(start // step), int(now // step)
-    if not cut_short:
-        first = min(first, last - _MIN_BARS + 1)
-    whole, bars = CallStats(), {float(number * step): CallStats() for number in range(first, last + 1)}
-    tools: dict[str, CallStats] = {}
-    for sample in samples:
-        whole.add(sample)
-        bars[min(sample.time, now) // step * step].add(sample)  # Another replica's clock may be ahead.
-        if sample.tool:
-            tools.setdefault(sample.tool, CallStats()).add(sample)
-    return Traffic(
-        whole,
-        bars,
-        step,
-        Counter(sample.outcome for sample in samples).most_common(),
-        sorted(tools.items(), key=lambda pair: -pair[1].calls),
-        sum(sample.attempts > 1 and tone(sample.outcome) == "good" for sample in samples),
-        cut_short,
-    )
+    return Traffic(samples[:MAX_CALLS], now, cut_short=len(samples) > MAX_CALLS)
 
 
 def _round_up(value: float) -> float:

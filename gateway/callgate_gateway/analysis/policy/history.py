@@ -96,9 +96,6 @@ def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterato
             pasts.add(record, case, snapshot.tools.get(record.tool))
 
 
-def find_call(snapshot: Snapshot, log: AuditReader, call_id: str) -> tuple[CallRecord, Case | None] | None:
-    record, just_after = log.call(call_id), call_id + "0"
-    if record is None:
-        return None
-    cases = logged_cases(snapshot, log, Filter(record.agent, record.run_id, before=just_after))
-    return next((pair for pair in cases if pair[0].call_id == call_id), (record, None))
+def logged_case(snapshot: Snapshot, log: AuditReader, call: CallRecord) -> Case | None:
+    cases = logged_cases(snapshot, log, Filter(call.agent, call.run_id, before=call.call_id + "0"))  # Just after it.
+    return next((case for record, case in cases if record.call_id == call.call_id), None)

@@ -3,11 +3,11 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 from callgate_gateway.analysis.review.diagnosis import Setbacks, has_failed
-from callgate_gateway.analysis.review.run_state import read_run_state
+from callgate_gateway.analysis.review.runs import read_run_state
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, CallRecord
@@ -21,18 +21,17 @@ _INTERVENTIONS = ("approval_requested", "approve", "reject", "run_paused", "resu
 _INDEX = re.compile(r"(?<=/)\d+(?=/|$)")
 _REPAIR = re.compile(r"(.+?): ((?:read|left out,) .*)")  # The note that a repair leaves.
 
-Name = TypeVar("Name", bound=Hashable)
 
-
-class _Ranking(Generic[Name]):
+class _Ranking:
     """Counts names that an agent can invent without end. Past MAX_NAMES it forgets the rarer half."""
 
-    def __init__(self) -> None:
-        self.counts = Counter[Name]()
-        self.examples: dict[Name, str] = {}
+    def __init__(self, *columns: str) -> None:
+        self.columns = columns  # Of a row: the parts of a name, its count, and an example if one is wanted.
+        self.counts = Counter[tuple[str | None, ...]]()
+        self.examples: dict[tuple[str | None, ...], str] = {}
         self.exact = True
 
-    def add(self, name: Name, example: str = "") -> None:
+    def add(self, *name: str | None, example: str = "") -> None:
         self.counts[name] += 1
         self.examples.setdefault(name, example)
         if len(self.counts) > MAX_NAMES:
@@ -40,8 +39,9 @@ class _Ranking(Generic[Name]):
             self.examples = {name: self.examples[name] for name in self.counts}
             self.exact = False
 
-    def top(self, count: int) -> list[tuple[Name, int, str]]:
-        return [(name, times, self.examples[name]) for name, times in self.counts.most_common(count)]
+    def top(self, count: int) -> list[dict[str, object]]:
+        rows = ((*name, times, self.examples[name]) for name, times in self.counts.most_common(count))
+        return [dict(zip(self.columns, row, strict=False)) for row in rows]
 
 
 class _Comparison:
@@ -49,9 +49,9 @@ class _Comparison:
         self.totals = Counter[str]()
         self.lengths = [Counter[str | None]() for _ in _SHORTEST]
         self.tools: dict[str, Counter[str]] = {}
-        self.causes = _Ranking[tuple[str, str, str | None]]()
-        self.arguments = _Ranking[tuple[str, str]]()
-        self.unknown_tools = _Ranking[str]()
+        self.causes = _Ranking("category", "cause", "tool", "runs", "example_run")
+        self.arguments = _Ranking("tool", "path", "calls", "example")
+        self.unknown_tools = _Ranking("tool", "calls")
 
     def add_run(self, log: AuditReader, agent: str, run_id: str, since: float | None) -> None:
         named = run_id != IMPLICIT_RUN
@@ -71,7 +71,7 @@ class _Comparison:
             state = read_run_state(log, agent, run_id)
             self.lengths[bisect_right(_SHORTEST, length) - 1][state.status] += 1
             if found := setbacks.diagnosis(state.status, state.ended_at):
-                self.causes.add((found.category, found.cause, found.tool), run_id)
+                self.causes.add(found.category, found.cause, found.tool, example=run_id)
             elif state.status == "failed":
                 self.totals["unexplained"] += 1
 
@@ -110,7 +110,7 @@ class _Comparison:
         for repair in filter(None, map(_REPAIR.fullmatch, call.notes if call.repaired else ())):
             wrong[shorten("/" + re.sub(r"\[\d+\]", ".*", repair[1]).replace(".", "/"), 200)] = repair[2]
         for path, message in wrong.items():
-            self.arguments.add((tool, path), shorten(message, 200))
+            self.arguments.add(tool, path, example=shorten(message, 200))
 
 
 def compare_runs(
@@ -130,21 +130,15 @@ def compare_runs(
         "first_try": {"calls": totals["first_tries"], "succeeded": totals["first_successes"]},
         "saved": {"calls": totals["saved"]} | {means: totals[means] for means in ("retry", "repair", "fallback")},
         "interventions": {action: actions[action] for action in _INTERVENTIONS},
-        "causes": [
-            {"category": category, "cause": cause, "tool": tool, "runs": runs, "example_run": example}
-            for (category, cause, tool), runs, example in compared.causes.top(top)
-        ],
+        "causes": compared.causes.top(top),
         "unexplained_failures": totals["unexplained"],
         "tools": [
             {"tool": tool} | {name: counts[name] for name in ("calls", "invalid", "rejected", "repaired")}
             for mistakes, tool, counts in sorted(troubled, key=lambda each: (-each[0], each[1]))[:top]
             if mistakes
         ],
-        "arguments": [
-            {"tool": tool, "path": path, "calls": calls, "example": example}
-            for (tool, path), calls, example in compared.arguments.top(top)
-        ],
-        "unknown_tools": [{"tool": tool, "calls": calls} for tool, calls, _ in compared.unknown_tools.top(top)],
+        "arguments": compared.arguments.top(top),
+        "unknown_tools": compared.unknown_tools.top(top),
         "exact": compared.causes.exact and compared.arguments.exact and compared.unknown_tools.exact,
     }
 

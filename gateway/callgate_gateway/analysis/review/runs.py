@@ -1,20 +1,29 @@
-"""The latest runs, a page at a time, at a cost that does not grow with the log."""
+"""How runs stand: one run, those that are paused, and the latest, at a cost that does not grow with the log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
 
 from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose, has_failed
-from callgate_gateway.analysis.review.run_state import read_run_state
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
-from callgate_gateway.audit.records import CallRecord
+from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import Code
 
+SCANNED_EVENTS = 5000  # In search of pauses.
 SCANNED_CALLS = 10_000  # For one page, in search of runs.
 SUMMARISED_CALLS = 1000  # For one run.
+
+
+@dataclass
+class RunState:
+    goal: str | None = None
+    parent: str | None = None
+    status: str | None = None  # completed, failed, cancelled or paused. None if nothing was reported.
+    ended_at: str | None = None  # An event id.
 
 
 class RunSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +45,34 @@ class RunSummary(msgspec.Struct, frozen=True, kw_only=True):
 class RunPage:
     runs: list[RunSummary]
     next_cursor: str | None  # A page among very long runs may be short, or empty, and still have one.
+
+
+def read_run_state(log: AuditReader, agent: str, run_id: str, calls: Iterable[CallRecord] = ()) -> RunState:
+    """From the run's events. Where they name no parent, its calls may."""
+    state = RunState()
+    # The implicit run is never opened, paused or ended, and its events have no end.
+    for event in log.events(agent=agent, run_id=run_id) if run_id != IMPLICIT_RUN else ():
+        match event.action:
+            case "run_opened":
+                state.goal = state.goal or event.detail["goal"]
+                state.parent = state.parent or event.detail["parent"]
+            case "run_ended":
+                state.status, state.ended_at = event.detail["status"], event.event_id
+            case "run_paused":
+                state.status = "paused"
+            case "resume_run":
+                state.status = None
+    state.parent = state.parent or next((call.parent for call in calls if call.parent), None)
+    return state
+
+
+def open_pauses(log: AuditReader, since: float) -> list[EventRecord]:
+    """Among the latest events, the pauses of runs that have been neither resumed nor ended. The newest is first."""
+    latest: dict[tuple[str, str], EventRecord] = {}
+    for event in islice(log.events(since, newest_first=True), SCANNED_EVENTS):
+        if event.action in ("run_paused", "resume_run", "run_ended"):
+            latest.setdefault((event.detail["agent"], event.detail["run_id"]), event)
+    return [event for event in latest.values() if event.action == "run_paused"]
 
 
 def recent_runs(
@@ -70,12 +107,12 @@ def _summarise(
     log: AuditReader, agent: str, run_id: str, latest: CallRecord, earlier: Iterator[CallRecord]
 ) -> RunSummary:
     calls = [latest, *islice(earlier, SUMMARISED_CALLS - 1)][::-1]
-    state = read_run_state(log, agent, run_id)
+    state = read_run_state(log, agent, run_id, calls)
     return RunSummary(
         agent=agent,
         run_id=run_id,
         goal=state.goal,
-        parent=state.parent or next((call.parent for call in calls if call.parent), None),
+        parent=state.parent,
         status=state.status,
         first_time=calls[0].time,
         last_time=latest.time,

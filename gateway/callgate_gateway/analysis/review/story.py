@@ -1,7 +1,7 @@
 """One run, in order: its calls, and what people and the gateway did about it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from hashlib import blake2b
 from itertools import islice, takewhile
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose
-from callgate_gateway.analysis.review.run_state import read_run_state
+from callgate_gateway.analysis.review.runs import RunState, read_run_state
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CallRecord, EventRecord
@@ -30,13 +30,10 @@ class TimelineStep:
         return {"step": self.number, "repeat_of": self.repeat_of, "same_answer": self.same_answer} | self.call.to_json()
 
 
-@dataclass(frozen=True)
-class Story:
+@dataclass(kw_only=True)
+class Story(RunState):
     agent: str
     run_id: str
-    goal: str | None
-    parent: str | None
-    status: str | None  # completed, failed, cancelled or paused. None if nothing was reported.
     steps: list[TimelineStep]
     events: list[EventRecord]
     has_earlier: bool  # Then numbers, repeats and the diagnosis are about these steps alone.
@@ -72,17 +69,14 @@ def read_story(
     has_earlier = next(newest, None) is not None
     start, end = calls[0].call_id if has_earlier and calls else "", before or AFTER_EVERY_ID
     events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
-    state = read_run_state(log, agent, run_id)
-    parent = state.parent or next((call.parent for call in calls if call.parent), None)
+    state = read_run_state(log, agent, run_id, calls)
     return Story(
+        **asdict(state),
         agent=agent,
         run_id=run_id,
-        goal=state.goal,
-        parent=parent,
-        status=state.status,
         steps=list(_steps(calls)),
         events=sorted(
-            (event for event in (*events, *_wider_halts(log, calls, parent)) if event.event_id < end),
+            (event for event in (*events, *_wider_halts(log, calls, state.parent)) if event.event_id < end),
             key=lambda event: event.event_id,
         ),
         has_earlier=has_earlier,

@@ -1,6 +1,7 @@
-"""The scripted agent: an ordinary HTTP client that shows each call and its answer."""
+"""The scripted agent: an ordinary HTTP client that, unless quiet, shows each call and its answer."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
@@ -29,19 +30,30 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     console().print(Padding(table(headings, rows), (0, 0, 0, 5), expand=False))
 
 
+@dataclass
 class ScriptedAgent:
-    def __init__(self, http: httpx.AsyncClient) -> None:
-        self._http = http
-        self.outcomes: dict[str, str] = {}  # By call id.
+    http: httpx.AsyncClient
+    run: str
+    quiet: bool = False
+    outcomes: dict[str, str] = field(default_factory=dict)  # By call id.
+
+    async def open_run(self, goal: str) -> None:
+        opened = await self.http.post("/v1/runs", json={"id": self.run, "goal": goal})
+        expect(opened.is_success, "a run could be opened")
+
+    async def send(self, tool: str, arguments: dict[str, Any]) -> httpx.Response:
+        return await self.http.post(f"/v1/tools/{tool}", json=arguments, headers={"X-Run-Id": self.run})
 
     async def call(self, tool: str, arguments: dict[str, Any], gets: str = "success", *, brief: bool = False) -> Any:
         """Returns the answer, or raises OffScript if its outcome is not `gets`. `brief` shows only its first line."""
-        say(styled("   → ", "cyan"), styled(tool, "bold cyan"), " ", styled(json_text(arguments), "cyan"))
-        answer = (await self._http.post(f"/v1/tools/{tool}", json=arguments)).json()
-        rows = list(answer_rows(answer))[: 1 if brief else None]
-        for label, _ in rows:
-            label.align("left", _LABEL_WIDTH)
-        show_table(["", ""], rows)
+        if not self.quiet:
+            say(styled("   → ", "cyan"), styled(tool, "bold cyan"), " ", styled(json_text(arguments), "cyan"))
+        answer = (await self.send(tool, arguments)).json()
+        if not self.quiet:
+            rows = list(answer_rows(answer))[: 1 if brief else None]
+            for label, _ in rows:
+                label.align("left", _LABEL_WIDTH)
+            show_table(["", ""], rows)
         outcome = self.outcomes[answer["call_id"]] = "success" if answer["success"] else answer["error"]["code"]
         expect(outcome == gets, f"{tool} would end in {gets}, but it ended in {outcome}")
         return answer

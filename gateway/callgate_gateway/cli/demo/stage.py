@@ -1,13 +1,12 @@
 """Starting the service and the gateway that the script plays on."""
 
-import asyncio
 import errno
 import logging
 import shlex
 import shutil
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +14,6 @@ import httpx
 
 from callgate_gateway.app import Serving, listen, serve, serve_asgi
 from callgate_gateway.cli.demo.agent import ScriptedAgent
-from callgate_gateway.cli.demo.background import BackgroundRuns
 from callgate_gateway.cli.demo.example import OPERATOR, Keys, write_example
 from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.cli.demo.script import Script
@@ -47,12 +45,15 @@ async def run_demo(address: str, *, once: bool) -> None:
         say(styled("Callgate", "bold"), f" is on {url}, in front of a sales service on SQLite.")
         say("The agent is a script and the orders are invented. Every answer is live.", style="dim")
         async with _client(url, keys.agent) as agent, _client(url, keys.operator) as operator:
-            with _without_warnings():  # The script tells of the circuit itself.
-                await Script(ScriptedAgent(agent), operator, sales, deployment.opens.folder).play()
+            script = Script(ScriptedAgent(agent, "demo"), operator, sales, deployment.opens.folder)
+            logging.disable(logging.WARNING)  # The script tells of the circuit itself.
+            try:
+                await script.play()
+            finally:
+                logging.disable(logging.NOTSET)
             if not once and not stop.is_set():
-                background = BackgroundRuns(agent, operator, sales)
-                await background.fail_in_a_loop()
-                refunding = asyncio.create_task(background.refund_once_decided(await background.ask_for_a_refund()))
+                await script.fail_in_a_loop()
+                refunding = await script.ask_for_a_refund()
                 _invite(url, keys, config, await single_use_link(serving.gateway, OPERATOR, keys.operator))
                 await stop.wait()
                 refunding.cancel()
@@ -73,17 +74,7 @@ async def _sales_service(address: str) -> AsyncIterator[tuple[SalesService, str]
 
 
 def _client(url: str, key: str) -> httpx.AsyncClient:
-    headers = {"Authorization": f"Bearer {key}", "X-Run-Id": "demo"}
-    return httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False)
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
+    return httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=60, trust_env=False)
 
 
 async def _start_gateway(stack: AsyncExitStack, deployment: Deployment, address: str) -> Serving:

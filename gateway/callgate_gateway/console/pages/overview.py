@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from callgate_gateway.analysis.review.run_state import open_pauses
-from callgate_gateway.api.status import status
+from callgate_gateway.analysis.review.runs import open_pauses
+from callgate_gateway.api.monitoring import status
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.console.traffic import read_traffic
 

@@ -1,16 +1,20 @@
-"""The latest runs, and one run as a timeline."""
+"""The latest runs, and one run as a timeline in which its loops show."""
+
+from itertools import groupby
 
 from starlette.responses import Response
 
 from callgate_gateway.analysis.review.runs import recent_runs
-from callgate_gateway.analysis.review.story import read_story
+from callgate_gateway.analysis.review.story import TimelineStep, read_story
+from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
-from callgate_gateway.console.timeline import stretches, tracks
+from callgate_gateway.console.outcomes import tone
 from callgate_gateway.core.call import IMPLICIT_RUN
-from callgate_gateway.core.errors import Refused, not_found, shorten
+from callgate_gateway.core.errors import Code, Refused, not_found, shorten
 
 PAGE_STEPS = 200
+_MAX_TRACKS = 12
 
 
 async def recent(context: Context) -> Page:
@@ -33,8 +37,8 @@ async def show(context: Context) -> Page:
         before=before,
         implicit=run_id == IMPLICIT_RUN,
         paused=await _why_paused(context, agent, run_id),
-        tracks=tracks(story.steps),
-        stretches=stretches(story),
+        tracks=_tracks(story.steps),
+        stretches=[(circling, list(entries)) for circling, entries in groupby(story.timeline, is_circling)],
     )
 
 
@@ -51,3 +55,19 @@ async def _why_paused(context: Context, agent: str, run_id: str) -> str | None:
     except Refused:
         return None
     return state["paused"] if state["status"] == "needs_input" else None
+
+
+def is_circling(entry: TimelineStep | EventRecord) -> bool:
+    """The call was made before, and got nothing new. Asking again while it waits is what an agent is told to do."""
+    if not isinstance(entry, TimelineStep):
+        return False
+    return entry.call.outcome == Code.LOOP_DETECTED or (entry.same_answer and tone(entry.call.outcome) != "waiting")
+
+
+def _tracks(steps: list[TimelineStep]) -> dict[str, list[TimelineStep]]:
+    """Each tool's steps. Tools past the first few share a track."""
+    by_tool: dict[str, list[TimelineStep]] = {}
+    for step in steps:
+        name = step.call.tool or "no tool"
+        by_tool.setdefault(name if name in by_tool or len(by_tool) < _MAX_TRACKS else "other tools", []).append(step)
+    return by_tool
