@@ -20,10 +20,9 @@ from callgate_gateway.api.admin import AdminApi
 from callgate_gateway.api.connections import KEEP_ALIVE_SECONDS, Connection, drop_stalled, keep_kernel_queue_short
 from callgate_gateway.api.http import CALL_PATH, HttpApi
 from callgate_gateway.api.mcp.endpoint import McpEndpoint
-from callgate_gateway.api.metrics import metrics_route
+from callgate_gateway.api.monitoring import metrics_route, probe_routes
 from callgate_gateway.api.oauth import metadata_routes
 from callgate_gateway.api.openapi import openapi_route
-from callgate_gateway.api.probes import probe_routes
 from callgate_gateway.api.proxy import ReverseProxy
 from callgate_gateway.api.responses import behind_proxies, error_response
 from callgate_gateway.api.runs import RunsApi
