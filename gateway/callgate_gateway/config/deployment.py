@@ -14,7 +14,7 @@ from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.folders import Signature, is_data, signature_of, walk, why_not_loaded
 from callgate_gateway.config.secrets import find_secrets
 from callgate_gateway.config.settings import Settings
-from callgate_gateway.config.state import State, state_folder
+from callgate_gateway.config.state_location import State, state_folder
 from callgate_gateway.core.secrets import Secrets
 from callgate_gateway.policy.files import PolicyFiles
 from callgate_registry.definition import Written, parse_definitions

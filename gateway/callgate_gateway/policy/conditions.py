@@ -14,17 +14,9 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
 
 from callgate_gateway.policy import mistakes, numbers
-from callgate_gateway.policy.activation import (
-    NEGLIGIBLE_STEPS,
-    SMALL,
-    Activation,
-    Budget,
-    OverBudget,
-    Reads,
-    with_budget,
-)
-from callgate_gateway.policy.cost import MAX_STEPS, estimate, pattern_cost
 from callgate_gateway.policy.functions import path_within, url_host
+from callgate_gateway.policy.inputs import NEGLIGIBLE_STEPS, SMALL, Budget, Inputs, OverBudget, Reads, with_budget
+from callgate_gateway.policy.steps import MAX_STEPS, estimate, pattern_cost
 from callgate_gateway.policy.syntax import Node, Tree
 from callgate_registry.schemas import Schema
 
@@ -216,8 +208,8 @@ class Expression:
 
     def _run_within(self, budget: Budget, facts: dict[str, Any]) -> Any:
         try:
-            activation = Activation(facts, self._reads, budget)
-            budget.spend_if_much(activation.steps + estimate(self.root, activation.sizes))
+            inputs = Inputs(facts, self._reads, budget)
+            budget.spend_if_much(inputs.steps + estimate(self.root, inputs.sizes))
         except OverBudget as error:
             # The rest may settle it, as in `tool.name == "other" && …`.
             rest = {name: facts[name] for name in facts.keys() - {"args", "result", BUDGET}}
@@ -226,7 +218,7 @@ class Expression:
             return Failure(str(error), over_budget=True)
         token = _running.set((self, budget))
         try:
-            value = self._run(activation.data)
+            value = self._run(inputs.data)
         finally:
             _running.reset(token)
         if isinstance(value, Failure) and (reason := str(budget.refusal())) in value.reason:

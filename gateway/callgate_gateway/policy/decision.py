@@ -10,9 +10,9 @@ import msgspec
 
 from callgate_gateway.core.call import IMPLICIT_RUN, Agent
 from callgate_gateway.core.outcome import Shadow
-from callgate_gateway.policy.activation import Reads, cel_view, with_budget
 from callgate_gateway.policy.conditions import BUDGET, Failure
 from callgate_gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
+from callgate_gateway.policy.inputs import Reads, cel_view, with_budget
 from callgate_gateway.policy.matching import Index
 from callgate_registry.schemas import Violation, pointer
 from callgate_registry.tool import Tool

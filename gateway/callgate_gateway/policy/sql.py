@@ -12,14 +12,14 @@ from sqlglot import Dialect, exp
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from callgate_gateway.policy.activation import Budget
 from callgate_gateway.policy.functions import NUL_SYMBOL
+from callgate_gateway.policy.inputs import Budget
 from callgate_gateway.policy.sql_functions import NOT_FUNCTIONS, PURE
 
 MAX_CHARS = 20_000
 _SPARE_NODES = 500  # Beyond one for each token. More are made only in backtracking, which is slow.
 _DIALECTS = [Dialect.get_or_raise(name) for name in ("postgres", "sqlite", "mysql")]
-_ATTEMPT, _CHAR, _TOKEN, _NODE, _JOIN = 120, 0.25, 6, 9, 150  # Steps, as in cost.py.
+_ATTEMPT, _CHAR, _TOKEN, _NODE, _JOIN = 120, 0.25, 6, 9, 150  # As counted in steps.py.
 _ROUGH_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--.*|/\*(?s:.*?)\*/|\w+|\S""")
 _NAME = re.compile(r"[\w$]|[^\x00-\x7f]")
 _ASCII_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)  # PostgreSQL folds no other letters.

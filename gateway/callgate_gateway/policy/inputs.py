@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from callgate_gateway.policy.cost import MAX_STEPS, Size
 from callgate_gateway.policy.functions import NUL_SYMBOL
 from callgate_gateway.policy.numbers import INT_RANGE, by_value
+from callgate_gateway.policy.steps import MAX_STEPS, Size
 from callgate_gateway.policy.syntax import Node, Path
 from callgate_registry.schemas import Schema
 
@@ -18,7 +18,7 @@ Use = Literal["presence", "size", "keys", "value"]  # Of a list, the keys are it
 SMALL = Size(values=200, chars=4000, length=200, inner_length=200, longest=200)
 NEGLIGIBLE_STEPS = 300  # So little work is never refused, however many conditions there are.
 
-# Steps, as in cost.py.
+# As counted in steps.py.
 _MEASURED_VALUE, _MEASURED_CHAR, _MEASURED_CONTAINER = 0.1, 0.001, 0.3
 _FITTED_VALUE = 0.8
 _FILLED_CONTAINER = 6
@@ -158,7 +158,7 @@ def with_budget(schema: Schema, arguments: dict[str, Any], outline: dict[str, An
     )
 
 
-class Activation:
+class Inputs:
     """The part of the facts that one expression reads. The runtime copies all that it is given, at each evaluation."""
 
     def __init__(self, facts: dict[str, Any], reads: Reads, budget: Budget) -> None:
