@@ -24,7 +24,7 @@ from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CallRecord, EventRecord
-from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.config.state_location import STATE_FOLDER
 from callgate_gateway.core.call import IMPLICIT_RUN, id_prefix, new_id
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.outcome import Try

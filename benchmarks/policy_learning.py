@@ -29,7 +29,7 @@ from callgate_gateway.app import listen, serve, serve_asgi
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.config.deployment import load_deployment
-from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.config.state_location import STATE_FOLDER
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import inspect
 

@@ -1,7 +1,7 @@
 from benchmarks.audit_scale import queries, write_log
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.verification import verify
-from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.config.state_location import STATE_FOLDER
 
 
 async def test_the_simulated_log_verifies_and_each_query_finds_what_it_is_meant_to(tmp_path):

@@ -14,7 +14,7 @@ from callgate_gateway.app import serve
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.config.deployment import load_deployment
-from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.config.state_location import STATE_FOLDER
 from callgate_gateway.console.sign_in import single_use_link
 from tests.support.waiting import until
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def audit_place(config: Path | None, *, local: bool = False) -> tuple[Path, str | None]:
     """The state folder and the fleet's database. No other setting is read, so no other secret is needed."""
     from callgate_gateway.config.settings import read_setting
-    from callgate_gateway.config.state import VARIABLE, folder_in_use
+    from callgate_gateway.config.state_location import VARIABLE, folder_in_use
 
     path = config_path(config)
     problems: list[Problem] = []

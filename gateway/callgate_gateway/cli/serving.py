@@ -21,7 +21,7 @@ from callgate_gateway.cli.files import count_problems, print_problems, without_s
 from callgate_gateway.cli.output import Failure
 from callgate_gateway.cli.signals import stop_event
 from callgate_gateway.config.deployment import Deployment, InvalidDeployment, load_deployment
-from callgate_gateway.config.state import State
+from callgate_gateway.config.state_location import State
 from callgate_gateway.telemetry.logs import configure_logging
 
 log = logging.getLogger("callgate")

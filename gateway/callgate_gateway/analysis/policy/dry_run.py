@@ -11,9 +11,9 @@ from callgate_gateway.core.errors import Code, Refused
 from callgate_gateway.core.secrets import REDACTED
 from callgate_gateway.guards.arguments import Arguments
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.policy.activation import cel_view
 from callgate_gateway.policy.decision import CompiledPolicy, Facts, decide
 from callgate_gateway.policy.files import Rule
+from callgate_gateway.policy.inputs import cel_view
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.schemas import Violation, pointer_steps
 from callgate_registry.tool import Tool

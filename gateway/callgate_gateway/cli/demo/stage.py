@@ -20,7 +20,7 @@ from callgate_gateway.cli.demo.script import Script
 from callgate_gateway.cli.signals import stop_event
 from callgate_gateway.cli.terminal import json_text, say, say_lines, styled
 from callgate_gateway.config.deployment import Deployment, load_deployment
-from callgate_gateway.config.state import STATE_FOLDER, State
+from callgate_gateway.config.state_location import STATE_FOLDER, State
 from callgate_gateway.console.sign_in import single_use_link
 from callgate_gateway.telemetry.logs import configure_logging
 

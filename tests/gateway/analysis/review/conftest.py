@@ -2,7 +2,7 @@ import pytest
 
 from callgate_gateway.analysis.review.story import read_story
 from callgate_gateway.audit.reader import AuditReader
-from callgate_gateway.config.state import STATE_FOLDER
+from callgate_gateway.config.state_location import STATE_FOLDER
 
 
 @pytest.fixture
