@@ -16,4 +16,5 @@ async def test_the_guard_in_the_docs_works(start, api, internals):
     outcomes = [await gateway.outcome("launch", {"n": n}, run="r") for n in range(3)]
     assert outcomes == ["upstream_failed", "success", "denied"]
     assert await gateway.outcome("launch", run="another") == "success"
+    assert [await gateway.outcome("launch", {"n": n}) for n in range(2)] == ["success"] * 2
     assert [await gateway.outcome("look", run="r") for _ in range(2)] == ["success"] * 2

@@ -70,10 +70,10 @@ class Connection(HttpToolsProtocol):
         if on_lost:
             on_lost()
 
-    def watch(self, on_lost: Callable[[], None]) -> None:
+    def watch(self, on_lost: Callable[[], None] | None) -> None:
         """For the request in hand, once its body is read. ASGI's way would cost every call a task."""
         self._on_lost = on_lost
-        if self.transport.is_closing():
+        if on_lost and self.transport.is_closing():
             on_lost()
         elif self.flow.read_paused and not self.pipeline:
             self.flow.resume_reading()

@@ -57,7 +57,8 @@ class ReverseProxy:
             if error is None:
                 body = await requests.read_body(request)
                 target, read = await self._find(call, request, path, body)
-                call = replace(call, tool_name=target.tool.name, size_bytes=len(body))
+                size_bytes = len(body) + len(path) + len(request.scope["query_string"])
+                call = replace(call, tool_name=target.tool.name, size_bytes=size_bytes)
                 # What is wrong with the request would teach the schema of a forbidden tool, so that is left unread.
                 if self._gateway.snapshots.snapshot.policy.could_call(agent, target.tool):
                     call = replace(call, arguments=await offload(len(body), read))

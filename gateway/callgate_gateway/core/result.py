@@ -45,7 +45,7 @@ Reply = HttpReply | McpReply
 
 
 class Result(msgspec.Struct, frozen=True):
-    """One value, with `data` as its encoding. `with_value` changes both, so that no copy can be missed."""
+    """One value, with `data` as its encoding. Never change `value` in place: `with_value` replaces both."""
 
     kind: Literal["json", "text", "binary", "empty", "mcp"]
     value: Any  # For MCP, the whole `tools/call` result.

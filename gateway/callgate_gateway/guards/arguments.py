@@ -41,4 +41,5 @@ class Arguments(Guard):
         in_query = request is not None and request.body is None
         if self.policy.undeclared and (violations := list(self.policy.disguised(arguments, in_query=in_query))):
             raise Refused(refusals.invalid_arguments(tool, violations, given=arguments))
-        return replace(call, arguments=arguments, request=request, repaired=checked.repaired, notes=checked.notes)
+        repaired, notes = call.repaired or checked.repaired, call.notes + checked.notes
+        return replace(call, arguments=arguments, request=request, repaired=repaired, notes=notes)

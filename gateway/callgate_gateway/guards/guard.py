@@ -11,9 +11,11 @@ from typing import Any, Self
 from msgspec import Struct
 
 from callgate_gateway.audit.events import Events
+from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.redaction import Redactor
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.core.call import Agent, Call, Caller
+from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import CompiledPolicy, Policy
@@ -28,54 +30,19 @@ from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.tool import Tool
 
 
-@dataclass(frozen=True)
-class Services:
-    """What outlives a reload."""
-
-    store: Store
-    fingerprints: Fingerprints
-    halts: Halts
-    inbox: Inbox
-    runs: RunStore
-    results: ResultStore
-    circuits: Circuits
-    events: Events
-    callers: Mapping[str, Caller]  # Of the calls that this process has in flight, by id.
-
-
-@dataclass(frozen=True)
-class Context:
-    """All that is known of a call before it is made."""
-
-    agent: Agent
-    tool: Tool  # For a name that no tool has, `UNKNOWN_TOOL`.
-    upstream: Upstream | None
-    expectation: Expression | None
-    deployment: Deployment
-    redactor: Redactor
-    unlisted_prefixes: tuple[str, ...]
-    tools: Mapping[str, Tool]
-    policies: Policy
-    services: Services
-
-    @property
-    def policy(self) -> CompiledPolicy:
-        return self.policies.compile(self.agent, self.tool)
-
-
 class Guard(Struct, eq=False):
-    """What a guard must remember of one call is its *hold*: whatever `admit` or `on_result` last returned.
+    """Its fields are shared by many calls. What it keeps of one is its *hold*: what `admit` or `on_result` returned.
 
     A guard that has `admit` is asked to `confirm` and `settle` only while it has a hold.
     """
 
     @classmethod
-    def build(cls, context: Context) -> Self | None:
-        """None if it does not apply."""
+    def build(cls, context: "Context") -> Self | None:
+        """Runs once for an agent and tool. None if it does not apply."""
         raise NotImplementedError
 
     def on_request(self, call: Call) -> Call:
-        """Raises Refused, or returns the call, perhaps rewritten."""
+        """Raises Refused, or returns the call. Arguments that it rewrites are validated again."""
         return call
 
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> Any:
@@ -92,3 +59,40 @@ class Guard(Struct, eq=False):
 
     async def after(self, call: Call, outcome: Outcome) -> None:
         """Does what needs I/O of its own, once the call is settled and before it is recorded."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that is known of a call before it is made."""
+
+    agent: Agent
+    tool: Tool  # For a name that no tool has, `UNKNOWN_TOOL`.
+    upstream: Upstream | None
+    expectation: Expression | None
+    deployment: Deployment
+    redactor: Redactor
+    unlisted_prefixes: tuple[str, ...]
+    tools: Mapping[str, Tool]
+    policies: Policy
+    services: "Services"
+
+    @property
+    def policy(self) -> CompiledPolicy:
+        return self.policies.compile(self.agent, self.tool)
+
+
+@dataclass(frozen=True)
+class Services:
+    """What outlives a reload."""
+
+    store: Store
+    audit: AuditLog
+    clock: Clock
+    fingerprints: Fingerprints
+    halts: Halts
+    inbox: Inbox
+    runs: RunStore
+    results: ResultStore
+    circuits: Circuits
+    events: Events
+    callers: dict[str, Caller]  # Of the calls that this process has in flight, by id.

@@ -26,9 +26,9 @@ class RunHistory(Guard):
             return
         journal.add_step(txn, call, outcome)
         if not admission.admitted:
-            if admission.verdict:  # A refusal writes nothing at admission, yet the run is at work.
+            if call.fingerprint:  # It got as far as admission, where a refusal writes nothing, so the run is at work.
                 record.keep_alive(txn, record.lineage_of(txn, call.run_id), self.limits)
-        elif not (error or outcome.needs_input or outcome.answered_by):
+        elif not (error or outcome.needs_input):
             record.add_success(txn, call.run_id, tool.name)
             if tool.effect is Effect.READ and tool.route and not (call.stands_in_for or outcome.abandoned):
                 duplicates.note_read(txn, call, admission.lineage[-1], tool)

@@ -22,10 +22,7 @@ class Labels(Guard):
 
     def on_result(self, call: Call, outcome: Outcome) -> bool | None:
         # Keys belong to the agent, so a replay may be the first that this run sees of the result.
-        was_let = (
-            outcome.replay_of or outcome.answered_by or (outcome.error and outcome.error.code is Code.CIRCUIT_OPEN)
-        )
-        return True if was_let else None
+        return True if outcome.replay_of or (outcome.error and outcome.error.code is Code.CIRCUIT_OPEN) else None
 
     def settle(self, call: Call, hold: bool, outcome: Outcome, txn: Transaction) -> None:
         record.add_labels(txn, outcome.admission.lineage[-1].id, self.labels)

@@ -66,7 +66,7 @@ class Limits(Guard):
     def settle(self, call: Call, reserved: _Reserved, outcome: Outcome, txn: Transaction) -> None:
         for meter, spend in reserved:
             if meter.measure == "duration":
-                txn.spends[spend.key] = meter.add(meters.to_units(max(0.0, txn.now - call.started)), txn.now)
+                txn.spends[spend.key] = meter.add(meters.to_units(max(0.0, outcome.ended - call.started)), txn.now)
             elif spend.amount and (
                 outcome.executed is Executed.NO or (outcome.needs_input and meter.measure != "calls")
             ):

@@ -1,6 +1,8 @@
-"""What to add to an error: the run's goal, and other tools that this agent may call and that are up."""
+"""What to do about an error: call a fallback, or add the run's goal and other tools that would work."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+
+from msgspec.structs import replace
 
 from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Offer, shorten
@@ -12,7 +14,7 @@ from callgate_registry.definition import Effect
 from callgate_registry.nearest import nearest
 from callgate_registry.tool import DESTRUCTIVE, Tool
 
-_MAX_GUESSES = 3
+_MAX_SUGGESTIONS = 3
 # After these the right move is to fix the request or to wait, and no other tool would fare better.
 _NO_OFFERS = {
     Code.MALFORMED_REQUEST,
@@ -23,7 +25,23 @@ _NO_OFFERS = {
     Code.HALTED,
 }
 _LOSES_THE_THREAD = (Code.LOOP_DETECTED, Code.BUDGET_EXCEEDED)
-_TOOL_IS_OUT = {Code.DENIED, Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT, Code.LOOP_DETECTED}
+_OUTAGES = {Code.CIRCUIT_OPEN, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT}
+_TOOL_IS_OUT = {Code.DENIED, Code.LOOP_DETECTED, *_OUTAGES}
+
+
+async def fall_back(
+    call: Call, outcome: Outcome, snapshot: Snapshot, execute: Callable[[Call, Snapshot], Awaitable[Outcome]]
+) -> None:
+    """One hop, as a call of its own. If that fails too, the first error stands."""
+    name = outcome.tool.fallback if outcome.tool else None
+    if not (name and outcome.error and outcome.error.code in _OUTAGES) or call.stands_in_for or outcome.abandoned:
+        return
+    fresh = Call(call.agent, call.api, name, call.arguments, call.run_id, trace=call.trace, size_bytes=call.size_bytes)
+    second = await execute(replace(fresh, stands_in_for=call.id), snapshot)
+    if second.error is None:
+        outcome.result, outcome.error, outcome.answered_by = second.result, None, name
+        outcome.needs_input = second.needs_input
+        outcome.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *second.notes]
 
 
 def advise(call: Call, outcome: Outcome, services: Services, snapshot: Snapshot) -> None:
@@ -59,7 +77,7 @@ def _is_up(agent: Agent, tool: Tool, services: Services, snapshot: Snapshot) -> 
 def _candidates(call: Call, failed: Tool | None, error: Error, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     if failed is None:
         permitted = [tool.name for tool in snapshot.tools_for(call.agent)]
-        yield from ((name, "") for name in nearest(call.tool_name, permitted, limit=_MAX_GUESSES))
+        yield from ((name, "") for name in nearest(call.tool_name, permitted, limit=_MAX_SUGGESTIONS))
         return
     for rule in snapshot.policy.compile(call.agent, failed).rules:
         if rule.id == error.rule:
@@ -76,7 +94,7 @@ def _stand_ins(agent: Agent, failed: Tool, snapshot: Snapshot) -> list[Tool]:
         no_worse = tool.effect in as_safe and (DESTRUCTIVE in failed.labels or DESTRUCTIVE not in tool.labels)
         return no_worse and snapshot.offers(agent, tool)
 
-    return snapshot.search.similar(failed, fits, _MAX_GUESSES)
+    return snapshot.search.similar(failed, fits, _MAX_SUGGESTIONS)
 
 
 def _purpose(tool: Tool) -> str:

@@ -1,75 +1,132 @@
 """The guards that apply to one agent and tool, with all that does not depend on the call already found."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, Self
 
-from callgate_gateway.audit.recorder import Recording
+import msgspec
+from msgspec.structs import replace
+
+from callgate_gateway.audit.recorder import Recorder, Recording
 from callgate_gateway.core.call import Call
-from callgate_gateway.core.errors import Code, Error, Executed, Refused, unavailable
+from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, Wait, unavailable
+from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Admission, Outcome, Replay
 from callgate_gateway.guards.access import UNKNOWN_TOOL
+from callgate_gateway.guards.arguments import Arguments
+from callgate_gateway.guards.fingerprint import Fingerprint
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.resilience.bulkhead import Pools
 from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs import record
-from callgate_gateway.store.protocol import Transaction
+from callgate_gateway.store.protocol import Ticket, Transaction
 from callgate_registry.definition import Effect
 
 log = logging.getLogger("callgate")
 
+NO_STORE = "the gateway cannot reach its store or its audit log"
+_WAITS_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8)
+
+_Check = Callable[[Call], Call]
+_Hooks = list[tuple[int, Any, bool]]  # Each with its guard's place, which keys its hold, and whether it needs one.
+
 
 class Chain:
-    def __init__(self, guards: Iterable[type[Guard]], context: Context, pools: Pools) -> None:
+    def __init__(self, guards: Iterable[type[Guard]], context: Context, bulkhead: Pools) -> None:
         built = [guard for each in guards if (guard := each.build(context)) is not None]
 
-        def having(hook: str) -> list[tuple[int, Any, bool]]:
-            """Each with its place, which keys its hold, and whether it needs one."""
+        def having(hook: str) -> _Hooks:
             return [
                 (place, getattr(guard, hook), type(guard).admit is not Guard.admit)
                 for place, guard in enumerate(built)
                 if getattr(type(guard), hook) is not getattr(Guard, hook)
             ]
 
-        self.context, self.pools = context, pools
+        self.context, self.bulkhead, self._store = context, bulkhead, context.services.store
         self.tool = None if context.tool is UNKNOWN_TOOL else context.tool
-        self.writes = context.tool.effect is not Effect.READ
         self.circuits = context.services.circuits.of(context.tool)
         self.recording = Recording.of(self.tool, context.deployment, context.redactor)
         secrets, upstream = context.deployment.secrets, context.tool.upstream
         self.scrubbers = {failed: secrets.for_reply(upstream, failed=failed) for failed in (False, True)}
-        self._on_request, self._admit, self._confirm = having("on_request"), having("admit"), having("confirm")
+        self._writes = context.tool.effect is not Effect.READ
+        self._admit, self._confirm = having("admit"), having("confirm")
         self._on_result, self._settle = having("on_result"), having("settle")
         self.after = [hook for _, hook, _ in having("after")]
+        self.screens: list[
+            _Check
+        ] = []  # The `on_request` hooks before validation, which a full bulkhead must not hide.
+        self._checks: list[_Check] = []
+        derived: list[_Check] = []
+        for place, hook, _ in having("on_request"):
+            if isinstance(built[place], Arguments | Fingerprint):
+                derived.append(hook)
+            elif derived:
+                hook = partial(_derive_again_if_rewritten, hook, derived[:])
+            (self._checks if derived else self.screens).append(hook)
 
-    def on_request(self, call: Call) -> Call:
-        for _, hook, _ in self._on_request:
+    def check(self, call: Call) -> Call:
+        for hook in self._checks:
             call = hook(call)
         return call
 
-    def admit(self, call: Call, outcome: Outcome, txn: Transaction) -> Admission:
-        """A call that has been refused already only looks up its run."""
-        admission = Admission(outcome.admission.arguments, record.lineage_of(txn, call.run_id), txn.logs)
-        txn.logs[f"loops:{call.run_id}"] = b""
+    async def begin(self, call: Call, outcome: Outcome, recorder: Recorder) -> Ticket:
+        """Admits the call and records its intent: a crash after sending must leave evidence."""
+        services, arguments, waits = self.context.services, recorder.arguments(call), iter(_WAITS_SECONDS)
+
+        def admit(txn: Transaction) -> Admission:
+            admission = _look_up_run(call, arguments, txn)
+            try:
+                for place, hook, _ in self._admit:
+                    if (hold := hook(call, txn, admission)) is not None:
+                        admission.holds[place] = hold
+            except (Refused, Replay) as refusal:
+                admission.refusal, txn.dry_run = refusal.with_traceback(None), True
+            txn.undo = partial(self._undo, call, admission)
+            return admission
+
+        def confirm(txn: Transaction, admission: Admission) -> Callable[[], Awaitable[None]]:
+            outcome.admission, holds = admission, admission.holds
+            if admission.refusal:
+                raise admission.refusal
+            for place, hook, needs_hold in self._confirm:
+                if place in holds or not needs_hold:
+                    hook(call, holds.get(place), txn, admission)
+            if txn.dry_run or txn.overspent:
+                raise RuntimeError("A guard kept the admission from being written, and did not refuse the call")
+            return partial(services.audit.begin, recorder.intent(call, admission), synced=self._writes)
+
+        while True:
+            try:
+                ticket = await self._store.begin(call.agent.name, admit, confirm, sync=self._writes)
+            except Wait:
+                if (seconds := next(waits, None)) is None:
+                    raise
+                await services.clock.sleep(seconds)
+            else:
+                outcome.admission.admitted = True
+                outcome.notes += outcome.admission.notes
+                return ticket
+
+    async def finish(self, ticket: Ticket | None, call: Call, outcome: Outcome, recorder: Recorder) -> None:
+        """Checks the outcome and settles the call. A refusal is a step of its run too, and may be a loop."""
+        agent, settle = call.agent.name, partial(_settle, self._settle, call, outcome)
+        if not outcome.admission.lineage:  # It was refused before admission.
+            outcome.admission = await self._store.transact(agent, partial(_look_up_run, call, recorder.arguments(call)))
+        elif ticket is None:  # The store gives back what it held, perhaps later, and needs the holds until then.
+            outcome.admission = replace(outcome.admission, holds={})
+        size_bytes = call.size_bytes + (len(outcome.result.data) if outcome.result else 0)
+        await offload(size_bytes, self._check_outcome, call, outcome)
+        outcome.abandoned = call.caller.has_left
         try:
-            for place, hook, _ in () if outcome.error else self._admit:
-                if (hold := hook(call, txn, admission)) is not None:
-                    admission.holds[place] = hold
-        except (Refused, Replay) as refusal:
-            admission.refusal, txn.dry_run = refusal.with_traceback(None), True
-        txn.undo = partial(self._undo, call, admission)
-        return admission
+            await (self._store.transact(agent, settle) if ticket is None else self._store.finish(ticket, settle))
+        except Unavailable:
+            if outcome.replay_of:  # Its labels are not on this run.
+                outcome.replay_of, outcome.result, outcome.notes = None, None, []
+                outcome.error = unavailable(NO_STORE)
+            raise
 
-    def confirm(self, call: Call, outcome: Outcome, txn: Transaction, admission: Admission) -> None:
-        outcome.admission, holds = admission, admission.holds
-        if admission.refusal:
-            raise admission.refusal
-        for place, hook, needs_hold in self._confirm:
-            if place in holds or not needs_hold:
-                hook(call, holds.get(place), txn, admission)
-
-    def on_result(self, call: Call, outcome: Outcome) -> None:
+    def _check_outcome(self, call: Call, outcome: Outcome) -> None:
         for place, hook, _ in self._on_result:
             try:
                 if (hold := hook(call, outcome)) is not None:
@@ -77,17 +134,35 @@ class Chain:
             except Exception:
                 crashed(call, outcome)
 
-    def settle(self, call: Call, outcome: Outcome, txn: Transaction) -> None:
-        holds = outcome.admission.holds
-        for place, hook, needs_hold in self._settle:
+    def _undo(self, call: Call, admission: Admission, txn: Transaction) -> None:
+        holding = [each for each in self._settle if each[0] in admission.holds]
+        _settle(holding, call, Outcome(call.id, call.run_id, self.tool, admission), txn)
+
+
+def _derive_again_if_rewritten(hook: _Check, derived: list[_Check], call: Call) -> Call:
+    """Or the upstream would be sent other arguments than policy and the log had seen."""
+    before = msgspec.json.encode(call.arguments)
+    call = hook(call)
+    for again in derived if msgspec.json.encode(call.arguments) != before else ():
+        call = again(call)
+    return call
+
+
+def _look_up_run(call: Call, arguments: Any, txn: Transaction) -> Admission:
+    txn.logs[f"loops:{call.run_id}"] = b""
+    return Admission(arguments, record.lineage_of(txn, call.run_id), txn.logs)
+
+
+def _settle(hooks: _Hooks, call: Call, outcome: Outcome, txn: Transaction) -> None:
+    holds = outcome.admission.holds
+    for place, hook, needs_hold in hooks:
+        try:
             if place in holds or not needs_hold:
                 hook(call, holds.get(place), outcome, txn)
-
-    def _undo(self, call: Call, admission: Admission, txn: Transaction) -> None:
-        unsent = Outcome(call.id, call.run_id, self.tool, admission)
-        for place, hook, needs_hold in self._settle:
-            if place in admission.holds and needs_hold:
-                hook(call, admission.holds[place], unsent, txn)
+        except Unavailable:
+            raise
+        except Exception:
+            crashed(call, outcome)
 
 
 class Unchecked(Guard):

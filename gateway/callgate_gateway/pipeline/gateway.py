@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from callgate_gateway import guards
 from callgate_gateway.audit.events import Events
@@ -80,22 +80,11 @@ class Gateway:
         self.poller = StatePoller(self.halts, self.fingerprints, snapshots, shared=store.shared)
         self.inbox, self.runs, results = Inbox(store), RunStore(store), ResultStore(store)
         self._callers: dict[str, Caller] = {}
-        self._services = Services(
-            store,
-            self.fingerprints,
-            self.halts,
-            self.inbox,
-            self.runs,
-            results,
-            self.circuits,
-            self.events,
-            self._callers,
-        )
+        for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
+        self._services = Services(store, audit, clock, *for_guards, self._callers)
         self._bulkhead = Bulkhead()
         sender = Sender(self.halts, self.poller, Builtins(self.runs, results), clock)
-        self._executor = Executor(
-            self._chain_for, store, audit, self.poller, sender, self.observer, clock, self._callers
-        )
+        self._executor = Executor(self._chain_for, self._services, self.poller, sender, self.observer)
         self.shipper: Shipper | None = None
         self.stopping = False
         # Threads of their own, so that a slow review cannot hold up the syncing of an intent.
@@ -105,7 +94,7 @@ class Gateway:
     def in_flight(self) -> int:
         return len(self._callers)
 
-    def call(self, call: Call) -> Awaitable[Outcome]:
+    def call(self, call: Call) -> Coroutine[Any, Any, Outcome]:
         snapshot = self.snapshots.snapshot
         return self._executor.call(call, snapshot) if call.tool_name in snapshot.tools else self._call_unlisted(call)
 

@@ -31,7 +31,3 @@ class Cache(Generic[V]):
     def drop(self, key: str) -> None:
         if entry := self._entries.pop(key, None):
             self._bytes -= entry[1]
-
-    def clear(self) -> None:
-        self._entries.clear()
-        self._bytes = 0

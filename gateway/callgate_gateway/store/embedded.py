@@ -124,23 +124,20 @@ class EmbeddedStore:
         now, prefix = self._clock.now(), scope + "\n"
         puts: Puts = {}
         txn = Transaction(now, puts, partial(self._read, prefix, now, puts))
-        try:
-            outcome = body(txn)
-            for key in txn.logs:
-                log = self._logs.get(prefix + key) or self._load_log(prefix + key, now)
-                txn.logs[key] = b"".join(log.lines) if log.expires > now else b""
-            for append in txn.appends:
-                if prefix + append.key not in self._logs:
-                    self._load_log(prefix + append.key, now)
-            for key, spend in txn.spends.items():
-                buckets, total = txn.counters.setdefault(key, []), spend.amount
-                for bucket in _decode_buckets(txn.get(key) or b"[]"):
-                    if bucket.expires > now:
-                        buckets.append(bucket)
-                        total += bucket.amount
-                txn.overspent |= spend.most is not None and total > spend.most
-        except apsw.Error as error:
-            raise Unavailable(f"state.db cannot be read: {error}") from error
+        outcome = body(txn)
+        for key in txn.logs:
+            log = self._logs.get(prefix + key) or self._load_log(prefix + key, now)
+            txn.logs[key] = b"".join(log.lines) if log.expires > now else b""
+        for append in txn.appends:
+            if prefix + append.key not in self._logs:
+                self._load_log(prefix + append.key, now)
+        for key, spend in txn.spends.items():
+            buckets, total = txn.counters.setdefault(key, []), spend.amount
+            for bucket in _decode_buckets(txn.get(key) or b"[]"):
+                if bucket.expires > now:
+                    buckets.append(bucket)
+                    total += bucket.amount
+            txn.overspent |= spend.most is not None and total > spend.most
         return txn, outcome
 
     def _apply(self, scope: str, txn: Transaction) -> bool:
@@ -186,20 +183,25 @@ class EmbeddedStore:
         key = prefix + key
         entry = self._new_entries.get(key) or self._entries.get(key)
         if entry is None:
-            row: Any = self._db.execute("SELECT value, expires FROM entries WHERE key = ?", (key,)).fetchone()
-            entry = self._entries[key] = row or _ABSENT
+            rows = self._select("SELECT value, expires FROM entries WHERE key = ?", key)
+            entry = self._entries[key] = rows[0] if rows else _ABSENT
             self._cached_bytes += len(entry[0] or b"") + _OVERHEAD_BYTES
             if self._cached_bytes > _CACHE_BYTES and self._lazy is None:
                 self._lazy = asyncio.get_running_loop().call_later(0, self._commit_the_rest)
         return entry[0] if entry[1] > now else None
 
     def _load_log(self, key: str, now: float) -> _Log:
-        query = "SELECT number, line, expires FROM lines WHERE key = ? ORDER BY number"
-        rows: list[Any] = self._db.execute(query, (key,)).fetchall()
+        rows = self._select("SELECT number, line, expires FROM lines WHERE key = ? ORDER BY number", key)
         lines = deque(line + b"\n" for _, line, expires in rows if expires > now)
         log = self._logs[key] = _Log(lines, rows[-1][0] + 1, rows[-1][2]) if rows else _Log(lines, 0, inf)
         self._cached_bytes += sum(map(len, lines)) + _OVERHEAD_BYTES * (5 + len(lines))
         return log
+
+    def _select(self, query: str, key: str) -> list[Any]:
+        try:
+            return self._db.execute(query, (key,)).fetchall()
+        except apsw.Error as error:
+            raise Unavailable(f"state.db cannot be read: {error}") from error
 
     def _write(self) -> None:
         puts, deletes = [], []

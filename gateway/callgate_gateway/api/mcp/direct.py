@@ -54,12 +54,10 @@ class Direct:
             return None
         headers = request.scope["first_headers"]
         judged, envelope = tuple(map(headers.get, _JUDGED)), msgspec.json.encode(tuple(map(meta.get, _ENVELOPE)))
-        if len(envelope) + sum(map(len, filter(None, judged))) > _MAX_CACHED_BYTES or None in map(
-            meta.get, _ENVELOPE, _SET
-        ):
+        if len(envelope) + sum(map(len, filter(None, judged))) > _MAX_CACHED_BYTES:
             return None
-        if len(headers) != len(request.scope["headers"]):
-            return None  # Some header is repeated.
+        if None in map(meta.get, _ENVELOPE, _SET) or len(headers) != len(request.scope["headers"]):
+            return None  # Part of the envelope is null, or a header is repeated.
         return _accepted_revision(judged, envelope, tool.name)
 
     async def serve(
@@ -71,16 +69,12 @@ class Direct:
         reply: Reply,
         legacy: LegacyCall | None,
     ) -> None:
-        meta, gateway, connection = (
-            message["params"].get("_meta", {}),
-            self._gateway,
-            request.scope["state"]["connection"],
-        )
+        meta, gateway = message["params"].get("_meta", {}), self._gateway
+        connection = request.scope["state"]["connection"]
         session = Session.of(request) if legacy else None
         token, log_level = meta.get("progressToken"), session and self._sessions.log_level(session)
-        notifications = (
-            notifications_for(gateway, call, token, log_level, reply.notify) if token is not None or log_level else None
-        )
+        is_heard = token is not None or log_level
+        notifications = notifications_for(gateway, call, token, log_level, reply.notify) if is_heard else None
         reply.keep_alive(acknowledge=legacy is not None)
         try:
             if legacy:
@@ -97,6 +91,8 @@ class Direct:
                 await notifications.flush()
         finally:
             reply.stop_pinging()
+            if legacy:
+                connection.watch(None)  # Or an idle connection would keep the arguments.
         if reply.cancelled:
             return await reply.end_cancelled()
         status, answer = 200, {"jsonrpc": "2.0", "id": message["id"]}
@@ -106,10 +102,8 @@ class Direct:
             if not legacy:
                 result["_meta"][types.SERVER_INFO_META_KEY] = self._server_info
         except MCPError as error:
-            status, answer["error"] = (
-                ERROR_CODE_HTTP_STATUS.get(error.code, 200),
-                error.error.model_dump(exclude_none=True),
-            )
+            status = ERROR_CODE_HTTP_STATUS.get(error.code, 200)
+            answer["error"] = error.error.model_dump(exclude_none=True)
         return await reply.end(status, msgspec.json.encode(answer))
 
 

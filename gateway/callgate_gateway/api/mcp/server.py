@@ -88,12 +88,8 @@ class SdkServer:
                 call = replace(call, error=(fault := refusal.error))
         notifications = self._notifications(context, meta.get(types.LOG_LEVEL_META_KEY))
         notifications.follow(call.caller)
-
-        async def run() -> Outcome:
-            return await self._gateway.call(call)
-
         try:
-            outcome = await self._relay(notifications, run())
+            outcome = await self._relay(notifications, self._gateway.call(call))
         except asyncio.CancelledError:  # The caller closed the response.
             call.caller.leave()
             raise

@@ -96,7 +96,7 @@ class Loops(Guard):
     def _entry(self, call: Call, outcome: Outcome) -> Entry | None:
         """None for what says nothing of progress: a limit, a halt, a pending approval, a transient fault."""
         tool, error, result = self.tool, outcome.error, outcome.result
-        if outcome.abandoned or outcome.replay_of or outcome.needs_input or outcome.answered_by:
+        if outcome.abandoned or outcome.replay_of or outcome.needs_input:
             return None
         if (kind := _kind_of(error) if error else Kind.SUCCESS) is None:
             return None

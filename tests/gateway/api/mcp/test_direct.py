@@ -12,7 +12,7 @@ from aiohttp import web
 from tests.support.gateway import ALLOW_ALL, schema, tool
 from tests.support.http_service import HANG
 from tests.support.mcp_server import http_server
-from tests.support.mcp_wire import legacy, modern
+from tests.support.mcp_wire import events, legacy, modern, open_session
 from tests.support.waiting import until
 
 RESERVED = "io.modelcontextprotocol/"
@@ -162,3 +162,58 @@ async def test_a_legacy_call_that_is_cancelled_gets_no_result(gateway, api):
     assert (await calling).status_code == 200
     assert "result" not in (await calling).text
     assert [each["outcome"] for each in gateway.audit()] == ["interrupted"]
+
+
+@pytest.mark.parametrize(
+    ("is_legacy", "name", "arguments", "said"),
+    [
+        (False, "m_progress", {"steps": 3}, 3),
+        (False, "m_narrate", {"text": "Zoë\n"}, 1),
+        (True, "m_progress", {"steps": 3}, 3),
+        (True, "m_narrate", {"text": "Zoë\n"}, 2),
+        (True, "m_ask", {"rounds": 2}, 2),
+        (True, "m_ask", {"rounds": 1, "mode": "url"}, 1),
+    ],
+)
+async def test_both_paths_stream_alike(gateway, internals, is_legacy, name, arguments, said):
+    await gateway.tool_names()
+    session, direct = await open_session(gateway, elicitation={"form": {}, "url": {}}), internals.direct_mcp_path()
+    await gateway.http.post("/mcp", **legacy(session, id=0, method="logging/setLevel", params={"level": "error"}))
+    request = (legacy_call if is_legacy else modern_call)(name, arguments)
+    request = changed(request, (("json", "params", "_meta", "progressToken"), 7))
+    request["headers"] |= {"mcp-session-id": session} if is_legacy else {}
+
+    async def heard(*, by_sdk):
+        direct.closed, messages = by_sdk, []
+        async with gateway.http.stream("POST", "/mcp", **request) as response:
+            async for message in events(response):
+                messages.append(json.loads(re.sub(r"[0-9a-f]{26,}", "", json.dumps(message))))
+                if message.get("method") == "elicitation/create":
+                    await gateway.http.post("/mcp", **legacy(session, id=message["id"], result={"action": "accept"}))
+        return messages
+
+    ours = await heard(by_sdk=False)
+    assert (direct.taken, len(ours)) == ([True], said + 1)
+    assert ours == await heard(by_sdk=True)
+
+
+@pytest.mark.parametrize("by_sdk", [False, True])
+@pytest.mark.parametrize("leaving", ["modern hangs up", "legacy hangs up", "legacy cancels", "question is left"])
+async def test_both_paths_part_with_a_caller_alike(gateway, internals, leaving, by_sdk):
+    await gateway.tool_names()
+    session = await open_session(gateway, elicitation={})
+    internals.direct_mcp_path().closed = by_sdk
+    name = "m_ask" if leaving == "question is left" else "m_hang"
+    request = modern_call(name, {}) if "modern" in leaving else legacy(session, **legacy_call(name, {})["json"])
+    calling = asyncio.create_task(gateway.http.post("/mcp", **request))
+    await until(gateway.audit)
+    if leaving == "legacy cancels":
+        await gateway.http.post("/mcp", **legacy(session, method="notifications/cancelled", params={"requestId": 1}))
+        assert "result" not in (await calling).text
+    calling.cancel()
+    await asyncio.wait([calling])
+    if leaving == "legacy hangs up":
+        await gateway.call("m_release")
+    await gateway.drain()
+    expected = {"legacy hangs up": "success", "question is left": "input_required"}.get(leaving, "interrupted")
+    assert [each["outcome"] for each in gateway.audit(tool=name)] == [expected]
