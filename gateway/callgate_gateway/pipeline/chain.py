@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ from callgate_registry.definition import Effect
 log = logging.getLogger("callgate")
 
 NO_STORE = "the gateway cannot reach its store or its audit log"
+_CRASHED = "the gateway failed while checking it"
 _WAITS_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8)
 
 _Check = Callable[[Call], Call]
@@ -34,7 +35,11 @@ _Hooks = list[tuple[int, Any, bool]]  # Each with its guard's place, which keys 
 
 class Chain:
     def __init__(self, guards: Iterable[type[Guard]], context: Context, bulkhead: Pools) -> None:
-        built = [guard for each in guards if (guard := each.build(context)) is not None]
+        try:
+            built, self.is_broken = [guard for each in guards if (guard := each.build(context)) is not None], False
+        except Exception:
+            log.exception("The guards of %s could not be built", context.tool.name)
+            built, self.is_broken = [], True
 
         def having(hook: str) -> _Hooks:
             return [
@@ -53,9 +58,8 @@ class Chain:
         self._admit, self._confirm = having("admit"), having("confirm")
         self._on_result, self._settle = having("on_result"), having("settle")
         self.after = [hook for _, hook, _ in having("after")]
-        self.screens: list[
-            _Check
-        ] = []  # The `on_request` hooks before validation, which a full bulkhead must not hide.
+        # The `on_request` hooks that come before validation. A full bulkhead must not hide their refusals.
+        self.screens: list[_Check] = [_refuse] if self.is_broken else []
         self._checks: list[_Check] = []
         derived: list[_Check] = []
         for place, hook, _ in having("on_request"):
@@ -165,22 +169,15 @@ def _settle(hooks: _Hooks, call: Call, outcome: Outcome, txn: Transaction) -> No
             crashed(call, outcome)
 
 
-class Unchecked(Guard):
-    """Stands in for guards that could not be built."""
-
-    @classmethod
-    def build(cls, context: Context) -> Self:
-        return cls()
-
-    def on_request(self, call: Call) -> Call:
-        raise Refused(unavailable("the gateway failed while checking it"))
+def _refuse(_: Call) -> Call:
+    raise Refused(unavailable(_CRASHED))
 
 
 def crashed(call: Call, outcome: Outcome) -> None:
     log.exception("Call %s crashed", call.id)
     outcome.result = None
     if outcome.executed is Executed.NO:
-        outcome.error = unavailable("the gateway failed while checking it")
+        outcome.error = unavailable(_CRASHED)
     else:
         message = "The gateway failed while making the call."
         outcome.error = Error(Code.GATEWAY_UNAVAILABLE, message, CHECK_FIRST, outcome.executed)

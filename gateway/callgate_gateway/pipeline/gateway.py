@@ -1,7 +1,6 @@
 """A running gateway: its parts, put together, started and stopped."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -23,8 +22,7 @@ from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.pacing import paced
 from callgate_gateway.guards.access import UNKNOWN_TOOL
 from callgate_gateway.guards.guard import Services
-from callgate_gateway.pipeline.builtin_tools import Builtins
-from callgate_gateway.pipeline.chain import Chain, Unchecked
+from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.pipeline.executor import Executor
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.reload import Reloader
@@ -44,8 +42,6 @@ from callgate_gateway.store.protocol import Store
 from callgate_gateway.telemetry.observer import Observer
 from callgate_gateway.upstreams.pins import Pins
 from callgate_registry.tool import Tool
-
-log = logging.getLogger("callgate")
 
 T = TypeVar("T")
 
@@ -83,7 +79,7 @@ class Gateway:
         for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
         self._services = Services(store, audit, clock, *for_guards, self._callers)
         self._bulkhead = Bulkhead()
-        sender = Sender(self.halts, self.poller, Builtins(self.runs, results), clock)
+        sender = Sender(self.halts, self.poller, clock)
         self._executor = Executor(self._chain_for, self._services, self.poller, sender, self.observer)
         self.shipper: Shipper | None = None
         self.stopping = False
@@ -107,12 +103,9 @@ class Gateway:
         if (chain := snapshot.chains.pop((agent, tool), None)) is None:
             settings, has_siblings = snapshot.deployment.settings, snapshot.tool_counts[tool.upstream] > 1
             pools = self._bulkhead.pools(agent.name, tool, settings, has_siblings=has_siblings)
-            context = snapshot.context(agent, tool, self._services)
-            try:
-                chain = Chain(guards.GUARDS, context, pools)
-            except Exception:
-                log.exception("The guards of %s could not be built", tool.name)
-                return Chain([Unchecked], context, pools)
+            chain = Chain(guards.GUARDS, snapshot.context(agent, tool, self._services), pools)
+            if chain.is_broken:
+                return chain
             if len(snapshot.chains) >= _MAX_CHAINS:
                 snapshot.chains.popitem(last=False)
         snapshot.chains[agent, tool] = chain

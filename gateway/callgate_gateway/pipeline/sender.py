@@ -14,7 +14,7 @@ from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome, Try
 from callgate_gateway.core.result import REMOVED, HttpReply, Result, json_result, scrubbed
 from callgate_gateway.core.trace import TRACEPARENT
-from callgate_gateway.pipeline.builtin_tools import Builtins
+from callgate_gateway.pipeline.builtin_tools import run_builtin
 from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -30,10 +30,9 @@ from callgate_registry.routes import McpRoute
 
 
 class Sender:
-    def __init__(self, halts: Halts, poller: StatePoller, builtins: Builtins, clock: Clock) -> None:
+    def __init__(self, halts: Halts, poller: StatePoller, clock: Clock) -> None:
         self._halts = halts
         self._poller = poller
-        self._builtins = builtins
         self._clock = clock
         self._budgets: dict[str, RetryBudget] = defaultdict(RetryBudget)
 
@@ -43,7 +42,8 @@ class Sender:
         if self._halts.active or monotonic() > self._poller.good_until:
             await self._check_halts(call, chain, outcome)
         if tool.route is None:
-            outcome.result = json_result(await self._builtins.run(call, outcome.admission.lineage, snapshot))
+            value = await run_builtin(call, outcome.admission.lineage, snapshot, chain.context.services)
+            outcome.result = json_result(value)
             outcome.executed, outcome.tries = Executed.YES, [Try("success", 0)]
             return
         if (permits := chain.circuits.admit(agent)) is None:

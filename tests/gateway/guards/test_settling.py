@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from callgate_gateway.guards.guard import Guard
 from callgate_gateway.store.protocol import Spend
-from tests.support.gateway import ALLOW_ALL, schema, tool
+from tests.support.gateway import ALLOW_ALL, bearer, schema, tool
 from tests.support.http_service import HANG
 from tests.support.internals import threads_taken
 from tests.support.waiting import until
@@ -117,3 +117,14 @@ async def test_rewritten_arguments_are_those_that_are_checked_hashed_and_sent(st
     assert outcomes == ["success", "duplicate_call", "invalid_arguments"]
     assert [each.json for each in api.received] == [{"to": "ANN", "n": 1}]
     assert gateway.audit(outcome="success")[0]["repaired"]
+
+
+async def test_a_long_query_is_checked_off_the_event_loop(start, api):
+    gateway = await start(tool("look", input_schema=schema(text={"type": "string"})))
+    async with threads_taken():
+        calling = asyncio.create_task(gateway.http.get(f"/proxy/api/look?text={'x' * 20_000}", headers=bearer("alice")))
+        await until(lambda: gateway.in_flight() or api.received)
+        for _ in range(3):
+            await gateway.status()
+        assert not gateway.audit()
+    await calling
