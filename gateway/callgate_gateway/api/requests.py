@@ -99,11 +99,9 @@ def read_id(what: str, given: object) -> str:
 
 
 def header(request: Request, name: bytes) -> str | None:
-    """The first of that name, as UTF-8."""
-    for key, value in request.scope["headers"]:
-        if key == name:
-            return str(value, errors="surrogateescape")
-    return None
+    """The first of that name, as UTF-8. Only after `identify`."""
+    value = request.scope["first_headers"].get(name)
+    return None if value is None else str(value, errors="surrogateescape")
 
 
 async def read_body(request: Request) -> bytes:

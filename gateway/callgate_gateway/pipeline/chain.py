@@ -30,6 +30,7 @@ _CRASHED = "the gateway failed while checking it"
 _WAITS_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8)
 
 _Check = Callable[[Call], Call]
+_RecordIntent = Callable[[], Awaitable[None]]
 _Hooks = list[tuple[int, Any, bool]]  # Each with its guard's place, which keys its hold, and whether it needs one.
 
 
@@ -89,7 +90,7 @@ class Chain:
             txn.undo = partial(self._undo, call, admission)
             return admission
 
-        def confirm(txn: Transaction, admission: Admission) -> Callable[[], Awaitable[None]]:
+        def confirm(txn: Transaction, admission: Admission) -> _RecordIntent:
             outcome.admission, holds = admission, admission.holds
             if admission.refusal:
                 raise admission.refusal

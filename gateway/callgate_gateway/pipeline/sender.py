@@ -113,16 +113,25 @@ class Sender:
         attempt = Attempt(
             call.arguments, headers, *listeners, call.request, call.agent.name, call.run_id, outcome.notes
         )
+        task, is_cut = asyncio.current_task(), False
+        assert task
+
+        def cut_short() -> None:
+            nonlocal is_cut
+            is_cut = is_cut or task.cancel()
+
+        # The deadline and a caller who leaves end it the same way. `asyncio.timeout` would be 3% of a call's cost.
+        timer, caller.on_leave = task.get_loop().call_later(seconds, cut_short), cut_short if cancels else None
         try:
-            async with asyncio.timeout(seconds) as timeout:
-                if cancels:
-                    caller.on_leave = lambda: None if timeout.expired() else timeout.reschedule(0)
-                delivery = await upstream.send(tool, attempt)
-        except TimeoutError:
+            delivery = await upstream.send(tool, attempt)
+        except asyncio.CancelledError:
+            if not is_cut or task.uncancel():
+                raise
             delivery = Delivery(fault=Fault.TIMEOUT)
             if cancels and caller.has_left:
                 return delivery, Classification("cancelled", Executed.UNKNOWN if attempt.sent else Executed.NO)
         finally:
+            timer.cancel()
             caller.on_leave = None
         return delivery, SUCCESS if delivery.fault is None else classify(delivery, attempt.sent, tool)
 

@@ -57,9 +57,9 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        if not self._origin_allowed(requests.header(request, b"origin")):
-            return await _protocol_error(403, _INVALID_REQUEST, "This Origin is not allowed.")(scope, receive, send)
         agent = await requests.identify(request, self._gateway)
+        if (origin := requests.header(request, b"origin")) is not None and not self._origin_allowed(origin):
+            return await _protocol_error(403, _INVALID_REQUEST, "This Origin is not allowed.")(scope, receive, send)
         if not isinstance(agent, Agent):
             return await (await turn_away(request, self._gateway, "mcp"))(scope, receive, send)
         try:
@@ -70,33 +70,31 @@ class McpEndpoint:
             await self._gateway.call(Call(agent, MCP, "", error=error))
             code = _PARSE_ERROR if error.code is Code.MALFORMED_REQUEST else _INVALID_REQUEST
             return await _protocol_error(HTTP_STATUS[error.code], code, error.message)(scope, receive, send)
-        request.state.agent = agent
-        match message:
-            case {"method": "tools/call", "params": {"name": str()} as params}:
-                call = await offload(len(body), read_call, request, agent, params, len(body))
-                if revision := self._direct.takes(request, message, call):
-                    reply = Reply(request, send, message["id"], may_stream=self._may_speak_first(request, message))
-                    legacy = None if revision == MODERN else self._legacy_call(request, message, call, reply)
-                    return await self._direct.serve(revision, request, message, call, reply, legacy)
-                if call.arguments is not params.get("arguments"):
-                    # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
-                    body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
-                return await self._call_through_sdk(request, call, message, _replay(body, receive), send)
-        return await self._hand_to_sdk(request, message, _replay(body, receive), send)
-
-    async def _call_through_sdk(self, request: Request, call: Call, message: Any, receive: Receive, send: Send) -> None:
+        scope["state"]["agent"] = agent
+        params = message.get("params") if type(message) is dict and message.get("method") == "tools/call" else None
+        if type(params) is not dict or type(params.get("name")) is not str:
+            return await self._hand_to_sdk(request, message, _replay(body, receive), send, may_stream=False)
+        call = await offload(len(body), read_call, request, agent, params, len(body))
+        may_stream = self._may_speak_first(request, params)
+        if revision := self._direct.takes(request, message, call):
+            reply = Reply(request, send, message["id"], may_stream=may_stream)
+            legacy = None if revision == MODERN else self._legacy_call(request, message, call, reply)
+            return await self._direct.serve(revision, request, message, call, reply, legacy)
+        if call.arguments is not params.get("arguments"):
+            # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
+            body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
         request.state.call, request.state.handled = call, False
-        await self._hand_to_sdk(request, message, receive, send)
+        await self._hand_to_sdk(request, message, _replay(body, receive), send, may_stream=may_stream)
         if not request.state.handled:
             await self._gateway.call(replace(call, error=requests.malformed("The request was not valid MCP.").error))
 
-    async def _hand_to_sdk(self, request: Request, message: Any, receive: Receive, send: Send) -> None:
+    async def _hand_to_sdk(
+        self, request: Request, message: Any, receive: Receive, send: Send, *, may_stream: bool
+    ) -> None:
         current_agent.set(request.state.agent)
         match message:
             case {"method": "tools/list" | "tools/call", "id": request_id}:
-                reply = request.state.reply = SdkReply(
-                    request, send, request_id, may_stream=self._may_speak_first(request, message)
-                )
+                reply = request.state.reply = SdkReply(request, send, request_id, may_stream=may_stream)
                 send = reply.take
         version = request.headers.get("mcp-protocol-version")
         if request.method == "POST" and (version is None or version in HANDSHAKE_PROTOCOL_VERSIONS):
@@ -137,19 +135,14 @@ class McpEndpoint:
 
         return LegacyCall(message["id"], call, read_again, reply)
 
-    def _may_speak_first(self, request: Request, message: Any) -> bool:
+    def _may_speak_first(self, request: Request, params: dict[str, Any]) -> bool:
         """Whether progress, a log message or a question could come before the answer."""
-        match message:
-            case {"method": "tools/call", "params": {"name": str(name)} as params}:
-                tool, meta = self._gateway.snapshots.snapshot.tools.get(name), params.get("_meta")
-                speaks = tool is None or isinstance(tool.route, McpRoute) or tool.fallback is not None
-                asked = isinstance(meta, dict) and ("progressToken" in meta or LOG_LEVEL_META_KEY in meta)
-                return speaks and (asked or self._sessions.listens(Session.of(request)))
-        return False
+        tool, meta = self._gateway.snapshots.snapshot.tools.get(params["name"]), params.get("_meta")
+        speaks = tool is None or isinstance(tool.route, McpRoute) or tool.fallback is not None
+        asked = isinstance(meta, dict) and ("progressToken" in meta or LOG_LEVEL_META_KEY in meta)
+        return speaks and (asked or self._sessions.listens(Session.of(request)))
 
-    def _origin_allowed(self, origin: str | None) -> bool:
-        if origin is None:
-            return True
+    def _origin_allowed(self, origin: str) -> bool:
         try:
             url = URL(origin)
             allowed = self._gateway.snapshots.snapshot.deployment.settings.allowed_origins

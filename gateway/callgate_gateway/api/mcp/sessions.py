@@ -29,7 +29,7 @@ class Session:
     @classmethod
     def of(cls, request: Request) -> "Session | None":
         given = header(request, SESSION_HEADER.encode()) or ""
-        return cls(request.state.agent.name, given) if 0 < len(given) <= MAX_SESSION_ID_CHARS else None
+        return cls(request.scope["state"]["agent"].name, given) if 0 < len(given) <= MAX_SESSION_ID_CHARS else None
 
     @property
     def capabilities(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Tools, calls and answers in MCP's wire forms."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 import msgspec
@@ -39,7 +39,7 @@ def read_call(request: Request, agent: Agent, params: Mapping[str, Any], size_by
 
 
 def run_ids(request: Request, meta: Mapping[str, Any]) -> tuple[object, ...]:
-    return request.path_params.get("run_id"), meta.get(RUN_KEY), _conversation_id(meta)
+    return request.scope.get("path_params", {}).get("run_id"), meta.get(RUN_KEY), _conversation_id(meta)
 
 
 def _conversation_id(meta: Mapping[str, Any]) -> Any:
@@ -48,8 +48,8 @@ def _conversation_id(meta: Mapping[str, Any]) -> Any:
     return thread or meta.get("vscode.conversationId")
 
 
-async def write_answer(outcome: Outcome, *, modern: bool) -> dict[str, Any]:
-    return await offload(len(outcome.result.data) if outcome.result else 0, _write_answer, outcome, modern)
+def write_answer(outcome: Outcome, *, modern: bool) -> Awaitable[dict[str, Any]]:
+    return offload(len(outcome.result.data) if outcome.result else 0, _write_answer, outcome, modern)
 
 
 def _write_answer(outcome: Outcome, modern: bool) -> dict[str, Any]:
