@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from callgate_gateway import guards
 from callgate_gateway.api.mcp.direct import Direct
 from callgate_gateway.api.mcp.endpoint import McpEndpoint
+from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.notifications import Notifications
 from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.core import offload
@@ -67,6 +68,15 @@ class Internals:
             return serve(endpoint, {**scope, "headers": [*scope["headers"], (name.encode(), value.encode())]}, *streams)
 
         self._set(McpEndpoint, "__call__", with_header)
+
+    def cancel_legacy_calls_between_rounds(self):
+        """While the key is checked again, which waits only if a token's keys must be fetched."""
+        make = LegacyCall.__init__
+
+        def cancelling(legacy, request_id, call, read_again, reply):
+            make(legacy, request_id, call, lambda: legacy.cancel() or read_again(), reply)
+
+        self._set(LegacyCall, "__init__", cancelling)
 
     def direct_mcp_path(self):
         path, takes = _DirectPath(), Direct.takes

@@ -2,16 +2,9 @@
 
 from typing import Any
 
+from callgate_registry import routes
 from callgate_registry.definition import Effect
-from callgate_registry.routes import (
-    CANNOT_BE_SET,
-    WOULD_BE_LOST,
-    HttpRequest,
-    HttpRoute,
-    Unsendable,
-    as_text,
-    overrides_method,
-)
+from callgate_registry.routes import HttpRequest, HttpRoute, Unsendable, as_text, overrides_method
 from callgate_registry.tool import Tool
 
 _OTHER_ROUTE = "This value would lead to another operation of the service."
@@ -36,7 +29,7 @@ def _refuse_losses(tool: Tool, arguments: dict[str, Any], request: HttpRequest) 
         # A null is how a model in strict mode leaves an argument out.
         matters = name in tool.schema.required or (tool.effect is not Effect.READ and value is not None)
         if matters and name in request.lost:
-            raise Unsendable(name, WOULD_BE_LOST)
+            raise Unsendable(name, routes.WOULD_BE_LOST)
         if (name in request.lost or name in request.nulls) and tool.null_may_clear(name):
             raise Unsendable(name, _NO_NULL_IN_FORMS)
 
@@ -45,7 +38,7 @@ def _refuse_undeclared(tool: Tool, route: HttpRoute, path: str, arguments: dict[
     selectors = tool.siblings.selectors(path) if tool.siblings else {}
     for name in sorted(arguments.keys() - tool.schema.properties.keys()):
         if overrides_method(name):
-            raise Unsendable(name, CANNOT_BE_SET)
+            raise Unsendable(name, routes.CANNOT_BE_SET)
         if (chosen := selectors.get(name.casefold())) and name not in route.template.names:
             items = arguments[name] if isinstance(arguments[name], list) else [arguments[name]]
             if any(as_text(item).casefold() in chosen for item in items):

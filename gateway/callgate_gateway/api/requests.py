@@ -110,7 +110,7 @@ async def read_body(request: Request) -> bytes:
         message = await request.receive()  # It is all here, so no timer is needed.
         if "body" in message:
             return bytes(message["body"])
-    if int(header(request, b"content-length") or 0) > MAX_BODY_BYTES:
+    if int(request.headers.get("content-length") or 0) > MAX_BODY_BYTES:
         raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
     chunks, size = [], 0
     try:

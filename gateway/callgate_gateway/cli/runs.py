@@ -17,15 +17,8 @@ _IMPLICIT_STEPS = 200
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or `implicit` for calls that had none.")]
 Owner = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Whose run, if several use that id.")]
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")]
-Last = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        max=10_000_000,
-        metavar="N",
-        help=f"Only the latest N steps; of the implicit run, {_IMPLICIT_STEPS} unless given.",
-    ),
-]
+_LAST_HELP = f"Only the latest N steps; of the implicit run, {_IMPLICIT_STEPS} unless given."
+Last = Annotated[int | None, typer.Option(min=1, max=10_000_000, metavar="N", help=_LAST_HELP)]
 
 
 @app.command("list")

@@ -54,13 +54,10 @@ def advise(call: Call, outcome: Outcome, services: Services, snapshot: Snapshot)
     # After a write that may have happened, another tool that does the same would do it twice.
     in_doubt = error.executed is not Executed.NO and failed is not None and not failed.effect.repeatable
     offers: dict[str, Offer] = {}
+    scope = scope_of(lineage)
     for name, reason in _candidates(call, failed, error, snapshot):
         tool = snapshot.tools.get(name)
-        if (
-            tool is None
-            or tool is failed
-            or not (snapshot.offers(call.agent, tool) and in_scope(scope_of(lineage), tool))
-        ):
+        if tool is None or tool is failed or not (snapshot.offers(call.agent, tool) and in_scope(scope, tool)):
             continue
         does_it_twice = in_doubt and error.code is not Code.TOOL_ERROR and tool.effect is not Effect.READ
         if not does_it_twice and _is_up(call.agent, tool, services, snapshot):

@@ -1,7 +1,7 @@
 """The guards that apply to one agent and tool, with all that does not depend on the call already found."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.resilience.bulkhead import Pools
 from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs import record
-from callgate_gateway.store.protocol import Ticket, Transaction
+from callgate_gateway.store.protocol import RecordIntent, Ticket, Transaction
 from callgate_registry.definition import Effect
 
 log = logging.getLogger("callgate")
@@ -30,7 +30,6 @@ _CRASHED = "the gateway failed while checking it"
 _WAITS_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8)
 
 _Check = Callable[[Call], Call]
-_RecordIntent = Callable[[], Awaitable[None]]
 _Hooks = list[tuple[int, Any, bool]]  # Each with its guard's place, which keys its hold, and whether it needs one.
 
 
@@ -90,7 +89,7 @@ class Chain:
             txn.undo = partial(self._undo, call, admission)
             return admission
 
-        def confirm(txn: Transaction, admission: Admission) -> _RecordIntent:
+        def confirm(txn: Transaction, admission: Admission) -> RecordIntent:
             outcome.admission, holds = admission, admission.holds
             if admission.refusal:
                 raise admission.refusal

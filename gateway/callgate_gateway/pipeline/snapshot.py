@@ -131,12 +131,8 @@ def _presumed_destructive(deployment: Deployment, catalog: Catalog) -> dict[str,
     }
     names: dict[str, list[str]] = {}
     for name, tool in catalog.tools.items():
-        if (
-            isinstance(tool, McpTool)
-            and tool.presumed_destructive
-            and DESTRUCTIVE in tool.labels
-            and name not in decided
-        ):
+        is_presumed = isinstance(tool, McpTool) and tool.presumed_destructive
+        if is_presumed and DESTRUCTIVE in tool.labels and name not in decided:
             names.setdefault(tool.upstream, []).append(name)
     return names
 

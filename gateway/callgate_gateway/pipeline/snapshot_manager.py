@@ -12,6 +12,7 @@ from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.snapshot import Snapshot, build_snapshot
 from callgate_gateway.upstreams.mcp.session import SessionHistory
+from callgate_gateway.upstreams.mcp.upstream import McpUpstream
 from callgate_gateway.upstreams.pins import Pins
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.files import Problem, has_errors
@@ -128,8 +129,9 @@ class SnapshotManager:
             self.rebuild()
             self._want_pins(name)
 
-        settings = deployment.settings.upstreams[name]
-        return Upstream(name, settings, deployment.folder, on_listing, self._clock, self.session_history)
+        settings, folder, history = deployment.settings.upstreams[name], deployment.folder, self.session_history
+        mcp = McpUpstream(name, settings, folder, on_listing, self._clock, history) if settings.mcp else None
+        return Upstream(name, settings, mcp, folder, on_listing)
 
     def _want_pins(self, name: str) -> None:
         self._relisted.add(name)

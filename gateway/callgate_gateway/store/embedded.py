@@ -6,7 +6,6 @@ A transaction runs without yielding to the event loop, and one process holds the
 import asyncio
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -19,7 +18,7 @@ import msgspec
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import CannotStart, Unavailable
 from callgate_gateway.core.locks import try_lock
-from callgate_gateway.store.protocol import Bucket, Puts, T, Ticket, Transaction
+from callgate_gateway.store.protocol import Body, Bucket, Confirm, Puts, T, Ticket, Transaction
 from callgate_gateway.store.sqlite import GroupCommit, open_database
 
 FORMAT = 1
@@ -72,14 +71,7 @@ class EmbeddedStore:
         self._swept_to = {"entries": "", "lines": ""}
         self._swept_at = 0.0
 
-    async def begin(
-        self,
-        scope: str,
-        admit: Callable[[Transaction], T],
-        confirm: Callable[[Transaction, T], Callable[[], Awaitable[None]]],
-        *,
-        sync: bool,
-    ) -> Ticket:
+    async def begin(self, scope: str, admit: Body[T], confirm: Confirm[T], *, sync: bool) -> Ticket:
         txn, admitted = self._run(scope, admit)
         record_intent = confirm(txn, admitted)  # Before anything is written, so a refusal has nothing to undo.
         undo = partial(self.transact, scope, txn.undo) if txn.undo else None
@@ -99,7 +91,7 @@ class EmbeddedStore:
             raise
         return Ticket(scope)
 
-    async def transact(self, scope: str, body: Callable[[Transaction], T], *, sync: bool = False) -> T:
+    async def transact(self, scope: str, body: Body[T], *, sync: bool = False) -> T:
         txn, outcome = self._run(scope, body)
         if self._apply(scope, txn):
             await self._commits.commit(synced=sync)
@@ -120,7 +112,7 @@ class EmbeddedStore:
         await self._commits.close()
         os.close(self._lock)
 
-    def _run(self, scope: str, body: Callable[[Transaction], T]) -> tuple[Transaction, T]:
+    def _run(self, scope: str, body: Body[T]) -> tuple[Transaction, T]:
         now, prefix = self._clock.now(), scope + "\n"
         puts: Puts = {}
         txn = Transaction(now, puts, partial(self._read, prefix, now, puts))

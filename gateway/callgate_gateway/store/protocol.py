@@ -69,25 +69,23 @@ class Transaction(Struct):
         self.put(key, None, 0)
 
 
+Body = Callable[[Transaction], T]
+RecordIntent = Callable[[], Awaitable[None]]
+Confirm = Callable[[Transaction, T], RecordIntent]
+
+
 class Store(Protocol):
     """Each method raises Unavailable. With `sync`, what was written survives a loss of power, as far as it can say."""
 
     shared: bool  # Whether other processes may be using it.
 
-    async def begin(
-        self,
-        scope: str,
-        admit: Callable[[Transaction], T],
-        confirm: Callable[[Transaction, T], Callable[[], Awaitable[None]]],
-        *,
-        sync: bool,
-    ) -> Ticket:
+    async def begin(self, scope: str, admit: Body[T], confirm: Confirm[T], *, sync: bool) -> Ticket:
         """`confirm` sees what `admit` brought back, and returns what records the intent. A failure holds nothing."""
 
-    async def finish(self, ticket: Ticket, settle: Callable[[Transaction], None], /) -> object:
+    async def finish(self, ticket: Ticket, settle: Body[None], /) -> object:
         """A store that is away keeps trying, even after it has raised."""
 
-    async def transact(self, scope: str, body: Callable[[Transaction], T], *, sync: bool = False) -> T: ...
+    async def transact(self, scope: str, body: Body[T], *, sync: bool = False) -> T: ...
 
     async def problem(self) -> str | None:
         """Why the store cannot be used now, if it cannot."""

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
 from callgate_gateway.config.settings import UpstreamSettings
-from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Error, Refused, unavailable
 from callgate_gateway.upstreams.delivery import Attempt, Delivery
 from callgate_gateway.upstreams.http import HttpUpstream
-from callgate_gateway.upstreams.mcp.session import SessionHistory
 from callgate_gateway.upstreams.mcp.upstream import McpUpstream
 from callgate_registry.mcp_import import Imported, McpTool, import_mcp
 from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, HttpRoute, McpRoute, Unsendable
@@ -27,23 +25,17 @@ def routes_unknown(upstream: str) -> Error:
 
 class Upstream:
     def __init__(
-        self,
-        name: str,
-        settings: UpstreamSettings,
-        folder: Path,
-        on_listing: Callable[[], None],
-        clock: Clock,
-        history: SessionHistory,
+        self, name: str, settings: UpstreamSettings, mcp: McpUpstream | None, folder: Path, listed: Callable[[], None]
     ) -> None:
         self.name = name
         self.settings = settings
         self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None
-        self.mcp = McpUpstream(name, settings, folder, on_listing, clock, history) if settings.mcp else None
+        self.mcp = mcp
         self._document: DocumentLoader | None = None
         if self._http and settings.openapi:
             from callgate_gateway.upstreams import documents  # Slow to import, and most deployments have none.
 
-            self._document = documents.DocumentLoader(name, settings, self._http.headers, folder, on_listing)
+            self._document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
         self._lister = self.mcp or self._document
         self.fixed_query = self._http.fixed_query if self._http else []
 

@@ -60,18 +60,9 @@ class Direct:
             return None  # Part of the envelope is null, or a header is repeated.
         return _accepted_revision(judged, envelope, tool.name)
 
-    async def serve(
-        self,
-        revision: str,
-        request: Request,
-        message: dict[str, Any],
-        call: Call,
-        reply: Reply,
-        legacy: LegacyCall | None,
-    ) -> None:
-        meta, gateway = message["params"].get("_meta", {}), self._gateway
-        connection = request.scope["state"]["connection"]
-        session = Session.of(request) if legacy else None
+    async def serve(self, revision: str, message: Any, call: Call, reply: Reply, legacy: LegacyCall | None) -> None:
+        meta, gateway, connection = message["params"].get("_meta", {}), self._gateway, reply.connection
+        session = Session.of(reply.request) if legacy else None
         token, log_level = meta.get("progressToken"), session and self._sessions.log_level(session)
         is_heard = token is not None or log_level
         notifications = notifications_for(gateway, call, token, log_level, reply.notify) if is_heard else None

@@ -73,24 +73,24 @@ class McpEndpoint:
         scope["state"]["agent"] = agent
         params = message.get("params") if type(message) is dict and message.get("method") == "tools/call" else None
         if type(params) is not dict or type(params.get("name")) is not str:
-            return await self._hand_to_sdk(request, message, _replay(body, receive), send, may_stream=False)
+            return await self._hand_to_sdk(request, message, body, send, may_stream=False)
         call = await offload(len(body), read_call, request, agent, params, len(body))
         may_stream = self._may_speak_first(request, params)
         if revision := self._direct.takes(request, message, call):
             reply = Reply(request, send, message["id"], may_stream=may_stream)
             legacy = None if revision == MODERN else self._legacy_call(request, message, call, reply)
-            return await self._direct.serve(revision, request, message, call, reply, legacy)
+            return await self._direct.serve(revision, message, call, reply, legacy)
         if call.arguments is not params.get("arguments"):
             # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
             body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
         request.state.call, request.state.handled = call, False
-        await self._hand_to_sdk(request, message, _replay(body, receive), send, may_stream=may_stream)
+        await self._hand_to_sdk(request, message, body, send, may_stream=may_stream)
         if not request.state.handled:
             await self._gateway.call(replace(call, error=requests.malformed("The request was not valid MCP.").error))
+        return None
 
-    async def _hand_to_sdk(
-        self, request: Request, message: Any, receive: Receive, send: Send, *, may_stream: bool
-    ) -> None:
+    async def _hand_to_sdk(self, request: Request, message: Any, body: bytes, send: Send, *, may_stream: bool) -> None:
+        receive = _replay(body, request.receive)
         current_agent.set(request.state.agent)
         match message:
             case {"method": "tools/list" | "tools/call", "id": request_id}:

@@ -61,6 +61,7 @@ class LegacyCall:
                 return outcome
             round_trip, rounds = RoundTrip(capabilities, responses or None, asked.get("requestState")), rounds + 1
             self._call = await self._read_again()
+            self._call.caller.has_left = call.caller.has_left  # It may have been cancelled meanwhile.
 
     def cancel(self) -> None:
         self._reply.cancelled = True

@@ -26,7 +26,8 @@ _CANCELLED = {"code": REQUEST_CANCELLED, "message": "Request cancelled"}
 
 class Reply:
     def __init__(self, request: Request, send: Send, request_id: object, *, may_stream: bool = False) -> None:
-        self._connection: Connection = request.scope["state"]["connection"]
+        self.connection: Connection = request.scope["state"]["connection"]
+        self.request = request
         self._send = send
         self._request_id = request_id
         self._may_stream = may_stream
@@ -71,7 +72,7 @@ class Reply:
 
     async def end(self, status: int, answer: bytes) -> None:
         if self._content_type is None:
-            await self._connection.send_json(self._send, status, answer)
+            await self.connection.send_json(self._send, status, answer)
         else:
             await self._write(_as_event(answer) if self._content_type is _STREAM else answer, more=False)
 

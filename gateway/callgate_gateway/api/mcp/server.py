@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from callgate_gateway.api.mcp.changes import MAX_STREAMS_PER_AGENT, ListChanges, TooManyStreams
 from callgate_gateway.api.mcp.entries import EMPTY_LIST, listing_in
+from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.notifications import Notifications, notifications_for
 from callgate_gateway.api.mcp.round_trips import StateSeal, modern_result, read_round_trip
 from callgate_gateway.api.mcp.sessions import Session, Sessions
@@ -100,16 +101,14 @@ class SdkServer:
 
     async def _legacy_call(self, context: Context) -> dict[str, Any]:
         assert context.request
-        legacy, session = context.request.state.legacy, Session.of(context.request)
+        legacy: LegacyCall = context.request.state.legacy
+        session = Session.of(context.request)
         notifications = self._notifications(context, self._sessions.log_level(session))
 
         async def run() -> Outcome:
             # Held past the end of the request: a disconnect is not a cancel, though a cancel may follow it.
             with self._sessions.holding(session, legacy):
-                outcome: Outcome = await legacy.run(
-                    self._gateway, session.capabilities if session else {}, notifications
-                )
-                return outcome
+                return await legacy.run(self._gateway, session.capabilities if session else {}, notifications)
 
         return await legacy_result(await self._relay(notifications, run()))
 

@@ -15,24 +15,17 @@ from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.core.result import Result
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.guards.loops import likeness, patterns
-from callgate_gateway.guards.loops.history import (
-    CALL_CHARS,
-    HISTORY_STEPS,
-    IDLE_SECONDS,
-    NEW_SUCCESS,
-    OUTAGE,
-    RESULT_CHARS,
-    Entry,
-    Kind,
-    decode,
-    mark_if_new,
-)
+from callgate_gateway.guards.loops.history import NEW_SUCCESS, OUTAGE, Entry, Kind, decode, mark_if_new
 from callgate_gateway.guards.loops.patterns import Loop
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.store.protocol import Append, Transaction
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
+_HISTORY_STEPS = 64  # Three turns of a cycle of twenty calls, or twenty turns of a cycle of three.
+_IDLE_SECONDS = 1800
+_CALL_CHARS = 10
+_RESULT_CHARS = 8
 _IMPLICIT_MEMORY_SECONDS = 60
 _FIRST_WAIT_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 60
@@ -56,7 +49,7 @@ class Loops(Guard):
     def confirm(self, call: Call, hold: None, txn: Transaction, admission: Admission) -> None:
         """History changes with every call, so a transaction that read it would always conflict."""
         history = txn.logs[f"loops:{call.run_id}"]
-        loop = None if self.tool.polling else self._find(call, call.fingerprint[:CALL_CHARS], history)
+        loop = None if self.tool.polling else self._find(call, call.fingerprint[:_CALL_CHARS], history)
         # A call that was rejected before and has got this far now has been fixed, or policy has changed.
         if loop is None or loop.tries[-1].kind == Kind.REJECTED:
             return
@@ -91,7 +84,7 @@ class Loops(Guard):
 
     def settle(self, call: Call, line: bytes | None, outcome: Outcome, txn: Transaction) -> None:
         if line:
-            txn.appends.append(Append(f"loops:{call.run_id}", line, HISTORY_STEPS, IDLE_SECONDS))
+            txn.appends.append(Append(f"loops:{call.run_id}", line, _HISTORY_STEPS, _IDLE_SECONDS))
 
     def _entry(self, call: Call, outcome: Outcome) -> Entry | None:
         """None for what says nothing of progress: a limit, a halt, a pending approval, a transient fault."""
@@ -103,14 +96,14 @@ class Loops(Guard):
         if tool.polling and kind in (Kind.SUCCESS, Kind.FAILURE):
             kind = Kind.NEW_SUCCESS  # Waiting is its work, so the calls between two polls are no loop either.
         fingerprint = call.fingerprint or self.fingerprints.of(call.tool_name, call.arguments)
-        made = Entry(int(outcome.ended), fingerprint[:CALL_CHARS], "", kind, tool.name)
+        made = Entry(int(outcome.ended), fingerprint[:_CALL_CHARS], "", kind, tool.name)
         if error is None:
             # A new id or time is what a read or a call with no arguments is for. For any other it is only a receipt.
             mask = likeness.NOISE if tool.effect is Effect.READ or not call.arguments else likeness.MADE
             learnt = likeness.masked(result.data, mask) if result else b""
-            made.result = self.fingerprints.of_bytes(learnt)[:RESULT_CHARS]
+            made.result = self.fingerprints.of_bytes(learnt)[:_RESULT_CHARS]
         elif kind is not Kind.TOLD_TO_WAIT:
-            made.result = self.fingerprints.of_bytes(_failure(call, error, result))[:RESULT_CHARS]
+            made.result = self.fingerprints.of_bytes(_failure(call, error, result))[:_RESULT_CHARS]
             made.result = OUTAGE + made.result[1:] if error.code in _OUTAGES else made.result
             if kind is not Kind.NEW_SUCCESS and call.run_id != IMPLICIT_RUN:
                 made.sketch = likeness.sketch(call.arguments, self.fingerprints)

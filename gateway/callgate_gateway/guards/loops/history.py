@@ -10,10 +10,6 @@ from enum import StrEnum
 
 import msgspec
 
-HISTORY_STEPS = 64  # Three turns of a cycle of twenty calls, or twenty turns of a cycle of three.
-IDLE_SECONDS = 1800
-CALL_CHARS = 10
-RESULT_CHARS = 8
 OUTAGE = "?"  # Starts the result of a call that the tool never answered, or answered with a 5xx.
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha1
@@ -21,7 +21,7 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import CannotStart, Unavailable
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.store.cache import Cache
-from callgate_gateway.store.protocol import GLOBAL, T, Ticket, Transaction
+from callgate_gateway.store.protocol import GLOBAL, Body, Confirm, T, Ticket, Transaction
 from callgate_gateway.store.redis.batch import Batch, Entry
 from callgate_gateway.store.redis.client import MAX_CONNECTIONS, connect, describe_masters
 from callgate_gateway.store.redis.queue import NO_ANSWER, BatchQueue, Connections, Request
@@ -67,14 +67,7 @@ class RedisStore:
             raise
         return store
 
-    async def begin(
-        self,
-        scope: str,
-        admit: Callable[[Transaction], T],
-        confirm: Callable[[Transaction, T], Callable[[], Awaitable[None]]],
-        *,
-        sync: bool,
-    ) -> Ticket:
+    async def begin(self, scope: str, admit: Body[T], confirm: Confirm[T], *, sync: bool) -> Ticket:
         admitted, txn = await self._submit(scope, admit)
         try:
             await confirm(txn, admitted)()
@@ -85,15 +78,13 @@ class RedisStore:
             raise
         return Ticket(scope)
 
-    async def finish(self, ticket: Ticket, settle: Callable[[Transaction], None]) -> None:
+    async def finish(self, ticket: Ticket, settle: Body[None]) -> None:
         await self._submit(ticket, settle, insist=True)
 
-    async def transact(self, scope: str, body: Callable[[Transaction], T], *, sync: bool = False) -> T:
+    async def transact(self, scope: str, body: Body[T], *, sync: bool = False) -> T:
         return (await self._submit(scope, body))[0]
 
-    def _submit(
-        self, scope: str, body: Callable[[Transaction], T], *, insist: bool = False
-    ) -> Awaitable[tuple[T, Transaction]]:
+    def _submit(self, scope: str, body: Body[T], *, insist: bool = False) -> Awaitable[tuple[T, Transaction]]:
         request = Request(body, asyncio.get_running_loop().create_future(), insist, time.monotonic())
         (self._queues.get(scope) or self._open_queue(scope)).add(request)
         return request.answer

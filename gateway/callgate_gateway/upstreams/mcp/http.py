@@ -16,17 +16,8 @@ from yarl import URL
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault, parse_retry_after
-from callgate_gateway.upstreams.mcp.channel import (
-    HANDSHAKE_METHODS,
-    LOG_METHOD,
-    Channel,
-    ChannelError,
-    Message,
-    addressee,
-    decode,
-    garbled,
-    too_large,
-)
+from callgate_gateway.upstreams.mcp import channel
+from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message, addressee, decode, garbled, too_large
 from callgate_gateway.upstreams.mcp.framing import Events, Overlong
 from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
 
@@ -82,7 +73,7 @@ class HttpChannel(Channel):
     async def _exchange(self, request: Message, headers: Mapping[str, str], attempt: Attempt) -> Message:
         try:
             response = await self._send("POST", request, headers, attempt)
-            if request["method"] in HANDSHAKE_METHODS and self._follow_redirect(response):
+            if request["method"] in channel.HANDSHAKE_METHODS and self._follow_redirect(response):
                 response.close()
                 response = await self._send("POST", request, headers, attempt)
             try:
@@ -133,7 +124,7 @@ class HttpChannel(Channel):
                 if (message := decode(data)) is None:
                     raise garbled()
                 # A log message names no request. Only its stream says whose it is, so stdio's are never passed on.
-                if message.get("method") == LOG_METHOD:
+                if message.get("method") == channel.LOG_METHOD:
                     await self._pass_on(message, attempt)
                 elif request_id is None or addressee(message) != request_id:
                     self._handle_unprompted(message)

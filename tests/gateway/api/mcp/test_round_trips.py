@@ -156,3 +156,15 @@ async def test_a_key_revoked_while_a_legacy_question_waits_gets_no_further_round
         result = (await anext(stream))["result"]
     assert result["isError"] and "no longer valid" in result["content"][0]["text"]
     assert len(server.calls) == 1
+
+
+async def test_a_legacy_call_cancelled_between_rounds_gets_no_further_round(governing, server, internals):
+    internals.cancel_legacy_calls_between_rounds()
+    gateway = await governing()
+    session = await open_session(gateway, **FORMS)
+    async with gateway.http.stream("POST", "/mcp", **legacy_ask(session)) as response:
+        stream = events(response)
+        question = await anext(stream)
+        await gateway.http.post("/mcp", **legacy(session, id=question["id"], result=ANSWER))
+        assert [event async for event in stream] == []
+    assert len(server.calls) == 1
