@@ -63,7 +63,7 @@ class Dialect:
 
 def _messages(body: bytes) -> list[Any]:
     """Of a JSON body, or of an event stream with a line for each."""
-    if body.startswith(b"{"):
+    if body.lstrip().startswith(b"{"):  # A slow answer to a legacy client begins with white space.
         return [msgspec.json.decode(body)]
     return [msgspec.json.decode(line[5:]) for line in body.splitlines() if line.startswith(b"data:")]
 
