@@ -1,6 +1,7 @@
 """callgate serve, demo and stdio"""
 
 import errno
+import gc
 import os
 import resource
 import secrets
@@ -25,6 +26,7 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the deployment until SIGINT or SIGTERM. Any error in its files stops it from starting."""
+    gc.set_threshold(20_000)  # Collecting while the server's modules load would take a tenth of their time.
     from callgate_gateway.cli.serving import run_gateway, supervise
     from callgate_gateway.config.deployment import load_deployment
 
