@@ -17,6 +17,7 @@ from callgate_gateway.guards.access import UNKNOWN_TOOL
 from callgate_gateway.guards.arguments import Arguments
 from callgate_gateway.guards.fingerprint import Fingerprint
 from callgate_gateway.guards.guard import Context, Guard
+from callgate_gateway.guards.loops.history import LOG_PREFIX
 from callgate_gateway.resilience.bulkhead import Pools
 from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs import record
@@ -153,7 +154,7 @@ def _derive_again_if_rewritten(hook: _Check, derived: list[_Check], call: Call) 
 
 
 def _look_up_run(call: Call, arguments: Any, txn: Transaction) -> Admission:
-    txn.logs[f"loops:{call.run_id}"] = b""
+    txn.logs[LOG_PREFIX + call.run_id] = b""
     return Admission(arguments, record.lineage_of(txn, call.run_id), txn.logs)
 
 

@@ -39,7 +39,7 @@ def read_call(request: Request, agent: Agent, params: Mapping[str, Any], size_by
 
 
 def run_ids(request: Request, meta: Mapping[str, Any]) -> tuple[object, ...]:
-    return request.scope.get("path_params", {}).get("run_id"), meta.get(RUN_KEY), _conversation_id(meta)
+    return request.path_params.get("run_id"), meta.get(RUN_KEY), _conversation_id(meta)
 
 
 def _conversation_id(meta: Mapping[str, Any]) -> Any:

@@ -15,7 +15,7 @@ from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.core.result import Result
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.guards.loops import likeness, patterns
-from callgate_gateway.guards.loops.history import NEW_SUCCESS, OUTAGE, Entry, Kind, decode, mark_if_new
+from callgate_gateway.guards.loops.history import LOG_PREFIX, NEW_SUCCESS, OUTAGE, Entry, Kind, decode, mark_if_new
 from callgate_gateway.guards.loops.patterns import Loop
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.store.protocol import Append, Transaction
@@ -48,7 +48,7 @@ class Loops(Guard):
 
     def confirm(self, call: Call, hold: None, txn: Transaction, admission: Admission) -> None:
         """History changes with every call, so a transaction that read it would always conflict."""
-        history = txn.logs[f"loops:{call.run_id}"]
+        history = txn.logs[LOG_PREFIX + call.run_id]
         loop = None if self.tool.polling else self._find(call, call.fingerprint[:_CALL_CHARS], history)
         # A call that was rejected before and has got this far now has been fixed, or policy has changed.
         if loop is None or loop.tries[-1].kind == Kind.REJECTED:
@@ -65,7 +65,7 @@ class Loops(Guard):
         """Adds a warning, or makes a repeated rejection a loop. Returns the line to add to the history."""
         if (made := self._entry(call, outcome)) is None:
             return None
-        history, error = outcome.admission.logs[f"loops:{call.run_id}"], outcome.error
+        history, error = outcome.admission.logs[LOG_PREFIX + call.run_id], outcome.error
         if made.kind is Kind.TOLD_TO_WAIT:
             # Only the first is kept: asking again too early neither lengthens the wait nor pushes the loop out.
             loop = self._find(call, made.call, history)
@@ -84,7 +84,7 @@ class Loops(Guard):
 
     def settle(self, call: Call, line: bytes | None, outcome: Outcome, txn: Transaction) -> None:
         if line:
-            txn.appends.append(Append(f"loops:{call.run_id}", line, _HISTORY_STEPS, _IDLE_SECONDS))
+            txn.appends.append(Append(LOG_PREFIX + call.run_id, line, _HISTORY_STEPS, _IDLE_SECONDS))
 
     def _entry(self, call: Call, outcome: Outcome) -> Entry | None:
         """None for what says nothing of progress: a limit, a halt, a pending approval, a transient fault."""

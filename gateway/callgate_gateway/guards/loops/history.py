@@ -10,6 +10,7 @@ from enum import StrEnum
 
 import msgspec
 
+LOG_PREFIX = "loops:"  # With a run's id, the key of its history.
 OUTAGE = "?"  # Starts the result of a call that the tool never answered, or answered with a 5xx.
 
 
