@@ -108,13 +108,13 @@ async def test_each_copy_is_pruned_by_itself_and_both_still_verify(replica, call
         assert (await callgate("audit", "verify", *where, *files)).status == 0
         return len((await callgate("audit", "list", "--json", *where, *files)).json["calls"])
 
-    await callgate("audit", "prune", "--before", "1s", "--local", *files)
+    await callgate("audit", "prune", "--before", "30m", "--local", *files)
     assert (await count("--local"), await count()) == (0, 1)
     await gateway.start()
     await gateway.call("look")
     await gateway.stop()
     assert await count() == 2
-    await callgate("audit", "prune", "--before", "1s", *files)
+    await callgate("audit", "prune", "--before", "30m", *files)
     assert (await count("--local"), await count()) == (1, 1)
 
 
