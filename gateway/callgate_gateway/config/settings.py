@@ -91,11 +91,15 @@ class OperatorSettings(KeyHolder):
 
 class McpSettings(Section):
     command: Annotated[tuple[Text, ...], BeforeValidator(_command)] = ()
-    """The program and its arguments, for a server that speaks over stdio. It starts in the deployment's folder."""
+    """The program and its arguments, for a server that speaks over stdio."""
+    cwd: Annotated[str, Field(min_length=1)] | None = None
+    """The folder in which the command starts. By default the deployment's, which is also where a relative one is."""
     env: dict[str, Text] = Field({}, repr=False)
     """The command's environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
     url: UpstreamUrl | None = None
-    """The endpoint of a server that speaks Streamable HTTP."""
+    """The endpoint of a server that speaks Streamable HTTP, or the older HTTP+SSE."""
+    startup_timeout: Seconds = 120
+    """How long the server may take to start and list its tools. The gateway serves its other tools meanwhile."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -103,6 +107,8 @@ class McpSettings(Section):
             raise ValueError("needs either command or url")
         if self.url and self.env:
             raise ValueError("env is for a command; a url takes the upstream's headers")
+        if self.url and self.cwd:
+            raise ValueError("cwd is only for a command")
         return self
 
 

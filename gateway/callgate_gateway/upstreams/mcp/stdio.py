@@ -47,7 +47,7 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
         self.stateful = True  # Whatever the revision, nothing stops a process from remembering.
         self._name = name
         self._server = server
-        self._folder = folder
+        self._folder = folder / os.path.expanduser(server.cwd or "")
         self._process: asyncio.SubprocessTransport | None = None
         self._sockets = ExitStack()
         self._spawning: asyncio.Task[None] | None = None
@@ -79,7 +79,8 @@ class StdioChannel(Channel, asyncio.SubprocessProtocol):
                     start_new_session=True,
                 )
         except OSError as error:
-            self.lose(_describe_ending(f"errno {error.errno}"))
+            no_folder = "The command could not be started: its `cwd` is not a folder."
+            self.lose(_describe_ending(f"errno {error.errno}") if os.path.isdir(self._folder) else no_folder)
         else:
             self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(_STDIN))
             self._running = asyncio.create_task(self._run_server())
