@@ -25,6 +25,9 @@ def read_tool_call(call: object) -> ToolCall:
     if kind == "function_call" and _field(call, "call_id"):
         reply = {"type": "function_call_output", "call_id": _field(call, "call_id")}
         return _tool_call(call, "arguments", lambda text, _: reply | {"output": text})
+    if kind == "function_call" and isinstance(_field(call, "arguments"), Mapping):  # Gemini's Interactions API.
+        reply = {"type": "function_result", "call_id": call_id, "name": _field(call, "name")}
+        return _tool_call(call, "arguments", lambda text, failed: reply | {"result": text, "is_error": failed})
     if kind == "tool_use":
         reply = {"type": "tool_result", "tool_use_id": call_id}
         return _tool_call(call, "input", lambda text, failed: reply | {"content": text, "is_error": failed})

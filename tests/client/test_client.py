@@ -96,6 +96,16 @@ PROVIDERS = [
             "functionResponse": {"id": "c1", "name": "count", "response": {"error" if failed else "output": text}}
         },
     ),
+    (
+        lambda given: {"type": "function_call", "id": "c1", "name": "count", "arguments": given},
+        lambda text, failed: {
+            "type": "function_result",
+            "call_id": "c1",
+            "name": "count",
+            "result": text,
+            "is_error": failed,
+        },
+    ),
 ]
 
 

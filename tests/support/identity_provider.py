@@ -44,9 +44,9 @@ class IdentityProvider:
     def fetches(self):
         return sum(request.target == "/keys" for request in self.service.received)
 
-    def token(self, *, kid="first", algorithm="ES256", key=None, **claims):
+    def token(self, *, kid="first", algorithm="ES256", key=None, typ="JWT", **claims):
         """A claim that is given as None is left out."""
         claims = {"iss": self.issuer, "aud": AUDIENCE, "sub": "robot", "exp": self._clock.now() + 86_400, **claims}
         claims = {name: value for name, value in claims.items() if value is not None}
         key = None if algorithm == "none" else key or private_key(kid, algorithm)
-        return jwt.encode(claims, key, algorithm, {"kid": kid} if kid else None)
+        return jwt.encode(claims, key, algorithm, {"typ": typ} | ({"kid": kid} if kid else {}))

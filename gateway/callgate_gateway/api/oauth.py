@@ -29,7 +29,7 @@ def metadata_routes(gateway: Gateway) -> list[Route]:
             "authorization_servers": [settings.issuer],
             "bearer_methods_supported": ["header"],
         }
-        return JSONResponse(document)
+        return JSONResponse(document | ({"scopes_supported": list(settings.scopes)} if settings.scopes else {}))
 
     for_mcp: dict[str, Any] = {"name": "get_mcp_resource", "summary": "The same, for /mcp."}
     return [
@@ -47,7 +47,8 @@ def challenge(request: Request, gateway: Gateway) -> str:
     path = request.scope["path"]
     url = _origin(request, settings) + _WELL_KNOWN + (path if path in _MCP_PATHS else "")
     error = 'error="invalid_token", ' if "authorization" in request.headers else ""
-    return f'Bearer {error}resource_metadata="{url}"'
+    scope = f', scope="{" ".join(settings.scopes)}"' if settings.scopes else ""
+    return f'Bearer {error}resource_metadata="{url}"{scope}'
 
 
 def _origin(request: Request, settings: JwtSettings) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import msgspec
 
 from callgate_gateway.auth.identity import Operator, hash_key
-from callgate_gateway.config.jwt import JwtSettings, Role
+from callgate_gateway.config.jwt import JwtSettings, Role, token_type
 from callgate_gateway.config.settings import Settings
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.clock import Clock
@@ -27,6 +27,10 @@ _NAME = re.compile(rf"\w[^*?\[]{{0,{MAX_NAME_CHARS - 1}}}(?<! )")  # Written int
 
 class BadToken(Exception):
     """Completes the sentence "The token …". It is shown to the caller, so it quotes nothing of the token."""
+
+
+class KeysUnavailable(BadToken):
+    """The token may be good. A client that was told otherwise would discard it, and send its user to sign in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +70,7 @@ class Tokens:
         known = self._cache.get(digest := hash_key(token))
         if known and known.settings is settings and known.key in await self._find_keys(known.key_id, settings):
             return known
-        key_id, algorithm = _header(token)
+        key_id, algorithm = _header(token, settings)
         verified = _verify(token, key_id, algorithm, await self._find_keys(key_id, settings), settings)
         if len(self._cache) >= MAX_CACHED:
             del self._cache[next(iter(self._cache))]
@@ -81,7 +85,7 @@ class Tokens:
             self._keys = KeySet(settings.issuer, settings.jwks_url, self._clock)
         keys = await self._keys.find(key_id, settings.outage_grace)
         if keys is None:
-            raise BadToken("cannot be checked now, because the identity provider's keys could not be fetched")
+            raise KeysUnavailable("cannot be checked now, because the identity provider's keys could not be fetched")
         return keys
 
 
@@ -95,7 +99,7 @@ def _verify(token: str, key_id: str | None, algorithm: str, keys: "list[Jwk]", s
     raise BadToken("is not signed by a key of the identity provider")
 
 
-def _header(token: str) -> tuple[str | None, str]:
+def _header(token: str, settings: JwtSettings) -> tuple[str | None, str]:
     import jwt
 
     if len(token) > MAX_TOKEN_CHARS:
@@ -106,6 +110,9 @@ def _header(token: str) -> tuple[str | None, str]:
         raise BadToken("is not a well-formed JWT") from None
     if header.get("alg") not in ALGORITHMS:
         raise BadToken(f"should be signed with one of {', '.join(ALGORITHMS)}")
+    # A provider signs logout tokens, security events and grants with the same keys (RFC 8725).
+    if token_type(str(header.get("typ", "JWT"))) not in settings.token_types:
+        raise BadToken(f"is not an access token: its typ header should be {' or '.join(settings.token_types)}")
     return header.get("kid"), header["alg"]
 
 

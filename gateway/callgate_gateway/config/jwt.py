@@ -1,5 +1,6 @@
 """The `jwt` section of callgate.yaml."""
 
+import re
 from ipaddress import ip_address
 from typing import Annotated, Literal
 
@@ -30,8 +31,21 @@ def _origin(value: str) -> str:
     return str(url.origin())
 
 
+def token_type(value: str) -> str:
+    """It is a media type, which may leave out `application/` (RFC 7515)."""
+    return value.lower().removeprefix("application/")
+
+
+def _scope(value: str) -> str:
+    if not re.fullmatch(r"[!#-\[\]-~]+", value):
+        raise ValueError("should be one scope, in ASCII with no space, quote or backslash; give several as a list")
+    return value
+
+
+Scope = Annotated[str, AfterValidator(_scope)]
 SecureUrl = Annotated[str, AfterValidator(secure_url)]
 Filled = Annotated[str, Field(min_length=1)]
+TokenType = Annotated[Filled, AfterValidator(token_type)]
 
 
 class JwtSettings(Section):
@@ -39,6 +53,10 @@ class JwtSettings(Section):
     """The identity provider, exactly as its tokens' `iss` names it. It is `https`, except on loopback."""
     audience: Annotated[tuple[Filled, ...], Field(min_length=1), OneOrMany]
     """What a token's `aud` must hold, or a list of which it must hold one. Use a value that no other service uses."""
+    scopes: Annotated[tuple[Scope, ...], OneOrMany] = ()
+    """The scopes that clients are told to ask the provider for. To require one, grant by it in policy."""
+    token_types: Annotated[tuple[TokenType, ...], Field(min_length=1), OneOrMany] = ("at+jwt", "jwt", "jose")
+    """What a token's `typ` header may be. No header counts as `jwt`. With only `at+jwt`, ID tokens are refused."""
     jwks_url: SecureUrl | None = None
     """The provider's key set. By default it is discovered, by OpenID Connect or else RFC 8414, with no redirects."""
     name_claim: Filled = "sub"

@@ -158,4 +158,6 @@ def _narrow_jwt(before: JwtSettings, after: JwtSettings | None) -> JwtSettings |
         value: role and (now := after.operator_roles.get(value)) and _lesser(role, now)
         for value, role in before.operator_roles.items()
     }
-    return before.model_copy(update={"audience": audience, "operator_roles": roles}) if audience else None
+    types = tuple(each for each in before.token_types if each in after.token_types)
+    narrowed = {"audience": audience, "operator_roles": roles, "token_types": types}
+    return before.model_copy(update=narrowed) if audience and types else None

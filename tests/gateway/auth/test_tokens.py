@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from mcp.client.auth.utils import extract_scope_from_www_auth
 from mcp.shared.auth import ProtectedResourceMetadata
 
 from callgate_gateway.auth.jwks import REFRESH_SECONDS, RETRY_SECONDS
@@ -24,7 +25,7 @@ async def provider(clock):
 
 async def works(gateway, token):
     outcome = await gateway.outcome("read", agent=token)
-    assert outcome in ("success", "unauthenticated")
+    assert outcome in ("success", "unauthenticated", "gateway_unavailable")
     return outcome == "success"
 
 
@@ -80,6 +81,7 @@ async def test_a_bad_token_is_refused_with_its_cause(start, provider, clock, api
         "another issuer": [token(iss=provider.issuer[:-1])],
         "not signed by": [token(key=private_key("other")), token(kid="other"), token(algorithm="RS256")],
         "signed with one of": [token(algorithm="none"), token(kid="shared", algorithm="HS256", key="a" * 33)],
+        "not an access token": [token(typ=each) for each in ("logout+jwt", "secevent+jwt", "dpop+jwt", 7)],
         "needs a name": [token(sub=each) for each in (None, "", "a\nb", "a" * 129, "a*", "alice ")],
         "signs in with a key": [token(sub="alice"), token(sub="admin"), token(sub="auditor", roles=["ops"])],
         "list of text": [token(roles={"a": 1}), token(roles=[1])],
@@ -92,6 +94,20 @@ async def test_a_bad_token_is_refused_with_its_cause(start, provider, clock, api
             error = await gateway.error("read", agent=each)
             assert (error["code"], cause in error["message"]) == ("unauthenticated", True), (cause, error)
     assert not api.received
+
+
+async def test_token_types_are_media_types_and_can_be_narrowed(start, provider):
+    gateway = await start(READ, jwt=provider.settings())
+    tokens = [provider.token(typ=each) for each in ("at+jwt", "application/AT+JWT", "JWT", "JOSE", None)]
+    assert [await works(gateway, each) for each in tokens] == [True] * 5
+    await gateway.reload(jwt=provider.settings(token_types="application/at+jwt"))
+    assert [await works(gateway, each) for each in tokens] == [True, True, False, False, False]
+
+
+async def test_scopes_are_named_in_the_challenge_and_the_metadata(start, provider):
+    gateway = await start(READ, jwt=provider.settings(scopes=["tools:call", "api://gate/use"]))
+    assert extract_scope_from_www_auth(await gateway.http.post("/mcp")) == "tools:call api://gate/use"
+    assert (await gateway.http.get(f"{METADATA}/mcp")).json()["scopes_supported"] == ["tools:call", "api://gate/use"]
 
 
 async def test_a_token_that_has_worked_still_expires(start, provider, clock):
@@ -163,7 +179,11 @@ async def test_known_keys_outlast_an_outage_for_the_stated_time(start, provider,
     assert await works(gateway, token)
     assert "HTTP 503" in caplog.text
     clock.advance(1)
-    assert "cannot be checked now" in (await gateway.error("read", agent=token))["message"]
+    for method, path in [("POST", "/mcp"), ("POST", "/v1/tools/read"), ("GET", "/v1/tools"), ("GET", "/admin/status")]:
+        answer = await gateway.http.request(method, path, headers=bearer(token))
+        assert (answer.status_code, answer.headers["retry-after"]) == (503, str(RETRY_SECONDS))
+        assert "cannot be checked now" in answer.json()["error"]["message"]
+        assert "www-authenticate" not in answer.headers
     provider.publish(public_jwk("first"))
     clock.advance(RETRY_SECONDS)
     assert await works(gateway, token)
@@ -216,6 +236,7 @@ async def test_a_401_leads_an_mcp_client_to_the_provider_only_if_there_is_one(st
     [
         ({"issuer": "http://id.example"}, "issuer: should be an https:// URL"),
         ({"audience": []}, "audience"),
+        ({"scopes": 'a" b'}, "should be one scope"),
         ({"audience": None}, '"audience" is missing'),
         ({"operator_roles": {"sre": "root"}}, '"root" is not one of'),
     ],

@@ -128,5 +128,9 @@ READINESS = _object(
     audit_database=NotRequired[str],
 )
 RESOURCE = _object(
-    "ProtectedResource", resource=str, authorization_servers=list[str], bearer_methods_supported=list[str]
+    "ProtectedResource",
+    resource=str,
+    authorization_servers=list[str],
+    bearer_methods_supported=list[str],
+    scopes_supported=NotRequired[list[str]],
 )
