@@ -1,6 +1,6 @@
 """What is handed to an upstream, and what can come of one attempt."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
@@ -28,6 +28,11 @@ class Attempt:
     notes: list[str] = field(default_factory=list)  # Where the upstream adds what the agent should be told.
     # Set by the upstream just before the first byte may leave. While it is false, the tool provably did not run.
     sent: bool = False
+    # For the questions of a legacy MCP server.
+    capabilities: Mapping[str, Any] = field(default_factory=dict)  # What the caller can answer.
+    ask: Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]] | None = None
+    tell: Callable[[str, dict[str, Any]], None] | None = None
+    conversation: str | None = None  # The same for the calls of one client's connection, if that is known.
 
 
 class Fault(Enum):
@@ -39,6 +44,8 @@ class Fault(Enum):
     GARBLED = auto()  # An answer that is neither a result nor a refusal, such as a JSON-RPC internal error.
     TOO_LARGE = auto()  # The tool answered with more than MAX_RESULT_BYTES.
     NO_SESSION = auto()  # Nothing was sent, for a reason that concerns this caller alone; see `Delivery.cause`.
+    NEEDS_USER = auto()  # The tool did not run: a person must first visit a URL (-32042).
+    OUT_OF_DATE = auto()  # The tool did not run: our copy of its definition is not the server's (-32020).
 
 
 @dataclass(slots=True)
@@ -47,7 +54,8 @@ class Delivery:
     fault: Fault | None = None
     retry_after: float | None = None
     rejected: bool = False  # A TOOL_ERROR that asks for the same call again, so the tool has not acted.
-    cause: str = ""  # Of NO_SESSION, as a clause for the agent.
+    cause: str = ""  # For the agent: of NO_SESSION a clause, of any other fault a sentence.
+    code: int | None = None  # Of a JSON-RPC error.
 
 
 def parse_retry_after(header: str | None, now: float) -> float | None:

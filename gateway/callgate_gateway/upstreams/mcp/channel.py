@@ -49,15 +49,15 @@ class ChannelError(Exception):
     def __init__(self, problem: str, fault: Fault, reply: Reply | None = None, retry_after: float | None = None):
         super().__init__(problem)
         self.problem = problem
-        self.delivery = Delivery(reply, fault, retry_after)
+        self.delivery = Delivery(reply, fault, retry_after, cause=problem)
 
 
 def too_large() -> ChannelError:
     return ChannelError("The server's answer is too large.", Fault.TOO_LARGE)
 
 
-def garbled() -> ChannelError:
-    return ChannelError("The server's answer is not valid MCP.", Fault.GARBLED)
+def garbled(why: str = "it cannot be read") -> ChannelError:
+    return ChannelError(f"The server's answer is not valid MCP: {why}.", Fault.GARBLED)
 
 
 class Channel(ABC):
@@ -97,11 +97,15 @@ class Channel(ABC):
                 raise MCPError(code, words, rest.get("data"))
         if isinstance(result := response.get("result"), dict):
             return result
-        raise garbled()
+        raise garbled("it has neither a `result` object nor an `error`")
 
     async def notify(self, message: Message) -> None:
         """Send a message that has no answer, and wait until later ones cannot overtake it."""
         self._send_soon(message)
+
+    def stream_opened(self) -> None:
+        """A change made before this moment was not announced."""
+        self.tools_changed.set()
 
     def lose(self, problem: str) -> None:
         self.problem = self.problem or problem
@@ -125,7 +129,7 @@ class Channel(ABC):
             what = "log message" if notification["method"] == LOG_METHOD else "progress report"
             log.debug("A %s was dropped.", what, exc_info=True)
 
-    def _handle_unprompted(self, message: Message) -> None:
+    def _handle_unprompted(self, message: Message, attempt: Attempt | None = None) -> None:
         match message:
             case {"method": "ping", "id": request_id}:
                 self._send_soon({"jsonrpc": "2.0", "id": request_id, "result": {}})
