@@ -19,6 +19,9 @@ _PROCESS = os.urandom(4).hex()
 _SERIAL = count(random.randrange(1 << 16))
 
 OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
+# Each takes the method and params of a message from a legacy MCP server to its client.
+Ask = Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]]  # Gives the response's `result` or `error` member.
+Tell = Callable[[str, dict[str, Any]], None]
 
 
 def new_id(now: float) -> str:
@@ -68,12 +71,23 @@ class LogListener(Struct, frozen=True):
     hear: Callable[[str, str | None, Any], None]  # Takes a message's level, logger and data.
 
 
+class Unanswered(Exception):
+    """Its text ends the sentence "The tool asked for input, but"."""
+
+    def __init__(self, reason: str, error: dict[str, Any] | None = None) -> None:
+        super().__init__(reason)
+        self.error = error  # The client's own JSON-RPC error, if it sent one.
+
+
 class Caller(Struct):
     """Whoever waits for the answer."""
 
     on_progress: OnProgress | None = None
     log_listener: LogListener | None = None
     round_trip: RoundTrip | None = None
+    ask: Ask | None = None  # Only what `round_trip` declares. Gives the result itself, or raises Unanswered.
+    tell: Tell | None = None
+    conversation: str | None = None  # The same for all calls of one client connection, where that is known.
     has_left: bool = False
     on_leave: Callable[[], None] | None = None
 
