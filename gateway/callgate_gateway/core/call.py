@@ -62,6 +62,7 @@ class RoundTrip(Struct, frozen=True):
     capabilities: dict[str, Any]
     input_responses: dict[str, Any] | None = None
     request_state: str | None = None  # As the upstream issued it.
+    follows: str | None = None  # The id of the round that asked.
 
 
 class LogListener(Struct, frozen=True):

@@ -10,23 +10,16 @@ from typing import Any
 import mcp_types as types
 import msgspec
 from mcp.server.streamable_http import check_accept_headers
-from mcp.shared.exceptions import MCPError
-from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
-from mcp_types.methods import serialize_server_result, validate_client_request
+from mcp_types.methods import validate_client_request
 from pydantic import ValidationError
 from starlette.requests import Request
 
-from callgate_gateway.api.mcp.legacy_call import LegacyCall
-from callgate_gateway.api.mcp.notifications import notifications_for
+from callgate_gateway.api.mcp.calls import Calls
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.api.mcp.round_trips import answerable, modern_result
-from callgate_gateway.api.mcp.sessions import Session, Sessions
-from callgate_gateway.api.mcp.translate import legacy_result
-from callgate_gateway.core.call import Call, RoundTrip
+from callgate_gateway.api.mcp.round_trips import MODERN as MODERN
+from callgate_gateway.api.mcp.sessions import Sessions
+from callgate_gateway.core.call import Call
 from callgate_gateway.pipeline.gateway import Gateway
-from callgate_gateway.upstreams.mcp.results import is_plain
-
-MODERN = "2026-07-28"
 
 _LEGACY = ("2025-06-18", "2025-11-25")
 _JUDGED = (b"mcp-protocol-version", b"mcp-method", b"mcp-name", b"accept", b"content-type")
@@ -39,8 +32,7 @@ _PARAMS = {"name", "arguments", "_meta"}
 class Direct:
     def __init__(self, gateway: Gateway, sessions: Sessions, server_info: dict[str, Any]) -> None:
         self._gateway = gateway
-        self._sessions = sessions
-        self._server_info = server_info
+        self.calls = Calls(gateway, sessions, server_info)
 
     def takes(self, request: Request, message: dict[str, Any], call: Call) -> str | None:
         """The revision in which it will answer, if it will."""
@@ -60,42 +52,8 @@ class Direct:
             return None  # Part of the envelope is null, or a header is repeated.
         return _accepted_revision(judged, envelope, tool.name)
 
-    async def serve(self, revision: str, message: Any, call: Call, reply: Reply, legacy: LegacyCall | None) -> None:
-        meta, gateway, connection = message["params"].get("_meta", {}), self._gateway, reply.connection
-        session = Session.of(reply.request) if legacy else None
-        token, log_level = meta.get("progressToken"), session and self._sessions.log_level(session)
-        is_heard = token is not None or log_level
-        notifications = notifications_for(gateway, call, token, log_level, reply.notify) if is_heard else None
-        reply.keep_alive(acknowledge=legacy is not None)
-        try:
-            if legacy:
-                connection.watch(legacy.stop_asking)  # In these revisions, hanging up does not cancel a call.
-                with self._sessions.holding(session, legacy):
-                    outcome = await legacy.run(gateway, session.capabilities if session else {}, notifications)
-            else:
-                call.caller.round_trip = RoundTrip(answerable(meta[types.CLIENT_CAPABILITIES_META_KEY]))
-                if notifications:
-                    notifications.follow(call.caller)
-                connection.watch(call.caller.leave)
-                outcome = await gateway.call(call)
-            if notifications:
-                await notifications.flush()
-        finally:
-            reply.stop_pinging()
-            if legacy:
-                connection.watch(None)  # Or an idle connection would keep the arguments.
-        if reply.cancelled:
-            return await reply.end_cancelled()
-        status, answer = 200, {"jsonrpc": "2.0", "id": message["id"]}
-        try:
-            result = await (legacy_result(outcome) if legacy else modern_result(call, outcome, gateway))
-            answer["result"] = result = _as_the_sdk_would(result, revision)
-            if not legacy:
-                result["_meta"][types.SERVER_INFO_META_KEY] = self._server_info
-        except MCPError as error:
-            status = ERROR_CODE_HTTP_STATUS.get(error.code, 200)
-            answer["error"] = error.error.model_dump(exclude_none=True)
-        return await reply.end(status, msgspec.json.encode(answer))
+    async def serve(self, revision: str, message: Any, call: Call, reply: Reply, _: object = None) -> None:
+        await self.calls.serve(revision, message, call, reply)
 
 
 def _is_id(value: object) -> bool:
@@ -123,10 +81,3 @@ def _accepted_revision(judged: tuple[bytes | None, ...], envelope: bytes, tool_n
         return None
     routing = given.get("mcp-method"), given.get("mcp-name"), meta[types.PROTOCOL_VERSION_META_KEY]
     return MODERN if routing == ("tools/call", tool_name, MODERN) else None
-
-
-def _as_the_sdk_would(result: dict[str, Any], revision: str) -> dict[str, Any]:
-    try:
-        return result if is_plain(result) else serialize_server_result("tools/call", revision, result)
-    except ValidationError:
-        raise MCPError(types.INTERNAL_ERROR, "Handler returned an invalid result") from None

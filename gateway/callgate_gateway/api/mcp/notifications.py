@@ -28,13 +28,17 @@ class Notifications:
         self, scrubber: Scrubber, progress_token: object, log_level: object, send: Callable[[Message], Awaitable[None]]
     ) -> None:
         self._scrubber = scrubber
-        self._progress_token = progress_token
-        self._log_levels = LOG_LEVELS[LOG_LEVELS.index(log_level) :] if log_level in LOG_LEVELS else ()
-        self._send = send
+        self.address(progress_token, log_level, send)
         self._furthest = -math.inf
         self._waiting: deque[tuple[Message, int]] = deque()
         self._room = MAX_WAITING_CHARS
         self._sending: asyncio.Task[None] | None = None
+
+    def address(self, progress_token: object, log_level: object, send: Callable[[Message], Awaitable[None]]) -> None:
+        """A held call is heard on one request after another."""
+        self._progress_token = progress_token
+        self._log_levels = LOG_LEVELS[LOG_LEVELS.index(log_level) :] if log_level in LOG_LEVELS else ()
+        self._send = send
 
     def follow(self, caller: Caller) -> None:
         if self._progress_token is not None:
@@ -46,6 +50,14 @@ class Notifications:
         if self._sending:
             await self._sending
 
+    async def finish(self) -> None:
+        """Sends what waits, and takes nothing more for this request."""
+        self._progress_token, self._log_levels = None, ()
+        await self.flush()
+
+    def tell(self, method: str, params: Message) -> None:
+        self._add(method, self._scrubber.value(params))
+
     def close(self) -> None:
         """Nobody is listening any more."""
         self._room = -sys.maxsize
@@ -54,7 +66,7 @@ class Notifications:
 
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         # Progress must increase, so a retry that starts again is heard once it passes the attempt before it.
-        if progress > self._furthest:
+        if progress > self._furthest and self._progress_token is not None:
             self._furthest = progress
             report = {"progressToken": self._progress_token, "progress": progress}
             self._add("notifications/progress", report, total=total, message=message and self._scrubber.text(message))

@@ -30,9 +30,10 @@ class Reply:
         self.request = request
         self._send = send
         self._request_id = request_id
-        self._may_stream = may_stream
+        self.may_stream = may_stream
         self._content_type: bytes | None = None  # Once the headers have gone.
         self._pinging: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._has_ended = False
         self.cancelled = False
 
     def keep_alive(self, *, acknowledge: bool) -> None:
@@ -40,7 +41,7 @@ class Reply:
 
         The headers tell a legacy client that its call has arrived. They wait while they could be of either type.
         """
-        seconds = _ACKNOWLEDGE_SECONDS if acknowledge and not self._may_stream else PING_SECONDS
+        seconds = _ACKNOWLEDGE_SECONDS if acknowledge and not self.may_stream else PING_SECONDS
         self._pinging = asyncio.get_running_loop().call_later(seconds, self._start_pinging)
 
     def stop_pinging(self) -> None:
@@ -57,11 +58,13 @@ class Reply:
 
     async def ping(self) -> None:
         """JSON may begin with any amount of white space."""
-        await self._begin(_STREAM if self._may_stream else _JSON)
+        await self._begin(_STREAM if self.may_stream else _JSON)
         await self._write(b": ping\r\n\r\n" if self._content_type is _STREAM else b"\n", more=True)
 
     async def tell(self, message: bytes) -> None:
         """Sends a notification or a question."""
+        if self._has_ended:
+            return
         await self._begin(_STREAM)
         if self._content_type is _STREAM:
             await self._write(_as_event(message), more=True)
@@ -71,6 +74,7 @@ class Reply:
             await self.tell(msgspec.json.encode({"jsonrpc": "2.0", **notification}))
 
     async def end(self, status: int, answer: bytes) -> None:
+        self._has_ended = True
         if self._content_type is None:
             await self.connection.send_json(self._send, status, answer)
         else:
@@ -78,6 +82,7 @@ class Reply:
 
     async def end_cancelled(self) -> None:
         """A stream can end with no answer. JSON cannot, and then has the error that the SDK sends."""
+        self._has_ended = True
         await self._begin(_STREAM)
         error = {"jsonrpc": "2.0", "id": self._request_id, "error": _CANCELLED}
         await self._write(b"" if self._content_type is _STREAM else msgspec.json.encode(error), more=False)

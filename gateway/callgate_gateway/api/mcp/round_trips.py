@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp.shared.exceptions import MCPError
 from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
@@ -10,11 +10,17 @@ from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
 from callgate_gateway.api import requests
 from callgate_gateway.api.mcp.translate import write_answer
 from callgate_gateway.core.call import Call, RoundTrip
+from callgate_gateway.core.errors import Code, Error, Executed
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.upstreams.mcp.results import REQUIRED_CAPABILITIES_KEY
+from callgate_registry.definition import Effect
 
+MODERN = "2026-07-28"
 ANSWER_SECONDS = 600
+
+_HELD = "held"
 
 # What a tool can ask for, with the refinements of each. No other capability means anything through the gateway.
 ANSWERABLE = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
@@ -31,8 +37,16 @@ def answerable(declared: object) -> dict[str, Any]:
     }
 
 
+class State(NamedTuple):
+    """What a `requestState` of the gateway's stands for."""
+
+    upstream: str | None = None  # A modern server's own state.
+    follows: str | None = None  # The id of the call in which that server asked.
+    held: str | None = None  # Or the token of a call that is still open at a legacy server.
+
+
 class StateSeal:
-    """Ties an upstream's `requestState` to one agent, tool and set of arguments, for a while.
+    """Ties a `requestState` to one agent, tool and set of arguments, for a while.
 
     An upstream sees every agent as the same client, so it cannot tell that one has brought another's state.
     The arguments are those that the caller will repeat, and not the repaired ones.
@@ -43,40 +57,76 @@ class StateSeal:
         self._fingerprints = gateway.fingerprints
         self._clock = gateway.clock
 
-    def close(self, state: str) -> str:
-        expiry = str(int(self._clock.now()) + ANSWER_SECONDS)
-        return f"{expiry}.{self._signature(expiry, state)}.{state}"
+    def close(self, call_id: str, state: str | None) -> str:
+        return self._sealed(call_id if state is None else f"{call_id}.{state}")
 
-    def open(self, sealed: str) -> str:
+    def close_held(self, token: str) -> str:
+        return self._sealed(f"{_HELD}.{token}")
+
+    def open(self, sealed: str | None) -> State:
+        """Raises Refused."""
+        if sealed is None:
+            return State()
         expiry, _, rest = sealed.partition(".")
-        signature, _, state = rest.partition(".")
+        signature, _, content = rest.partition(".")
+        origin, has_state, state = content.partition(".")
         advice = "Make the call again from the start, with no requestState."
-        if not hmac.compare_digest(signature.encode(), self._signature(expiry, state).encode()):
+        if origin == _HELD:
+            advice = f"The call that asked was already sent. {CHECK_FIRST}"
+        if not hmac.compare_digest(signature.encode(), self._signature(expiry, content).encode()):
             raise requests.malformed("The requestState was not issued for this agent, tool and arguments.", advice)
+        if origin == _HELD:
+            return State(held=state)  # It expires where it is held.
         if self._clock.now() > int(expiry):
             raise requests.malformed(f"The requestState has expired: it lasts {ANSWER_SECONDS // 60} minutes.", advice)
-        return state
+        return State(state if has_state else None, origin or None)
 
-    def _signature(self, expiry: str, state: str) -> str:
-        return self._fingerprints.of("requestState", *self._subject, expiry, state)
+    def _sealed(self, content: str) -> str:
+        expiry = str(int(self._clock.now()) + ANSWER_SECONDS)
+        return f"{expiry}.{self._signature(expiry, content)}.{content}"
+
+    def _signature(self, expiry: str, content: str) -> str:
+        return self._fingerprints.of("round trip", *self._subject, expiry, content)
+
+
+async def input_required(call: Call, outcome: Outcome, gateway: Gateway) -> dict[str, Any]:
+    """A modern server's questions, for a modern client."""
+    result = await write_answer(outcome, modern=True)
+    # Such a tool may have acted before it asked, so only the round that brings its answers may repeat the call.
+    call_id = outcome.call_id if outcome.tool and outcome.tool.effect is Effect.IRREVERSIBLE else ""
+    if (state := result.get("requestState")) is not None or call_id:
+        result["requestState"] = StateSeal(call, gateway).close(call_id, state)
+    return result
+
+
+def require_capabilities(call: Call, outcome: Outcome) -> None:
+    """Raises MCPError if the tool needs what the client's program lacks, which no model can put right."""
+    said = outcome.result.value if outcome.result and outcome.result.kind == "mcp" else {}
+    if required := (said.get("_meta") or {}).get(REQUIRED_CAPABILITIES_KEY):
+        message = f"{call.tool_name} needs a capability that this client did not declare."
+        raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})
+
+
+def no_longer_held(call: Call) -> Error:
+    message = (
+        f"The answers did not reach {call.tool_name}: they came twice, after more than {ANSWER_SECONDS // 60} minutes, "
+        "after a restart, or to another replica of the gateway. The call that asked was sent once, and not again."
+    )
+    return Error(Code.MALFORMED_REQUEST, message, CHECK_FIRST, Executed.UNKNOWN)
 
 
 def read_round_trip(params: Mapping[str, Any], capabilities: object, seal: StateSeal) -> RoundTrip:
     """From the params of a well-formed modern request. Raises Refused."""
-    responses, sealed = params.get("inputResponses"), params.get("requestState")
-    return RoundTrip(
-        answerable(capabilities),
-        None if responses is None else requests.read_arguments(responses),
-        None if sealed is None else seal.open(sealed),
-    )
+    responses, state = params.get("inputResponses"), seal.open(params.get("requestState"))
+    if state.held:
+        raise requests.malformed("The requestState cannot be used here.", CHECK_FIRST)
+    responses = None if responses is None else requests.read_arguments(responses)
+    return RoundTrip(answerable(capabilities), responses, state.upstream, state.follows)
 
 
 async def modern_result(call: Call, outcome: Outcome, gateway: Gateway) -> dict[str, Any]:
-    """Raises MCPError if the tool needs what the client's program lacks, which no model can put right."""
-    result = {"resultType": "complete", **await write_answer(outcome, modern=True)}
-    if outcome.error and (required := result["_meta"].get(REQUIRED_CAPABILITIES_KEY)):
-        message = f"{call.tool_name} needs a capability that this client did not declare."
-        raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})
-    if not outcome.error and outcome.needs_input and result.get("requestState") is not None:
-        result["requestState"] = StateSeal(call, gateway).close(result["requestState"])
-    return result
+    if outcome.error:
+        require_capabilities(call, outcome)
+    elif outcome.needs_input:
+        return await input_required(call, outcome, gateway)
+    return {"resultType": "complete", **await write_answer(outcome, modern=True)}

@@ -12,6 +12,7 @@ from typing import Any
 
 from starlette.requests import Request
 
+from callgate_gateway.api.mcp.held_calls import HeldCalls
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.round_trips import answerable
 from callgate_gateway.api.requests import header
@@ -47,6 +48,7 @@ class Sessions:
     """What this replica holds for them: calls in flight, and the log levels that were last asked of it."""
 
     def __init__(self) -> None:
+        self.held = HeldCalls()  # Modern clients' calls, which need a replica's memory only for a legacy server's sake.
         self._calls: dict[Session | None, list[LegacyCall]] = {}
         self._log_levels: dict[Session | None, str] = {}
         self._closed = False
@@ -89,6 +91,7 @@ class Sessions:
 
     def close(self) -> None:
         self._closed = True
+        self.held.close()
         for calls in self._calls.values():
             for call in calls:
                 call.stop_asking()
