@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from callgate_gateway.api.admin import AdminApi
 from callgate_gateway.api.connections import KEEP_ALIVE_SECONDS, Connection, drop_stalled, keep_kernel_queue_short
+from callgate_gateway.api.cors import CrossOrigin
 from callgate_gateway.api.http import CALL_PATH, HttpApi
 from callgate_gateway.api.mcp.endpoint import McpEndpoint
 from callgate_gateway.api.monitoring import metrics_route, probe_routes
@@ -105,9 +106,8 @@ async def serve(
         routes += [*ReverseProxy(gateway).routes, *RunsApi(gateway).routes]
         routes += [*metadata_routes(gateway), metrics_route(gateway), openapi_route()]
         routes += Console(gateway).routes
-        app = _calls_first(
-            http, mcp, behind_proxies(Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
-        )
+        routed = behind_proxies(Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
+        app = _calls_first(http, mcp, CrossOrigin(routed, gateway))
         listener = listener or listen(address or deployment.settings.listen)
         async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock) as url:
             try:
@@ -122,7 +122,8 @@ def _calls_first(http: ASGIApp, mcp: ASGIApp, routed: ASGIApp) -> ASGIApp:
     def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["method"] == "POST" and scope["path"].startswith(CALL_PATH):
             return http(scope, receive, send)
-        return (mcp if scope["path"] == "/mcp" else routed)(scope, receive, send)
+        is_plain_mcp = scope["path"] == "/mcp" and b"origin" not in dict(scope["headers"])
+        return (mcp if is_plain_mcp else routed)(scope, receive, send)
 
     return app
 

@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
-from yarl import URL
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.cors import origin_allowed
 from callgate_gateway.api.mcp.changes import ListChanges
 from callgate_gateway.api.mcp.direct import MODERN, Direct
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
@@ -58,7 +58,7 @@ class McpEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         agent = await requests.identify(request, self._gateway)
-        if (origin := requests.header(request, b"origin")) is not None and not self._origin_allowed(origin):
+        if (origin := requests.header(request, b"origin")) is not None and not origin_allowed(origin, self._gateway):
             return await _protocol_error(403, _INVALID_REQUEST, "This Origin is not allowed.")(scope, receive, send)
         if not isinstance(agent, Agent):
             return await (await turn_away(request, self._gateway, "mcp"))(scope, receive, send)
@@ -141,14 +141,6 @@ class McpEndpoint:
         speaks = tool is None or isinstance(tool.route, McpRoute) or tool.fallback is not None
         asked = isinstance(meta, dict) and ("progressToken" in meta or LOG_LEVEL_META_KEY in meta)
         return speaks and (asked or self._sessions.listens(Session.of(request)))
-
-    def _origin_allowed(self, origin: str) -> bool:
-        try:
-            url = URL(origin)
-            allowed = self._gateway.snapshots.snapshot.deployment.settings.allowed_origins
-            return url.host in ("localhost", "127.0.0.1", "::1") or any(url == URL(each).origin() for each in allowed)
-        except ValueError:
-            return False
 
 
 def _protocol_error(status: int, code: int, message: str) -> Response:
