@@ -49,7 +49,7 @@ async def identify(request: Request, gateway: Gateway) -> Agent | Operator | Non
     try:
         holder = deployment.keyring.holder(key) or await gateway.tokens.holder(key, deployment.settings)
     except BadToken as fault:
-        request.state.token_fault = str(fault)
+        request.state.token_fault = fault
         return None
     if holder:
         caller.set(holder.name)

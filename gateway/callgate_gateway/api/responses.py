@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from callgate_gateway.api.oauth import challenge
+from callgate_gateway.auth.tokens import KeysUnavailable
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Error
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.pipeline.gateway import Gateway
@@ -57,6 +58,10 @@ async def turn_away(request: Request, gateway: Gateway, api: str, tool: str | No
     gateway.observer.metrics.unauthenticated += 1
     call_id = await gateway.unauthenticated.record(api, tool, address)
     token_fault = getattr(request.state, "token_fault", None)
+    if isinstance(token_fault, KeysUnavailable):  # A 401 would make the client throw a good token away.
+        advice = "Wait a moment and send the same request again."
+        error = Error(Code.GATEWAY_UNAVAILABLE, f"The token {token_fault}.", advice, retryable=True, retry_after=10)
+        return error_response(error, call_id=call_id, run_id=None)
     error = Error(
         Code.UNAUTHENTICATED,
         f"The token {token_fault}." if token_fault else "The request has no valid key for this route.",
