@@ -112,6 +112,12 @@ class McpSettings(Section):
         return self
 
 
+_ONLY_FOR_MCP = (
+    *("repeat_prefix", "include_tools", "exclude_tools", "pin", "trust_hints"),
+    *("session", "max_sessions", "session_idle", "roots"),
+)
+
+
 class UpstreamSettings(CallSettings):
     url: UpstreamUrl | None = None
     """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
@@ -127,6 +133,12 @@ class UpstreamSettings(CallSettings):
     """An MCP server whose tools are imported. It takes either `command` or `url`."""
     prefix: Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "is up to 40 letters, digits, _ or -")] | None = None
     """Put before the name of each imported tool. By default, the upstream's name and `_`."""
+    repeat_prefix: bool = True
+    """With `false`, a name that already starts with the prefix does not get it again: `git_log`, not `git_git_log`."""
+    include_tools: tuple[str, ...] | None = None
+    """Import only these tools of an MCP server, as globs on the server's own names."""
+    exclude_tools: tuple[str, ...] = ()
+    """Leave out these tools of an MCP server, even if `include_tools` has them."""
     concurrency: int = Field(default=256, ge=1)
     """The most calls that one process has open to this upstream. One of several tools may take three quarters."""
     pin: bool = True
@@ -139,6 +151,8 @@ class UpstreamSettings(CallSettings):
     """The most sessions that one process keeps with an MCP server."""
     session_idle: Seconds = 1800
     """How long a session that nobody uses is kept."""
+    roots: bool | None = None
+    """Pass clients' roots to a legacy MCP server. By default, unless it was given folders, which they would replace."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -152,7 +166,7 @@ class UpstreamSettings(CallSettings):
             raise ValueError("headers cannot reach a command; use mcp.env")
         if self.mcp and self.idempotency_header:
             raise ValueError("idempotency_header is only for an HTTP upstream")
-        for key in ("pin", "trust_hints", "session", "max_sessions", "session_idle"):
+        for key in _ONLY_FOR_MCP:
             if key in self.model_fields_set and not self.mcp:
                 raise ValueError(f"{key} is only for an MCP upstream")
         if self.prefix is not None and not self.imports:
