@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import defaultdict
+from functools import partial
 from time import monotonic
 
 import msgspec
@@ -14,6 +15,7 @@ from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome, Try
 from callgate_gateway.core.result import REMOVED, HttpReply, Result, json_result, scrubbed
 from callgate_gateway.core.trace import TRACEPARENT
+from callgate_gateway.pipeline.asking import Asking, Countdown
 from callgate_gateway.pipeline.builtin_tools import run_builtin
 from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.pipeline.poller import StatePoller
@@ -77,10 +79,13 @@ class Sender:
         while True:
             in_doubt = outcome.executed is Executed.UNKNOWN
             outcome.executed = Executed.UNKNOWN  # Stays so if the attempt ends in a way that nobody foresaw.
-            delivery, ended = await self._attempt(call, chain, outcome, deadline - began)
+            delivery, ended, asking = await self._attempt(call, chain, outcome, deadline - began)
             outcome.executed = Executed.UNKNOWN if in_doubt and ended is not SUCCESS else ended.executed
             now = clock.monotonic()
             tries.append(Try(ended.label, round((now - began) * 1e5) / 100, round(wait * 1e5) / 100))
+            if asking and asking.kinds:
+                tries[-1].asked = asking.kinds
+                deadline += asking.countdown.paused_seconds
             # A probe is a single request: its job is to find out, not to add load.
             if ended is SUCCESS or not may_resend(tool, ended) or len(tries) >= retry.attempts or permits.probe:
                 return delivery, ended
@@ -98,14 +103,15 @@ class Sender:
 
     async def _attempt(
         self, call: Call, chain: Chain, outcome: Outcome, seconds: float
-    ) -> tuple[Delivery, Classification]:
+    ) -> tuple[Delivery, Classification, Asking | None]:
         tool, upstream, caller = chain.context.tool, chain.context.upstream, call.caller
         assert upstream
         # Hanging up on an HTTP write would not undo it, only lose its outcome. MCP can really cancel, but a caller that
         # sent an idempotency key means to come back for the answer.
-        cancels = tool.effect is Effect.READ or (isinstance(tool.route, McpRoute) and not call.idempotency_key)
+        is_mcp = isinstance(tool.route, McpRoute)
+        cancels = tool.effect is Effect.READ or (is_mcp and not call.idempotency_key)
         if cancels and caller.has_left:
-            return Delivery(fault=Fault.TIMEOUT), Classification("cancelled", Executed.NO)
+            return Delivery(fault=Fault.TIMEOUT), Classification("cancelled", Executed.NO), None
         headers = {TRACEPARENT: call.trace.traceparent} if call.trace else {}
         if tool.settings.idempotency_header and tool.idempotency_header:
             headers[tool.idempotency_header] = outcome.admission.upstream_key or call.key_digest or call.id
@@ -121,7 +127,16 @@ class Sender:
             is_cut = is_cut or task.cancel()
 
         # The deadline and a caller who leaves end it the same way. `asyncio.timeout` would be 3% of a call's cost.
-        timer, caller.on_leave = task.get_loop().call_later(seconds, cut_short), cut_short if cancels else None
+        timer: Countdown | asyncio.TimerHandle
+        asking, caller.on_leave = None, cut_short if cancels else None
+        if is_mcp:
+            timer, check_halts = Countdown(seconds, cut_short), partial(self._check_halts, call, chain, outcome)
+            asking = Asking(call, outcome.notes, chain.scrubbers[False], timer, check_halts)
+            attempt.ask, attempt.tell, attempt.conversation = asking.ask, caller.tell, caller.conversation
+            if caller.ask and caller.round_trip:
+                attempt.capabilities = caller.round_trip.capabilities
+        else:
+            timer = task.get_loop().call_later(seconds, cut_short)
         try:
             delivery = await upstream.send(tool, attempt)
         except asyncio.CancelledError:
@@ -129,11 +144,11 @@ class Sender:
                 raise
             delivery = Delivery(fault=Fault.TIMEOUT)
             if cancels and caller.has_left:
-                return delivery, Classification("cancelled", Executed.UNKNOWN if attempt.sent else Executed.NO)
+                return delivery, Classification("cancelled", Executed.UNKNOWN if attempt.sent else Executed.NO), asking
         finally:
             timer.cancel()
             caller.on_leave = None
-        return delivery, SUCCESS if delivery.fault is None else classify(delivery, attempt.sent, tool)
+        return delivery, SUCCESS if delivery.fault is None else classify(delivery, attempt.sent, tool), asking
 
     async def _check_halts(self, call: Call, chain: Chain, outcome: Outcome) -> None:
         tool = chain.context.tool

@@ -36,6 +36,11 @@ class Reply:
         self._has_ended = False
         self.cancelled = False
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the headers of a stream, or of JSON that is still to come, have gone."""
+        return self._content_type is not None
+
     def keep_alive(self, *, acknowledge: bool) -> None:
         """Pings until `stop_pinging`. Most calls end before a task would be worth its cost.
 
@@ -86,6 +91,12 @@ class Reply:
         await self._begin(_STREAM)
         error = {"jsonrpc": "2.0", "id": self._request_id, "error": _CANCELLED}
         await self._write(b"" if self._content_type is _STREAM else msgspec.json.encode(error), more=False)
+
+    async def end_stream(self) -> None:
+        """With no answer."""
+        self._has_ended = True
+        await self._begin(_STREAM)
+        await self._write(b"", more=False)
 
     async def _begin(self, content_type: bytes) -> None:
         if self._content_type is None:
