@@ -11,6 +11,7 @@ from callgate_registry.files import Problem, Source
 from callgate_registry.mcp_import import Imported
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.paths import Siblings
+from callgate_registry.prefixes import prefixed
 from callgate_registry.routes import McpRoute, WrittenRoute
 from callgate_registry.schemas import Schema, SchemaError
 from callgate_registry.settings import CallSettings, combine
@@ -29,6 +30,15 @@ class Origin:
     serves_http: bool
     prefix: str | None = None  # None when it imports nothing.
     imported: Imported | None = None  # None until it has been reached.
+    repeat_prefix: bool = True
+
+    @property
+    def stem(self) -> str:
+        """What every name that it imports starts with."""
+        return (self.prefix or "") if self.repeat_prefix else (self.prefix or "").rstrip("_-")
+
+    def prefixed(self, name: str) -> str:
+        return prefixed(self.prefix or "", name, repeat=self.repeat_prefix)
 
 
 @dataclass
@@ -56,7 +66,7 @@ def build_catalog(
     if origins is None:
         named = {entry.definition.upstream for entry in written}
         origins = {name or "": Origin(name or "", Source(""), CallSettings(), True, prefix="") for name in named}
-    unlisted = (origin.prefix for origin in origins.values() if origin.prefix is not None and origin.imported is None)
+    unlisted = (origin.stem for origin in origins.values() if origin.prefix is not None and origin.imported is None)
     catalog = Catalog(
         {tool.name: tool for tool in builtin}, unlisted_prefixes=tuple(unlisted), faulty_names=set(faulty_names)
     )
@@ -107,9 +117,9 @@ def _fallback_fault(catalog: Catalog, tool: Tool) -> str | None:
     return None
 
 
-def public_name(upstream: str, prefix: str, name: str, *, contested: bool = False) -> str:
+def public_name(upstream: str, prefix: str, name: str, *, contested: bool = False, repeat: bool = True) -> str:
     """`prefix + name` where that is valid and nobody else's; else a cleaned form that ends in a hash of its origin."""
-    plain = prefix + name
+    plain = prefixed(prefix, name, repeat=repeat)
     if VALID_NAME.fullmatch(plain) and not contested:
         return plain
     cleaned = re.sub(r"[^A-Za-z0-9_-]", "_", plain)
@@ -119,25 +129,31 @@ def public_name(upstream: str, prefix: str, name: str, *, contested: bool = Fals
     return f"{cleaned[:55]}_{digest[:8]}"
 
 
+def rival_prefixes(origin: Origin, origins: Mapping[str, Origin]) -> tuple[str, ...]:
+    """A name belongs to the longest prefix that it starts with.
+
+    Going by the settings alone keeps names the same whichever upstreams are up, and stops one upstream from taking a
+    name that policy meant for another.
+    """
+    own = len(origin.prefix or "")
+    return tuple(other.prefix for other in origins.values() if other.prefix and len(other.prefix) > own)
+
+
 def _add_imported(catalog: Catalog, origin: Origin, origins: Mapping[str, Origin], own_names: set[str]) -> None:
     if origin.imported is None or origin.prefix is None:
         return
-    # A name belongs to the longest prefix that it starts with. Going by the settings alone keeps names the same
-    # whichever upstreams are up, and stops one upstream from taking a name that policy meant for another.
-    rivals = tuple(
-        other.prefix for other in origins.values() if other.prefix and len(other.prefix) > len(origin.prefix)
-    )
+    rivals = rival_prefixes(origin, origins)
     for tool in origin.imported.tools:
-        plain = origin.prefix + tool.name
+        plain = origin.prefixed(tool.name)
         contested = plain in own_names or plain in catalog.tools or plain.startswith(rivals)
-        name = public_name(origin.name, origin.prefix, tool.name, contested=contested)
+        name = public_name(origin.name, origin.prefix, tool.name, contested=contested, repeat=origin.repeat_prefix)
         catalog.tools[name] = replace(tool, name=name, settings=combine(origin.settings))
         if contested:
             catalog.problems.append(
                 origin.source.warning(f"{plain} clashes with another name, so it is served as {name}")
             )
     for name, reason in origin.imported.set_aside.items():
-        catalog.faulty_names.add(origin.prefix + name)
+        catalog.faulty_names.add(origin.prefixed(name))
         catalog.problems.append(origin.source.warning(f"{origin.name}: {name} is set aside: {reason}"))
 
 

@@ -111,6 +111,7 @@ class Call(Struct, frozen=True):
     error: Error | None = None  # Why the request could not be read.
     stands_in_for: str | None = None  # The id of the call whose fallback this is.
     caller: Caller = field(default_factory=Caller)
+    method: str | None = None  # MCP's, for a resource or a prompt. A tool's call has none.
 
     # From the executor, and from guards' `on_request`.
     id: str = ""

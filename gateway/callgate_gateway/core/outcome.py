@@ -16,6 +16,7 @@ class Try(Struct, omit_defaults=True):
     outcome: str
     duration_ms: float
     waited_ms: float = 0
+    asked: list[str] = []  # What the server asked the caller meanwhile, such as "elicitation.form".
 
 
 class Shadow(Struct):

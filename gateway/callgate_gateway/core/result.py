@@ -12,13 +12,22 @@ from callgate_gateway.core.offload import LARGE_BYTES, decode_in_pieces
 from callgate_gateway.core.secrets import REDACTED, Scrubber
 
 _CHARSET = re.compile(r"charset=\"?([\w-]+)\"?", re.IGNORECASE)
-_TEXTUAL = re.compile(r"$|text/|application/(.*[+-])?(json|xml|yaml|ndjson|javascript|x-www-form-urlencoded)$")
+_TEXTUAL = re.compile(
+    r"$|text/|image/svg\+xml$|application/(.*[+-])?(json|xml|yaml|ndjson|javascript|x-www-form-urlencoded)$"
+)
 _STACK_TRACE = re.compile(
     r"Traceback \(most recent call last\)|\n\s+at [\w$<.]+.*[(:]|"
     r"\ngoroutine \d+ \[|\n\s*File \".*\", line \d|Stack trace:"
 )
 _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]+/[a-z0-9.+_-]+")
+_IMAGE_TYPES = (
+    "image/png",
+    "image/jpeg",
+    "image/gif",
+    "image/webp",
+)  # Model APIs refuse a conversation with any other.
 _JSON_TYPES = ("/json", "+json")
+_OTHER_CONTENT = ("contents", "messages", "completion")  # Of a resource, a prompt and a completion.
 _MAX_DETAIL_CHARS = 2000
 _MAX_STRUCTURED_DEPTH = 64
 _BOM = "\N{BYTE ORDER MARK}"
@@ -75,8 +84,11 @@ class Result(msgspec.Struct, frozen=True):
     def content(self) -> Any:
         """The `result` of the HTTP API, which is also what checks and the audit log see."""
         if self.kind == "mcp":
-            structured = self.value.get("structuredContent")
-            return self.value.get("content", []) if structured is None else structured
+            if (structured := self.value.get("structuredContent")) is not None:
+                return structured
+            if "content" in self.value:
+                return self.value["content"]
+            return next((self.value[key] for key in _OTHER_CONTENT if key in self.value), [])
         if self.kind == "binary":
             media_type = self.content_type.partition(";")[0].strip().lower()
             named = media_type if _MEDIA_TYPE.fullmatch(media_type) else "application/octet-stream"
@@ -178,7 +190,7 @@ def _read_type(content_type: str, scrubber: Scrubber) -> tuple[str, bool, bool, 
 
 
 def _binary_block(content_type: str, base64: str) -> dict[str, Any]:
-    if content_type.startswith("image/"):
+    if content_type in _IMAGE_TYPES:
         return {"type": "image", "mimeType": content_type, "data": base64}
     return {"type": "resource", "resource": {"uri": "callgate:result", "mimeType": content_type, "blob": base64}}
 

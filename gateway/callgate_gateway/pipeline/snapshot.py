@@ -15,7 +15,7 @@ from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_gateway.policy.decision import Policy
 from callgate_gateway.policy.files import Limit
 from callgate_gateway.policy.lint import lint_policy
-from callgate_gateway.policy.matching import selects_agent
+from callgate_gateway.policy.matching import matches, selects_agent
 from callgate_gateway.upstreams.pins import Change, Pins
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.builtin import BUILTIN_TOOLS
@@ -142,9 +142,10 @@ def _imported(
 ) -> Imported | None:
     if upstream.mcp is None or upstream.mcp.tools is None:
         return upstream.imported()
+    listing = [tool for tool in upstream.mcp.tools if _is_chosen(tool["name"], settings)]
     if pins is None or not settings.pin:
-        return import_mcp(upstream.name, upstream.mcp.tools, trust_hints=settings.trust_hints)
-    if (review := pins.review(upstream.name, upstream.mcp.tools)) is None:
+        return import_mcp(upstream.name, listing, trust_hints=settings.trust_hints)
+    if (review := pins.review(upstream.name, listing)) is None:
         return None
     pinned, found = review
     changes += found
@@ -159,6 +160,10 @@ def _imported(
     return imported
 
 
+def _is_chosen(name: str, settings: UpstreamSettings) -> bool:
+    return matches(settings.include_tools, name) and not matches(settings.exclude_tools, name)
+
+
 def _origin(deployment: Deployment, upstream: Upstream, imported: Imported | None) -> Origin:
     settings = deployment.settings.upstreams[upstream.name]
     return Origin(
@@ -168,4 +173,5 @@ def _origin(deployment: Deployment, upstream: Upstream, imported: Imported | Non
         serves_http=settings.url is not None,
         prefix=(f"{upstream.name}_" if settings.prefix is None else settings.prefix) if settings.imports else None,
         imported=imported,
+        repeat_prefix=settings.repeat_prefix,
     )

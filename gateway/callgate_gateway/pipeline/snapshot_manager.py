@@ -169,6 +169,7 @@ def _link(deployment: Deployment, name: str) -> object:
     """What an upstream's connection is made from. Its other settings can change while it stays open."""
     settings = deployment.settings.upstreams.get(name)
     apart = {*CallSettings.model_fields, "prefix", "pin", "trust_hints", "concurrency"}
+    apart |= {"repeat_prefix", "include_tools", "exclude_tools"}
     return settings and (settings.model_dump(exclude=apart), deployment.documents.get(name))
 
 

@@ -16,6 +16,7 @@ from pydantic import (
 
 from callgate_gateway.config.checks import must
 from callgate_gateway.policy.conditions import Expression, InvalidExpression
+from callgate_gateway.policy.uris import EXPRESSION, fault_in
 from callgate_registry.definition import Alternative, Effect
 from callgate_registry.files import Problem, Source
 from callgate_registry.models import AnyCase, FileModel, Seconds, Section, parse_model
@@ -23,6 +24,7 @@ from callgate_registry.routes import as_text
 
 MEASURES = ("calls", "duration", "sum", "tokens", "cost")
 RUN_BUDGET = "run_budget"  # The id under which the budget that a run was opened with is reported.
+_SELECTING_KEYS = ("agents", "roles", "tools", "effects", "upstreams", "resources", "prompts")
 _BLANK = "is blank; give it a value, or remove the key"
 MAX_AMOUNT = 9_000_000_000_000  # Counted in millionths, a total still fits 64 bits.
 
@@ -40,6 +42,14 @@ def _one_name(glob: str) -> str:
     if re.search(r"[\s,;]", glob) or not glob.isprintable():
         raise ValueError(f"no name is like {glob!r}; put a comma between names, inside brackets, as in [a, b]")
     return glob
+
+
+def _one_uri(pattern: str) -> str:
+    if "{" in pattern:
+        raise ValueError(f"write * for a template's variables, as in {EXPRESSION.sub('*', pattern)!r}")
+    if fault := fault_in(pattern):
+        raise ValueError(f"no URI is like {pattern!r}: {fault}")
+    return pattern
 
 
 Verdict = Literal["allow", "deny", "require_approval"]
@@ -65,7 +75,7 @@ class Audience(FileModel):
     roles: tuple[str, ...] | None = None
     """Who: roles, as globs. One of the agent's roles must match."""
 
-    @field_validator("agents", "roles", "tools", "effects", "upstreams", "when", mode="before", check_fields=False)
+    @field_validator(*_SELECTING_KEYS, "when", mode="before", check_fields=False)
     @classmethod
     def _not_blank(cls, value: Any) -> Any:
         # Left out, a key matches everything; blank, it is as likely to have been meant to match nothing.
@@ -83,6 +93,18 @@ class Selector(Audience):
     """What: tools' effects."""
     upstreams: tuple[Glob, ...] | None = None
     """What: upstreams' names, as globs."""
+    resources: tuple[Annotated[str, AfterValidator(_one_uri)], ...] | None = None
+    """What: URIs of MCP resources, in which `*` stands for any text. Only an `allow` that has this grants any."""
+    prompts: tuple[Glob, ...] | None = None
+    """What: MCP prompts' names, with their prefix, as globs. Only an `allow` that has this grants any."""
+
+    @property
+    def names_offerings(self) -> bool:
+        return self.resources is not None or self.prompts is not None
+
+    @property
+    def grants(self) -> bool:
+        return False
 
 
 class Rule(Selector):
@@ -97,11 +119,15 @@ class Rule(Selector):
     shadow: bool = False
     """Decide nothing, and only record what the rule would have done."""
 
+    @property
+    def grants(self) -> bool:
+        return self.decision == "allow"
+
     @model_validator(mode="after")
     def _allow_names_both(self) -> Self:
-        if self.decision == "allow" and self.agents is None and self.roles is None:
+        if self.grants and self.agents is None and self.roles is None:
             raise ValueError('an allow must say who, with agents or roles; agents: ["*"] is everyone')
-        if self.decision == "allow" and self.tools is None and self.effects is None and self.upstreams is None:
+        if self.grants and (self.tools, self.effects, self.upstreams) == (None,) * 3 and not self.names_offerings:
             raise ValueError('an allow must say what, with tools, effects or upstreams; tools: ["*"] is all of them')
         return self
 

@@ -36,7 +36,7 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Ite
     for entry in entries:
         source, tools = files.sources[entry.id], tools_of[entry.id]
         yield from (strays := list(_stray_names(entry, source, deployment, catalog)))
-        if isinstance(entry, Rule | Limit) and not tools and not strays and all_listed:
+        if isinstance(entry, Rule | Limit) and not (tools or strays or entry.names_offerings) and all_listed:
             yield source.warning(f"{entry.id} matches no tool")
         for index, alternative in enumerate(entry.alternatives if isinstance(entry, Rule) else ()):
             if not catalog.may_have(alternative.tool):

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from callgate_gateway.core.call import Agent
 from callgate_gateway.policy.files import Audience, Selector
+from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
 S = TypeVar("S", bound=Selector)
@@ -34,11 +35,23 @@ def matches(patterns: tuple[str, ...] | None, *names: str) -> bool:
 
 
 def selects_tool(selector: Selector, tool: Tool) -> bool:
+    if isinstance(tool, Offering):
+        return _selects_offering(selector, tool)
     return (
-        (selector.effects is None or tool.effect in selector.effects)
+        (selector.tools is not None or not selector.names_offerings)
+        and (selector.effects is None or tool.effect in selector.effects)
         and matches(selector.tools, tool.name)
         and (matches(selector.upstreams, tool.upstream) if tool.upstream else selector.upstreams is None)
     )
+
+
+def _selects_offering(selector: Selector, offering: Offering) -> bool:
+    """A restriction that names no tools, resources or prompts binds all three. A grant is only of what it names."""
+    if not matches(selector.upstreams, offering.upstream):
+        return False
+    if selector.names_offerings or selector.tools is not None or selector.grants:
+        return selector.id in offering.named_by
+    return selector.effects is None or offering.effect in selector.effects
 
 
 def selects_agent(selector: Audience, agent: Agent) -> bool:
@@ -52,7 +65,7 @@ class Index(Generic[S]):
         self._by_start: dict[str, list[S]] = defaultdict(list)
         self._by_tool: dict[Tool, list[S]] = {}
         for selector in selectors:
-            for pattern in ("*",) if selector.tools is None else selector.tools:
+            for pattern in ("*",) if selector.tools is None or selector.names_offerings else selector.tools:
                 self._by_start[_WILDCARD.split(pattern)[0]].append(selector)
         self._lengths = sorted({len(start) for start in self._by_start})
 
