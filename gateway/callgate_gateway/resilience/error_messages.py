@@ -7,6 +7,7 @@ from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.resilience.retry import Classification
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Delivery, Fault
+from callgate_gateway.upstreams.mcp.results import URL_ELICITATIONS_KEY
 from callgate_registry.definition import Effect
 from callgate_registry.models import format_duration
 from callgate_registry.tool import Tool
@@ -21,6 +22,8 @@ def describe_failure(outcome: Outcome, tool: Tool, delivery: Delivery, ended: Cl
     if delivery.fault is Fault.TOO_LARGE:
         message = f"{tool.name} ran, but its result is over {MAX_RESULT_BYTES >> 20} MiB and was dropped."
         error = Error(Code.INVALID_OUTPUT, message, after_bad_result(tool, "Ask for less, such as one page or range."))
+    elif delivery.fault is Fault.NEEDS_USER:
+        error = _needs_user(outcome, tool)
     elif delivery.fault is Fault.TOOL_ERROR or (status and 400 <= status < 500 and not ended.transient):
         message = f"{tool.name} answered with an error{f' (HTTP {status})' if status else ''}."
         error = Error(Code.TOOL_ERROR, message, _after_tool_error(status), retryable=status == 429)
@@ -31,7 +34,7 @@ def describe_failure(outcome: Outcome, tool: Tool, delivery: Delivery, ended: Cl
         message = f"{tool.name} failed{tries}: {_cause(tool, delivery, status)}."
         error = Error(code, message, f"{advice} continue without it.", retryable=ended.transient)
     error.executed = outcome.executed
-    error.detail = outcome.result.words() if outcome.result else None
+    error.detail = error.detail or (outcome.result.words() if outcome.result else None)
     if may_have_happened(outcome, error) and not tool.effect.repeatable:
         error.next_step, error.retryable = CHECK_FIRST, False
     if error.retryable and delivery.retry_after is not None:
@@ -62,6 +65,21 @@ def circuit_open(tool: Tool, wait_seconds: float) -> Error:
     )
 
 
+def _needs_user(outcome: Outcome, tool: Tool) -> Error:
+    assert outcome.result  # Unlike the delivery, it has been scrubbed of secrets.
+    elicitations = outcome.result.value["_meta"][URL_ELICITATIONS_KEY]
+    if not elicitations:
+        message = f"{tool.name} did not run: its server wants the user to visit a page, but gave no http or https URL."
+        return Error(Code.TOOL_ERROR, message, "Tell the user, or continue without it.")
+    urls = " and ".join(each["url"] for each in elicitations)
+    return Error(
+        Code.TOOL_ERROR,
+        f"{tool.name} did not run: its server first wants the user to visit {urls}",
+        "Show the user that address, and do not open it yourself. When they have finished, send the same call again.",
+        detail={"message": outcome.result.words(), "elicitations": elicitations},
+    )
+
+
 def _after_tool_error(status: int | None) -> str:
     if status == 401:
         return "The tool rejected the gateway's credentials, which you cannot fix. Report it, or continue without it."
@@ -71,15 +89,14 @@ def _after_tool_error(status: int | None) -> str:
 
 
 def _cause(tool: Tool, delivery: Delivery, status: int | None) -> str:
+    clause = delivery.cause[:1].lower() + delivery.cause[1:].removesuffix(".")
     match delivery.fault:
         case Fault.UNREACHABLE:
-            return "it could not be reached"
-        case Fault.NO_SESSION:
-            return delivery.cause
-        case Fault.DROPPED:
-            return "the connection ended before it answered"
+            return "it could not be reached" + (f" ({clause})" if clause else "")
         case Fault.TIMEOUT:
             return f"it did not answer within {format_duration(tool.settings.timeout)}"
-        case Fault.STATUS:
+        case Fault.STATUS if not (clause and status and status < 400):  # Only a redirect needs explaining.
             return f"it answered HTTP {status}" + (" (too many requests)" if status == 429 else "")
-    return "its answer was not a result"
+        case Fault.DROPPED:
+            return clause or "the connection ended before it answered"
+    return clause or "the gateway could not read its answer, and has logged why"

@@ -38,6 +38,10 @@ def classify(delivery: Delivery, sent: bool, tool: Tool) -> Classification:
             return Classification("timeout", executed, transient=True, unhealthy=True, connected=connected)
         case Fault.TOOL_ERROR:
             return Classification("tool_error", Executed.YES)
+        case Fault.NEEDS_USER:
+            return Classification("needs_user", Executed.NO)
+        case Fault.OUT_OF_DATE:
+            return Classification("out_of_date", Executed.NO)
         case Fault.TOO_LARGE:
             return Classification("too_large", Executed.YES)
         case Fault.GARBLED:

@@ -43,9 +43,9 @@ class Pool:
         await self._connector.close()
 
 
-async def read_body(response: aiohttp.ClientResponse) -> bytes | None:
-    """None once it is past the limit, which is counted after decompression."""
-    chunks, size = [], 0
+async def read_body(response: aiohttp.ClientResponse, start: bytes = b"") -> bytes | None:
+    """None once it is past the limit, which is counted after decompression. `start` is what was already read."""
+    chunks, size = [start] if start else [], len(start)
     try:
         while chunk := await response.content.readany():
             chunks.append(chunk)
@@ -55,4 +55,4 @@ async def read_body(response: aiohttp.ClientResponse) -> bytes | None:
     finally:
         if not response.closed:
             response.close()  # It has more to say, so its connection cannot be used again.
-    return b"".join(chunks)
+    return b"".join(chunks) if size <= MAX_RESULT_BYTES else None

@@ -1,5 +1,6 @@
 """Cutting a byte stream into lines or server-sent events, in bounded memory and linear time."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -41,13 +42,24 @@ class Lines:
 
 
 class Events:
-    """Yields the data of each server-sent event. The stream is of no use after an `Overlong`."""
+    """Yields the data of each server-sent event. While one is being handled, the attributes are those of that event."""
 
     def __init__(self, limit_bytes: int) -> None:
+        self.name = "message"
+        self.last_id = ""  # Of the last whole event.
+        self.retry_seconds: float | None = None
         self._limit_bytes = limit_bytes
         self._lines = Lines(limit_bytes + len(b"data: "))
         self._data = bytearray()
+        self._id = ""
+        self._overlong = False
         self._after_carriage_return = False
+
+    def resumed(self) -> "Events":
+        """For the stream that takes this one up."""
+        events = Events(self._limit_bytes)
+        events.last_id, events._id, events.retry_seconds = self.last_id, self.last_id, self.retry_seconds
+        return events
 
     def feed(self, chunk: bytes) -> Iterator[bytes | Overlong]:
         # A line may end in CR, LF or both, and a chunk may end between the two.
@@ -56,14 +68,36 @@ class Events:
         self._after_carriage_return = chunk.endswith(b"\r")
         for line in self._lines.feed(chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
             if isinstance(line, Overlong):
-                yield line
-            elif line.startswith(b"data:"):
-                self._data += line[len(b"data:") :].removeprefix(b" ")
-                if len(self._data) > self._limit_bytes:
-                    yield Overlong()
-                self._data += b"\n"
-            elif not line:
-                data = bytes(self._data[:-1])
+                self._overlong = True
+                yield Overlong(line.head.removeprefix(b"data:"), line.tail)
+            elif line:
+                name, _, value = line.removeprefix(BOM_UTF8).partition(b":")
+                if name != b"data":
+                    self._read_field(name, value.removeprefix(b" "))
+                elif not self._overlong:
+                    self._data += value.removeprefix(b" ")
+                    if len(self._data) > self._limit_bytes:
+                        self._overlong = True
+                        yield Overlong(head=bytes(self._data[:EDGE_BYTES]))
+                    self._data += b"\n"
+            else:
+                data = b"" if self._overlong else bytes(self._data[:-1])
                 self._data.clear()
+                self.last_id, self._overlong = self._id, False
                 if data:
                     yield data
+                self.name = "message"
+
+    def finish(self) -> Iterator[bytes | Overlong]:
+        """A last event that no blank line follows. It may have been cut short, so its id does not count."""
+        last_id = self.last_id
+        yield from self.feed(b"\n\n\n")
+        self.last_id = last_id
+
+    def _read_field(self, name: bytes, value: bytes) -> None:
+        if name == b"event":
+            self.name = value.decode(errors="replace").strip() or "message"
+        elif name == b"id" and (text := value.decode(errors="replace")).isprintable():
+            self._id = text
+        elif name == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry_seconds = int(value) / 1000

@@ -1,35 +1,40 @@
 """What a server's answer to `tools/call` means for the call."""
 
+import re
 from typing import Any, Literal
 
 import msgspec
 from mcp.shared.exceptions import MCPError
 from mcp_types import (
+    HEADER_MISMATCH,
     INVALID_PARAMS,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     SERVER_INFO_META_KEY,
     URL_ELICITATION_REQUIRED,
-    CallToolResult,
     InputRequiredResult,
 )
-from pydantic import ValidationError
 
 from callgate_gateway.core.call import RoundTrip
+from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.result import McpReply
 from callgate_gateway.upstreams.delivery import Delivery, Fault
-from callgate_gateway.upstreams.mcp.channel import Message
+from callgate_gateway.upstreams.mcp.channel import ChannelError, Message, garbled
+from callgate_gateway.upstreams.mcp.content import check, tidy_tool_result
 
 # In the `_meta` of a tool error: what the caller would have to declare.
 REQUIRED_CAPABILITIES_KEY = "dev.callgate/required-capabilities"
+# There too: the pages that a person must visit first, as the params of URL elicitations.
+URL_ELICITATIONS_KEY = "dev.callgate/url-elicitations"
 
 _CAPABILITY_FOR = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 _RESERVED_CODES = range(-32768, -31999)
-# The protocol has the caller make the same call again after these. A tool that has already acted may raise any other.
-_CODES_THAT_ASK_AGAIN = {MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED}
-_CODES_THAT_BLAME_THE_REQUEST = {INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, *_CODES_THAT_ASK_AGAIN}
+_CODES_THAT_BLAME_THE_REQUEST = {INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_REQUIRED_CLIENT_CAPABILITY}
 _UNHANDLED_EXCEPTION = 0  # As sent by version 1 of the Python SDK.
+_WEB_URL = re.compile(r"https?://[^\s\x00-\x1f\x7f-\x9f]{1,8192}", re.IGNORECASE)
+_MAX_URLS = 10
+_MAX_MESSAGE_CHARS = 1000
 
 
 class _Text(msgspec.Struct, forbid_unknown_fields=True):
@@ -56,14 +61,15 @@ def is_plain(result: Message) -> bool:
 
 def from_result(result: Message, round_trip: RoundTrip | None) -> Delivery:
     asks = result.get("resultType") == "input_required"
-    if not asks and result.pop("resultType", "complete") != "complete":
-        return Delivery(fault=Fault.GARBLED)
     try:
-        # Only a check. The model would drop the fields that it does not know.
-        if asks or not is_plain(result):
-            (InputRequiredResult if asks else CallToolResult).model_validate(result, strict=True, by_name=False)
-    except ValidationError:
-        return Delivery(fault=Fault.GARBLED)
+        if asks:
+            check(InputRequiredResult, result)
+        elif result.pop("resultType", None) not in ("complete", None):
+            raise garbled("its `resultType` is neither `complete` nor `input_required`")
+        elif not is_plain(result):
+            tidy_tool_result(result)
+    except ChannelError as error:
+        return error.delivery
     if meta := result.get("_meta"):
         meta.pop(SERVER_INFO_META_KEY, None)
         if not meta:
@@ -78,7 +84,7 @@ def _from_questions(result: Message, round_trip: RoundTrip | None) -> Delivery:
     required: dict[str, Any] = {}
     for question in (result.get("inputRequests") or {}).values():
         if (name := _CAPABILITY_FOR.get(question.get("method"))) is None:
-            return Delivery(fault=Fault.GARBLED)
+            return garbled("it asks for input of an unknown kind").delivery
         declared = round_trip.capabilities.get(name) if round_trip else None
         if name == "elicitation" and declared == {}:
             declared = {"form": {}}  # As it meant before there were modes.
@@ -106,14 +112,40 @@ def _cannot_answer(required: dict[str, Any]) -> Delivery:
     return Delivery(reply, Fault.TOOL_ERROR, rejected=True)
 
 
-def from_error(error: MCPError) -> Delivery:
+def from_error(error: MCPError, modern: bool = True) -> Delivery:
+    if error.code == URL_ELICITATION_REQUIRED:
+        reply = _error_reply(error.message)
+        reply.result["_meta"] = {URL_ELICITATIONS_KEY: _url_elicitations(error.data)}
+        return Delivery(reply, Fault.NEEDS_USER, rejected=True)
+    cause = f"The server answered with JSON-RPC error {error.code}."
+    # Before the modern revision that code was free for a server's own use, even after its tool had acted.
+    if error.code == HEADER_MISMATCH and (modern or "header" in error.message.lower()):
+        cause = f"The server says that the call's headers do not match its arguments (JSON-RPC error {error.code})."
+        return Delivery(_error_reply(error.message), Fault.OUT_OF_DATE, rejected=True, cause=cause)
     match error.data:
         case {"requiredCapabilities": dict(required)} if required and error.code == MISSING_REQUIRED_CLIENT_CAPABILITY:
             return _cannot_answer(required)
     is_tools_own = error.code not in _RESERVED_CODES and error.code != _UNHANDLED_EXCEPTION
     if is_tools_own or error.code in _CODES_THAT_BLAME_THE_REQUEST:
-        return Delivery(_error_reply(error.message), Fault.TOOL_ERROR, rejected=error.code in _CODES_THAT_ASK_AGAIN)
-    return Delivery(_error_reply(error.message) if error.message else None, Fault.GARBLED)
+        # After this one the caller makes the same call again. A tool that has acted may raise any other.
+        rejected = error.code == MISSING_REQUIRED_CLIENT_CAPABILITY
+        return Delivery(_error_reply(error.message or cause), Fault.TOOL_ERROR, rejected=rejected)
+    return Delivery(_error_reply(error.message) if error.message else None, Fault.GARBLED, cause=cause)
+
+
+def _url_elicitations(data: Any) -> list[Message]:
+    """Only web addresses, since a client may open them. Some servers give one alone, in place of the list."""
+    given = data.get("elicitations", [data]) if isinstance(data, dict) else None
+    return [
+        {
+            "mode": "url",
+            "url": each["url"],
+            "message": shorten(str(each.get("message") or "Open this page to continue."), _MAX_MESSAGE_CHARS),
+            "elicitationId": shorten(str(each.get("elicitationId") or index), _MAX_MESSAGE_CHARS),
+        }
+        for index, each in enumerate(given[:_MAX_URLS] if isinstance(given, list) else ())
+        if isinstance(each, dict) and isinstance(each.get("url"), str) and _WEB_URL.fullmatch(each["url"])
+    ]
 
 
 def _error_reply(words: str) -> McpReply:

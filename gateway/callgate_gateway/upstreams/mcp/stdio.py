@@ -1,206 +1,74 @@
-"""MCP over the standard streams of a child process, which `reaper` starts and sees to its end."""
+"""MCP over the standard streams of a child process."""
 
 import asyncio
-import errno
-import json
-import logging
-import os
-import re
-import signal
-import socket
-import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import cast
 
 import msgspec
-from mcp.client.stdio import get_default_environment
 
 from callgate_gateway.config.settings import McpSettings
-from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault
-from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message, addressee, decode, garbled, too_large
-from callgate_gateway.upstreams.mcp.framing import EDGE_BYTES, Lines, Overlong
-
-log = logging.getLogger("callgate.upstream")
-
-EXIT_GRACE_SECONDS = 1.0
-LAST_OUTPUT_SECONDS = 0.05
-MAX_LOG_LINE_BYTES = 8192
-MAX_QUEUED_PROGRESS = 256
-
-# Not imported: it is a program.
-_REAPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")))
-_REAPER_SECONDS = 3.0  # It takes at most two, and then kills itself.
-_STDIN, _STDOUT, _STDERR = 0, 1, 2
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
-# A response that cannot be parsed still shows its id, either before its one large member or after it.
-_VERSION = rb'(?:"jsonrpc"\s*:\s*"2\.0"\s*,?\s*)?'
-_ID = rb'"id"\s*:\s*(\d+)\s*,?\s*'
-_ID_AT_HEAD = re.compile(rb"^\s*\{\s*" + _VERSION + _ID + _VERSION + rb'"(?:result|error)"')
-_ID_AT_TAIL = re.compile(rb",\s*" + _ID + _VERSION + rb"\}\s*$")
+from callgate_gateway.upstreams.delivery import Attempt, Fault
+from callgate_gateway.upstreams.mcp.channel import ChannelError, Message
+from callgate_gateway.upstreams.mcp.inboxes import Inbox, InboxChannel
+from callgate_gateway.upstreams.mcp.process import Process
 
 
-class StdioChannel(Channel, asyncio.SubprocessProtocol):
+class StdioChannel(InboxChannel):
     def __init__(self, name: str, server: McpSettings, folder: Path) -> None:
         super().__init__()
         self.stateful = True  # Whatever the revision, nothing stops a process from remembering.
-        self._name = name
-        self._server = server
-        self._folder = folder / os.path.expanduser(server.cwd or "")
-        self._process: asyncio.SubprocessTransport | None = None
-        self._sockets = ExitStack()
-        self._spawning: asyncio.Task[None] | None = None
-        self._ending: str | None = None  # As the reaper reports it.
-        self._inboxes: dict[int, asyncio.Queue[Message | ChannelError]] = {}
-        self._output = Lines(MAX_RESULT_BYTES)
-        self._errors = Lines(MAX_LOG_LINE_BYTES)
-        self._exited = asyncio.Event()
-        self._writable = asyncio.Event()
-        self._writable.set()
+        self._new_process = partial(Process, name, server, folder, self._receive, self._end)
+        self._process = self._new_process()
+        self._on_trial = False
 
     async def open(self) -> None:
-        # Shielded, so that `close` always learns of a child that was started.
-        self._spawning = asyncio.create_task(self._spawn())
-        await asyncio.shield(self._spawning)
-
-    async def _spawn(self) -> None:
-        loop = asyncio.get_running_loop()
-        try:
-            self._reaper, theirs = map(self._sockets.enter_context, socket.socketpair())
-            self._reaper.setblocking(False)
-            with theirs:
-                self._process, _ = await loop.subprocess_exec(
-                    lambda: self,
-                    *_REAPER,
-                    str(theirs.fileno()),
-                    pass_fds=[theirs.fileno()],
-                    cwd=self._folder,
-                    start_new_session=True,
-                )
-        except OSError as error:
-            no_folder = "The command could not be started: its `cwd` is not a folder."
-            self.lose(_describe_ending(f"errno {error.errno}") if os.path.isdir(self._folder) else no_folder)
-        else:
-            self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(_STDIN))
-            self._running = asyncio.create_task(self._run_server())
-
-    async def _run_server(self) -> None:
-        loop = asyncio.get_running_loop()
-        order = [self._server.command, {**get_default_environment(), **self._server.env}]
-        with suppress(OSError):
-            await loop.sock_sendall(self._reaper, json.dumps(order).encode() + b"\n")
-            self._ending = _describe_ending((await loop.sock_recv(self._reaper, 64)).decode())
-        self._end_soon()
+        await self._process.start()
+        if self.problem:
+            raise ChannelError(self.problem, Fault.UNREACHABLE)
 
     async def close(self) -> None:
-        if self._spawning:
-            await self._spawning
-        self._end("The server was stopped.")
-        if self._process:
-            self._stdin.close()
-            await asyncio.wait([self._running], timeout=EXIT_GRACE_SECONDS)
-            with suppress(OSError):
-                self._reaper.shutdown(socket.SHUT_RDWR)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._exited.wait(), _REAPER_SECONDS)
-            with suppress(ProcessLookupError, PermissionError):  # In case the reaper was itself killed.
-                os.killpg(self._process.get_pid(), signal.SIGKILL)
-            await self._running
-            self._process.close()
-        self._sockets.close()
+        await self._process.stop()
+        self.lose("The server was stopped.")
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """If the process ends in here, and so fails a request, the channel is kept for a `restart`."""
+        self._on_trial = True
+        try:
+            yield
+        finally:
+            self._on_trial = False
+        if self._process.problem:
+            self.lose(self._process.problem)
+
+    async def restart(self) -> None:
+        self._on_trial = True
+        await self._process.stop()
+        self._process, self._on_trial = self._new_process(), False
+        await self.open()
 
     def _send_soon(self, message: Message) -> None:
-        if self.problem is None and not self._stdin.is_closing():
-            self._stdin.write(msgspec.json.encode(message) + b"\n")
+        self._process.write(msgspec.json.encode(message) + b"\n")
 
     async def _exchange(self, request: Message, headers: Mapping[str, str], attempt: Attempt) -> Message:
-        while self.problem is None and not self._writable.is_set():
-            await self._writable.wait()
-        if self.problem or self._stdin.is_closing():
-            raise ChannelError(self.problem or "The server closed its input.", Fault.UNREACHABLE)
-        self._send_soon(request)
+        process = self._process
+        while process.problem is None and not process.writable.is_set():
+            await process.writable.wait()
+        if self.problem or not process.write(msgspec.json.encode(request) + b"\n"):
+            raise ChannelError(self.problem or process.problem or "The server closed its input.", Fault.UNREACHABLE)
         attempt.sent = True
-        inbox = self._inboxes[request["id"]] = asyncio.Queue()
+        inbox = self._inboxes[request["id"]] = Inbox()
         try:
-            while not isinstance(received := await inbox.get(), ChannelError):
-                if "method" not in received:
-                    return received
-                await self._pass_on(received, attempt)
-            raise received
+            return await self._await_answer(inbox, attempt)
         except asyncio.CancelledError:
             self._cancel(request)
             raise
         finally:
             del self._inboxes[request["id"]]
 
-    def _receive(self, line: bytes | Overlong) -> None:
-        if isinstance(line, Overlong):
-            self._fail_unreadable(line.head, line.tail, too_large())
-        elif (message := decode(line)) is None:
-            self._fail_unreadable(line[:EDGE_BYTES], line[-EDGE_BYTES:], garbled())
-        elif (request_id := addressee(message)) is None:
-            self._handle_unprompted(message)
-        elif (inbox := self._inboxes.get(request_id)) and (
-            "method" not in message or inbox.qsize() < MAX_QUEUED_PROGRESS
-        ):
-            inbox.put_nowait(message)
-
-    def _fail_unreadable(self, head: bytes, tail: bytes, error: ChannelError) -> None:
-        found = _ID_AT_HEAD.search(head) or _ID_AT_TAIL.search(tail)
-        if found and (inbox := self._inboxes.get(int(found[1]))):
-            inbox.put_nowait(error)
-
-    def _log(self, line: bytes | Overlong) -> None:
-        if isinstance(line, bytes):
-            if text := _CONTROL_CHARACTERS.sub(" ", line.decode(errors="replace")).rstrip():
-                log.info("%s: %s", self._name, text)
-        elif line.head:  # Left out whole: half of a secret would slip past redaction.
-            log.info("%s: (a line of more than %d bytes)", self._name, MAX_LOG_LINE_BYTES)
-
     def _end(self, problem: str) -> None:
-        self.lose(problem)
-        self._writable.set()
-        for inbox in self._inboxes.values():
-            inbox.put_nowait(ChannelError(self.problem or problem, Fault.DROPPED))
-
-    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
-        lines, handle = (self._output, self._receive) if fd == _STDOUT else (self._errors, self._log)
-        for line in lines.feed(cast(bytes, data)):
-            handle(line)
-
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == _STDERR:
-            self.pipe_data_received(fd, b"\n")
-        else:
-            self._end_soon()
-
-    def process_exited(self) -> None:
-        self._exited.set()
-
-    def _end_soon(self) -> None:
-        # The exit status, the last output and the end of each pipe arrive in any order. A pipe that a
-        # grandchild holds does not end at all.
-        asyncio.get_running_loop().call_later(
-            LAST_OUTPUT_SECONDS, lambda: self._end(self._ending or "The server closed its input or output.")
-        )
-        self._writable.clear()
-
-    def pause_writing(self) -> None:
-        self._writable.clear()
-
-    def resume_writing(self) -> None:
-        self._writable.set()
-
-
-def _describe_ending(report: str) -> str:
-    match report.split():
-        case ["status", status]:
-            how = f"died of signal {status[1:]}" if status.startswith("-") else f"exited with status {status}"
-            return f"The server {how}."
-        case ["errno", number]:
-            missing = "its program is not on the PATH, nor at that path" if int(number) == errno.ENOENT else None
-            return f"The command could not be started: {missing or os.strerror(int(number))}."
-        case ["malformed"]:
-            return "The command could not be started: it or its environment is malformed."
-    return "The server was stopped."
+        if not self._on_trial:
+            self.lose(problem)
+        self._drop_all(self.problem or problem)

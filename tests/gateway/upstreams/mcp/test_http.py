@@ -168,7 +168,8 @@ async def test_a_redirect_is_followed_within_the_origin_only():
     async with http_server() as server, http_server() as elsewhere:
         server.intercept = lambda _: RedirectResponse(elsewhere.url)
         async with running(http(server.url)) as upstream:
-            assert (upstream.problem, elsewhere.requests) == ("The server answered with HTTP status 307.", [])
+            problem = "The server answered with HTTP status 307, a redirect to another origin, which is not followed."
+            assert (upstream.problem, elsewhere.requests) == (problem, [])
         redirects = [RedirectResponse(urlsplit(server.url).path + "/")]
         server.intercept = lambda _: redirects.pop() if redirects else None
         async with running(http(server.url)) as upstream:
@@ -184,7 +185,7 @@ async def test_malformed_and_endless_answers_fail_only_their_own_call():
     answers = [
         (lambda _: Response("<html>"), Fault.GARBLED),
         (lambda _: Response("[" * 100_000), Fault.GARBLED),
-        (lambda m: result(m, {"content": "words"}), Fault.GARBLED),
+        (lambda m: result(m, {"content": 7}), Fault.GARBLED),
         (lambda m: result(m, {"content": [{"type": "text"}]}), Fault.GARBLED),
         (lambda m: result(m, {"content": [], "isError": "no"}), Fault.GARBLED),
         (lambda m: result(m, {"resultType": "input_required", "requestState": "s"}), Fault.TOOL_ERROR),

@@ -24,11 +24,11 @@ for line in sys.stdin:
     elif method == "tools/call":
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "method": "ping"}), flush=True)
         pong = json.loads(sys.stdin.readline())["result"]
-        value = {"huge": "x" * 17_000_000, "nan": float("nan"), "pong": pong}[params["name"]]
+        value = {"huge": "x" * 17_000_000, "broken": "?", "pong": pong}[params["name"]]
         result = {"content": [], "structuredContent": {"value": value, "id": 0}}
     else:
         continue
-    print(json.dumps({"result": result, "jsonrpc": "2.0", "id": message["id"]}), flush=True)
+    print(json.dumps({"result": result, "jsonrpc": "2.0", "id": message["id"]}).replace('"?"', "?"), flush=True)
 """
 
 
@@ -105,5 +105,5 @@ async def test_an_unreadable_answer_fails_its_own_call_wherever_its_id_is(timers
     timers.hurry(5, to=0.05)
     async with running(stdio([sys.executable, "-Sc", HANDWRITTEN_SERVER])) as upstream:
         assert (await upstream.send("huge", Attempt({}))).fault is Fault.TOO_LARGE
-        assert (await upstream.send("nan", Attempt({}))).fault is Fault.GARBLED
+        assert (await upstream.send("broken", Attempt({}))).fault is Fault.GARBLED
         assert (await call(upstream, "pong"))["value"] == {}
