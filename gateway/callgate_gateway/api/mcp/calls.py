@@ -15,12 +15,15 @@ from msgspec.structs import replace
 from starlette.requests import Request
 
 from callgate_gateway.api import requests
-from callgate_gateway.api.mcp.held_calls import HeldCall
+from callgate_gateway.api.mcp import sign_in
+from callgate_gateway.api.mcp.held_calls import HeldCall, HeldResult
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.notifications import Notifications, notifications_for
 from callgate_gateway.api.mcp.replies import Reply
 from callgate_gateway.api.mcp.round_trips import (
+    ANSWERABLE,
     MODERN,
+    State,
     StateSeal,
     answerable,
     input_required,
@@ -38,6 +41,8 @@ from callgate_registry.routes import McpRoute
 Message = dict[str, Any]
 # Turns a call's last outcome into its method's result, in a revision. May raise MCPError.
 Write = Callable[[Outcome, str], Awaitable[Message]]
+
+_FIRST_ROUND = State()
 
 
 class Calls:
@@ -66,7 +71,12 @@ class Calls:
         finally:
             reply.stop_pinging()
             reply.connection.watch(None)  # A held call outlives its connection, and an idle one would keep the call.
-        await (reply.end_cancelled() if reply.cancelled else reply.end(status, msgspec.json.encode(answer)))
+        if reply.cancelled:
+            return await reply.end_cancelled()
+        body, agent = msgspec.json.encode(answer), call.agent.name
+        if modern and reply.would_overflow(body) and "result" in answer and not self._sessions.held.refusal(agent):
+            body = msgspec.json.encode(answer | {"result": self._hold(call, HeldResult(agent, answer["result"]))})
+        return await reply.end(status, body)
 
     def roots_changed(self, agent: Agent) -> None:
         for upstream in self._gateway.snapshots.snapshot.upstreams.values():
@@ -88,6 +98,8 @@ class Calls:
             outcome = await legacy.run(self._gateway, capabilities, notifications)
         if notifications:
             await notifications.flush()
+        if outcome.error and (links := sign_in.links_to_open(outcome, capabilities)):
+            raise sign_in.as_legacy_error(outcome, links)
         return outcome
 
     async def _read_again(self, request: Request, call: Call) -> Call:
@@ -100,59 +112,64 @@ class Calls:
         )
 
     async def _modern(self, params: Message, call: Call, reply: Reply, write: Write) -> Message:
-        gateway, meta, held = self._gateway, params["_meta"], None
-        capabilities = answerable(meta[types.CLIENT_CAPABILITIES_META_KEY])
-        if "requestState" in params or "inputResponses" in params:
-            call, held = await self._resume(params, call, capabilities)
-        else:
-            call.caller.round_trip = RoundTrip(capabilities)
-        token, log_level = meta.get("progressToken"), meta.get(types.LOG_LEVEL_META_KEY)
-        notifications: Notifications | None = None
+        gateway, meta = self._gateway, params["_meta"]
+        capabilities, state, responses = answerable(meta[types.CLIENT_CAPABILITIES_META_KEY]), _FIRST_ROUND, None
+        if ("requestState" in params or "inputResponses" in params) and not call.error:
+            state, responses = await self._read_retry(params, call)
+        held = None
+        if state.held:
+            if isinstance(held := self._sessions.held.take(call.agent.name, state.held), HeldResult):
+                return held.result
+            if held is None:
+                call = replace(call, error=no_longer_held(call))
+        elif state.sign_in:
+            call, responses = replace(call, error=sign_in.refusal_in(responses, call)), None
         if held:
-            if notifications := held.notifications:
-                notifications.address(token, log_level, reply.notify)
+            held.rejoin(responses or {}, meta, reply)
+            notifications = held.notifications
         else:
-            if token is not None or log_level:
-                notifications = notifications_for(gateway, call, token, log_level, reply.notify)
-                notifications.follow(call.caller)
-            if capabilities and self._can_speak(call):
+            call.caller.round_trip = RoundTrip(capabilities, responses, state.upstream, state.follows)
+            notifications = self._listen(call, meta, reply)
+            if not capabilities.keys().isdisjoint(ANSWERABLE) and self._can_speak(call):
                 held = HeldCall(self._sessions.held, gateway, call, notifications)
         reply.connection.watch(held.leave if held else call.caller.leave)
-        outcome = await (held.outcome() if held else gateway.call(call))
-        if outcome is None:
-            assert held
-            state = StateSeal(call, gateway).close_held(self._sessions.held.put(held))
-            asking = {"resultType": "input_required", "inputRequests": held.questions.unanswered, "requestState": state}
-        if notifications:
-            await notifications.finish()
-        if outcome is None:
-            return asking
+        try:
+            if (outcome := await (held.outcome() if held else gateway.call(call))) is None:
+                assert held
+                return {**self._hold(call, held), "inputRequests": held.questions.unanswered}
+        finally:
+            if notifications:
+                await notifications.finish()
         if outcome.error:
             require_capabilities(call, outcome)
+            # Only once: the error, which has the links too, lets a model tell a user who has yet to sign in.
+            if not state.sign_in and (links := sign_in.links_to_open(outcome, capabilities)):
+                asking = {"inputRequests": sign_in.as_input_requests(links)}
+                return {**_retry_with(StateSeal(call, gateway).close_sign_in()), **asking}
         elif outcome.needs_input:
             return await input_required(call, outcome, gateway)
         return await write(outcome, MODERN)
 
-    async def _resume(self, params: Message, call: Call, capabilities: Message) -> tuple[Call, HeldCall | None]:
-        """Reads what a retry brings. If its call is held here, that is given the answers."""
-        responses, sealed = params.get("inputResponses"), params.get("requestState")
-        if call.error:
-            return call, None
+    async def _read_retry(self, params: Message, call: Call) -> tuple[State, Message | None]:
+        responses = params.get("inputResponses")
         try:
-            responses = None if responses is None else requests.read_arguments(responses)
-            state = StateSeal(call, self._gateway).open(sealed)
+            state = StateSeal(call, self._gateway).open(params.get("requestState"))
+            return state, None if responses is None else requests.read_arguments(responses)
         except Refused as refusal:
             # A fault of the client's program, which no model can put right.
             await self._gateway.call(replace(call, error=(fault := refusal.error)))
             raise MCPError(types.INVALID_PARAMS, f"{fault.message} {fault.next_step}") from None
-        if state.held is None:
-            call.caller.round_trip = RoundTrip(capabilities, responses, state.upstream, state.follows)
-            return call, None
-        if (held := self._sessions.held.take(call.agent.name, state.held)) is None:
-            return replace(call, error=no_longer_held(call)), None
-        for key, result in (responses or {}).items():
-            held.questions.answer(key, {"result": result})
-        return call, held
+
+    def _listen(self, call: Call, meta: Message, reply: Reply) -> Notifications | None:
+        token, log_level = meta.get("progressToken"), meta.get(types.LOG_LEVEL_META_KEY)
+        if token is None and not log_level:
+            return None
+        notifications = notifications_for(self._gateway, call, token, log_level, reply.notify)
+        notifications.follow(call.caller)
+        return notifications
+
+    def _hold(self, call: Call, held: HeldCall | HeldResult) -> Message:
+        return _retry_with(StateSeal(call, self._gateway).close_held(self._sessions.held.put(held)))
 
     def _may_speak_first(self, request: Request, params: Message, call: Call) -> bool:
         """Whether progress, a log message or a question could come before the answer."""
@@ -164,3 +181,7 @@ class Calls:
         """Whether an MCP server may be the one to take the call."""
         tool = self._gateway.snapshots.snapshot.tools.get(call.tool_name)
         return tool is None or isinstance(tool.route, McpRoute) or tool.fallback is not None
+
+
+def _retry_with(state: str) -> Message:
+    return {"resultType": "input_required", "requestState": state}

@@ -8,13 +8,15 @@ counted and recorded once.
 import asyncio
 import secrets
 from collections import defaultdict
+from typing import NamedTuple
 
-from mcp_types import INVALID_PARAMS
+from mcp_types import INVALID_PARAMS, LOG_LEVEL_META_KEY
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from callgate_gateway.api.mcp.notifications import Notifications
 from callgate_gateway.api.mcp.questions import STOPPED, TOO_LATE, Message, OpenQuestions
+from callgate_gateway.api.mcp.replies import Reply
 from callgate_gateway.api.mcp.round_trips import ANSWER_SECONDS, MODERN
 from callgate_gateway.core.call import Call, Unanswered
 from callgate_gateway.core.outcome import Outcome
@@ -47,6 +49,13 @@ class HeldCall:
             await self._news.wait()
         return self._task.result()
 
+    def rejoin(self, responses: Message, meta: Message, reply: Reply) -> None:
+        """With a retry. A question that it leaves unanswered is asked again."""
+        for key, result in responses.items():
+            self.questions.answer(key, {"result": result})
+        if self.notifications:
+            self.notifications.address(meta.get("progressToken"), meta.get(LOG_LEVEL_META_KEY), reply.notify)
+
     def leave(self) -> None:
         self.caller.leave()
         self.questions.stop()
@@ -70,12 +79,21 @@ class HeldCall:
         self._news.set()
 
 
+class HeldResult(NamedTuple):
+    """One that is too large for the stream that its call had begun. The retry gets it as plain JSON."""
+
+    agent: str
+    result: Message
+
+
 class HeldCalls:
     """Those that wait for a retry, each under a token that works once."""
 
     def __init__(self) -> None:
         self.running = BackgroundTasks()
-        self._waiting: defaultdict[str, dict[str, tuple[HeldCall, asyncio.TimerHandle]]] = defaultdict(dict)
+        self._waiting: defaultdict[str, dict[str, tuple[HeldCall | HeldResult, asyncio.TimerHandle]]] = defaultdict(
+            dict
+        )
         self._closed = False
 
     def refusal(self, agent: str) -> str | None:
@@ -84,13 +102,13 @@ class HeldCalls:
             return f"{MAX_HELD_PER_AGENT} of your calls were already waiting for answers"
         return STOPPED if self._closed else None
 
-    def put(self, call: HeldCall) -> str:
+    def put(self, call: HeldCall | HeldResult) -> str:
         token = secrets.token_hex(16)
         expiry = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._abandon, call.agent, token, TOO_LATE)
         self._waiting[call.agent][token] = call, expiry
         return token
 
-    def take(self, agent: str, token: str) -> HeldCall | None:
+    def take(self, agent: str, token: str) -> HeldCall | HeldResult | None:
         if token not in self._waiting.get(agent, ()):
             return None
         call, expiry = self._waiting[agent].pop(token)
@@ -105,5 +123,5 @@ class HeldCalls:
             self._abandon(agent, token, STOPPED)
 
     def _abandon(self, agent: str, token: str, reason: str) -> None:
-        if call := self.take(agent, token):
+        if isinstance(call := self.take(agent, token), HeldCall):
             call.abandon(reason)

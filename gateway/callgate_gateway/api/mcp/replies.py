@@ -19,6 +19,7 @@ from callgate_gateway.upstreams.mcp.framing import Events
 PING_SECONDS = 15  # As in the SDK. A proxy or client that hears nothing for long hangs up.
 
 _ACKNOWLEDGE_SECONDS = 0.05
+_PYTHON_SDK, _ITS_LARGEST_EVENT_BYTES = b"python-httpx2/", 1 << 20
 _JSON, _STREAM = b"application/json", b"text/event-stream"
 _UNBUFFERED = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
 _CANCELLED = {"code": REQUEST_CANCELLED, "message": "Request cancelled"}
@@ -40,6 +41,14 @@ class Reply:
     def has_begun(self) -> bool:
         """Whether the headers of a stream, or of JSON that is still to come, have gone."""
         return self._content_type is not None
+
+    def would_overflow(self, answer: bytes) -> bool:
+        """Whether it has to go as an event, and one that this client would by default refuse."""
+        return (
+            self._content_type is _STREAM
+            and len(answer) + len(_as_event(b"")) > _ITS_LARGEST_EVENT_BYTES
+            and self.request.scope["first_headers"].get(b"user-agent", b"").startswith(_PYTHON_SDK)
+        )
 
     def keep_alive(self, *, acknowledge: bool) -> None:
         """Pings until `stop_pinging`. Most calls end before a task would be worth its cost.

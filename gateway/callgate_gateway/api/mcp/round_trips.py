@@ -20,21 +20,27 @@ from callgate_registry.definition import Effect
 MODERN = "2026-07-28"
 ANSWER_SECONDS = 600
 
-_HELD = "held"
+_HELD, _SIGN_IN = "held", "sign-in"
 
-# What a tool can ask for, with the refinements of each. No other capability means anything through the gateway.
+# What a tool can ask for, with the refinements of each.
 ANSWERABLE = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+# A server offers MCP Apps only to a client that can show them. No other capability means anything through the gateway.
+SHOWS_APPS = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
 
 
 def answerable(declared: object) -> dict[str, Any]:
     """The part of a client's capabilities that upstreams are told of."""
     if not declared or not isinstance(declared, dict):
         return {}
-    return {
+    kept: dict[str, Any] = {
         name: {refinement: {} for refinement in refinements if refinement in declared[name]}
         for name, refinements in ANSWERABLE.items()
         if isinstance(declared.get(name), dict)
     }
+    match declared.get("extensions"):
+        case {"io.modelcontextprotocol/ui": {"mimeTypes": list(shown)}} if "text/html;profile=mcp-app" in shown:
+            kept |= SHOWS_APPS
+    return kept
 
 
 class State(NamedTuple):
@@ -42,7 +48,8 @@ class State(NamedTuple):
 
     upstream: str | None = None  # A modern server's own state.
     follows: str | None = None  # The id of the call in which that server asked.
-    held: str | None = None  # Or the token of a call that is still open at a legacy server.
+    held: str | None = None  # Or the token of a call that this replica holds.
+    sign_in: bool = False  # Or the user was sent to a link, which the server has not heard of.
 
 
 class StateSeal:
@@ -63,6 +70,9 @@ class StateSeal:
     def close_held(self, token: str) -> str:
         return self._sealed(f"{_HELD}.{token}")
 
+    def close_sign_in(self) -> str:
+        return self._sealed(_SIGN_IN)
+
     def open(self, sealed: str | None) -> State:
         """Raises Refused."""
         if sealed is None:
@@ -79,7 +89,7 @@ class StateSeal:
             return State(held=state)  # It expires where it is held.
         if self._clock.now() > int(expiry):
             raise requests.malformed(f"The requestState has expired: it lasts {ANSWER_SECONDS // 60} minutes.", advice)
-        return State(state if has_state else None, origin or None)
+        return State(sign_in=True) if origin == _SIGN_IN else State(state if has_state else None, origin or None)
 
     def _sealed(self, content: str) -> str:
         expiry = str(int(self._clock.now()) + ANSWER_SECONDS)
@@ -99,10 +109,14 @@ async def input_required(call: Call, outcome: Outcome, gateway: Gateway) -> dict
     return result
 
 
+def meta_of(outcome: Outcome) -> dict[str, Any]:
+    """The `_meta` of an MCP server's own answer."""
+    return outcome.result.value.get("_meta") or {} if outcome.result and outcome.result.kind == "mcp" else {}
+
+
 def require_capabilities(call: Call, outcome: Outcome) -> None:
     """Raises MCPError if the tool needs what the client's program lacks, which no model can put right."""
-    said = outcome.result.value if outcome.result and outcome.result.kind == "mcp" else {}
-    if required := (said.get("_meta") or {}).get(REQUIRED_CAPABILITIES_KEY):
+    if required := meta_of(outcome).get(REQUIRED_CAPABILITIES_KEY):
         message = f"{call.tool_name} needs a capability that this client did not declare."
         raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})
 

@@ -14,12 +14,14 @@ from starlette.requests import Request
 
 from callgate_gateway.api.mcp.held_calls import HeldCalls
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
-from callgate_gateway.api.mcp.round_trips import answerable
+from callgate_gateway.api.mcp.round_trips import ANSWERABLE, SHOWS_APPS, answerable
 from callgate_gateway.api.requests import header
 
 SESSION_HEADER = "mcp-session-id"
 MAX_SESSION_ID_CHARS = 200
 MAX_LOG_LEVELS = 10_000
+
+_APPS = "ui"
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,14 @@ class Session:
     @property
     def capabilities(self) -> dict[str, Any]:
         groups = (group.split(".") for group in self.id.split("~")[1:])
-        return answerable({name: dict.fromkeys(refinements) for name, *refinements in groups})
+        declared = {name: dict.fromkeys(refinements) for name, *refinements in groups}
+        return answerable(declared | SHOWS_APPS if _APPS in declared else declared)
 
 
 def mint_session_id(capabilities: object) -> str:
     """Such as `5f0c…~elicitation.form~roots`."""
-    groups = (".".join([name, *refinements]) for name, refinements in answerable(capabilities).items())
+    declared = answerable(capabilities).items()
+    groups = (".".join([name, *refinements]) if name in ANSWERABLE else _APPS for name, refinements in declared)
     return "~".join([secrets.token_hex(16), *groups])
 
 
