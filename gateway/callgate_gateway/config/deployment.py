@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from callgate_gateway.auth.identity import Keyring
+from callgate_gateway.config.env_file import env_file, read_environment
 from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.folders import Signature, is_data, signature_of, walk, why_not_loaded
 from callgate_gateway.config.secrets import find_secrets
@@ -41,6 +42,7 @@ class Deployment:
     # The settings as far as they could be read, for what must take effect even when they are faulty.
     settings_text: bytes = field(default=b"", repr=False)
     written: dict[str, Any] = field(default_factory=dict, repr=False)
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # With the environment file's variables.
     keyring: Keyring = field(default_factory=Keyring)
     secrets: Secrets = field(default_factory=Secrets)
     definitions: list[Written] = field(default_factory=list)
@@ -74,7 +76,9 @@ def load_deployment(
     deployment = Deployment(path.absolute(), Source(path.name))
     deployment.watch(deployment.path)
     reader = _Reader(deployment, earlier.parsed if earlier else {})
-    _load_settings(deployment, reader, environ)
+    reader.note(env_file(deployment.path))
+    deployment.environ = read_environment(deployment.path, deployment.problems, environ)
+    _load_settings(deployment, reader)
     for document, source in chain.from_iterable(map(reader.file, reader.folder("tools"))):
         definitions, faulty = parse_definitions(document, source, deployment.problems, deployment.schemas)
         deployment.definitions += definitions
@@ -100,14 +104,14 @@ def _load_policy(deployment: Deployment, reader: "_Reader", path: Path) -> None:
         problems.append(Problem(reader.name(path), 0, "is empty; if that is meant, write `rules: []` or delete it"))
 
 
-def _load_settings(deployment: Deployment, reader: "_Reader", environ: Mapping[str, str]) -> None:
+def _load_settings(deployment: Deployment, reader: "_Reader") -> None:
     problems = deployment.problems
     (document, source), *others = reader.file(deployment.path) or [(None, deployment.source)]
     problems += [other.error("this file takes one YAML document") for _, other in others]
     if document is None and has_errors(problems):
         return
     deployment.source = source
-    expander = Expander(environ, problems)
+    expander = Expander(deployment.environ, problems)
     document = expander.expand({} if document is None else document, source)
     reported = {problem.line for problem in problems}
     invalid: list[Problem] = []

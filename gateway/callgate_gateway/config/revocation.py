@@ -4,7 +4,6 @@ The result is never more than the access in force, nor more than the edit gives.
 gives, a key stays for as long as the file mentions it outside comments, so that a typo alone locks nobody out.
 """
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -67,9 +66,9 @@ class _Edit:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         text = deployment.settings_text.decode("utf-8-sig", "replace")
-        self._text = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], _COMMENT.sub("", text))
+        self._text = _VARIABLE.sub(lambda found: deployment.environ.get(found[1]) or found[0], _COMMENT.sub("", text))
         self._words = set(_WORD.findall(self._text))  # Or each of many keys would take a search of the whole text.
-        self._written = deployment.written or dict(_sound_sections(text))
+        self._written = deployment.written or dict(_sound_sections(text, deployment.environ))
 
     def resembles(self, serving: Deployment) -> bool:
         """A file that is missing, empty or garbled says nothing of who has access."""
@@ -105,12 +104,12 @@ class _Edit:
         return value in self._words or bool(re.search(rf"(?i)(?<!\w){re.escape(value)}(?![\w-])", self._text))
 
 
-def _sound_sections(text: str) -> Iterator[tuple[str, Any]]:
+def _sound_sections(text: str, environ: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
     """Of a file that is not valid YAML as a whole."""
     for section in _TOP_LEVEL_KEY.split(text):
         for document, source in parse_documents(section.encode(), "callgate.yaml", []):
             if isinstance(document, dict):
-                yield from Expander(os.environ, []).expand(document, source).items()
+                yield from Expander(environ, []).expand(document, source).items()
 
 
 def _salvage(before: Model, entry: Any) -> Model:

@@ -3,7 +3,7 @@
 import os
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -161,7 +161,10 @@ def _handed_to(server: McpSettings) -> Iterator[Secret]:
         if os.path.isabs(value) and os.path.isdir(value):  # As in PWD, which is named like a password.
             continue
         yield from (secret for secret in _named(name, value) if secret.sure or not _is_setting(secret.value))
-    words = server.command
+    yield from in_command(server.command)
+
+
+def in_command(words: Sequence[str]) -> Iterator[Secret]:
     for index, start in Finder().in_words(words):
         yield from _with_parts(words[index][start:])
     for flag, word in zip(("", *words), words, strict=False):
