@@ -27,6 +27,7 @@ from tests.support.needs import ROOT, program
 from tests.support.waiting import until
 
 INSTALLING = "pip install --constraint constraints.txt ."  # Needs a registry. test_packaging.py installs the wheel.
+HELD = "# approval_required"
 
 
 class Reader:
@@ -50,9 +51,10 @@ class Reader:
         elif block.language == "yaml":
             with Path(block.file).open("a") as file:
                 file.write(self.fill_in(block.text))
+        elif block.language == "json":
+            Path(".mcp.json").write_text(self.fill_in(block.text))
         else:
-            run = {"python": self.python, "json": self.mcp_client}[block.language]
-            self.printed.append((block.text, await run(self.fill_in(block.text))))
+            self.printed.append((block.text, await self.python(self.fill_in(block.text))))
 
     async def type(self, line):
         match shlex.split(line, comments=True):
@@ -68,11 +70,21 @@ class Reader:
                 self.stop_gateway()
                 self.gateway = self.terminals.enter_context(process("serve", *options, env=dict(os.environ)))
                 return read_until(self.gateway.stderr, "Serving on")
+            case ["callgate", "approvals", "approve", "ID"]:
+                (waiting,) = json.loads(await self.type("callgate approvals list --json"))["approvals"]
+                return await self.type(f"callgate approvals approve {waiting['id']}")
+            case ["callgate", "init", "mygate"]:
+                # What the page says in words, before it leaves the first deployment.
+                self.monkeypatch.setenv("CALLGATE_KEY", self.own_values["cg_..."])
+                held = next(step for step, _ in self.printed if step.endswith(HELD))
+                self.printed.append(("the repeat", await self.type(self.fill_in(held.removesuffix(HELD)))))
+                self.printed.append(("an MCP client", await self.mcp_client()))
+                return await asyncio.to_thread(self.callgate, ["init", "mygate"], 0)
             case ["callgate", *arguments]:
                 if arguments[:2] == ["tools", "call"]:
                     await until(self.edits_are_in_force)
-                return await asyncio.to_thread(self.callgate, arguments, 1 if line.endswith("# denied") else 0)
-            case ["curl", *_]:
+                return await asyncio.to_thread(self.callgate, arguments, 1 if line.endswith(HELD) else 0)
+            case ["curl" | "(umask", *_]:
                 return (await anyio.run_process(line)).stdout.decode()
             case _:
                 assert line == INSTALLING
@@ -91,6 +103,7 @@ class Reader:
         assert ended.value.code == status, out + err
         if arguments[0] == "init":
             self.own_values["cg_..."], self.operator_key = re.findall(r"cg_\S+", out)
+            self.own_values["cg_operator..."] = self.operator_key
         return out
 
     async def edits_are_in_force(self):
@@ -102,11 +115,10 @@ class Reader:
     async def python(self, code):
         return (await anyio.run_process([sys.executable, "-c", code])).stdout.decode()
 
-    async def mcp_client(self, settings):
-        server = json.loads(settings)["mcpServers"]["callgate"]
+    async def mcp_client(self):
         async with (
-            httpx2.AsyncClient(headers=server["headers"], verify=NO_TLS) as http,
-            Client(streamable_http_client(server["url"], http_client=http)) as client,
+            httpx2.AsyncClient(headers=bearer(self.own_values["cg_..."]), verify=NO_TLS) as http,
+            Client(streamable_http_client(self.fill_in("http://127.0.0.1:8080/mcp"), http_client=http)) as client,
         ):
             return [tool.name for tool in (await client.list_tools()).tools]
 
@@ -115,6 +127,7 @@ class Reader:
 def reader(monkeypatch, capsys, tmp_path, api):
     program("curl")
     monkeypatch.setenv("PATH", f"{Path(program('mcp-server-git')).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for name in ("CALLGATE_URL", "SALES_URL", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
@@ -138,10 +151,11 @@ async def test_each_step_does_what_the_page_says(reader, api):
     assert "total" in reader.saw("tools call query_sales") and "query_sales" in reader.saw("audit list")
     assert json.loads(reader.saw("curl"))["run_id"] == "task-1"
     assert 'Did you mean "east"?' in reader.saw("from callgate import")
-    assert "query_sales" in reader.saw("mcpServers")
+    assert "query_sales" in await reader.mcp_client()
     assert [(each.target, each.headers["Authorization"]) for each in api.received] == [("/tickets/7", "Bearer ...")]
-    listed = reader.saw("tools list")
-    assert "git_log" in listed and "git_status" in listed and "git_commit" not in listed
+    assert "query_sales" in reader.saw("tools list") and "mcpServers" in reader.saw("callgate connect")
+    assert {"git_log", "git_commit"} <= set(reader.saw("an MCP client"))
     assert "The first commit" in reader.saw("call git_log")
-    assert "denied" in reader.saw("call git_commit")
+    assert "approval_required" in reader.saw("call git_create_branch")
+    assert "Created branch 'idea'" in reader.saw("the repeat")
     assert "no problems" in reader.saw("callgate check")

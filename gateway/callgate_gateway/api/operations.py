@@ -17,6 +17,7 @@ from callgate_gateway.runs.approvals import Approval, Status
 from callgate_gateway.runs.halts import Halt, Scope
 from callgate_gateway.upstreams.pins import Change
 from callgate_registry.nearest import did_you_mean
+from callgate_registry.prefixes import prefixed
 
 _ROLES: tuple[Role, ...] = ("auditor", "approver", "admin")
 
@@ -116,13 +117,14 @@ class Operations:
         return [entry for _, entry in chosen]
 
     def _describe_change(self, change: Change) -> dict[str, Any]:
-        prefix = self._gateway.snapshots.snapshot.deployment.settings.upstreams[change.upstream].prefix
+        settings = self._gateway.snapshots.snapshot.deployment.settings.upstreams[change.upstream]
+        prefix = f"{change.upstream}_" if settings.prefix is None else settings.prefix
         old, new = (
             msgspec.json.format(msgspec.json.encode(entry, order="sorted")).decode().split("\n") if entry else []
             for entry in (change.pinned, change.offered)
         )
         return {
-            "tool": (f"{change.upstream}_" if prefix is None else prefix) + change.name,
+            "tool": prefixed(prefix, change.name, repeat=settings.repeat_prefix),
             "upstream": change.upstream,
             "change": "changed" if change.pinned else "new",
             "digest": change.digest,

@@ -1,6 +1,7 @@
 """The `callgate` command. Each command imports server code inside its body, so that `--help` stays quick."""
 
 import sys
+from typing import Annotated
 
 import apsw
 import typer
@@ -28,11 +29,29 @@ for command in (
     serve.stdio,
 ):
     app.command()(command)
+app.command("import")(init.import_servers)
 app.add_typer(tools.app, name="tools")
 app.add_typer(policy.app, name="policy")
 app.add_typer(operate.approvals, name="approvals")
 app.add_typer(audit.app, name="audit")
 app.add_typer(runs.app, name="runs")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"callgate {version('callgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

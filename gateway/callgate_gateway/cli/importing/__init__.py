@@ -1,0 +1,1 @@
+"""Moving the servers in an MCP client's settings into a deployment."""
