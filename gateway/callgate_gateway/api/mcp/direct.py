@@ -1,4 +1,4 @@
-"""Answering a plain `tools/call` without the SDK's server, which costs more than the call.
+"""Knowing a plain `tools/call` for valid without the SDK's server, which costs more than the call.
 
 It takes only what the SDK would accept. All else, and so every protocol error in a request, is left to the SDK.
 tests/gateway/api/mcp/test_direct.py holds the two to one behaviour.
@@ -14,10 +14,7 @@ from mcp_types.methods import validate_client_request
 from pydantic import ValidationError
 from starlette.requests import Request
 
-from callgate_gateway.api.mcp.calls import Calls
-from callgate_gateway.api.mcp.replies import Reply
 from callgate_gateway.api.mcp.round_trips import MODERN as MODERN
-from callgate_gateway.api.mcp.sessions import Sessions
 from callgate_gateway.core.call import Call
 from callgate_gateway.pipeline.gateway import Gateway
 
@@ -30,15 +27,14 @@ _PARAMS = {"name", "arguments", "_meta"}
 
 
 class Direct:
-    def __init__(self, gateway: Gateway, sessions: Sessions, server_info: dict[str, Any]) -> None:
+    def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self.calls = Calls(gateway, sessions, server_info)
 
     def takes(self, request: Request, message: dict[str, Any], call: Call) -> str | None:
         """The revision in which it will answer, if it will."""
         params, tool = message["params"], self._gateway.snapshots.snapshot.tools.get(call.tool_name)
         meta = params.get("_meta", {})
-        if tool is None or tool.mirrors_arguments or call.error or type(meta) is not dict or request.method != "POST":
+        if tool is None or tool.mirrors_arguments or call.error or type(meta) is not dict:
             return None
         if len(message) != 4 or message.get("jsonrpc") != "2.0" or not _is_id(message.get("id")):
             return None
@@ -51,9 +47,6 @@ class Direct:
         if None in map(meta.get, _ENVELOPE, _SET) or len(headers) != len(request.scope["headers"]):
             return None  # Part of the envelope is null, or a header is repeated.
         return _accepted_revision(judged, envelope, tool.name)
-
-    async def serve(self, revision: str, message: Any, call: Call, reply: Reply, _: object = None) -> None:
-        await self.calls.serve(revision, message, call, reply)
 
 
 def _is_id(value: object) -> bool:

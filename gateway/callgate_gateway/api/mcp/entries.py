@@ -9,6 +9,7 @@ from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from callgate_gateway.api.listing import Listing
+from callgate_gateway.api.mcp.revisions import STRUCTURED_OBJECTS
 from callgate_gateway.core.result import deeper_than
 from callgate_registry.definition import Effect
 from callgate_registry.exports.inlining import NEVER, inline
@@ -19,7 +20,7 @@ from callgate_registry.tool import DESTRUCTIVE, Tool
 
 log = logging.getLogger(__name__)
 
-EMPTY_LIST: dict[str, Any] = {"tools": [], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+_EMPTY_LIST: dict[str, Any] = {"tools": [], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 _MAX_DEPTH = 60  # Parsers of JSON give up at some depth: the Python SDK's at 200 levels, and .NET's at 64.
 
@@ -55,9 +56,9 @@ def _describe(tool: Tool, revision: str) -> dict[str, Any]:
         hints["destructiveHint"] = False  # Clients take an absent hint as true.
     entry["annotations"] = {**entry.get("annotations", {}), **hints}
     output = listed_output_schema(tool, modern=revision in MODERN_PROTOCOL_VERSIONS)
-    entry["outputSchema"] = output and output.document
+    entry["outputSchema"] = output.document if output and revision >= STRUCTURED_OBJECTS else None
     entry = {key: value for key, value in entry.items() if not _too_deep(value)} | {"inputSchema": _input_schema(tool)}
-    listed = serialize_server_result("tools/list", revision, EMPTY_LIST | {"tools": [entry]})
+    listed = serialize_server_result("tools/list", revision, _EMPTY_LIST | {"tools": [entry]})
     return dict(listed["tools"][0])
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -57,12 +56,6 @@ class Notifications:
 
     def tell(self, method: str, params: Message) -> None:
         self._add(method, self._scrubber.value(params))
-
-    def close(self) -> None:
-        """Nobody is listening any more."""
-        self._room = -sys.maxsize
-        if self._sending:
-            self._sending.cancel()
 
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         # Progress must increase, so a retry that starts again is heard once it passes the attempt before it.

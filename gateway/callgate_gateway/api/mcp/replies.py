@@ -4,17 +4,14 @@ Clients limit the size of an event, the Python SDK to 1 MiB, and not that of JSO
 """
 
 import asyncio
-import sys
 from typing import Any
 
 import msgspec
 from mcp.server.streamable_http import REQUEST_CANCELLED
-from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.types import Message, Send
+from starlette.types import Send
 
 from callgate_gateway.api.connections import Connection
-from callgate_gateway.upstreams.mcp.framing import Events
 
 PING_SECONDS = 15  # As in the SDK. A proxy or client that hears nothing for long hangs up.
 
@@ -115,53 +112,6 @@ class Reply:
 
     async def _write(self, data: bytes, *, more: bool) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
-
-
-class _Envelope(msgspec.Struct):
-    method: str | None = None
-
-
-class SdkReply(Reply):
-    """Takes what the SDK sends, which to a legacy client is always a stream."""
-
-    def __init__(self, request: Request, send: Send, request_id: object, *, may_stream: bool = False) -> None:
-        super().__init__(request, send, request_id, may_stream=may_stream)
-        self.result_fields: dict[str, Any] = {}  # Too large to pass through the SDK's models, so put in afterwards.
-        self._start: Message = {}
-        self._events = Events(sys.maxsize)
-        self._answer: bytes | None = None
-
-    async def take(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self._start = message
-        elif Headers(raw=self._start["headers"]).get("content-type", "").startswith(_STREAM.decode()):
-            await self._take_events(message.get("body", b""))
-            if not message.get("more_body"):
-                await self._finish()
-        elif self._start["status"] == 200:
-            self._answer = message["body"]
-            await self._finish()
-        else:
-            await self._send(self._start)
-            await self._send(message)
-
-    async def _take_events(self, chunk: bytes) -> None:
-        if chunk.startswith(b":"):
-            await self.ping()
-        for data in self._events.feed(chunk):
-            assert isinstance(data, bytes)
-            if msgspec.json.decode(data, type=_Envelope).method is None:
-                self._answer = data
-            elif not self.cancelled:
-                await self.tell(data)
-
-    async def _finish(self) -> None:
-        if self.cancelled or self._answer is None:
-            return await self.end_cancelled()
-        if not self.result_fields:
-            return await self.end(200, self._answer)
-        answer = msgspec.json.decode(self._answer)
-        return await self.end(200, msgspec.json.encode(answer | {"result": answer["result"] | self.result_fields}))
 
 
 def _as_event(message: bytes) -> bytes:

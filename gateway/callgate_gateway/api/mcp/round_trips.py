@@ -1,7 +1,6 @@
 """A tool that asks for input ends its call, and the caller comes back with answers and the state it was given."""
 
 import hmac
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mcp.shared.exceptions import MCPError
@@ -9,7 +8,7 @@ from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
 
 from callgate_gateway.api import requests
 from callgate_gateway.api.mcp.translate import write_answer
-from callgate_gateway.core.call import Call, RoundTrip
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error, Executed
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.pipeline.gateway import Gateway
@@ -127,20 +126,3 @@ def no_longer_held(call: Call) -> Error:
         "after a restart, or to another replica of the gateway. The call that asked was sent once, and not again."
     )
     return Error(Code.MALFORMED_REQUEST, message, CHECK_FIRST, Executed.UNKNOWN)
-
-
-def read_round_trip(params: Mapping[str, Any], capabilities: object, seal: StateSeal) -> RoundTrip:
-    """From the params of a well-formed modern request. Raises Refused."""
-    responses, state = params.get("inputResponses"), seal.open(params.get("requestState"))
-    if state.held:
-        raise requests.malformed("The requestState cannot be used here.", CHECK_FIRST)
-    responses = None if responses is None else requests.read_arguments(responses)
-    return RoundTrip(answerable(capabilities), responses, state.upstream, state.follows)
-
-
-async def modern_result(call: Call, outcome: Outcome, gateway: Gateway) -> dict[str, Any]:
-    if outcome.error:
-        require_capabilities(call, outcome)
-    elif outcome.needs_input:
-        return await input_required(call, outcome, gateway)
-    return {"resultType": "complete", **await write_answer(outcome, modern=True)}

@@ -2,10 +2,16 @@
 
 from typing import Any
 
+from callgate_gateway.api.mcp.revisions import STRUCTURED_OBJECTS, tool_result_in
 from callgate_gateway.api.mcp.round_trips import MODERN
-from callgate_gateway.api.mcp.translate import legacy_result, write_answer
+from callgate_gateway.api.mcp.translate import write_answer
+from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.upstreams.mcp.results import is_plain
 
 
 async def tool_result(outcome: Outcome, revision: str) -> dict[str, Any]:
-    return await (write_answer(outcome, modern=True) if revision == MODERN else legacy_result(outcome))
+    result = await write_answer(outcome, modern=revision == MODERN)
+    if revision >= STRUCTURED_OBJECTS and is_plain(result):
+        return result
+    return await offload(len(outcome.result.data) if outcome.result else 0, tool_result_in, revision, result)

@@ -1,0 +1,118 @@
+"""Who serves each JSON-RPC message."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from mcp.shared.exceptions import MCPError
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, SERVER_INFO_META_KEY
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Send
+
+from callgate_gateway.api import requests
+from callgate_gateway.api.mcp.calls import Calls
+from callgate_gateway.api.mcp.direct import Direct
+from callgate_gateway.api.mcp.lists import Lists
+from callgate_gateway.api.mcp.replies import Reply
+from callgate_gateway.api.mcp.revisions import revision_of, with_revision
+from callgate_gateway.api.mcp.round_trips import MODERN
+from callgate_gateway.api.mcp.server import SdkServer
+from callgate_gateway.api.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
+from callgate_gateway.api.mcp.subscriptions import Subscriptions
+from callgate_gateway.api.mcp.translate import read_call
+from callgate_gateway.api.responses import json_response
+from callgate_gateway.core.errors import Refused, Unavailable
+from callgate_gateway.core.offload import offload
+from callgate_gateway.pipeline.gateway import Gateway
+
+# Takes a valid request and its revision, and gives its result. May raise MCPError, Refused or Unavailable.
+Handler = Callable[[Reply, dict[str, Any], str], Awaitable[dict[str, Any]]]
+
+_UNAWAITED = "No call is waiting for this answer. It has ended, or is held by another replica of the gateway."
+
+
+class Methods:
+    def __init__(self, gateway: Gateway, sessions: Sessions, subscriptions: Subscriptions) -> None:
+        self._gateway = gateway
+        self._sessions = sessions
+        lists = Lists(gateway)
+        self._handlers: dict[str, Handler] = {
+            "tools/list": lists.tools,
+            "subscriptions/listen": subscriptions.listen,
+        }
+        self.sdk = SdkServer(gateway, sessions, lists, ["tools/call", *self._handlers])
+        self._direct = Direct(gateway)
+        self._calls = Calls(gateway, sessions, self.sdk.info)
+
+    async def serve(self, request: Request, message: Any, body: bytes, send: Send) -> None:
+        params = message.get("params") if type(message) is dict and message.get("method") == "tools/call" else None
+        if type(params) is not dict or type(params.get("name")) is not str:
+            return await self._serve_other(request, message, body, send)
+        call = await offload(len(body), read_call, request, request.scope["state"]["agent"], params, len(body))
+        if (revision := self._direct.takes(request, message, call)) is None:
+            if call.arguments is not params.get("arguments"):
+                # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
+                body = msgspec.json.encode({**message, "params": {**params, "arguments": {}}})
+            if not await self.sdk.accepts(request, body, send):
+                invalid = requests.malformed("The request was not valid MCP.")
+                await self._gateway.call(replace(call, error=invalid.error))
+                return None
+            revision = revision_of(request)
+        return await self._calls.serve(revision, message, call, Reply(request, send, message["id"]))
+
+    async def _serve_other(self, request: Request, message: Any, body: bytes, send: Send) -> None:
+        revision, session = revision_of(request), Session.of(request)
+        match message if revision in HANDSHAKE_PROTOCOL_VERSIONS else None:  # What the SDK would need a session for.
+            case {"method": "initialize", "params": {"capabilities": capabilities, "protocolVersion": asked}}:
+                send = _with_header(send, SESSION_HEADER, with_revision(mint_session_id(capabilities), asked))
+            case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
+                self._sessions.cancel(session, request_id)
+            case {"method": "notifications/roots/list_changed"}:
+                self._calls.roots_changed(request.state.agent)
+            case {"id": _} if "method" not in message and ("result" in message or "error" in message):
+                taken = self._sessions.answer(session, message)
+                response = Response(status_code=202) if taken else protocol_error(400, INVALID_REQUEST, _UNAWAITED)
+                return await response(request.scope, request.receive, send)
+        if not await self.sdk.accepts(request, body, send):
+            return None
+        reply = Reply(request, send, message["id"])
+        return await self._answer(self._handlers[message["method"]], reply, message, revision)
+
+    async def _answer(self, handler: Handler, reply: Reply, message: dict[str, Any], revision: str) -> None:
+        answer = {"jsonrpc": "2.0", "id": message["id"]}
+        try:
+            with as_protocol_errors():
+                answer["result"] = result = await handler(reply, message, revision)
+            if revision == MODERN:
+                meta = result.get("_meta", {}) | {SERVER_INFO_META_KEY: self.sdk.info}
+                answer["result"] = result | {"resultType": "complete", "_meta": meta}
+        except MCPError as error:
+            answer["error"] = error.error.model_dump(exclude_none=True)
+        await reply.end(200, msgspec.json.encode(answer))
+
+
+@contextmanager
+def as_protocol_errors() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise MCPError(INVALID_PARAMS, refusal.error.message) from None
+    except Unavailable:
+        raise MCPError(INTERNAL_ERROR, "The gateway cannot reach its store. Try again.") from None
+
+
+def protocol_error(status: int, code: int, words: str, headers: dict[str, str] | None = None) -> Response:
+    return json_response({"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": words}}, status, headers)
+
+
+def _with_header(send: Send, name: str, value: str) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message["headers"], (name.encode(), value.encode())]}
+        await send(message)
+
+    return sending
