@@ -7,7 +7,6 @@ counted and recorded once.
 
 import asyncio
 import secrets
-from collections import defaultdict
 from typing import NamedTuple
 
 from mcp_types import INVALID_PARAMS, LOG_LEVEL_META_KEY
@@ -91,9 +90,7 @@ class HeldCalls:
 
     def __init__(self) -> None:
         self.running = BackgroundTasks()
-        self._waiting: defaultdict[str, dict[str, tuple[HeldCall | HeldResult, asyncio.TimerHandle]]] = defaultdict(
-            dict
-        )
+        self._waiting: dict[str, dict[str, tuple[HeldCall | HeldResult, asyncio.TimerHandle]]] = {}
         self._closed = False
 
     def refusal(self, agent: str) -> str | None:
@@ -105,7 +102,7 @@ class HeldCalls:
     def put(self, call: HeldCall | HeldResult) -> str:
         token = secrets.token_hex(16)
         expiry = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._abandon, call.agent, token, TOO_LATE)
-        self._waiting[call.agent][token] = call, expiry
+        self._waiting.setdefault(call.agent, {})[token] = call, expiry
         return token
 
     def take(self, agent: str, token: str) -> HeldCall | HeldResult | None:

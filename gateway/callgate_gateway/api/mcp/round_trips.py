@@ -59,7 +59,7 @@ class StateSeal:
     """
 
     def __init__(self, call: Call, gateway: Gateway) -> None:
-        self._subject = (call.agent.name, call.tool_name, call.arguments)
+        self._subject = (call.agent.name, call.method, call.tool_name, call.arguments)
         self._fingerprints = gateway.fingerprints
         self._clock = gateway.clock
 

@@ -14,8 +14,7 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.upstreams.mcp.capabilities import declares
-
-URL_ELICITATIONS_KEY = "dev.callgate/url-elicitations"
+from callgate_gateway.upstreams.mcp.results import URL_ELICITATIONS_KEY
 
 Message = dict[str, Any]
 
