@@ -93,6 +93,12 @@ class Sessions:
             if len(self._log_levels) > MAX_LOG_LEVELS:
                 del self._log_levels[next(iter(self._log_levels))]
 
+    def end(self, session: Session) -> None:
+        """Its client has said that it is done."""
+        self._log_levels.pop(session, None)
+        for call in self._calls_of(session):
+            call.cancel()
+
     def close(self) -> None:
         self._closed = True
         self.held.close()
