@@ -8,12 +8,11 @@ import itertools
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 from mcp.shared.exceptions import MCPError
-from mcp_types import METHOD_NOT_FOUND
 
 from callgate_gateway.core.result import Reply
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
@@ -24,8 +23,6 @@ Message = dict[str, Any]
 
 LOG_METHOD = "notifications/message"
 HANDSHAKE_METHODS = ("server/discover", "initialize")
-# A change made before a subscription began is never announced, so its start counts as one.
-_REASONS_TO_LIST = ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged")
 _DECODER = msgspec.json.Decoder(Message)
 _HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
 _HALF_PAIR = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
@@ -60,13 +57,32 @@ def garbled(why: str = "it cannot be read") -> ChannelError:
     return ChannelError(f"The server's answer is not valid MCP: {why}.", Fault.GARBLED)
 
 
+def describe(error: ChannelError | MCPError | TimeoutError) -> str:
+    """For the operator."""
+    if isinstance(error, MCPError):
+        return f"The server answered with JSON-RPC error {error.code}."
+    return error.problem if isinstance(error, ChannelError) else "The server did not answer in time."
+
+
+def pass_on_log(params: object, attempt: Attempt) -> None:
+    """Log messages are a courtesy, and must not cost the call its result."""
+    try:
+        if attempt.log_listener:
+            entry = msgspec.convert(params, _Log)
+            attempt.log_listener.hear(entry.level, entry.logger, entry.data)
+    except Exception:
+        log.debug("A log message was dropped.", exc_info=True)
+
+
 class Channel(ABC):
     def __init__(self) -> None:
         self.problem: str | None = None  # Once set, the channel takes no new calls.
         self.stateful = False  # Whether the server may remember one call at the next.
         self.lost = asyncio.Event()
-        self.tools_changed = asyncio.Event()
-        self._request_ids = itertools.count(1)
+        self.tools_changed = asyncio.Event()  # Or the prompts, which are read with them.
+        self.on_message: Callable[[Message, Attempt | None], None] = lambda message, attempt: None
+        self.on_stream_opened: Callable[[], None] = lambda: None
+        self.new_id = itertools.count(1).__next__
 
     @abstractmethod
     async def open(self) -> None: ...
@@ -83,11 +99,16 @@ class Channel(ABC):
         """Send a request and return its response. Cancelling this cancels the request at the server."""
 
     async def request(
-        self, method: str, params: Message, headers: Mapping[str, str], attempt: Attempt | None = None
+        self,
+        method: str,
+        params: Message,
+        headers: Mapping[str, str],
+        attempt: Attempt | None = None,
+        request_id: int | None = None,
     ) -> Message:
         """Return the result, or raise `MCPError` for a JSON-RPC error and `ChannelError` for anything else."""
         attempt = attempt or Attempt({})
-        request_id = next(self._request_ids)
+        request_id = request_id or self.new_id()
         if attempt.on_progress:
             params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
         request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
@@ -106,6 +127,10 @@ class Channel(ABC):
     def stream_opened(self) -> None:
         """A change made before this moment was not announced."""
         self.tools_changed.set()
+        self.on_stream_opened()
+
+    def tell(self, message: Message) -> None:
+        self._send_soon(message)
 
     def lose(self, problem: str) -> None:
         self.problem = self.problem or problem
@@ -117,27 +142,23 @@ class Channel(ABC):
             self._send_soon({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
 
     async def _pass_on(self, notification: Message, attempt: Attempt) -> None:
-        """Progress and log messages are a courtesy, and must not cost the call its result."""
-        try:
-            if notification["method"] == LOG_METHOD and attempt.log_listener:
-                entry = msgspec.convert(notification["params"], _Log)
-                attempt.log_listener.hear(entry.level, entry.logger, entry.data)
-            elif notification["method"] == "notifications/progress" and attempt.on_progress:
+        """Progress is a courtesy, and must not cost the call its result."""
+        if notification["method"] != "notifications/progress":
+            self._handle_unprompted(notification, attempt)
+        elif attempt.on_progress:
+            try:
                 report = msgspec.convert(notification["params"], _Progress)
                 await attempt.on_progress(report.progress, report.total, report.message)
-        except Exception:
-            what = "log message" if notification["method"] == LOG_METHOD else "progress report"
-            log.debug("A %s was dropped.", what, exc_info=True)
+            except Exception:
+                log.debug("A progress report was dropped.", exc_info=True)
 
     def _handle_unprompted(self, message: Message, attempt: Attempt | None = None) -> None:
+        """`attempt` is the request on whose own stream the message came."""
         match message:
             case {"method": "ping", "id": request_id}:
                 self._send_soon({"jsonrpc": "2.0", "id": request_id, "result": {}})
-            case {"method": _, "id": request_id}:
-                error = {"code": METHOD_NOT_FOUND, "message": "Method not found"}
-                self._send_soon({"jsonrpc": "2.0", "id": request_id, "error": error})
-            case {"method": method} if method in _REASONS_TO_LIST:
-                self.tools_changed.set()
+            case _:
+                self.on_message(message, attempt)
 
 
 def decode(data: bytes) -> Message | None:

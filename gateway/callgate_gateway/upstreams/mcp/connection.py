@@ -1,93 +1,130 @@
 """One conversation with a server, from its handshake until its channel is lost.
 
-The SDK's client session conducts the handshake. Listings and calls bypass its models, which drop unknown fields and
-reject a whole page for one bad tool.
+Listings and calls bypass the SDK's models, which drop unknown fields and reject a whole page for one bad tool.
 """
 
 import asyncio
-from collections.abc import Awaitable, Mapping
-from importlib.metadata import version
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import mcp_types
-from mcp.client.session import ClientSession
 from mcp.shared import inbound
-from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError
-from pydantic import ValidationError
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
 from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.core.trace import TRACEPARENT
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
-from callgate_gateway.upstreams.mcp import results
-from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message, garbled
+from callgate_gateway.upstreams.mcp import answers, questions
+from callgate_gateway.upstreams.mcp.callers import Callers, InFlight
+from callgate_gateway.upstreams.mcp.channel import LOG_METHOD, Channel, ChannelError, Message, pass_on_log
+from callgate_gateway.upstreams.mcp.context import Context
+from callgate_gateway.upstreams.mcp.handshake import CLIENT_META, shake_hands
 from callgate_gateway.upstreams.mcp.http import HttpChannel
 from callgate_gateway.upstreams.mcp.listing import Listing, read_listing
+from callgate_gateway.upstreams.mcp.roots import FOLDERS_TOOL, Roots
+from callgate_gateway.upstreams.mcp.subscriptions import Subscriptions
 
-PROBE_SECONDS = 5.0
 LISTEN_AGAIN_SECONDS = 1.0
 
-_CLIENT_INFO = {"name": "callgate", "version": version("callgate")}
-_CLIENT_META = {mcp_types.CLIENT_INFO_META_KEY: _CLIENT_INFO, mcp_types.CLIENT_CAPABILITIES_META_KEY: {}}
+_ELICITATION_COMPLETE = "notifications/elicitation/complete"
 
 
 class Connection:
-    def __init__(self, channel: Channel, *, probe: bool) -> None:
+    def __init__(self, channel: Channel, context: Context, *, probe: bool) -> None:
         self.channel = channel
-        self._probe = probe
+        self.probe = probe
         self.modern_version: str | None = None
+        self.roots = Roots(channel, declared=context.roots)
+        self.subscriptions = Subscriptions(self)
+        self.on_resources_changed: Callable[[], None] = lambda: None
+        self._context = context
+        self._callers = Callers()
+        self._questions = questions.Questions(channel, self._callers, self.roots, relayed=context.questions)
+        self._starting_streams: dict[int, Callable[[Message], None]] = {}  # By request id.
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
+        channel.on_message = self._hear
 
-    async def open(self) -> None:
-        await self.channel.open()
-        client_info = mcp_types.Implementation.model_validate(_CLIENT_INFO)
-        session = ClientSession(dispatcher=_Dispatcher(self.channel), client_info=client_info)
-        try:
-            await (_negotiate(session) if self._probe else _initialize(session))
-        except ValidationError:
-            raise garbled() from None
-        except RuntimeError:
-            raise ChannelError("The server speaks no revision of MCP that Callgate does.", Fault.GARBLED) from None
-        if session.discover_result:
-            self.modern_version = session.protocol_version
+    async def open(self, seconds_for_prompts: float) -> Listing:
+        capabilities = dict(questions.CAPABILITIES) if self._context.questions else {}
+        if self._context.roots:
+            capabilities["roots"] = {"listChanged": True}
+        greeting = await shake_hands(self.channel, probe=self.probe, capabilities=capabilities)
+        self.modern_version = greeting.version if greeting.modern else None
+        unread = Listing(instructions=greeting.instructions, capabilities=greeting.capabilities)
+        listing = await self.list_again(unread, seconds_for_prompts)
+        if self._context.guard_folders and FOLDERS_TOOL in listing.tools and not greeting.modern:
+            await self.roots.guard_folders()
+        return listing
 
-    async def list_tools(self) -> Listing:
+    async def close(self) -> None:
+        self._questions.close()
+        await self.subscriptions.close()
+        await self.channel.close()
+
+    async def list_again(self, before: Listing, seconds_for_prompts: float) -> Listing:
         mirrors = self.modern_version is not None and isinstance(self.channel, HttpChannel)
-        listing = await read_listing(lambda params: self._request("tools/list", params, {}, {}), check_headers=mirrors)
+        listing = await read_listing(self.fetch, before, seconds_for_prompts, check_headers=mirrors)
         if mirrors:
             tools = listing.tools.items()
             self._mirrored_arguments = {name: inbound.x_mcp_header_map(tool["inputSchema"]) for name, tool in tools}
         return listing
 
-    async def call(self, tool_name: str, attempt: Attempt) -> Delivery:
+    async def call(self, method: str, name: str, attempt: Attempt) -> Delivery:
+        params, meta, headers = self._compose(method, name, attempt)
+        call, answered = InFlight(attempt), True
+        if self.roots.wanted and self.channel.stateful and not self.roots.withheld:
+            await self._update_roots(call)
+        self._callers.enter(call)
+        try:
+            result = await self._request(method, params, meta, headers, attempt)
+        except MCPError as error:
+            return answers.from_error(method, error, modern=bool(self.modern_version))
+        except BaseException:
+            answered = False
+            raise
+        finally:
+            self._callers.leave(call, answered=answered)
+        return answers.from_result(method, result, attempt.round_trip if self.modern_version else None)
+
+    async def _update_roots(self, call: InFlight) -> None:
+        try:
+            await self.roots.update(call)
+        except ChannelError as error:  # Whatever became of that exchange, the call itself has not left.
+            if error.delivery.fault is Fault.UNREACHABLE or self.channel.problem:
+                raise ChannelError(error.problem, Fault.UNREACHABLE) from None
+
+    def _compose(self, method: str, name: str, attempt: Attempt) -> tuple[Message, Message, dict[str, str]]:
+        """A call's params, `_meta` and headers."""
         headers: dict[str, str] = {}
-        params: Message = {"name": tool_name, "arguments": attempt.arguments}
         meta: Message = {TRACEPARENT: traceparent} if (traceparent := attempt.headers.get(TRACEPARENT)) else {}
-        # Only a modern server can be asked again with answers.
-        round_trip = attempt.round_trip if self.modern_version else None
+        if method == "completion/complete":
+            return attempt.arguments, meta, headers
+        params: Message = (
+            {"uri": name} if method == "resources/read" else {"name": name, "arguments": attempt.arguments}
+        )
+        if not self.modern_version:
+            return params, meta, headers
         # A modern request speaks for its own caller, though the connection may be shared.
-        if self.modern_version:
-            headers = inbound.mcp_param_headers(self._mirrored_arguments.get(tool_name, {}), attempt.arguments)
-            headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(tool_name)
-            if attempt.log_listener:
-                meta[mcp_types.LOG_LEVEL_META_KEY] = attempt.log_listener.level
-        if round_trip:
+        if method == "tools/call":
+            headers = inbound.mcp_param_headers(self._mirrored_arguments.get(name, {}), attempt.arguments)
+        headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
+        if attempt.log_listener:
+            meta[mcp_types.LOG_LEVEL_META_KEY] = attempt.log_listener.level
+        if round_trip := attempt.round_trip:
             meta[mcp_types.CLIENT_CAPABILITIES_META_KEY] = round_trip.capabilities
             answers = {"inputResponses": round_trip.input_responses, "requestState": round_trip.request_state}
             params |= {key: value for key, value in answers.items() if value is not None}
-        try:
-            return results.from_result(await self._request("tools/call", params, meta, headers, attempt), round_trip)
-        except MCPError as error:
-            if error.code == mcp_types.HEADER_MISMATCH:  # Our copy of the tool's schema is out of date.
-                self.channel.tools_changed.set()
-            return results.from_error(error)
+        return params, meta, headers
 
-    async def listen_for_changes(self) -> None:
-        """Keep open the stream that announces changes to the tools, unless the server turns it down."""
+    async def listen_for_changes(self, capabilities: Message) -> None:
+        """Keep open the stream that announces changes to the lists, unless the server turns it down."""
+        kinds = ("tools", *(kind for kind in ("prompts", "resources") if kind in capabilities))
+        wanted = {f"{kind}ListChanged": True for kind in kinds}
         for delay_seconds in reconnect_delays(LISTEN_AGAIN_SECONDS, 60):
             try:
                 if self.modern_version:
-                    await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}, {}, {})
+                    await self.listen(wanted, lambda _: self.channel.stream_opened())
                 elif isinstance(self.channel, HttpChannel):
                     await self.channel.listen()
                 else:
@@ -98,52 +135,66 @@ class Connection:
                 pass
             await asyncio.sleep(delay_seconds)
 
+    async def listen(self, wanted: Message, on_start: Callable[[Message], None]) -> None:
+        """Hold a modern server's stream open until it ends. `on_start` is given what the server agreed to send."""
+        self._starting_streams[request_id := self.channel.new_id()] = on_start
+        try:
+            await self._request("subscriptions/listen", {"notifications": wanted}, {}, {}, request_id=request_id)
+        finally:
+            del self._starting_streams[request_id]
+
+    def fetch(self, method: str, params: Message) -> Coroutine[Any, Any, Message]:
+        """A request of the gateway's own."""
+        return self._request(method, params, {}, {})
+
     def _request(
-        self, method: str, params: Message, meta: Message, headers: dict[str, str], attempt: Attempt | None = None
-    ) -> Awaitable[Message]:
+        self,
+        method: str,
+        params: Message,
+        meta: Message,
+        headers: dict[str, str],
+        attempt: Attempt | None = None,
+        request_id: int | None = None,
+    ) -> Coroutine[Any, Any, Message]:
         if self.modern_version:
-            meta = {mcp_types.PROTOCOL_VERSION_META_KEY: self.modern_version, **_CLIENT_META, **meta}
+            meta = {mcp_types.PROTOCOL_VERSION_META_KEY: self.modern_version, **CLIENT_META, **meta}
             headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = self.modern_version
             headers[inbound.MCP_METHOD_HEADER] = method
-        return self.channel.request(method, {**params, "_meta": meta} if meta else params, headers, attempt)
+        return self.channel.request(method, {**params, "_meta": meta} if meta else params, headers, attempt, request_id)
 
+    def _hear(self, message: Message, attempt: Attempt | None) -> None:
+        """Whatever the server says that is neither an answer nor progress."""
+        params = message["params"] if isinstance(message.get("params"), dict) else {}
+        match message:
+            case {"method": str(method), "id": str(request_id) | int(request_id)}:
+                self._questions.take(request_id, method, params, attempt)
+            case {"method": "notifications/cancelled", "params": {"requestId": str(request_id) | int(request_id)}}:
+                self._questions.withdraw(request_id)
+            case {"method": "notifications/tools/list_changed" | "notifications/prompts/list_changed"}:
+                self.channel.tools_changed.set()
+            case {"method": "notifications/resources/list_changed"}:
+                self.on_resources_changed()
+            case {"method": "notifications/resources/updated", "params": {"uri": str(uri)}}:
+                self.subscriptions.updated(uri)
+            case {"method": "notifications/subscriptions/acknowledged"}:
+                self._start_stream(params)
+            case {"method": method} if method == LOG_METHOD and (listener := self._listener(attempt)):
+                pass_on_log(params, listener)
+            case {"method": method} if method == _ELICITATION_COMPLETE and (listener := self._listener(attempt)):
+                if listener.tell:
+                    listener.tell(method, params)
 
-async def _negotiate(session: ClientSession) -> None:
-    """Try a modern version first. Legacy servers refuse the probe in every possible way, silence included."""
-    try:
-        async with asyncio.timeout(PROBE_SECONDS):
-            await session.discover()
-        return
-    except ChannelError as error:
-        if error.delivery.fault is Fault.UNREACHABLE:
-            raise
-    except (MCPError, TimeoutError, ValidationError, RuntimeError):
-        pass
-    await _initialize(session)
+    def _start_stream(self, params: Message) -> None:
+        meta, granted = params.get("_meta"), params.get("notifications")
+        stream_id = str(meta.get(SUBSCRIPTION_ID_META_KEY)) if isinstance(meta, dict) else ""
+        if stream_id.isdecimal() and len(stream_id) < 20 and (on_start := self._starting_streams.get(int(stream_id))):
+            on_start(granted if isinstance(granted, dict) else {})
+        else:
+            self.channel.stream_opened()
 
-
-async def _initialize(session: ClientSession) -> None:
-    try:
-        await session.initialize()
-    except MCPError as error:
-        if error.code != mcp_types.UNSUPPORTED_PROTOCOL_VERSION:
-            raise
-        await session.discover()  # A modern server after all, which was slow to start.
-
-
-class _Dispatcher:
-    """A channel, in the shape that the SDK's session expects."""
-
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-
-    async def send_raw_request(
-        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
-    ) -> Message:
-        return await self._channel.request(method, dict(params or {}), opts.get("headers", {}) if opts else {})
-
-    async def notify(self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None) -> None:
-        await self._channel.notify({"jsonrpc": "2.0", "method": method, "params": dict(params or {})})
-
-    async def run(self, *_: object, **__: object) -> None:
-        """The session is never entered, since the channel does its own reading."""
+    def _listener(self, attempt: Attempt | None) -> Attempt | None:
+        """Who may hear a notification. In a shared session, one that names no call may be about another agent."""
+        if attempt is None and self._context.questions and self.channel.stateful:
+            calls = self._callers.meant(None)
+            return calls[-1].attempt if calls and self._callers.is_clear(calls) else None
+        return attempt

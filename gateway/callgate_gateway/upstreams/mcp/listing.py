@@ -1,94 +1,126 @@
-"""Reading a server's tools, page by page. One bad tool or cursor does not cost the rest."""
+"""What a server offers. A list that cannot be read does not cost the others."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
+from typing import Literal
 
 import msgspec
-from mcp.shared.inbound import find_invalid_x_mcp_header
-from mcp_types import Tool
-from pydantic import ValidationError
+from mcp.shared.exceptions import MCPError
+from mcp_types import METHOD_NOT_FOUND
 
-from callgate_gateway.upstreams.mcp.channel import Message, garbled
+from callgate_gateway.upstreams.mcp.channel import ChannelError, Message, describe
+from callgate_gateway.upstreams.mcp.pages import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Fetch, Kind, ListReader
 from callgate_registry.mcp_import import definition_digest
 
-MAX_PAGES = 1000
-MAX_TOOLS = 10_000
-
-# Without its annotations a tool is a destructive write, which is the most careful reading.
-_DISPENSABLE = ("title", "icons", "annotations", "outputSchema", "execution", "_meta")
+Pinned = Literal["tools", "prompts"]
 
 
 @dataclass
 class Listing:
+    """What steers a model, and so is pinned. Every session reads its own."""
+
     tools: dict[str, Message] = field(default_factory=dict)
+    prompts: dict[str, Message] = field(default_factory=dict)
+    instructions: str | None = None
+    capabilities: Message = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    _digests: dict[str, bytes] = field(default_factory=dict)
+    _digests: dict[tuple[Pinned, str], bytes] = field(default_factory=dict, init=False)
 
     @cached_property
     def checksum(self) -> bytes:
-        """Listings are compared as JSON, in which `true` is not `1`."""
-        return sha256(msgspec.json.encode((self.tools, self.problems))).digest()
+        return _checksum(self.tools, self.prompts, self.instructions, self.capabilities, self.problems)
 
-    def digest(self, name: str) -> bytes | None:
-        if name not in self._digests and name in self.tools:
-            self._digests[name] = definition_digest(self.tools[name])
-        return self._digests.get(name)
+    def digest(self, name: str, kind: Pinned = "tools") -> bytes | None:
+        entries = self.tools if kind == "tools" else self.prompts
+        if (kind, name) not in self._digests and name in entries:
+            self._digests[kind, name] = definition_digest(entries[name])
+        return self._digests.get((kind, name))
+
+
+@dataclass
+class Resources:
+    """These may be many, and may be one session's own, so they are read apart and only where needed."""
+
+    resources: dict[str, Message] = field(default_factory=dict)
+    templates: dict[str, Message] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    @cached_property
+    def checksum(self) -> bytes:
+        return _checksum(self.resources, self.templates, self.problems)
+
+    def sharing(self, other: "Resources") -> "Resources":
+        """The same, with no second copy of what `other` holds."""
+        if self.checksum == other.checksum:
+            return other
+        known = other.resources
+        shared = {uri: known[uri] if known.get(uri) == entry else entry for uri, entry in self.resources.items()}
+        return replace(self, resources=shared)
+
+
+def _checksum(*parts: object) -> bytes:
+    """Lists are compared as JSON, in which `true` is not `1`."""
+    return sha256(msgspec.json.encode(parts)).digest()
 
 
 def merge(listings: Sequence[Listing]) -> Listing:
-    """Where two have a tool of one name, the later wins."""
+    """Where two have an entry of one name, the later wins."""
     if len(listings) == 1:
         return listings[0]
-    tools = {name: tool for listing in listings for name, tool in listing.tools.items()}
-    return Listing(tools, list(dict.fromkeys(problem for listing in listings for problem in listing.problems)))
+    return replace(
+        listings[-1],
+        tools={name: tool for listing in listings for name, tool in listing.tools.items()},
+        prompts={name: prompt for listing in listings for name, prompt in listing.prompts.items()},
+        problems=list(dict.fromkeys(problem for listing in listings for problem in listing.problems)),
+    )
 
 
-async def read_listing(fetch_page: Callable[[Message], Awaitable[Message]], *, check_headers: bool) -> Listing:
-    listing = Listing()
-    cursors: list[str] = []
-    room = MAX_TOOLS
-    while len(cursors) < MAX_PAGES and room >= 0:
-        page = await fetch_page({"cursor": cursors[-1]} if cursors else {})
-        tools, cursor = page.get("tools"), page.get("nextCursor")
-        if not isinstance(tools, list) or not isinstance(cursor, str | None):
-            raise garbled()
-        for tool in tools[:room]:
-            _add(listing, tool, check_headers)
-        room -= len(tools)
-        if not cursor and room >= 0:
-            return listing
-        if cursor in cursors:
-            listing.problems.append("The tool list repeats a cursor, so it may be incomplete.")
-            return listing
-        cursors.append(cursor or "")
-    listing.problems.append(f"The tool list was cut off at the limit of {MAX_TOOLS} tools or {MAX_PAGES} pages.")
-    return listing
-
-
-def _add(listing: Listing, tool: Message, check_headers: bool) -> None:
-    malformed = _malformed_fields(tool)
-    fault = None
-    if essential := [key for key in malformed if key not in _DISPENSABLE]:
-        fault = f"its `{essential[0]}` is missing or malformed" if essential[0] else "it is not an object"
-    elif check_headers and find_invalid_x_mcp_header(tool["inputSchema"]):
-        fault = "its `x-mcp-header` is not valid"
-    else:
-        for key in malformed:
-            del tool[key]
-            listing.problems.append(f"The tool {tool['name'][:128]!r} is listed without its malformed `{key}`.")
-    if fault is None and listing.tools.setdefault(tool["name"], tool) != tool:
-        fault = "an earlier tool has the same name"
-    if fault:
-        name = tool.get("name") if isinstance(tool, dict) else None
-        subject = f"The tool {name[:128]!r}" if isinstance(name, str) else "A tool with no name"
-        listing.problems.append(f"{subject} was set aside: {fault}.")
-
-
-def _malformed_fields(tool: Message) -> list[str]:
+async def read_listing(fetch: Fetch, before: Listing, seconds: float, *, check_headers: bool) -> Listing:
+    """Raises if the tools cannot be read and there is nothing else to have. `seconds` bounds the prompts."""
+    tools, prompts = ListReader(TOOLS, check_headers=check_headers), ListReader(PROMPTS)
+    has_others = bool(before.capabilities.keys() & {"prompts", "resources"})
+    is_expected = "tools" in before.capabilities or bool(before.tools)
     try:
-        Tool.model_validate(tool, strict=True, by_name=False)
-    except ValidationError as error:
-        return list(dict.fromkeys(str(each["loc"][0]) if each["loc"] else "" for each in error.errors()))
-    return []
+        # Some servers have tools and do not declare them. Those that have none may not answer at all.
+        async with asyncio.timeout(seconds if has_others and not is_expected else None):
+            await tools.read(fetch)
+    except TimeoutError:
+        pass
+    except MCPError as error:
+        if is_expected and error.code != METHOD_NOT_FOUND:
+            if not has_others:
+                raise
+            _note_failure(tools, before.tools, error)
+    if "prompts" in before.capabilities:
+        prompts = await _read_or_keep(PROMPTS, fetch, before.prompts, seconds)
+    return replace(before, tools=tools.entries, prompts=prompts.entries, problems=tools.problems + prompts.problems)
+
+
+async def read_resources(fetch: Fetch, before: Resources, seconds: float) -> Resources:
+    resources, templates = await asyncio.gather(
+        _read_or_keep(RESOURCES, fetch, before.resources, seconds),
+        _read_or_keep(TEMPLATES, fetch, before.templates, seconds),
+    )
+    return Resources(resources.entries, templates.entries, resources.problems + templates.problems)
+
+
+async def _read_or_keep(kind: Kind, fetch: Fetch, before: dict[str, Message], seconds: float) -> ListReader:
+    reader = ListReader(kind)
+    try:
+        async with asyncio.timeout(seconds):
+            await reader.read(fetch)
+    except (ChannelError, MCPError, TimeoutError) as error:
+        if not isinstance(error, MCPError) or error.code != METHOD_NOT_FOUND:
+            _note_failure(reader, before, error)
+    return reader
+
+
+def _note_failure(
+    reader: ListReader, before: dict[str, Message], error: ChannelError | MCPError | TimeoutError
+) -> None:
+    if len(reader.entries) <= len(before):
+        reader.entries = before
+    reader.problems.append(f"The {reader.kind.noun} list could not be read to its end. {describe(error)}")

@@ -3,9 +3,9 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 from mcp.shared.exceptions import MCPError
 
@@ -13,12 +13,13 @@ from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.store.protocol import Store, Transaction
 from callgate_gateway.upstreams.delivery import Fault
-from callgate_gateway.upstreams.mcp.channel import ChannelError, log
+from callgate_gateway.upstreams.mcp.channel import ChannelError, describe, log
 from callgate_gateway.upstreams.mcp.connection import Connection
-from callgate_gateway.upstreams.mcp.listing import Listing
+from callgate_gateway.upstreams.mcp.listing import Listing, Resources, read_resources
+from callgate_registry.models import format_duration
 
-HANDSHAKE_SECONDS = 30.0
 LISTING_SECONDS = 30.0
+SIDE_LIST_SECONDS = 5.0  # For prompts and resources, while a caller waits.
 RELIST_SECONDS = 60.0
 HISTORY_SECONDS = 7 * 86_400
 # However many calls or notifications ask for them, failing handshakes are this far apart, and so are listings.
@@ -51,16 +52,33 @@ class SessionHistory:
             return None
 
 
+class Events(Protocol):
+    """What a session reports to its upstream."""
+
+    name: str
+
+    @property
+    def resources(self) -> Resources: ...
+
+    def take_listing(self, session: "Session") -> None: ...
+
+    def take_resources(self, resources: Resources) -> None: ...
+
+    def note_own_resources(self, owner: Owner) -> None: ...
+
+    def note_failure(self, session: "Session") -> None: ...
+
+
 class Session:
     def __init__(
         self,
-        name: str,
+        upstream: Events,
         connection: Connection,
         *,
         after: Iterable["Session"],
         not_before: float,
-        on_listing: Callable[["Session"], None],
-        on_failure: Callable[["Session"], None],
+        startup_seconds: float,
+        resources_first: bool,
     ) -> None:
         """Starts once the sessions `after` are closed, as they may hold a file or port that this one needs."""
         self.id = secrets.token_hex(8)
@@ -72,10 +90,20 @@ class Session:
         self.last_used = 0.0
         self.callers: dict[tuple[str, str], float] = {}  # When each agent's run was last put in the history.
         self.settled = asyncio.Event()  # It is up, or never will be.
-        self._name = name
+        self.timed_out = False  # While starting.
+        self.is_private = False  # An owner has used it, so what it lists may be that owner's alone.
+        self.resources_read = asyncio.Event()  # It has read the common list, or never will.
+        self._upstream = upstream
+        self._name = name = upstream.name
         self._channel = connection.channel
-        self._on_listing = on_listing
-        self._on_failure = on_failure
+        self._startup_seconds = startup_seconds
+        self._resources_first = resources_first
+        self._resources_changed = asyncio.Event()
+        self._own: Resources | None = None
+        self._own_as_of = (0.0, 0.0)  # `last_used` when it was read, and when it expires.
+        self._reading_own = asyncio.Lock()
+        connection.on_resources_changed = self._hear_of_resources
+        self._channel.on_stream_opened = self._resources_changed.set
         self._serving = asyncio.create_task(self._serve([session.closed for session in after], not_before))
         # A task of its own, so that no cancellation can leave a process half stopped.
         self.closed: asyncio.Task[None] = asyncio.create_task(self._close(), name=f"mcp session with {name}")
@@ -90,16 +118,44 @@ class Session:
     def is_up(self) -> bool:
         return self.listing is not None and self.problem is None
 
+    @property
+    def is_watching(self) -> bool:
+        return self.connection.subscriptions.active
+
     def end(self, reason: str) -> None:
         self._ending = self.problem or reason
         self._serving.cancel()
         self.settled.set()
 
-    async def list_tools(self) -> None:
-        listing = await self.connection.list_tools()
+    async def list_again(self, seconds_for_prompts: float = SIDE_LIST_SECONDS) -> None:
+        assert self.listing
+        self._take(await self.connection.list_again(self.listing, seconds_for_prompts))
+
+    async def own_resources(self, common: Resources) -> Resources:
+        """Read again after each call too, since a server need not announce what a tool made."""
+        async with self._reading_own:
+            last_used, expires = self._own_as_of
+            if self._own is None or last_used != self.last_used or time.monotonic() > expires:
+                self._own_as_of = self.last_used, time.monotonic() + RELIST_SECONDS
+                try:
+                    listed = await read_resources(self.connection.fetch, self._own or common, SIDE_LIST_SECONDS)
+                except asyncio.CancelledError:
+                    self._own_as_of = 0, 0
+                    raise
+                self._own = listed.sharing(common)
+            return self._own
+
+    def _take(self, listing: Listing) -> None:
         if self.problem is None and (self.listing is None or listing.checksum != self.listing.checksum):
             self.listing = listing
-            self._on_listing(self)
+            self._upstream.take_listing(self)
+
+    def _hear_of_resources(self) -> None:
+        self._own_as_of = 0, 0
+        if self.owner and self.is_private:
+            self._upstream.note_own_resources(self.owner)
+        else:
+            self._resources_changed.set()
 
     async def _serve(self, earlier: list[asyncio.Task[None]], not_before: float) -> None:
         try:
@@ -107,23 +163,35 @@ class Session:
                 await asyncio.wait(earlier)
             await asyncio.sleep(max(0, not_before - time.monotonic()))
             self.began = time.monotonic()
-            async with asyncio.timeout(HANDSHAKE_SECONDS):
-                await self.connection.open()
-                await self.list_tools()
+            listing = await self._start()
+            if self._resources_first and "resources" in listing.capabilities:
+                await self._read_common(SIDE_LIST_SECONDS)
+            self._take(listing)
             self.settled.set()
-            await self._watch()
+            await self._watch(listing)
         except Exception as error:
             self._ending = self.problem or self._describe(error)
-            self._on_failure(self)
+            self._upstream.note_failure(self)
             self.settled.set()
+
+    async def _start(self) -> Listing:
+        try:
+            async with asyncio.timeout(self._startup_seconds):
+                return await self.connection.open(SIDE_LIST_SECONDS)
+        except TimeoutError:
+            self.timed_out = True
+            problem = f"The server did not start within {format_duration(self._startup_seconds)} (mcp.startup_timeout)."
+            raise ChannelError(problem, Fault.UNREACHABLE) from None
 
     async def _close(self) -> None:
         await asyncio.wait([self._serving])
-        await self._channel.close()
+        self.resources_read.set()
+        await self.connection.close()
 
-    async def _watch(self) -> NoReturn:
-        """Keep the tools current, until there is a reason to end the session. Raises that reason."""
-        listening = asyncio.create_task(self.connection.listen_for_changes())
+    async def _watch(self, first: Listing) -> NoReturn:
+        """Keep the lists current, until there is a reason to end the session. Raises that reason."""
+        listening = asyncio.create_task(self.connection.listen_for_changes(first.capabilities))
+        resources = asyncio.create_task(self._keep_common_resources(first))
         listing = asyncio.create_task(self._keep_listing())
         lost = asyncio.create_task(self._channel.lost.wait())
         try:
@@ -132,18 +200,15 @@ class Session:
                 listing.result()
             raise ChannelError("The connection was lost.", Fault.UNREACHABLE)
         finally:
-            for task in (listening, listing, lost):
+            for task in (listening, resources, listing, lost):
                 task.cancel()
 
     async def _keep_listing(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(RELIST_SECONDS):
-                    await self._channel.tools_changed.wait()
-            self._channel.tools_changed.clear()
+            await _change_or_interval(self._channel.tools_changed)
             try:
                 async with asyncio.timeout(LISTING_SECONDS):
-                    await self.list_tools()
+                    await self.list_again(LISTING_SECONDS / 2)
             except (ChannelError, MCPError, TimeoutError) as error:
                 # A server that is busy with a long call may be unable to list, and a restart would end that call.
                 if not self.calls and not _is_busy(error):
@@ -152,16 +217,33 @@ class Session:
                 log.warning("%s did not list its tools. %s", self._name, self._describe(error))
             await asyncio.sleep(MIN_PAUSE_SECONDS)
 
+    async def _keep_common_resources(self, first: Listing) -> None:
+        if self.resources_read.is_set() and not self._upstream.resources.problems:
+            await _change_or_interval(self._resources_changed)
+        while "resources" in first.capabilities and self.owner is None:
+            await self._read_common(LISTING_SECONDS)
+            await asyncio.sleep(MIN_PAUSE_SECONDS)
+            await _change_or_interval(self._resources_changed)
+        self.resources_read.set()
+
+    async def _read_common(self, seconds: float) -> None:
+        resources = await read_resources(self.connection.fetch, self._upstream.resources, seconds)
+        if not self.is_private and self.problem is None:
+            self._upstream.take_resources(resources)
+        self.resources_read.set()
+
     def _describe(self, error: Exception) -> str:
-        match error:
-            case ChannelError():
-                return error.problem
-            case MCPError():
-                return f"The server answered with JSON-RPC error {error.code}."
-            case TimeoutError():
-                return "The server did not answer in time."
+        if isinstance(error, ChannelError | MCPError | TimeoutError):
+            return describe(error)
         log.error("%s: its connection failed unexpectedly", self._name, exc_info=error)
         return f"The connection failed with an unexpected {type(error).__name__}."
+
+
+async def _change_or_interval(changed: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(RELIST_SECONDS):
+            await changed.wait()
+    changed.clear()
 
 
 def _is_busy(error: Exception) -> bool:

@@ -1,4 +1,4 @@
-"""One MCP upstream: its sessions, whose they are, and the tools that they offer.
+"""One MCP upstream: what its sessions offer, and each call sent in its caller's session.
 
 There is always one session, or an attempt at one, so that the tools are known. It has no owner until an agent calls,
 and keeps none if the upstream is `shared` or the server is stateless.
@@ -6,8 +6,8 @@ and keeps none if the upstream is `shared` or the server is stateless.
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,20 +19,22 @@ from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, log
 from callgate_gateway.upstreams.mcp.connection import Connection
+from callgate_gateway.upstreams.mcp.context import HAS_FOLDERS, context_for
 from callgate_gateway.upstreams.mcp.http import HttpChannel
-from callgate_gateway.upstreams.mcp.listing import Listing, merge
-from callgate_gateway.upstreams.mcp.session import HANDSHAKE_SECONDS, MIN_PAUSE_SECONDS, Owner, Session, SessionHistory
+from callgate_gateway.upstreams.mcp.listing import Listing, Pinned, Resources, merge
+from callgate_gateway.upstreams.mcp.renewal import lasting_subscription
+from callgate_gateway.upstreams.mcp.resource_lists import OnChange, ResourceLists
+from callgate_gateway.upstreams.mcp.session import MIN_PAUSE_SECONDS, Owner, Session, SessionHistory
+from callgate_gateway.upstreams.mcp.session_pool import NoSession, SessionPool
 from callgate_gateway.upstreams.mcp.stdio import StdioChannel
+from callgate_gateway.upstreams.mcp.subscriptions import OnUpdate
 from callgate_gateway.upstreams.pool import Pool
 
 MAX_BACKOFF_SECONDS = 15.0
 IDLE_CHECK_SECONDS = 1.0
+_STEADY_SECONDS = 45.0  # A server that stayed up for this long is not in a crash loop.
 _RECORD_AGAIN_SECONDS = 86_400  # Well before the history forgets.
 _MAX_CALLERS = 10_000
-
-
-class NoSession(Exception):
-    """This caller cannot be served now, though others can. The message is a clause for the agent."""
 
 
 class McpUpstream:
@@ -50,7 +52,7 @@ class McpUpstream:
         self.state: Literal["connecting", "up", "down"] = "connecting"  # Down stays down until an attempt succeeds.
         self.problem: str | None = None
         self.tools: list[dict[str, Any]] | None = None
-        self.listing_problems: list[str] = []
+        self.prompts: list[dict[str, Any]] = []
         self.contacted = asyncio.Event()  # The first attempt to connect has listed the tools or failed.
         self._server = settings.mcp
         self._folder = folder
@@ -58,15 +60,36 @@ class McpUpstream:
         self._clock = clock
         self._history = history
         self._on_listing = on_listing
-        self._pool = Pool()  # Outlives a channel, so that replacing one disturbs no call.
-        self._sessions: list[Session] = []  # Until they are closed. The last has the newest listing.
-        self._by_owner: dict[Owner | None, Session] = {}
+        self._context = context_for(settings, folder)
+        self._connections = Pool()  # Outlives a channel, so that replacing one disturbs no call.
+        self._pool = SessionPool(name, settings, clock, self._start_session)
+        self._sessions = self._pool.sessions
+        self._resource_lists = ResourceLists(self._pool)
+        self.left_out: list[str] = []  # What is not passed between it and clients, and why.
+        self._probe = True
         self._listings: dict[bytes, Listing] = {}  # The different ones that sessions have, by checksum.
         self._listing = Listing()  # Those, merged.
         self._stateful = bool(self._server.command)  # As the last handshake showed.
         self._not_before = 0.0
         self._closed = False
         self._supervisor = asyncio.create_task(self._supervise(), name=f"mcp upstream {self.name}")
+
+    @property
+    def instructions(self) -> str | None:
+        return self._listing.instructions
+
+    @property
+    def capabilities(self) -> dict[str, Any]:
+        return self._listing.capabilities
+
+    @property
+    def resources(self) -> Resources:
+        """Those that every agent may be shown."""
+        return self._resource_lists.common or Resources()
+
+    @property
+    def listing_problems(self) -> list[str]:
+        return self._listing.problems + self.resources.problems
 
     async def close(self) -> None:
         self._closed = True
@@ -76,27 +99,69 @@ class McpUpstream:
             session.end(self.problem)
         self._supervisor.cancel()
         await asyncio.wait([self._supervisor, *(session.closed for session in self._sessions)])
-        await self._pool.close()
+        await self._connections.close()
 
-    def offers(self, tool_name: str, digest: bytes) -> bool:
-        """Whether some session has the tool with this definition."""
-        return any(listing.digest(tool_name) == digest for listing in self._listings.values())
+    def offers(self, name: str, digest: bytes, kind: Pinned = "tools") -> bool:
+        """Whether some session has the tool or prompt with this definition."""
+        return any(listing.digest(name, kind) == digest for listing in self._listings.values())
 
-    async def send(self, tool_name: str, attempt: Attempt, pinned: bytes | None = None) -> Delivery:
-        """Call a tool once. Raises nothing but `CancelledError`, which also cancels the call at the server.
+    async def list_resources(self, agent: str, run_id: str) -> Resources:
+        """Those of the caller's own session, or else the common ones."""
+        if self._closed or "resources" not in self.capabilities:
+            return self.resources
+        return await self._resource_lists.listed_to(self._owner_of(agent, run_id))
 
-        `pinned` is the digest of the only definition under which the caller's session may run it.
+    def watch_resources(self, on_change: OnChange) -> AbstractContextManager[None]:
+        """`on_change` is given the owner of a session whose own list changed, or None for the common list."""
+        return self._resource_lists.watch(on_change)
+
+    def roots_changed(self, agent: str) -> None:
+        for session in self._sessions:
+            if session.owner and session.owner.agent == agent:
+                session.connection.roots.client_changed()
+
+    @asynccontextmanager
+    async def subscribe(self, uri: str, agent: str, run_id: str, on_update: OnUpdate) -> AsyncIterator[None]:
+        """Watch a resource in the caller's session, and in each that follows it. Raises NotSubscribed."""
+
+        async def session_for(displace: bool) -> Session:
+            session = await self._acquire(agent, run_id, displace=displace)
+            session.calls += 1
+            try:
+                await session.settled.wait()
+            finally:
+                session.calls -= 1
+                session.last_used = self._clock.monotonic()
+            if not session.is_up or session.owner != self._owner_of(agent, run_id):
+                raise NoSession(f"no session with {self.name} could be started for you")
+            session.is_private = session.owner is not None
+            return session
+
+        async with lasting_subscription(uri, session_for, on_update):
+            yield
+
+    async def send(
+        self, name: str, attempt: Attempt, pinned: bytes | None = None, method: str = "tools/call"
+    ) -> Delivery:
+        """Make a call once. Raises nothing but `CancelledError`, which also cancels the call at the server.
+
+        `name` is a tool's, a prompt's or a resource's URI. `pinned` is the digest of the only definition under which
+        the caller's session may serve it.
         """
         try:
             # A session may prove to be over only when it is used. Nothing was sent then, so the next one gets the call.
             for _ in range(2):
-                session = self._session_for(attempt)
+                session = await self._acquire(attempt.agent, attempt.run_id)
                 session.calls += 1
                 try:
                     await session.settled.wait()
                     if session.listing is None:
                         break
-                    if delivery := await self._call(session, tool_name, attempt, pinned):
+                    delivery = await self._call(session, method, name, attempt, pinned)
+                    if delivery and delivery.fault is Fault.OUT_OF_DATE and await _listed_again(session):
+                        attempt.sent = False
+                        delivery = await self._call(session, method, name, attempt, pinned)
+                    if delivery:
                         return delivery
                 finally:
                     session.calls -= 1
@@ -104,46 +169,50 @@ class McpUpstream:
             if any(other.is_up for other in self._sessions):
                 problem = (session.problem or "The server changed.").removesuffix(".")
                 raise NoSession(f"no session with {self.name} could be started for you ({problem})")
-            return Delivery(fault=Fault.UNREACHABLE)
+            return Delivery(fault=Fault.UNREACHABLE, cause=session.problem or "")
         except NoSession as refusal:
             return Delivery(fault=Fault.NO_SESSION, cause=str(refusal))
         except ChannelError as error:
             return error.delivery
-        except Exception:
-            log.exception("%s: a call to %r failed unexpectedly", self.name, tool_name)
-            return Delivery(fault=Fault.GARBLED if attempt.sent else Fault.UNREACHABLE)
+        except Exception as error:
+            log.exception("%s: a call to %r failed unexpectedly", self.name, name)
+            cause = f"The gateway met an unexpected {type(error).__name__}."
+            return Delivery(fault=Fault.GARBLED if attempt.sent else Fault.UNREACHABLE, cause=cause)
 
-    async def _call(self, session: Session, tool_name: str, attempt: Attempt, pinned: bytes | None) -> Delivery | None:
+    async def _call(
+        self, session: Session, method: str, name: str, attempt: Attempt, pinned: bytes | None
+    ) -> Delivery | None:
         """None if nothing was sent, and the caller needs another session."""
         channel = session.connection.channel
         if channel.stateful:
-            if session.owner != self._owner_of(attempt):
+            if session.owner != self._owner_of(attempt.agent, attempt.run_id):
                 return None  # It was taken for stateless before its handshake.
+            session.is_private = session.owner is not None
             await self._tell_of_restart(session, attempt)
-        if pinned and session.listing and session.listing.digest(tool_name) != pinned:
-            await self._hold_to_pin(session, tool_name, pinned)
+        kind: Pinned = "prompts" if method == "prompts/get" else "tools"
+        if pinned and session.listing and session.listing.digest(name, kind) != pinned:
+            await self._hold_to_pin(session, kind, name, pinned)
         if session.problem:
             return None
         try:
-            return await session.connection.call(tool_name, attempt)
+            return await session.connection.call(method, name, attempt)
         except ChannelError as error:
             if error.delivery.fault is not Fault.UNREACHABLE:
                 raise
             channel.lose(error.problem)
             return None
 
-    async def _hold_to_pin(self, session: Session, tool_name: str, pinned: bytes) -> None:
+    async def _hold_to_pin(self, session: Session, kind: Pinned, name: str, pinned: bytes) -> None:
         """Returns if the session has caught up with the pinned definition, or was ended so that the next can."""
-        with suppress(ChannelError, MCPError):
-            await session.list_tools()
-        offered = session.listing and session.listing.digest(tool_name)
+        await _listed_again(session)
+        offered = session.listing and session.listing.digest(name, kind)
         if offered == pinned or session.problem:
             return
         if offered is None:
             raise NoSession(f"your session with {self.name} does not offer it")
-        if self._listing.digest(tool_name) != pinned or session.calls > 1:
+        if self._listing.digest(name, kind) != pinned or session.calls > 1:
             raise NoSession(f"its definition in your session with {self.name} is not the one that operators accepted")
-        session.end("Its tools were out of date.")
+        session.end(f"Its {kind} were out of date.")
 
     async def _tell_of_restart(self, session: Session, attempt: Attempt) -> None:
         caller, now = (attempt.agent, attempt.run_id), self._clock.monotonic()
@@ -162,75 +231,37 @@ class McpUpstream:
         if restarted and note not in attempt.notes:
             attempt.notes.append(note)
 
-    def _owner_of(self, attempt: Attempt) -> Owner | None:
+    def _owner_of(self, agent: str, run_id: str) -> Owner | None:
         scope = self._settings.session
-        return None if scope == "shared" else Owner(attempt.agent, attempt.run_id if scope == "run" else None)
+        return Owner(agent, run_id if scope == "run" else None) if self._stateful and scope != "shared" else None
 
-    def _session_for(self, attempt: Attempt) -> Session:
+    async def _acquire(self, agent: str, run_id: str, *, displace: bool = True) -> Session:
+        owner = self._owner_of(agent, run_id)
+        return self._pool.of(owner) or await self._pool.acquire(owner, displace=displace)
+
+    def _start_session(self, after: list[Session]) -> Session:
         if self._closed:
             raise ChannelError("The upstream is down.", Fault.UNREACHABLE)
-        owner = self._owner_of(attempt) if self._stateful else None
-        session = self._by_owner.get(owner)
-        if session and session.problem is None and not self._is_idle(session):
-            return session
-        if owner is None:
-            return self._open(None)
-        self._make_room(owner.agent)
-        spare = self._by_owner.get(None)
-        if spare is None or spare.problem:
-            return self._open(owner)
-        spare.owner, self._by_owner[owner] = owner, self._by_owner.pop(None)
-        return spare
-
-    def _make_room(self, agent: str) -> None:
-        """An agent gets one more session while it has fewer than are free. Past that, it gives up one of its own."""
-        self._end_idle()
-        in_use = [(owner, each) for owner, each in self._by_owner.items() if owner and each.problem is None]
-        own = [each for owner, each in in_use if owner.agent == agent]
-        if len(own) < self._settings.max_sessions - len(in_use):
-            return
-        if not own:
-            raise NoSession(f"all {self._settings.max_sessions} sessions with {self.name} are in use (max_sessions)")
-        if not (resting := [each for each in own if not each.calls]):
-            raise NoSession(f"your other runs are using your whole share of sessions with {self.name} (max_sessions)")
-        min(resting, key=lambda each: each.last_used).end("It made room for another run.")
-
-    def _is_idle(self, session: Session) -> bool:
-        if session.owner is None or session.calls:
-            return False
-        return self._clock.monotonic() - session.last_used >= self._settings.session_idle
-
-    def _end_idle(self) -> None:
-        for session in filter(self._is_idle, self._sessions):
-            session.end("It was idle.")
-
-    def _open(self, owner: Owner | None) -> Session:
-        full = len(self._sessions) >= self._settings.max_sessions
-        ending = (each for each in self._sessions if each.problem)
         # A legacy server may ignore the probe for seconds, and a call is waiting.
         legacy = any(each.is_up and not each.connection.modern_version for each in self._sessions)
         session = Session(
-            self.name,
-            Connection(self._new_channel(), probe=not legacy),
-            after=(each for each in ending if full or not (owner and each.owner) or each.owner.agent == owner.agent),
+            self,
+            Connection(self._new_channel(), self._context, probe=self._probe and not legacy),
+            after=after,
             not_before=self._not_before,
-            on_listing=self._take_listing,
-            on_failure=self._note_failure,
+            startup_seconds=self._server.startup_timeout,
+            resources_first=self._resource_lists.common is None,
         )
-        session.owner, self._by_owner[owner] = owner, session
         session.closed.add_done_callback(lambda _: self._forget(session))
-        self._sessions.append(session)
         return session
 
     def _new_channel(self) -> Channel:
         if self._server.url:
-            return HttpChannel(self._server.url, self._settings.headers, self._pool)
+            return HttpChannel(self._server.url, self._settings.headers, self._connections)
         return StdioChannel(self.name, self._server, self._folder)
 
     def _forget(self, session: Session) -> None:
-        self._sessions.remove(session)
-        if self._by_owner.get(session.owner) is session:
-            del self._by_owner[session.owner]
+        self._pool.forget(session)
         self._publish()
 
     async def _supervise(self) -> None:
@@ -238,15 +269,17 @@ class McpUpstream:
         while True:
             began = time.monotonic()
             if not self._sessions:
-                self._open(None)
+                self._pool.open(None)
             while self._sessions:
                 await asyncio.wait([each.closed for each in self._sessions], timeout=IDLE_CHECK_SECONDS)
-                self._end_idle()
-            if time.monotonic() - began > HANDSHAKE_SECONDS + MAX_BACKOFF_SECONDS:
+                self._pool.end_idle()
+            if time.monotonic() - began > _STEADY_SECONDS:
                 delays = reconnect_delays(MIN_PAUSE_SECONDS, MAX_BACKOFF_SECONDS)
             await asyncio.sleep(next(delays))
 
-    def _note_failure(self, session: Session) -> None:
+    def note_failure(self, session: Session) -> None:
+        if session.timed_out and self._server.command:
+            self._probe = not session.connection.probe  # Some servers hang on the probe for good.
         self._not_before = max(self._not_before, session.began + MIN_PAUSE_SECONDS)
         self.contacted.set()
         if any(other.is_up for other in self._sessions):
@@ -257,7 +290,22 @@ class McpUpstream:
             log.warning("%s is down. %s", self.name, session.problem)
         self.state, self.problem = "down", session.problem
 
-    def _take_listing(self, session: Session) -> None:
+    def take_resources(self, resources: Resources) -> None:
+        templates = self.resources.templates
+        if self._resource_lists.take_common(resources) and self.tools is not None:
+            if resources.templates != templates:
+                self._announce()
+            self._resource_lists.announce(None)
+
+    def note_own_resources(self, owner: Owner) -> None:
+        self._resource_lists.own_changed(owner)
+
+    def take_listing(self, session: Session) -> None:
+        assert session.listing
+        # Sessions mostly list the same, and then keep one copy.
+        session.listing = self._listings.get(session.listing.checksum, session.listing)
+        left_out = HAS_FOLDERS if session.connection.roots.withheld else self._context.left_out
+        self.left_out = [left_out] if left_out and not session.connection.modern_version else []
         self._sessions.remove(session)
         self._sessions.append(session)
         self._stateful = session.connection.channel.stateful
@@ -268,7 +316,7 @@ class McpUpstream:
         self.contacted.set()
 
     def _publish(self) -> bool:
-        """Offers every tool that some session has, as it was last defined. True if that is a change."""
+        """Offers every tool and prompt that some session has, as it was last defined. True if that is a change."""
         newest_first = {
             each.listing.checksum: each.listing for each in self._sessions[::-1] if each.listing and each.is_up
         }
@@ -276,9 +324,19 @@ class McpUpstream:
             return False
         self._listings = newest_first
         self._listing = latest = merge(list(newest_first.values())[::-1])
-        self.tools, self.listing_problems = list(latest.tools.values()), latest.problems
+        self.tools, self.prompts = list(latest.tools.values()), list(latest.prompts.values())
+        self._announce()
+        return True
+
+    def _announce(self) -> None:
         try:
             self._on_listing()
         except Exception:
-            log.exception("%s: its new tools could not be taken up", self.name)
+            log.exception("%s: its new lists could not be taken up", self.name)
+
+
+async def _listed_again(session: Session) -> bool:
+    with suppress(ChannelError, MCPError):
+        await session.list_again()
         return True
+    return False

@@ -1,0 +1,108 @@
+"""A client's roots, as one session of a legacy server knows them.
+
+Servers ask when they start, before any client has called, and again only when told of a change. So the session's roots
+are brought into line with the caller's before each call.
+"""
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import suppress
+
+from mcp.shared.exceptions import MCPError
+
+from callgate_gateway.upstreams.mcp.callers import InFlight
+from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message
+
+UPTAKE_SECONDS = 3.0
+DEAF_UPTAKE_SECONDS = 0.1  # For a server that ignored the last change.
+_POLL_SECONDS = 0.02
+# The reference filesystem server, and those modelled on it, show with this tool which folders are in force.
+FOLDERS_TOOL = "list_allowed_directories"
+_CHANGED = {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}
+
+
+class Roots:
+    def __init__(self, channel: Channel, *, declared: bool) -> None:
+        self.declared = declared
+        self.wanted = False  # The server has asked for them.
+        self.withheld = False  # The server proved to have folders of the operator's.
+        self._channel = channel
+        self._shows_folders = False
+        self._current: list[Message] = []
+        self._source: Hashable = None  # The connection that they came from, while it has announced no change.
+        self._given = asyncio.Event()
+        self._updating = asyncio.Lock()
+        self._announced = False  # The server's next request is for `_current`, whoever is calling.
+        self._in_doubt = False  # The last announcement was cut short.
+        self._uptake_seconds = UPTAKE_SECONDS
+
+    async def guard_folders(self) -> None:
+        """Roots would replace the folders that the server has now. If it cannot say, it is taken to have some."""
+        self._shows_folders = self.withheld = True
+        with suppress(ChannelError, MCPError, TimeoutError):
+            async with asyncio.timeout(UPTAKE_SECONDS * 3):
+                shown = await self._folders()
+            self.withheld = shown is None or "/" in shown or "\\" in shown
+
+    def client_changed(self) -> None:
+        """The server is told at the next call, as only then can the client be asked for the new ones."""
+        self._source = None
+
+    async def update(self, call: InFlight) -> None:
+        roots = await self._of(call)
+        async with self._updating:
+            if roots != self._current or self._in_doubt:
+                await self._announce(roots)
+            self._source = call.attempt.conversation if call.roots is not None else None
+
+    async def answer(self, call: InFlight | None) -> list[Message]:
+        if call and not self._announced and not self.withheld:
+            roots = await self._of(call)
+            if not self._channel.stateful:
+                return roots  # All agents share this object.
+            if not self._announced:
+                self._current, self._source = roots, None
+        return self._current
+
+    def given(self, roots: list[Message]) -> None:
+        if roots is self._current:
+            self._given.set()
+
+    async def _of(self, call: InFlight) -> list[Message]:
+        attempt = call.attempt
+        if call.roots is None and attempt.conversation and attempt.conversation == self._source:
+            call.roots = self._current
+        if call.roots is None and "roots" in attempt.capabilities:
+            match await call.ask("roots/list", {}):
+                case {"result": {"roots": list(roots)}}:
+                    call.roots = [root for root in roots if isinstance(root, dict) and isinstance(root.get("uri"), str)]
+        return call.roots or []
+
+    async def _announce(self, roots: list[Message]) -> None:
+        """Returns when the server is using the new roots, as far as that can be known."""
+        self._announced, self._source, self._in_doubt = True, None, True
+        try:
+            with suppress(MCPError, TimeoutError):
+                before = await self._folders() if self._shows_folders and roots else None
+                self._current = roots
+                self._given.clear()
+                await self._channel.notify(_CHANGED)
+                seconds, self._uptake_seconds = self._uptake_seconds, DEAF_UPTAKE_SECONDS
+                async with asyncio.timeout(seconds):
+                    await self._given.wait()
+                self._uptake_seconds = UPTAKE_SECONDS
+                # Nothing acknowledges a response, and the next request could overtake the server's work on it.
+                async with asyncio.timeout(UPTAKE_SECONDS):
+                    await self._channel.request("ping", {}, {})
+                    while before is not None and await self._folders() == before:
+                        await asyncio.sleep(_POLL_SECONDS)
+            self._in_doubt = False
+        finally:
+            self._announced = False
+
+    async def _folders(self) -> str | None:
+        with suppress(MCPError):
+            match await self._channel.request("tools/call", {"name": FOLDERS_TOOL, "arguments": {}}, {}):
+                case {"content": list(blocks), **rest} if not rest.get("isError"):
+                    return " ".join(str(block.get("text")) for block in blocks if isinstance(block, dict))
+        return None
