@@ -11,7 +11,6 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from callgate_registry.schemas import Schema
-from callgate_registry.schemas.nodes import Document
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import quote
 
@@ -76,7 +75,7 @@ def is_json(content_type: str) -> bool:
 
 
 def shape_of(schema: Schema) -> Shape:
-    return Shape([Document(schema.document, draft7=False).root], {})
+    return schema.shape
 
 
 def read_pairs(encoded: bytes) -> Pairs:

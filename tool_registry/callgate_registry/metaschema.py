@@ -7,16 +7,24 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from jsonschema import Draft7Validator, Draft202012Validator
+from jsonschema import Draft4Validator, Draft6Validator, Draft7Validator, Draft201909Validator, Draft202012Validator
 from jsonschema.exceptions import best_match
 
 from callgate_registry.files import Problem, Source
-from callgate_registry.schemas.compiling import is_draft7
+from callgate_registry.schemas.dialects import dialect_of
 from callgate_registry.schemas.values import cut
+
+_VALIDATORS = {
+    "draft-04": Draft4Validator,
+    "draft-06": Draft6Validator,
+    "draft-07": Draft7Validator,
+    "2019-09": Draft201909Validator,
+}
 
 
 def metaschema_problems(schema: dict[str, Any], source: Source) -> Iterator[Problem]:
-    dialect = Draft7Validator if is_draft7(schema) else Draft202012Validator
+    named = dialect_of(schema)
+    dialect = _VALIDATORS.get(named.name if named else "", Draft202012Validator)
     # No format is checked, since Python's regular expressions are not JSON Schema's. Compiling checks those, and
     # whatever is nested too deeply for this library.
     with suppress(RecursionError):

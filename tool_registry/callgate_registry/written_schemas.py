@@ -13,6 +13,7 @@ from callgate_registry.models import BOOLEANS
 from callgate_registry.nearest import did_you_mean, nearest
 from callgate_registry.schemas import vocabulary
 from callgate_registry.schemas.compiling import is_draft7
+from callgate_registry.schemas.dialects import dialect_of
 from callgate_registry.schemas.examples import FORMATS
 from callgate_registry.schemas.nodes import Document, Node
 from callgate_registry.schemas.values import has_type, quote, types_of
@@ -101,8 +102,9 @@ def _is_one_item(keyword: str, value: Any) -> bool:
 
 
 def _unknown_keywords(node: Node, source: Source) -> Iterator[Problem]:
+    own = dialect.own if (dialect := dialect_of(node.document.contents)) else ()
     for key, value in node.written.items():
-        if key in _KEYWORDS or key in _OTHER_ANNOTATIONS or key.lower().startswith("x-"):
+        if key in _KEYWORDS or key in own or key in _OTHER_ANNOTATIONS or key.lower().startswith("x-"):
             continue
         unknown, place = f'bad schema: unknown keyword "{key}".', source.at(key)
         meant = _SYNONYMS.get(key.lower().replace("_", "")) or next(iter(nearest(key, _KEYWORDS)), None)
@@ -125,8 +127,11 @@ def _idle_keywords(node: Node, source: Source) -> Iterator[Problem]:
                 others = [each for name in sorted(types) for each in _BOUNDS.get(name, ())]
                 advice = f" This type has {', '.join(others)}." if others else ""
                 yield source.at(keyword).error(f"bad schema: {keyword} is only for {kind}s.{advice}")
-    for keyword in (schema.keys() - node.keywords.keys() - _NOT_CHECKS) & _KEYWORDS:
-        yield source.at(keyword).warning(f"{keyword} checks nothing here in draft-07; remove $schema to use 2020-12")
+    if dialect := dialect_of(node.document.contents):
+        in_force = node.keywords.keys() - dialect.lacks
+        for keyword in (schema.keys() - in_force - _NOT_CHECKS) & _KEYWORDS:
+            advice = "remove $schema to use 2020-12"
+            yield source.at(keyword).warning(f"{keyword} checks nothing here in {dialect.name}; {advice}")
     if schema.get("nullable") is True and types and "null" not in types:
         yield source.at("nullable").warning('nullable is not JSON Schema, so null is refused; add "null" to the type')
     if isinstance(name := schema.get("format"), str) and name not in _FORMATS and not name[-1:].isdigit():

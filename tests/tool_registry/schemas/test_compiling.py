@@ -40,7 +40,7 @@ def test_draft_7_is_used_when_named(scheme, end):
 
 
 def test_another_dialect_is_refused():
-    assert "not a supported dialect" in faults({"$schema": "http://json-schema.org/draft-04/schema#"})[("$schema",)]
+    assert "not a supported dialect" in faults({"$schema": "http://json-schema.org/draft-03/schema#"})[("$schema",)]
 
 
 def test_a_reference_to_a_file_is_not_followed(tmp_path):

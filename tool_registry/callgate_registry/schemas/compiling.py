@@ -1,8 +1,8 @@
 """Turn a schema document into a validator, or say everything that is wrong with it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,14 +11,13 @@ import jsonschema_rs
 from jsonschema_rs import ValidationError, Validator
 
 from callgate_registry.nearest import did_you_mean
+from callgate_registry.schemas.dialects import DRAFT_7, DRAFT_2020, SUPPORTED, dialect_of, subschemas, translated
+from callgate_registry.schemas.loose_patterns import MISREAD, respelt
 from callgate_registry.schemas.nodes import Document
 from callgate_registry.schemas.patterns import LINEAR
 from callgate_registry.schemas.values import Location, cut, quote
 from callgate_registry.schemas.wording import TYPE_NAMES, type_names
 
-_DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
-_DRAFT_7 = "http://json-schema.org/draft-07/schema#"
-_SUPPORTED = re.compile(r"(https?://)?json-schema\.org/(draft/2020-12|draft-07)/schema#?")
 _HINTS = {
     ("required", bool): 'List the required names in "required", beside "properties".',
     ("items", list): 'For a tuple, use "prefixItems".',
@@ -39,10 +38,23 @@ def compile_schema(contents: dict[str, Any] | bool) -> tuple[Validator | None, D
     """There is no validator if a pattern needs backtracking: then only the document's bounded verdicts are safe."""
     if not isinstance(contents, dict | bool):
         raise SchemaError([((), f"{quote(contents)} is not a schema. Give an object.")])
-    if isinstance(contents, dict) and not _SUPPORTED.fullmatch(str(named := contents.get("$schema", _DRAFT_2020))):
-        advice = f"Use {_DRAFT_2020} (the default) or {_DRAFT_7}."
-        raise SchemaError([(("$schema",), f"{quote(named)} is not a supported dialect. {advice}")])
-    document = Document(contents, is_draft7(contents))
+    if isinstance(contents, bool):
+        return _compile(Document(contents, draft7=False))
+    if (dialect := dialect_of(contents)) is None:
+        advice = f"Callgate reads {SUPPORTED}; the default is {DRAFT_2020}."
+        raise SchemaError([(("$schema",), f"{quote(contents['$schema'])} is not a supported dialect. {advice}")])
+    try:
+        contents = translated(contents, dialect)
+        if not MISREAD.search(repr(contents)):
+            with suppress(SchemaError):
+                return _compile(Document(contents, is_draft7(contents)))
+        return _compile(Document(_with_patterns_respelt(contents), is_draft7(contents)))
+    except RecursionError:
+        raise SchemaError([((), "The schema cannot be read: it is nested too deeply.")]) from None
+
+
+def _compile(document: Document) -> tuple[Validator | None, Document]:
+    contents = document.contents
     try:
         with suppress(ValidationError):
             return document.validator(contents, pattern_options=LINEAR), document
@@ -57,12 +69,27 @@ def compile_schema(contents: dict[str, Any] | bool) -> tuple[Validator | None, D
 
 
 def is_draft7(contents: dict[str, Any] | bool) -> bool:
-    return isinstance(contents, dict) and "draft-07" in str(contents.get("$schema"))
+    """Or a dialect that is run as draft-07."""
+    return (dialect := dialect_of(contents)) is not None and dialect.run_as == DRAFT_7
+
+
+def _with_patterns_respelt(schema: dict[str, Any]) -> dict[str, Any]:
+    schema = deepcopy(schema)
+    for part in list(subschemas(schema)):
+        if isinstance(part.get("pattern"), str):
+            part["pattern"] = respelt(part["pattern"])
+        if isinstance(named := part.get("patternProperties"), dict):
+            strict: dict[str, Any] = {}
+            for pattern, member in named.items():
+                key = respelt(str(pattern))
+                strict[key] = {"allOf": [strict[key], member]} if key in strict else member
+            part["patternProperties"] = strict
+    return schema
 
 
 @cache
 def _metaschema(draft7: bool) -> Validator:
-    return Document({}, draft7).validator({"$ref": _DRAFT_7 if draft7 else _DRAFT_2020})
+    return Document({}, draft7).validator({"$ref": DRAFT_7 if draft7 else DRAFT_2020})
 
 
 def _causes(error: ValidationError) -> Iterator[ValidationError]:

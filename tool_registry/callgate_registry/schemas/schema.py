@@ -13,7 +13,8 @@ import msgspec
 from callgate_registry.nearest import nearest
 from callgate_registry.schemas import annotations, repairs, wording
 from callgate_registry.schemas.allowance import Size, allowance, is_light, size_of
-from callgate_registry.schemas.compiling import compile_schema
+from callgate_registry.schemas.compiling import SchemaError, compile_schema
+from callgate_registry.schemas.dialects import without_old_forms
 from callgate_registry.schemas.examples import arguments_like
 from callgate_registry.schemas.faults import MAX_VIOLATIONS, Fault, find_faults
 from callgate_registry.schemas.keywords import backtracking_key_patterns, objects_in
@@ -51,12 +52,22 @@ class OverLimit(ValueError):
 
 
 class Schema:
-    """A JSON Schema, in draft 2020-12 or draft-07, for any number of threads. Raises SchemaError if it is unusable."""
+    """A JSON Schema, from draft-04 to 2020-12, for any number of threads. Raises SchemaError if it is unusable."""
 
     def __init__(self, document: dict[str, Any] | bool) -> None:
         self.document = document
         validator, self._graph = compile_schema(document)
         self._accepts_light = validator.is_valid if validator else None
+
+    @classmethod
+    def imported(cls, document: dict[str, Any]) -> "Schema":
+        """For a server's schema, which no operator can correct."""
+        try:
+            return cls(document)
+        except SchemaError as error:
+            with suppress(SchemaError, RecursionError):
+                return cls(without_old_forms(document))
+            raise error
 
     def check(
         self, arguments: dict[str, Any], *, repair: bool = True, keeps_null: Callable[[str], bool] = lambda _: False
@@ -67,7 +78,7 @@ class Schema:
         """
         try:
             if self._accepts_light and is_light(arguments) and self._accepts_light(arguments):
-                survey = Survey().visit(self._shape, arguments)
+                survey = Survey().visit(self.shape, arguments)
                 if not (survey.collisions or survey.undeclared or survey.whole_floats):
                     return Checked(arguments, [], [])
             with _allowing(arguments):
@@ -108,18 +119,18 @@ class Schema:
         if not self.has_defaults:
             return arguments
         # Only the choice of a branch, or of a key's pattern, needs a verdict.
-        if not self._graph.bounded and (not self._shape.holds_branches or is_light(arguments)):
-            return annotations.with_defaults([self._graph.root], self._shape, arguments, only)
+        if not self._graph.bounded and (not self.shape.holds_branches or is_light(arguments)):
+            return annotations.with_defaults([self._graph.root], self.shape, arguments, only)
         with _allowing(arguments):
-            return annotations.with_defaults([self._root_for(arguments)], self._shape, arguments, only)
+            return annotations.with_defaults([self._root_for(arguments)], self.shape, arguments, only)
 
     @cached_property
     def has_defaults(self) -> bool:
-        return self._shape.holds_default
+        return self.shape.holds_default
 
     @cached_property
     def has_secrets(self) -> bool:
-        return self._shape.holds_secret
+        return self.shape.holds_secret
 
     def secret_locations(self, value: Any) -> list[Location]:
         """Where the value, valid or not, holds something marked `writeOnly` or `format: password`."""
@@ -127,7 +138,7 @@ class Schema:
             return []
         try:
             with _allowing(value) if self._key_patterns else nullcontext():
-                return list(annotations.secret_locations(self._shape, value))
+                return list(annotations.secret_locations(self.shape, value))
         except OverLimit:
             return [()]
 
@@ -151,7 +162,7 @@ class Schema:
         return frozenset(root.required).union(*shared)
 
     @cached_property
-    def _shape(self) -> Shape:
+    def shape(self) -> Shape:
         return Shape([self._graph.root], {})
 
     @cached_property
@@ -168,7 +179,7 @@ class Schema:
 
     @cached_property
     def _key_patterns(self) -> list[Callable[[str], bool]]:
-        return list(map(pattern_test, backtracking_key_patterns(self.document))) if self._graph.bounded else []
+        return list(map(pattern_test, backtracking_key_patterns(self._graph.contents))) if self._graph.bounded else []
 
     def _root_for(self, value: Any) -> Node:
         """The root whose verdicts on this value take bounded time. Raises OverLimit."""
@@ -189,7 +200,7 @@ class Schema:
             done += [(location, value_at(arguments, location), after) for location, after in changes.items()]
             arguments = replaced(arguments, changes)
             faults = self._faults(arguments, keeps_null)
-        survey = Survey().visit(self._shape, arguments)
+        survey = Survey().visit(self.shape, arguments)
         if repair:
             done += [(location, number, int(number)) for location, number in survey.whole_floats.items()]
             arguments = replaced(arguments, {at: int(number) for at, number in survey.whole_floats.items()})
@@ -206,13 +217,13 @@ class Schema:
             if not changes:
                 return None
             arguments = dict(replaced(arguments, changes))
-            faults = _with_collisions(self._faults(arguments, keeps_null), Survey().visit(self._shape, arguments))
+            faults = _with_collisions(self._faults(arguments, keeps_null), Survey().visit(self.shape, arguments))
             if not faults or len(faults) > _MOST_SUGGESTED:
                 return None if faults else arguments
         return None
 
     def _passes(self, arguments: dict[str, Any]) -> bool:
-        return self._root_for(arguments).accepts(arguments) and not Survey().visit(self._shape, arguments).collisions
+        return self._root_for(arguments).accepts(arguments) and not Survey().visit(self.shape, arguments).collisions
 
     def _faults(self, value: Any, keeps_null: Callable[[str], bool] = lambda _: False) -> list[Fault]:
         root = self._root_for(value)
@@ -231,14 +242,14 @@ class Schema:
         return shown
 
     def _violation(self, fault: Fault) -> Violation:
-        parent = reduce(Shape.member, fault.location[:-1], self._shape)
-        secret = annotations.is_secret(self._shape, fault.location, fault.value)
+        parent = reduce(Shape.member, fault.location[:-1], self.shape)
+        secret = annotations.is_secret(self.shape, fault.location, fault.value)
         path = pointer(tuple(cut(str(step), _LONGEST_KEY) for step in fault.location))
         return Violation(path, wording.explain(fault, parent, secret=secret))
 
     def _notes(self, done: list[tuple[Location, Any, Any]], survey: Survey, refused: set[Location]) -> list[str]:
         notes = [
-            wording.repair_note(at, before, after, secret=annotations.is_secret(self._shape, at, before))
+            wording.repair_note(at, before, after, secret=annotations.is_secret(self.shape, at, before))
             for at, before, after in done[:MAX_VIOLATIONS]
         ]
         near_misses = [
