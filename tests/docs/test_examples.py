@@ -87,7 +87,7 @@ def test_the_real_parser_takes_each_command_line(page):
 def test_a_command_named_in_the_text_exists_and_has_those_options(page):
     for code in (each.content for each in inline(page, "code_inline") if each.content.startswith("callgate ")):
         command, rest = find_command(re.sub(r"[][]", "", code).split()[1:])
-        known = {name for leaf in leaves(command).values() for each in leaf.params for name in each.opts}
+        known = {name for leaf in (command, *leaves(command).values()) for each in leaf.params for name in each.opts}
         assert {word for word in rest if re.match(r"--?\w", word)} <= known | {"--help"}, code
 
 

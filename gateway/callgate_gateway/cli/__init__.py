@@ -1,5 +1,6 @@
 """The `callgate` command. Each command imports server code inside its body, so that `--help` stays quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -55,6 +56,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale lacks must not end a command.
     try:
         app(arguments, prog_name="callgate")
     except (Failure, OSError, apsw.Error) as error:

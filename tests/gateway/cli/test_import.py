@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from callgate_gateway.config.deployment import load_deployment
+from tests.support.commands import process
 from tests.support.needs import program
 
 TOKEN = "ghp_Zx81kQ0vLm3Tn7Yb2Wc9Rd4Fh6Js5Pa0Ue1G"
@@ -85,6 +86,7 @@ async def test_init_prints_keys_and_next_steps_and_writes_no_demo(callgate):
         ({"command": "x", "env": {"API_KEY": "${THE_KEY:-fallback-pw}"}}, "fallback-pw"),
         ({"command": "x", "args": ["postgresql://me:hunter2pw@db/app"]}, "hunter2pw"),
         ({"command": "x", "args": ["--api-key", "swordfish"]}, "swordfish"),
+        ({"command": "x", "args": ["--api-key", "${K:-swordfish}"]}, "swordfish"),
         ({"command": "x", "args": ["--password=swordfish"]}, "swordfish"),
         ({"command": "x", "args": ["--config", '{"apiKey": "swordfish"}']}, "swordfish"),
         ({"command": "x", "args": ["Server=db;User Id=sa;Password=swordfish;"]}, "swordfish"),
@@ -374,6 +376,12 @@ async def test_a_real_server_has_its_own_names_and_none_of_its_excluded_tools(in
     await init("settings.json", servers(Git=entry))
     listed = (await callgate("tools", "list", "--agent", "assistant", "-c", "gate/callgate.yaml")).out
     assert re.findall(r"(?m)^git\w+", listed) == ["git_log"]
+
+
+def test_keys_are_printed_in_a_locale_that_lacks_a_servers_name(tmp_path):
+    source = write(tmp_path / "a.json", servers(天气={"command": "x"}))
+    with process("init", tmp_path / "gate", "--from", source, env={"PYTHONIOENCODING": "ascii"}) as started:
+        assert started.communicate()[0].count("cg_") == 2
 
 
 async def test_version(callgate):

@@ -99,7 +99,7 @@ class _Reader:
             self._read_url(url)
         else:
             raise Skipped(
-                f"it has no url, which {transport} needs" if "command" in self._keys else "it has no command or url"
+                f"it has no url, which {transport} needs" if self._keys.get("command") else "it has no command or url"
             )
         self._read_tools()
         self._read_timeouts()

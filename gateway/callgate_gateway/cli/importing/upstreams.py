@@ -15,6 +15,7 @@ from callgate_registry.files import Problem, Source
 # It rewrites one file whole, so two of its processes would lose each other's writes.
 _ONE_PROCESS = re.compile(r"server-memory\b|\bmcp/memory\b")
 _URL_WITH_EXTRAS = re.compile(r"://[^\s/]*@|://\S*[?#;]")
+_SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|debug|info|warn(ing)?|error|\d{1,3}")
 _JOINS_VARIABLES = re.compile(r"(?i)(bearer|basic|token) |\W*")
 
 
@@ -76,7 +77,7 @@ class Draft:
         pieces = []
         for part in value:
             if isinstance(part, Reference):
-                pieces.append(self._reference(part, label))
+                pieces.append(self._reference(part, label, private=private))
             elif len(value) == 1:
                 literal = part.replace("${", "$${")
                 keep = not part.strip() or (not private and expanded(literal, {}) == (part, []))
@@ -87,17 +88,17 @@ class Draft:
                 pieces.append(part)
         return "".join(pieces)
 
-    def _reference(self, reference: Reference, label: str) -> str:
+    def _reference(self, reference: Reference, label: str, *, private: bool) -> str:
         name, default = reference
         if default is None:
             return f"${{{name}}}"
-        is_secret = is_secret_name(name) or is_secret_name(label) or _may_hold_secret(default)
+        is_secret = (private and not _SWITCH.fullmatch(default)) or is_secret_name(name) or _may_hold_secret(default)
         if not default.strip() or not (is_secret or re.search("[{}]", default)):
             return f"${{{name}:-{default}}}"
         if name in self._free_to_set:
             self.variables[name] = default  # The process's environment wins over the file, as over a default.
             return f"${{{name}}}"
-        self.notes.append(f"{name} has other uses, so the secret default is always used in its place")
+        self.notes.append(f"{name} has other uses, and its default may be a secret, so the default is always used")
         return self._variable(label, default)
 
     def _variable(self, label: str, value: str) -> str:
