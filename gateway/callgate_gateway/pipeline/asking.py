@@ -11,6 +11,7 @@ from callgate_gateway.core.call import Call, Unanswered
 from callgate_gateway.core.errors import Refused, Unavailable, shorten
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.secrets import Scrubber
+from callgate_gateway.upstreams.delivery import Attempt
 from callgate_gateway.upstreams.mcp.capabilities import CAPABILITY_FOR, declares, needed_for
 
 MAX_QUESTIONS = 100
@@ -26,7 +27,7 @@ class Countdown:
     def __init__(self, seconds: float, expire: Callable[[], None]) -> None:
         self.paused_seconds = 0.0
         self._loop = asyncio.get_running_loop()
-        self._seconds, self._expire = seconds, expire
+        self._seconds, self.expire = seconds, expire
         self._since = self._loop.time()
         self._timer = self._loop.call_later(seconds, expire)
         self._pauses = 0
@@ -42,7 +43,7 @@ class Countdown:
         self._pauses -= 1
         if self._pauses == 0 and not self._is_over:
             self.paused_seconds += self._lap()
-            self._timer = self._loop.call_later(self._seconds, self._expire)
+            self._timer = self._loop.call_later(self._seconds, self.expire)
 
     def cancel(self) -> None:
         self._is_over = True
@@ -61,15 +62,17 @@ class Asking:
     def __init__(
         self,
         call: Call,
-        notes: list[str],
+        attempt: Attempt,
         scrubber: Scrubber,
         countdown: Countdown,
         check_halts: Callable[[], Awaitable[None]],
     ) -> None:
         self.countdown = countdown
         self.kinds: list[str] = []  # For the audit record.
+        self.was_halted = False
+        self.is_dropped = False  # The attempt was ended before anything was sent.
         self._call = call
-        self._notes = notes
+        self._attempt = attempt
         self._scrubber = scrubber
         self._check_halts = check_halts
 
@@ -83,8 +86,12 @@ class Asking:
             self._admit(kind, needed)
             return {"result": await self._answer(method, params)}
         except Unanswered as reason:
-            if (note := f"{self._call.tool_name} asked for input ({kind}), but {reason}.") not in self._notes:
-                self._notes.append(note)
+            if (note := f"{self._call.tool_name} asked for input ({kind}), but {reason}.") not in self._attempt.notes:
+                self._attempt.notes.append(note)
+            # Roots are asked for before the call is sent, and by now it may not be wanted.
+            if not self._attempt.sent and (self.was_halted or self._call.caller.has_left):
+                self.is_dropped = True
+                self.countdown.expire()
             match reason.error:
                 case {"code": int(code), "message": str(words)} if abs(code) < 2**31:
                     return {"error": {"code": code, "message": shorten(words, _MAX_ERROR_CHARS)}}
@@ -107,6 +114,7 @@ class Asking:
         try:
             await self._check_halts()  # An answer may be the word that a tool waits for to act.
         except Refused:
+            self.was_halted = True
             raise Unanswered("an operator halted the call meanwhile") from None
         except Unavailable:
             raise Unanswered("the gateway could not check for halts") from None

@@ -86,6 +86,8 @@ class Sender:
             if asking and asking.kinds:
                 tries[-1].asked = asking.kinds
                 deadline += asking.countdown.paused_seconds
+                if asking.is_dropped and asking.was_halted:
+                    await self._check_halts(call, chain, outcome)
             # A probe is a single request: its job is to find out, not to add load.
             if ended is SUCCESS or not may_resend(tool, ended) or len(tries) >= retry.attempts or permits.probe:
                 return delivery, ended
@@ -131,7 +133,7 @@ class Sender:
         asking, caller.on_leave = None, cut_short if cancels else None
         if is_mcp:
             timer, check_halts = Countdown(seconds, cut_short), partial(self._check_halts, call, chain, outcome)
-            asking = Asking(call, outcome.notes, chain.scrubbers[False], timer, check_halts)
+            asking = Asking(call, attempt, chain.scrubbers[False], timer, check_halts)
             attempt.ask, attempt.tell, attempt.conversation = asking.ask, caller.tell, caller.conversation
             if caller.ask and caller.round_trip:
                 attempt.capabilities = caller.round_trip.capabilities
@@ -143,7 +145,7 @@ class Sender:
             if not is_cut or task.uncancel():
                 raise
             delivery = Delivery(fault=Fault.TIMEOUT)
-            if cancels and caller.has_left:
+            if (cancels and caller.has_left) or (asking and asking.is_dropped):
                 return delivery, Classification("cancelled", Executed.UNKNOWN if attempt.sent else Executed.NO), asking
         finally:
             timer.cancel()

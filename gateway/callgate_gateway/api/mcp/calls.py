@@ -98,6 +98,7 @@ class Calls:
             outcome = await legacy.run(self._gateway, capabilities, notifications)
         if notifications:
             await notifications.flush()
+            notifications.address(None, None, partial(self._sessions.notify, session))  # A sign-in may end later.
         if outcome.error and (links := sign_in.links_to_open(outcome, capabilities)):
             raise sign_in.as_legacy_error(outcome, links)
         return outcome

@@ -81,7 +81,7 @@ class StateSeal:
         origin, has_state, state = content.partition(".")
         advice = "Make the call again from the start, with no requestState."
         if origin == _HELD:
-            advice = f"The call that asked was already sent. {CHECK_FIRST}"
+            advice = f"The call that asked has not been sent again. {CHECK_FIRST}"
         if not hmac.compare_digest(signature.encode(), self._signature(expiry, content).encode()):
             raise requests.malformed("The requestState was not issued for this agent, tool and arguments.", advice)
         if origin == _HELD:
@@ -123,6 +123,6 @@ def require_capabilities(call: Call, outcome: Outcome) -> None:
 def no_longer_held(call: Call) -> Error:
     message = (
         f"The answers did not reach {call.tool_name}: they came twice, after more than {ANSWER_SECONDS // 60} minutes, "
-        "after a restart, or to another replica of the gateway. The call that asked was sent once, and not again."
+        "after a restart, or to another replica of the gateway. The call that asked has not been sent again."
     )
     return Error(Code.MALFORMED_REQUEST, message, CHECK_FIRST, Executed.UNKNOWN)

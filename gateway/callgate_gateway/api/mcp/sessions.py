@@ -14,6 +14,7 @@ from starlette.requests import Request
 
 from callgate_gateway.api.mcp.held_calls import HeldCalls
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
+from callgate_gateway.api.mcp.replies import Reply
 from callgate_gateway.api.mcp.round_trips import ANSWERABLE, SHOWS_APPS, answerable
 from callgate_gateway.api.requests import header
 
@@ -55,6 +56,7 @@ class Sessions:
         self.held = HeldCalls()  # Modern clients' calls, which need a replica's memory only for a legacy server's sake.
         self._calls: dict[Session | None, list[LegacyCall]] = {}
         self._log_levels: dict[Session | None, str] = {}
+        self._streams: dict[Session | None, Reply] = {}
         self._closed = False
 
     @contextmanager
@@ -69,6 +71,21 @@ class Sessions:
             calls.remove(call)
             if not calls:
                 del self._calls[session]
+
+    @contextmanager
+    def streaming(self, session: Session | None, reply: Reply) -> Iterator[None]:
+        """While its GET stream is open."""
+        self._streams[session] = reply
+        try:
+            yield
+        finally:
+            if self._streams.get(session) is reply:
+                del self._streams[session]
+
+    async def notify(self, session: Session | None, notification: dict[str, Any]) -> None:
+        """Of something that follows from a call which has ended. It is lost if no stream is open."""
+        if session and (stream := self._streams.get(session)):
+            await stream.notify(notification)
 
     def cancel(self, session: Session | None, request_id: object) -> None:
         for call in self._calls_of(session):
