@@ -1,6 +1,5 @@
 """The keys of callgate.yaml."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from callgate_gateway.config.checks import ListenAddress, is_http, must, parse_url
+from callgate_gateway.config.env_file import read_environment
 from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.jwt import JwtSettings, Role
 from callgate_gateway.config.store import StoreSettings
@@ -243,6 +243,6 @@ def read_setting(path: Path, key: str, problems: list[Problem]) -> Settings:
     """Settings with only that key read, for a command that need not hold the secrets that the rest ask for."""
     for document, source in parse_documents(path.read_bytes(), path.name, problems)[:1]:
         if isinstance(document, dict) and key in document:
-            part = Expander(os.environ, problems).expand({key: document[key]}, source)
+            part = Expander(read_environment(path, problems), problems).expand({key: document[key]}, source)
             return parse_model(Settings, part, source, problems) or Settings()
     return Settings()

@@ -16,6 +16,8 @@ from tests.tool_registry.schemas.test_public_data import suite
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_6 = "http://json-schema.org/draft-06/schema#"
 DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"
+# The oracle checks no formats and has other patterns, and 2019-09 keeps `dependencies` only as a courtesy.
+UNLIKE = ('"format"', r"\\p{", '"dependencies"', '$ref": "http', '"$anchor"', '"$dynamic', '"$id"', "unevaluatedP")
 TREE = {"$id": "tree", "$recursiveAnchor": True, "properties": {"next": {"$recursiveRef": "#"}}}
 
 
@@ -26,22 +28,11 @@ TREE = {"$id": "tree", "$recursiveAnchor": True, "properties": {"next": {"$recur
 def test_the_official_cases_under_an_older_dialect_get_that_dialects_verdicts(dialect, source):
     count, oracle = 0, jsonschema.validators.validator_for({"$schema": dialect})
     for name, written, cases in suite(source):
-        # The oracle checks no formats and has other patterns; 2019-09 keeps `dependencies` only as a courtesy.
-        unlike = (
-            '"format"',
-            "\\\\p{",
-            '"dependencies"',
-            '$ref": "http',
-            '"$anchor"',
-            '"$dynamic',
-            '"$id"',
-            "unevaluatedP",
-        )
-        if not isinstance(written, dict) or any(word in json.dumps(written) for word in unlike):
+        text = json.dumps(written)
+        if not isinstance(written, dict) or any(word in text for word in UNLIKE):
             continue
-        if all(
-            word in json.dumps(written) for word in ('"items": true', "unevaluatedItems")
-        ):  # The oracle crashes on it.
+        # It crashes on the first of these, and reads the second as 2020-12 does.
+        if "unevaluatedItems" in text and ('"items": true' in text or '"contains"' in text):
             continue
         document = written | {"$schema": dialect}
         if not oracle(oracle.META_SCHEMA).is_valid(document):

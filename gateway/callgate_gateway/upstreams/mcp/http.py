@@ -94,7 +94,7 @@ class HttpChannel(InboxChannel):
         async def read() -> None:
             if response := await self._get_stream({}):
                 await self._read_shared_stream(response, endpoint)
-            if endpoint.done():
+            if endpoint.done() and redirects.within_origin(self._url, endpoint.result()):
                 self.lose("The server ended its event stream.")
 
         reading = self._http_sse = self._background.spawn(read())

@@ -20,6 +20,7 @@ from callgate_gateway.core.call import RoundTrip
 from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.result import McpReply
 from callgate_gateway.upstreams.delivery import Delivery, Fault
+from callgate_gateway.upstreams.mcp.capabilities import CAPABILITY_FOR, declares, needed_for
 from callgate_gateway.upstreams.mcp.channel import ChannelError, Message, garbled
 from callgate_gateway.upstreams.mcp.content import check, tidy_tool_result
 
@@ -28,7 +29,6 @@ REQUIRED_CAPABILITIES_KEY = "dev.callgate/required-capabilities"
 # There too: the pages that a person must visit first, as the params of URL elicitations.
 URL_ELICITATIONS_KEY = "dev.callgate/url-elicitations"
 
-_CAPABILITY_FOR = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 _RESERVED_CODES = range(-32768, -31999)
 _CODES_THAT_BLAME_THE_REQUEST = {INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_REQUIRED_CLIENT_CAPABILITY}
 _UNHANDLED_EXCEPTION = 0  # As sent by version 1 of the Python SDK.
@@ -83,33 +83,24 @@ def _from_questions(result: Message, round_trip: RoundTrip | None) -> Delivery:
     """A server should ask only for what the caller declared, but nothing makes it."""
     required: dict[str, Any] = {}
     for question in (result.get("inputRequests") or {}).values():
-        if (name := _CAPABILITY_FOR.get(question.get("method"))) is None:
+        if question.get("method") not in CAPABILITY_FOR:
             return garbled("it asks for input of an unknown kind").delivery
-        declared = round_trip.capabilities.get(name) if round_trip else None
-        if name == "elicitation" and declared == {}:
-            declared = {"form": {}}  # As it meant before there were modes.
-        needed = _refinements(name, question.get("params") or {})
-        if declared is None or not needed.keys() <= declared.keys():
-            required.setdefault(name, {}).update(needed)
+        name, refinement = needed_for(question["method"], question.get("params") or {})
+        if not declares(round_trip.capabilities if round_trip else {}, name, refinement):
+            required.setdefault(name, {}).update({refinement: {}} if refinement else {})
     if required or round_trip is None:
-        return _cannot_answer(required)
+        return _cannot_answer(required, rejected=False)  # A tool may act, and then ask.
     # Nothing else is kept: `content` here would reach the caller with no check of the tool's output.
     kept = ("resultType", "inputRequests", "requestState", "_meta")
     return Delivery(McpReply({key: result[key] for key in kept if result.get(key) is not None}))
 
 
-def _refinements(capability: str, params: Message) -> dict[str, Any]:
-    if capability == "elicitation":
-        return {params.get("mode") or "form": {}}
-    return {"tools": {}} if capability == "sampling" and (params.get("tools") or params.get("toolChoice")) else {}
-
-
-def _cannot_answer(required: dict[str, Any]) -> Delivery:
+def _cannot_answer(required: dict[str, Any], *, rejected: bool) -> Delivery:
     need = f"an MCP client that supports {' and '.join(required) or '`input_required`'}"
     reply = _error_reply(f"The tool stopped to ask for input, which this caller cannot give. It needs {need}.")
     if required:
         reply.result["_meta"] = {REQUIRED_CAPABILITIES_KEY: required}
-    return Delivery(reply, Fault.TOOL_ERROR, rejected=True)
+    return Delivery(reply, Fault.TOOL_ERROR, rejected=rejected)
 
 
 def from_error(error: MCPError, modern: bool = True) -> Delivery:
@@ -124,7 +115,7 @@ def from_error(error: MCPError, modern: bool = True) -> Delivery:
         return Delivery(_error_reply(error.message), Fault.OUT_OF_DATE, rejected=True, cause=cause)
     match error.data:
         case {"requiredCapabilities": dict(required)} if required and error.code == MISSING_REQUIRED_CLIENT_CAPABILITY:
-            return _cannot_answer(required)
+            return _cannot_answer(required, rejected=True)
     is_tools_own = error.code not in _RESERVED_CODES and error.code != _UNHANDLED_EXCEPTION
     if is_tools_own or error.code in _CODES_THAT_BLAME_THE_REQUEST:
         # After this one the caller makes the same call again. A tool that has acted may raise any other.
