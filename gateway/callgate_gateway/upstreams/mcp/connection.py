@@ -27,6 +27,8 @@ from callgate_gateway.upstreams.mcp.subscriptions import Subscriptions
 
 LISTEN_AGAIN_SECONDS = 1.0
 
+# Some servers list their MCP Apps only to a client that can show them.
+_APPS: Message = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
 _ELICITATION_COMPLETE = "notifications/elicitation/complete"
 
 
@@ -46,7 +48,7 @@ class Connection:
         channel.on_message = self._hear
 
     async def open(self, seconds_for_prompts: float) -> Listing:
-        capabilities = dict(questions.CAPABILITIES) if self._context.questions else {}
+        capabilities = _APPS | (questions.CAPABILITIES if self._context.questions else {})
         if self._context.roots:
             capabilities["roots"] = {"listChanged": True}
         greeting = await shake_hands(self.channel, probe=self.probe, capabilities=capabilities)
@@ -145,7 +147,8 @@ class Connection:
 
     def fetch(self, method: str, params: Message) -> Coroutine[Any, Any, Message]:
         """A request of the gateway's own."""
-        return self._request(method, params, {}, {})
+        meta = {mcp_types.CLIENT_CAPABILITIES_META_KEY: _APPS} if self.modern_version else {}
+        return self._request(method, params, meta, {})
 
     def _request(
         self,

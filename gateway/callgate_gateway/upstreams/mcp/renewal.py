@@ -1,6 +1,7 @@
 """A subscription that outlasts the session in which it began."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -30,10 +31,13 @@ async def lasting_subscription(uri: str, session_for: SessionFor, on_update: OnU
             return session
 
         async def renew(session: Session) -> None:
+            delays = reconnect_delays(MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS)
             while True:
                 await asyncio.wait([session.closed])
                 await held.aclose()
-                for delay_seconds in reconnect_delays(MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS):
+                if time.monotonic() - session.began > MAX_PAUSE_SECONDS:  # It is not in a crash loop.
+                    delays = reconnect_delays(MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS)
+                for delay_seconds in delays:
                     await asyncio.sleep(delay_seconds)
                     with suppress(NotSubscribed):
                         # Only a free place is taken, or subscribers would displace each other for ever.

@@ -33,7 +33,9 @@ class Roots:
         self._given = asyncio.Event()
         self._updating = asyncio.Lock()
         self._announced = False  # The server's next request is for `_current`, whoever is calling.
-        self._in_doubt = False  # The last announcement was cut short.
+        self._changes = 0  # That clients have announced.
+        self._changes_told: int | None = 0  # None if the last announcement was cut short.
+        self._last_folders: list[Message] = []  # A filesystem server keeps its folders when it is given no roots.
         self._uptake_seconds = UPTAKE_SECONDS
 
     async def guard_folders(self) -> None:
@@ -45,15 +47,20 @@ class Roots:
             self.withheld = shown is None or "/" in shown or "\\" in shown
 
     def client_changed(self) -> None:
-        """The server is told at the next call, as only then can the client be asked for the new ones."""
+        """A server that has asked for roots is told at the next call, when the client can be asked for the new ones."""
         self._source = None
+        self._changes += 1
+        if self.declared and not self.wanted:
+            self._channel.tell(_CHANGED)
 
     async def update(self, call: InFlight) -> None:
-        roots = await self._of(call)
+        changes, roots = self._changes, await self._of(call)
         async with self._updating:
-            if roots != self._current or self._in_doubt:
+            if roots != self._current or self._changes_told != changes:
+                self._changes_told = None
                 await self._announce(roots)
-            self._source = call.attempt.conversation if call.roots is not None else None
+                self._changes_told = changes
+            self._source = call.attempt.conversation if call.roots is not None and changes == self._changes else None
 
     async def answer(self, call: InFlight | None) -> list[Message]:
         if call and not self._announced and not self.withheld:
@@ -80,10 +87,11 @@ class Roots:
 
     async def _announce(self, roots: list[Message]) -> None:
         """Returns when the server is using the new roots, as far as that can be known."""
-        self._announced, self._source, self._in_doubt = True, None, True
+        self._announced, self._source = True, None
         try:
             with suppress(MCPError, TimeoutError):
-                before = await self._folders() if self._shows_folders and roots else None
+                moves = self._shows_folders and roots and roots != self._last_folders
+                before = await self._folders() if moves else None
                 self._current = roots
                 self._given.clear()
                 await self._channel.notify(_CHANGED)
@@ -96,7 +104,7 @@ class Roots:
                     await self._channel.request("ping", {}, {})
                     while before is not None and await self._folders() == before:
                         await asyncio.sleep(_POLL_SECONDS)
-            self._in_doubt = False
+            self._last_folders = roots or self._last_folders
         finally:
             self._announced = False
 

@@ -117,7 +117,12 @@ class McpUpstream:
 
     def roots_changed(self, agent: str) -> None:
         for session in self._sessions:
-            if session.owner and session.owner.agent == agent:
+            if (
+                session.owner
+                and session.owner.agent == agent
+                and session.is_up
+                and not session.connection.modern_version
+            ):
                 session.connection.roots.client_changed()
 
     @asynccontextmanager

@@ -5,11 +5,16 @@ import json
 import os
 import signal
 import sys
+from contextlib import AsyncExitStack
 
 import pytest
 from starlette.responses import Response
 
+from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.upstreams.delivery import Attempt
+from callgate_gateway.upstreams.mcp import session_pool
+from callgate_gateway.upstreams.mcp.session import SessionHistory
+from callgate_gateway.upstreams.mcp.upstream import McpUpstream
 from tests.support import stateful_server
 from tests.support.gateway import write_deployment
 from tests.support.mcp_client import http, running
@@ -143,7 +148,9 @@ async def test_an_idle_session_ends_and_a_busy_one_does_not(serve, clock, tmp_pa
     await hanging
 
 
-async def test_at_the_cap_a_newcomer_is_refused_until_a_session_ends(serve, clock):
+async def test_at_the_cap_a_newcomer_is_refused_until_a_session_ends(serve, clock, monkeypatch):
+    monkeypatch.setattr(session_pool, "QUEUE_SECONDS", 0)
+    monkeypatch.setattr(session_pool, "MIN_REST_SECONDS", 3600)
     gateway = await serve(max_sessions=1)
     await put(gateway, "a")
     for _ in range(6):  # Enough to open a circuit.
@@ -151,6 +158,38 @@ async def test_at_the_cap_a_newcomer_is_refused_until_a_session_ends(serve, cloc
     assert await get(gateway) == ("a", False)
     clock.advance(1801)
     assert await get(gateway, agent="bob") == (None, False)
+
+
+async def test_newcomers_queue_and_displace_the_sessions_that_rested_longest(clock, tmp_path, started, monkeypatch):
+    monkeypatch.setattr(session_pool, "QUEUE_SECONDS", 3600)
+    monkeypatch.setattr(session_pool, "MIN_REST_SECONDS", 100)
+    settings = UpstreamSettings(mcp={"command": stateful_server.command(tmp_path)}, max_sessions=2)
+    async with AsyncExitStack() as stack:
+        upstream = McpUpstream("memory", settings, tmp_path, lambda: None, clock, SessionHistory())
+        stack.push_async_callback(upstream.close)
+
+        async def pid_of(agent):
+            return (await upstream.send("get", Attempt({}, agent=agent))).reply.result["structuredContent"]["pid"]
+
+        oldest = await pid_of("alice")
+        clock.advance(50)
+        newer = await pid_of("bob")
+        first, second = (asyncio.create_task(pid_of(agent)) for agent in ("carol", "dan"))
+        clock.advance(50)
+        await first
+        assert (is_running(oldest), is_running(newer), second.done()) == (False, True, False)
+        clock.advance(50)
+        await second
+        assert [is_running(pid) for pid in started()] == [False, False, True, True]
+
+
+async def test_a_displaced_agent_is_told_of_the_restart(serve, clock):
+    gateway = await serve(max_sessions=1)
+    await put(gateway, "a")
+    clock.advance(10)
+    assert await get(gateway, agent="bob") == (None, False)
+    clock.advance(10)
+    assert await get(gateway) == (None, True)
 
 
 async def test_an_agent_with_many_runs_displaces_only_its_own_sessions(serve, started, clock):
