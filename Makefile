@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 NODE_INSTALLED := tests/conformance/node_modules/.installed
+CLIENTS_INSTALLED := tests/clients/node_modules/.installed
 FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
 FASTMCP_INSTALLED := .venv-fastmcp/.installed
 
-.PHONY: run test test-quick check bench stalls faults conformance install install-peers
+.PHONY: run test test-quick check bench stalls faults conformance clients install install-peers
 
 run: install
 	$(BIN)/callgate demo
@@ -24,6 +25,10 @@ check: install
 
 conformance: install $(NODE_INSTALLED)
 	CI=true $(BIN)/pytest tests/conformance
+
+# Codex, Claude Code and Gemini CLI, against a scripted model, with no network but loopback. Linux only.
+clients: install $(NODE_INSTALLED) $(CLIENTS_INSTALLED)
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest tests/clients/scenarios.py'
 
 bench: install $(FASTMCP_INSTALLED)
 	$(BIN)/python -m benchmarks.speed
@@ -47,6 +52,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 $(NODE_INSTALLED): tests/conformance/package.json
 	npm install --prefix tests/conformance --no-audit --no-fund
+	touch $@
+
+$(CLIENTS_INSTALLED): tests/clients/package.json
+	npm install --prefix tests/clients --ignore-scripts --no-audit --no-fund
 	touch $@
 
 $(FRAMEWORKS_INSTALLED): tests/recipes/requirements.txt

@@ -3,7 +3,7 @@
 import json
 
 from anthropic.types import ToolParam, ToolResultBlockParam, ToolUseBlock
-from google.genai import types
+from google.genai import interactions, types
 from openai.types.chat import ChatCompletionFunctionToolParam
 from openai.types.responses import FunctionToolParam, ResponseFunctionToolCall
 from openai.types.responses.response_input_param import FunctionCallOutput
@@ -21,6 +21,7 @@ with Client(run="report-42") as gate:
     for tool in gate.tools("openai") + gate.tools("openai-strict"):
         checked(ChatCompletionFunctionToolParam, tool)
         checked(FunctionToolParam, {"type": "function", **tool["function"]})
+        interactions.Function.model_validate({"type": "function", **tool["function"]})
     for tool in gate.tools("anthropic"):
         checked(ToolParam, tool)
     types.GenerateContentConfig(tools=[{"function_declarations": gate.tools("gemini")}])
@@ -29,6 +30,8 @@ with Client(run="report-42") as gate:
     item = ResponseFunctionToolCall(type="function_call", call_id="c", name=name, arguments=json.dumps(arguments))
     block = ToolUseBlock(type="tool_use", id="c", name=name, input=arguments)
     part = types.Part.from_function_call(name=name, args=arguments)
+    step = interactions.FunctionCallStep(id="c", name=name, arguments=arguments)
+    interactions.FunctionResultStep.model_validate(gate.respond(step, run="third"))
     replies = [
         checked(FunctionCallOutput, gate.respond(item))["output"],
         checked(ToolResultBlockParam, gate.respond(block))["content"],

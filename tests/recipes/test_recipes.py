@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from callgate_gateway.cli import main
 from tests.support.gateway import ALLOW_ALL, KEYS, schema, tool
 from tests.support.needs import ROOT, missing, program
 
@@ -119,7 +120,12 @@ async def test_a_plain_recipe_makes_one_call_in_its_run(gateway, heading):
     assert [(record["run_id"], record["outcome"]) for record in gateway.audit()] == [("report-42", "success")]
 
 
-def test_the_editors_settings_parse_and_name_the_mcp_route():
-    assert json.loads(recipe("Claude Code"))["mcpServers"]["callgate"]["url"].endswith("/mcp")
-    assert json.loads(recipe("VS Code"))["servers"]["callgate"]["url"].endswith("/mcp")
-    assert tomllib.loads(recipe("Codex"))["mcp_servers"]["callgate"]["url"].endswith("/mcp")
+@pytest.mark.parametrize("heading", ["Claude Code", "Codex", "Gemini CLI", "VS Code", "Cursor", "Claude Desktop"])
+def test_a_clients_recipe_is_what_connect_prints(heading, capsys, monkeypatch):
+    monkeypatch.setenv("CALLGATE_URL", "http://127.0.0.1:8080")
+    with pytest.raises(SystemExit, match="0"):
+        main(["connect", heading])
+    printed = capsys.readouterr().out.replace(program("callgate"), "/usr/local/bin/callgate")
+
+    parse = tomllib.loads if heading == "Codex" else json.loads
+    assert parse(recipe(heading)) == parse(printed)

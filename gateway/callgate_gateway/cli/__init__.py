@@ -7,7 +7,7 @@ from typing import Annotated
 import apsw
 import typer
 
-from callgate_gateway.cli import audit, check, init, operate, policy, runs, serve, tools
+from callgate_gateway.cli import audit, check, connect, init, operate, policy, runs, serve, tools
 from callgate_gateway.cli.output import Failure
 from callgate_gateway.cli.terminal import say, styled
 
@@ -22,12 +22,14 @@ for command in (
     serve.demo,
     init.init,
     init.key,
+    connect.connect,
     serve.serve,
     check.check,
     check.schema,
     operate.halt,
     operate.resume,
-    serve.stdio,
+    connect.stdio,
+    connect.hook,
 ):
     app.command()(command)
 app.command("import")(init.import_servers)

@@ -29,7 +29,7 @@ def refused(path: str, error: Mapping[str, Any]) -> Failure:
 
 class Remote:
     def __init__(self, config: Path | None) -> None:
-        self._url = _gateway_url(config)
+        self._url = gateway_url(config)
         self._key = os.environ.get("CALLGATE_KEY", "").strip()
         if not re.fullmatch(r"[!-~]+", self._key):
             raise Failure("set CALLGATE_KEY to your key, which is ASCII with no spaces")
@@ -69,7 +69,7 @@ class Remote:
         return answer
 
 
-def _gateway_url(config: Path | None) -> httpx.URL:
+def gateway_url(config: Path | None) -> httpx.URL:
     if given := os.environ.get("CALLGATE_URL"):
         try:
             url = httpx.URL(given)

@@ -1,10 +1,9 @@
-"""callgate serve, demo and stdio"""
+"""callgate serve and demo"""
 
 import errno
 import gc
 import os
 import resource
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -13,8 +12,6 @@ import typer
 
 from callgate_gateway.cli.options import Config, Listen, UnreadConfig, config_path, read_address
 from callgate_gateway.cli.output import Failure
-
-Run = Annotated[str | None, typer.Option(metavar="ID", help="The run of every call.", show_default="new each launch")]
 
 
 def serve(
@@ -67,19 +64,6 @@ def demo(
             uvloop.run(run_service(address) if service_only else run_demo(address, once=once))
     except* OffScript as group:  # It leaves through the gateway's task group.
         raise Failure(f"the demo did not go as narrated: {group.exceptions[0]}") from None
-
-
-def stdio(run: Run = None, config: Config = None) -> None:
-    """Serve a gateway's tools to an MCP client that can only launch a command. Reads CALLGATE_URL and CALLGATE_KEY."""
-    import asyncio
-
-    from callgate_gateway.cli.bridge import run_bridge
-    from callgate_gateway.cli.remote import Remote
-
-    run_id = f"stdio-{secrets.token_hex(8)}" if run is None else run.strip()
-    if not run_id or not run_id.isprintable():
-        raise Failure("--run takes an id of printable characters")
-    asyncio.run(run_bridge(Remote(config).async_client({"X-Run-Id": run_id})))
 
 
 @contextmanager

@@ -44,8 +44,11 @@ def run_ids(request: Request, meta: Mapping[str, Any]) -> tuple[object, ...]:
 
 def _conversation_id(meta: Mapping[str, Any]) -> Any:
     codex = meta.get("x-codex-turn-metadata")
-    thread = codex.get("thread_id") or meta.get("threadId") if isinstance(codex, dict) else None
-    return thread or meta.get("vscode.conversationId")
+    if not isinstance(codex, dict):
+        return meta.get("vscode.conversationId")
+    # A subagent or a fork has a thread of its own, and knows what its parent has read.
+    parent = codex.get("session_id") if codex.get("parent_thread_id") else codex.get("forked_from_thread_id")
+    return parent or codex.get("thread_id") or meta.get("threadId")
 
 
 def write_answer(outcome: Outcome, *, modern: bool) -> Awaitable[dict[str, Any]]:
@@ -99,14 +102,6 @@ def _as_content(result: dict[str, Any]) -> list[dict[str, Any]]:
         return content
     whole = _text(msgspec.json.encode(result["structuredContent"]).decode())
     return [whole, *(block for block in content if block != whole)]
-
-
-async def legacy_result(outcome: Outcome) -> dict[str, Any]:
-    """Before 2026-07-28 a structured result could only be an object. Any other is still there as text."""
-    result = await write_answer(outcome, modern=False)
-    if not isinstance(result.get("structuredContent", {}), dict):
-        del result["structuredContent"]
-    return result
 
 
 def _text(text: str) -> dict[str, str]:
