@@ -80,9 +80,9 @@ def _write_answer(outcome: Outcome, modern: bool) -> dict[str, Any]:
 
 
 def _breach_of_schema(outcome: Outcome, result: dict[str, Any], modern: bool) -> Error | None:
-    """A client would throw such a result away, and its agent would make the write again."""
+    """A client would throw such a result away, and its agent would lose a read or make a write again."""
     tool = outcome.tool
-    if tool is None or tool.effect is Effect.READ or "outputSchema" not in tool.mcp_fields:
+    if tool is None or "outputSchema" not in tool.mcp_fields:
         return None
     if (schema := listed_output_schema(tool, modern=modern)) is None:
         return None
@@ -91,7 +91,8 @@ def _breach_of_schema(outcome: Outcome, result: dict[str, Any], modern: bool) ->
     if not violations:
         return None
     message = f"{tool.name} ran, but its result does not meet its own output schema."
-    next_step = "It took effect, so do not repeat it. Its result follows."
+    advice = "Use it with care." if tool.effect is Effect.READ else "It took effect, so do not repeat it."
+    next_step = f"{advice} Its result follows."
     return Error(Code.INVALID_OUTPUT, message, next_step, Executed.YES, violations=violations)
 
 
