@@ -25,6 +25,7 @@ from callgate_gateway.upstreams.mcp.framing import Events, Lines, Overlong
 # Together under the 2 s that the official clients wait between closing our input and killing us.
 FINISH_SECONDS = 1.0
 CANCEL_SECONDS = 0.75
+_GOODBYE_SECONDS = 0.2
 # A result may be there twice, as text and as structure, and escaping makes each longer.
 _MAX_EVENT_BYTES = 16 * MAX_RESULT_BYTES
 # More than the gateway takes, so that the refusal is its own and finds its way to the right request.
@@ -95,9 +96,10 @@ class _Bridge:
             self._listening.cancel()
         for request in self._requests.values():
             self._tasks.spawn(self._cancel(request))
-        if _SESSION_HEADER in self._session_headers:
-            self._tasks.spawn(self._end_session())
         await self._tasks.close(CANCEL_SECONDS)
+        if _SESSION_HEADER in self._session_headers:
+            with suppress(httpx.HTTPError):
+                await self._client.delete("mcp", headers=self._headers({}), timeout=_GOODBYE_SECONDS)
 
     def _take(self, message: Message, *, alone: bool) -> _Request | None:
         match message:
@@ -191,10 +193,6 @@ class _Bridge:
             _write({"jsonrpc": "2.0", "method": "notifications/resources/updated", "params": {"uri": uri}})
         for kind in lists:
             _write({"jsonrpc": "2.0", "method": f"notifications/{kind}/list_changed"})
-
-    async def _end_session(self) -> None:
-        with suppress(httpx.HTTPError):
-            await self._client.delete("mcp", headers=self._headers({}))
 
     async def _exchange(self, request: _Request) -> Message:
         """Returns the response, having passed on whatever came before it."""
