@@ -10,7 +10,7 @@ from callgate_gateway.core.errors import Code
 from callgate_registry.models import parse_duration
 from callgate_registry.nearest import did_you_mean
 
-_ERRORS = [code.value for code in Code if code not in (Code.NOT_FOUND, Code.CONFLICT)]
+_ERRORS = [code.value for code in Code if code is not Code.CONFLICT]
 OUTCOMES = (SUCCESS, INPUT_REQUIRED, INTERRUPTED, RUNNING, *_ERRORS)
 
 

@@ -35,7 +35,7 @@ class Code(StrEnum):
     CIRCUIT_OPEN = "circuit_open"
     GATEWAY_UNAVAILABLE = "gateway_unavailable"
     UPSTREAM_TIMEOUT = "upstream_timeout"
-    # About a run, an approval or the like; never the answer to a tool call.
+    # About a resource, a run, an approval or the like; never the answer to a tool call.
     NOT_FOUND = "not_found"
     CONFLICT = "conflict"
 

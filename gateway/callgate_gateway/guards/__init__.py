@@ -4,6 +4,7 @@ from callgate_gateway.guards.access import Access
 from callgate_gateway.guards.approval import HumanApproval
 from callgate_gateway.guards.arguments import Arguments
 from callgate_gateway.guards.circuit import OpenCircuit
+from callgate_gateway.guards.completions import Completions
 from callgate_gateway.guards.fingerprint import Fingerprint
 from callgate_gateway.guards.guard import Guard
 from callgate_gateway.guards.halt import KillSwitch
@@ -12,14 +13,17 @@ from callgate_gateway.guards.idempotency import IdempotencyKey
 from callgate_gateway.guards.irreversible import IrreversibleCalls
 from callgate_gateway.guards.labels import Labels
 from callgate_gateway.guards.limits import Limits
+from callgate_gateway.guards.links import Links
 from callgate_gateway.guards.long_results import LongResults
 from callgate_gateway.guards.loops import Loops
+from callgate_gateway.guards.missing import Missing
 from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
 from callgate_gateway.guards.rules import PolicyRules
 from callgate_gateway.guards.run_scope import RunScope
 from callgate_gateway.guards.unknown_writes import UnknownWrites
 from callgate_gateway.guards.write_journal import WriteJournal
+from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, SUBSCRIBE
 
 GUARDS: tuple[type[Guard], ...] = (
     KillSwitch,
@@ -40,5 +44,29 @@ GUARDS: tuple[type[Guard], ...] = (
     WriteJournal,
     RunHistory,
     Pauses,
+    Links,
     LongResults,
 )
+
+_OF_EVERY_OFFERING = (KillSwitch, Access, Arguments, Fingerprint, RunScope)
+
+# A resource or prompt is a read that a client may repeat at will, and whose answer it cannot page through.
+OFFERING_GUARDS: dict[str, tuple[type[Guard], ...]] = {
+    **dict.fromkeys(
+        (READ, GET_PROMPT),
+        (
+            *_OF_EVERY_OFFERING,
+            PolicyRules,
+            Limits,
+            Missing,
+            HumanApproval,
+            OpenCircuit,
+            Labels,
+            RunHistory,
+            Pauses,
+            Links,
+        ),
+    ),
+    SUBSCRIBE: (*_OF_EVERY_OFFERING, PolicyRules, Limits, Missing, HumanApproval, OpenCircuit),
+    COMPLETE: (*_OF_EVERY_OFFERING, Completions, Limits, Missing, OpenCircuit, Labels),
+}

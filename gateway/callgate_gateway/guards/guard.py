@@ -19,6 +19,7 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import CompiledPolicy, Policy
+from callgate_gateway.policy.offerings import Grants
 from callgate_gateway.resilience.breaker import Circuits
 from callgate_gateway.runs.approvals import Inbox
 from callgate_gateway.runs.fingerprints import Fingerprints
@@ -74,6 +75,8 @@ class Context:
     unlisted_prefixes: tuple[str, ...]
     tools: Mapping[str, Tool]
     policies: Policy
+    grants: Grants
+    upstreams: Mapping[str, Upstream]
     services: "Services"
 
     @property

@@ -29,6 +29,7 @@ class RunHistory(Guard):
             if call.fingerprint:  # It got as far as admission, where a refusal writes nothing, so the run is at work.
                 record.keep_alive(txn, record.lineage_of(txn, call.run_id), self.limits)
         elif not (error or outcome.needs_input):
-            record.add_success(txn, call.run_id, tool.name)
+            if call.method is None:
+                record.add_success(txn, call.run_id, tool.name)
             if tool.effect is Effect.READ and tool.route and not (call.stands_in_for or outcome.abandoned):
                 duplicates.note_read(txn, call, admission.lineage[-1], tool)

@@ -17,6 +17,7 @@ from callgate_gateway.runs.meters import UNIT, Deadline, Meter
 from callgate_gateway.store.protocol import Bucket, Spend, Transaction
 from callgate_registry.builtin import ABOUT_THE_RUN
 from callgate_registry.models import format_duration
+from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
 _WARN_SHARE = 0.8
@@ -34,6 +35,8 @@ class Limits(Guard):
     @classmethod
     def build(cls, context: Context) -> Self:
         tool, limits = context.tool, context.policy.limits
+        if isinstance(tool, Offering) and tool.is_incidental:  # Typing must not use up a run, but it can be slowed.
+            return cls(tool, [each for each in limits if each.window and not each.sum], False)
         if tool.name not in ABOUT_THE_RUN:
             return cls(tool, limits, True)
         # A run that has used everything up must still be able to save its progress.

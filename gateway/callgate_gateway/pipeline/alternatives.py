@@ -49,7 +49,7 @@ def advise(call: Call, outcome: Outcome, services: Services, snapshot: Snapshot)
     assert error
     if error.code in _LOSES_THE_THREAD and (goal := goal_of(lineage)):
         error.next_step += f" Your goal: {shorten(goal, 500)}"
-    if error.code in _NO_OFFERS:
+    if error.code in _NO_OFFERS or call.method:
         return
     # After a write that may have happened, another tool that does the same would do it twice.
     in_doubt = error.executed is not Executed.NO and failed is not None and not failed.effect.repeatable

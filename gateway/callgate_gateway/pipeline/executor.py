@@ -17,23 +17,24 @@ from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.sender import Sender
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.telemetry.observer import Observer
+from callgate_registry.offering import Offering
 
 _CHECKING_COST = 4  # A pattern can cost far more for each byte than reading does.
 
 
 @dataclass(frozen=True)
 class Executor:
-    chain_for: Callable[[Call, Snapshot], Chain]
+    chain_for: Callable[[Call, Snapshot, Offering | None], Chain]
     services: Services
     poller: StatePoller
     sender: Sender
     observer: Observer
 
-    async def call(self, call: Call, snapshot: Snapshot) -> Outcome:
+    async def call(self, call: Call, snapshot: Snapshot, offering: Offering | None = None) -> Outcome:
         """However the call ends, it is settled and recorded. Never cancel this; use `call.caller.leave()`."""
         services, clock = self.services, self.services.clock
         now, began = clock.now(), clock.monotonic()
-        chain = self.chain_for(call, snapshot)
+        chain = self.chain_for(call, snapshot, offering)
         trace, end_span = self.observer.spans.begin(call) if self.observer.spans else (call.trace, None)
         call = replace(call, id=new_id(now), started=now, trace=trace)
         outcome = Outcome(call.id, call.run_id, chain.tool)

@@ -24,6 +24,7 @@ from callgate_gateway.guards.access import UNKNOWN_TOOL
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.pipeline.executor import Executor
+from callgate_gateway.pipeline.offers import Offers
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.reload import Reloader
 from callgate_gateway.pipeline.sender import Sender
@@ -41,6 +42,7 @@ from callgate_gateway.store.opening import open_store
 from callgate_gateway.store.protocol import Store
 from callgate_gateway.telemetry.observer import Observer
 from callgate_gateway.upstreams.pins import Pins
+from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
 T = TypeVar("T")
@@ -81,6 +83,7 @@ class Gateway:
         self._bulkhead = Bulkhead()
         sender = Sender(self.halts, self.poller, clock)
         self._executor = Executor(self._chain_for, self._services, self.poller, sender, self.observer)
+        self.offers = Offers(snapshots, self._services, self._executor.call)
         self.shipper: Shipper | None = None
         self.stopping = False
         # Threads of their own, so that a slow review cannot hold up the syncing of an intent.
@@ -95,15 +98,21 @@ class Gateway:
         return self._executor.call(call, snapshot) if call.tool_name in snapshot.tools else self._call_unlisted(call)
 
     async def _call_unlisted(self, call: Call) -> Outcome:
+        if call.method:
+            return await self.offers.call(call)
         await self.snapshots.first_listings()
         return await self._executor.call(call, self.snapshots.snapshot)
 
-    def _chain_for(self, call: Call, snapshot: Snapshot) -> Chain:
-        agent, tool = snapshot.policy.as_seen(call.agent), snapshot.tools.get(call.tool_name, UNKNOWN_TOOL)
+    def _chain_for(self, call: Call, snapshot: Snapshot, offering: Offering | None) -> Chain:
+        agent, tool = snapshot.policy.as_seen(call.agent), offering or snapshot.tools.get(call.tool_name, UNKNOWN_TOOL)
         if (chain := snapshot.chains.pop((agent, tool), None)) is None:
-            settings, has_siblings = snapshot.deployment.settings, snapshot.tool_counts[tool.upstream] > 1
+            settings, has_siblings = (
+                snapshot.deployment.settings,
+                snapshot.tool_counts[tool.upstream] + bool(offering) > 1,
+            )
             pools = self._bulkhead.pools(agent.name, tool, settings, has_siblings=has_siblings)
-            chain = Chain(guards.GUARDS, snapshot.context(agent, tool, self._services), pools)
+            chosen = guards.OFFERING_GUARDS[offering.method] if offering else guards.GUARDS
+            chain = Chain(chosen, snapshot.context(agent, tool, self._services), pools)
             if chain.is_broken:
                 return chain
             if len(snapshot.chains) >= _MAX_CHAINS:
@@ -112,7 +121,7 @@ class Gateway:
         return chain
 
     def _follow_snapshot(self) -> None:
-        self.observer.follow(self.snapshots.snapshot.deployment, self.snapshots.snapshot.tools)
+        self.observer.follow(self.snapshots.snapshot.deployment, self.snapshots.snapshot.entries)
 
     async def tools_for(self, agent: Agent, run_id: str) -> list[Tool]:
         await self.snapshots.first_listings()
@@ -178,6 +187,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         if store.shared:
             stack.callback(asyncio.create_task(gateway.poller.follow()).cancel)
         stack.callback(gateway.tokens.close)
+        stack.push_async_callback(gateway.offers.close)
         stack.push_async_callback(gateway.drain)
         stack.callback(asyncio.create_task(gateway.reloader.watch()).cancel)
         yield gateway

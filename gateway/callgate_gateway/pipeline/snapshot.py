@@ -11,11 +11,13 @@ from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.call import Agent
 from callgate_gateway.guards.guard import Context, Services
 from callgate_gateway.pipeline.chain import Chain
+from callgate_gateway.pipeline.offerings import build_offerings
 from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_gateway.policy.decision import Policy
 from callgate_gateway.policy.files import Limit
 from callgate_gateway.policy.lint import lint_policy
 from callgate_gateway.policy.matching import matches, selects_agent
+from callgate_gateway.policy.offerings import Grants
 from callgate_gateway.upstreams.pins import Change, Pins
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.builtin import BUILTIN_TOOLS
@@ -23,6 +25,7 @@ from callgate_registry.catalog import Catalog, Origin, build_catalog
 from callgate_registry.definition import Effect
 from callgate_registry.files import Problem
 from callgate_registry.mcp_import import Imported, McpTool, definition_digest, import_mcp
+from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, SUBSCRIBE, UNROUTED
 from callgate_registry.search import SearchIndex
 from callgate_registry.settings import combine
 from callgate_registry.tool import DESTRUCTIVE, Tool
@@ -39,12 +42,13 @@ class Snapshot:
     expectations: Mapping[str, Expression]  # By tool.
     held_back: list[Change]
     unlisted_prefixes: tuple[str, ...]  # Of upstreams that have not said what tools they have.
+    grants: Grants
 
     def may_have(self, kind: str, name: str) -> bool:
         """Whether an agent or tool that is not listed could still turn up."""
         if kind == "agent":
             return self.deployment.settings.jwt is not None
-        return kind == "tool" and name.startswith(self.unlisted_prefixes)
+        return kind == "tool" and (name in self.entries or name.startswith(self.unlisted_prefixes))
 
     def offers(self, agent: Agent, tool: Tool) -> bool:
         return not tool.held_back and self.policy.could_call(agent, tool)
@@ -58,12 +62,21 @@ class Snapshot:
     def context(self, agent: Agent, tool: Tool, services: Services) -> Context:
         upstream, expectation = self.upstreams[tool.upstream] if tool.route else None, self.expectations.get(tool.name)
         about = self.deployment, self.redactor, self.unlisted_prefixes, self.tools, self.policy
-        return Context(agent, tool, upstream, expectation, *about, services)
+        return Context(agent, tool, upstream, expectation, *about, self.grants, self.upstreams, services)
 
     @cached_property
     def chains(self) -> OrderedDict[tuple[Agent, Tool], Chain]:
         """The least recently used comes first."""
         return OrderedDict()
+
+    @cached_property
+    def entries(self) -> Mapping[str, Tool]:
+        """The tools, and every other name under which a call may be recorded."""
+        entries = list(UNROUTED.values())
+        for own in self.grants.offerings.values():
+            entries += [own.resource.used_by(method) for method in (READ, SUBSCRIBE, COMPLETE)]
+            entries += [each.used_by(method) for each in own.prompts.values() for method in (GET_PROMPT, COMPLETE)]
+        return {entry.name: entry for entry in entries} | dict(self.tools)
 
     @cached_property
     def tool_counts(self) -> Counter[str]:
@@ -83,6 +96,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
     sound = deployment.settings_sound
     catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
     policy = Policy(deployment.policy)
+    offerings = build_offerings(deployment, upstreams, origins, catalog, pins, changes)
     problems = [*deployment.problems, *catalog.problems]
     if sound:
         problems += lint_policy(deployment, catalog, policy)
@@ -108,6 +122,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
         expectations,
         changes,
         catalog.unlisted_prefixes,
+        Grants(offerings, deployment.policy, policy),
     )
 
 

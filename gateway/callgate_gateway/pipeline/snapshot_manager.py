@@ -13,7 +13,7 @@ from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.snapshot import Snapshot, build_snapshot
 from callgate_gateway.upstreams.mcp.session import SessionHistory
 from callgate_gateway.upstreams.mcp.upstream import McpUpstream
-from callgate_gateway.upstreams.pins import Pins
+from callgate_gateway.upstreams.pins import TOOL, Pins
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.files import Problem, has_errors
 from callgate_registry.settings import CallSettings
@@ -30,6 +30,8 @@ class SnapshotManager:
         self.session_history = SessionHistory()
         self._clock = clock
         self.listeners: list[Callable[[], None]] = []
+        # Also told when only a list of resources has changed, which makes no new snapshot.
+        self.offer_listeners: list[Callable[[], None]] = []
         self.pins: Pins | None = None  # Without them, as for `check`, every listing is taken as it is.
         self._reported: set[Problem] | None = None
         self._first_listing_deadline = asyncio.get_running_loop().time() + FIRST_LISTING_SECONDS
@@ -131,7 +133,7 @@ class SnapshotManager:
 
         settings, folder, history = deployment.settings.upstreams[name], deployment.folder, self.session_history
         mcp = McpUpstream(name, settings, folder, on_listing, self._clock, history) if settings.mcp else None
-        return Upstream(name, settings, mcp, folder, on_listing)
+        return Upstream(name, settings, mcp, folder, on_listing, self._tell_of_offers)
 
     def _want_pins(self, name: str) -> None:
         self._relisted.add(name)
@@ -144,7 +146,8 @@ class SnapshotManager:
             pinning = upstream and self.snapshot.deployment.settings.upstreams[name].pin
             if self.pins and pinning and upstream and upstream.mcp and upstream.mcp.tools is not None:
                 try:
-                    await self.pins.load(name, upstream.mcp.tools)
+                    for kind, listing in {TOOL: upstream.mcp.tools, **upstream.steering()}.items():
+                        await self.pins.load(name, listing, kind)
                     self.rebuild()
                 except Unavailable:
                     self._relisted.add(name)
@@ -155,6 +158,11 @@ class SnapshotManager:
         self.snapshot = snapshot
         self._report()
         for listener in self.listeners:
+            listener()
+        self._tell_of_offers()
+
+    def _tell_of_offers(self) -> None:
+        for listener in self.offer_listeners:
             listener()
 
     def _report(self) -> None:

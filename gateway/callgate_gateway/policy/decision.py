@@ -14,6 +14,7 @@ from callgate_gateway.policy.conditions import BUDGET, Failure
 from callgate_gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from callgate_gateway.policy.inputs import Reads, cel_view, with_budget
 from callgate_gateway.policy.matching import Index
+from callgate_registry.offering import Offering
 from callgate_registry.schemas import Violation, pointer
 from callgate_registry.tool import Tool
 
@@ -139,6 +140,8 @@ class Policy:
 
     def _compile(self, agent: Agent, tool: Tool) -> CompiledPolicy:
         rules, limits = self.rules.select(agent, tool), self.limits.select(agent, tool)
+        if isinstance(tool, Offering):  # A sum is of tools' arguments, unless its limit says otherwise.
+            limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         live = [rule for rule in rules if not rule.shadow]
         claims = cel_view(msgspec.json.decode(agent.claims_json))
         facts = {

@@ -21,6 +21,21 @@ def not_listed_yet(name: str) -> Error:
     return Error(Code.UNKNOWN_TOOL, message, "Choose a tool from your list, or try again later.", retryable=True)
 
 
+def no_such(what: str, name: str, *, unreached: bool = False) -> Error:
+    """Of a resource, template or prompt that policy would have granted."""
+    doubt = " now, but a server that may have it cannot be reached" if unreached else ""
+    message = f'There is no {what} "{shorten(name, 200)}"{doubt}.'
+    return Error(Code.NOT_FOUND, message, f"Choose from your list of {what}s.", retryable=unreached)
+
+
+def not_granted(what: str, name: str, decision: Decision) -> Error:
+    """The same whether or not it exists."""
+    rule = decision.rule
+    message = f'You are not permitted to use the {what} "{shorten(name, 200)}". {rule.message or "" if rule else ""}'
+    advice = "Do not ask for it again. If the task needs it, say so to the user."
+    return Error(Code.DENIED, message.strip(), advice, rule=decision.rule_id)
+
+
 def held_back(tool: Tool) -> Error:
     message = f"{tool.name} was not called: its server changed its definition, and an operator must review that first."
     return Error(Code.DENIED, message, "Continue without it, or tell the user.", retryable=True)

@@ -9,6 +9,7 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, not_found, shorten
 from callgate_gateway.core.run import Run
 from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+from callgate_registry.offering import governed_as
 from callgate_registry.tool import Tool
 
 Scope = Literal["all", "agent", "tool", "upstream", "run"]
@@ -28,7 +29,11 @@ class Halt(msgspec.Struct, frozen=True):
         return self.scope, self.name, self.agent
 
     def covers_tool(self, tool: Tool) -> bool:
-        return (self.scope, self.name) in (("tool", tool.name), ("upstream", tool.upstream))
+        return (self.scope, self.name) in (
+            ("tool", tool.name),
+            ("tool", governed_as(tool)),
+            ("upstream", tool.upstream),
+        )
 
     def covers(self, call: Call, tool: Tool, lineage: Iterable[Run]) -> bool:
         if self.scope == "run":

@@ -3,6 +3,7 @@
 from callgate_gateway.core.run import Run
 from callgate_gateway.policy.matching import matches
 from callgate_registry.builtin import ABOUT_THE_RUN
+from callgate_registry.offering import governed_as
 from callgate_registry.tool import Tool
 
 Scope = list[tuple[str, ...]]
@@ -21,4 +22,4 @@ def stopped_above(lineage: list[Run]) -> Run | None:
 
 
 def in_scope(scope: Scope, tool: Tool) -> bool:
-    return not scope or tool.name in ABOUT_THE_RUN or all(matches(globs, tool.name) for globs in scope)
+    return not scope or tool.name in ABOUT_THE_RUN or all(matches(globs, governed_as(tool)) for globs in scope)

@@ -15,22 +15,34 @@ import msgspec
 from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
 from callgate_registry.mcp_import import canonical
 
-Entry = dict[str, Any]  # A tool in an MCP listing.
+Entry = dict[str, Any]  # In an MCP listing.
+
+# Each kind has pins of its own, so one that an earlier release did not pin is trusted when it is first seen.
+TOOL, PROMPT, TEMPLATE, INSTRUCTIONS = "tool", "prompt", "template", "instructions"
+
+
+def identity(kind: str, entry: Entry) -> str:
+    return str(entry["uriTemplate" if kind == TEMPLATE else "name"])
 
 
 @dataclass(frozen=True)
 class Change:
     upstream: str
-    pinned: Entry | None  # None for a new tool.
+    pinned: Entry | None  # None for a new one.
     offered: Entry
+    kind: str = TOOL
 
     @property
     def name(self) -> str:
-        return str(self.offered["name"])
+        return identity(self.kind, self.offered)
+
+    @property
+    def subject(self) -> str:
+        return "its text of instructions" if self.kind == INSTRUCTIONS else f"the {self.kind} {self.name}"
 
     @property
     def digest(self) -> str:
-        return sha256(self.upstream.encode() + canonical(self.offered)).hexdigest()[:12]
+        return sha256(_owner(self.upstream, self.kind).encode() + canonical(self.offered)).hexdigest()[:12]
 
 
 class Pins:
@@ -39,44 +51,50 @@ class Pins:
         self._pinned: dict[str, dict[str, Entry]] = {}
         self._stored: dict[str, bytes] = {}
 
-    def review(self, upstream: str, listing: Iterable[Entry]) -> tuple[list[Entry], list[Change]] | None:
-        """The pinned form of each listed tool, and what differs from it. None until `load` has run."""
-        pinned = self._pinned.get(upstream)
+    def review(
+        self, upstream: str, listing: Iterable[Entry], kind: str = TOOL
+    ) -> tuple[list[Entry], list[Change]] | None:
+        """The pinned form of each listed entry, and what differs from it. None until `load` has run."""
+        pinned = self._pinned.get(_owner(upstream, kind))
         if pinned is None:
             return None
-        offered = _by_name(listing)
+        offered = _by_name(listing, kind)
         changes = [
-            Change(upstream, pinned.get(name), entry)
+            Change(upstream, pinned.get(name), entry, kind)
             for name, entry in offered.items()
             if name not in pinned or canonical(pinned[name]) != canonical(entry)
         ]
         return [pinned[name] for name in offered if name in pinned], changes
 
-    async def load(self, upstream: str, listing: Iterable[Entry]) -> None:
+    async def load(self, upstream: str, listing: Iterable[Entry], kind: str = TOOL) -> None:
         """Reads an upstream's pins. If it has none, this listing becomes them."""
-        await self._update(upstream, _by_name(listing), {})
+        await self._update(_owner(upstream, kind), _by_name(listing, kind), {})
 
     async def accept(self, change: Change) -> None:
-        await self._update(change.upstream, {}, {change.name: change.offered})
+        await self._update(_owner(change.upstream, change.kind), {}, {change.name: change.offered})
 
     async def refresh(self) -> bool:
         """True if another replica has accepted something."""
         before = dict(self._stored)
-        await asyncio.gather(*(self._update(upstream, pinned, {}) for upstream, pinned in self._pinned.items()))
+        await asyncio.gather(*(self._update(owner, pinned, {}) for owner, pinned in self._pinned.items()))
         return self._stored != before
 
-    async def _update(self, upstream: str, if_unseen: Mapping[str, Entry], accepted: Mapping[str, Entry]) -> None:
+    async def _update(self, owner: str, if_unseen: Mapping[str, Entry], accepted: Mapping[str, Entry]) -> None:
         def body(txn: Transaction) -> bytes:
-            stored = txn.get(f"pins:{upstream}")
+            stored = txn.get(f"pins:{owner}")
             if stored is None or accepted:
                 pinned = {**(if_unseen if stored is None else msgspec.json.decode(stored)), **accepted}
-                txn.put(f"pins:{upstream}", stored := msgspec.json.encode(pinned), FOREVER)
+                txn.put(f"pins:{owner}", stored := msgspec.json.encode(pinned), FOREVER)
             return stored
 
         stored = await self._store.transact(GLOBAL, body, sync=True)
-        if stored != self._stored.get(upstream):
-            self._stored[upstream], self._pinned[upstream] = stored, msgspec.json.decode(stored)
+        if stored != self._stored.get(owner):
+            self._stored[owner], self._pinned[owner] = stored, msgspec.json.decode(stored)
 
 
-def _by_name(listing: Iterable[Entry]) -> dict[str, Entry]:
-    return {entry["name"]: entry for entry in listing}
+def _owner(upstream: str, kind: str) -> str:
+    return upstream if kind == TOOL else f"{upstream}/{kind}"
+
+
+def _by_name(listing: Iterable[Entry], kind: str) -> dict[str, Entry]:
+    return {identity(kind, entry): entry for entry in listing}

@@ -1,16 +1,27 @@
 """A configured upstream, of whichever kind."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, ExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
+from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
+
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.errors import Error, Refused, unavailable
-from callgate_gateway.upstreams.delivery import Attempt, Delivery
+from callgate_gateway.core.result import McpReply
+from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.http import HttpUpstream
+from callgate_gateway.upstreams.mcp.listing import Resources
+from callgate_gateway.upstreams.mcp.subscriptions import NotSubscribed
 from callgate_gateway.upstreams.mcp.upstream import McpUpstream
+from callgate_gateway.upstreams.pins import INSTRUCTIONS, PROMPT, TEMPLATE
 from callgate_registry.mcp_import import Imported, McpTool, import_mcp
+from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, SUBSCRIBE, Offering
 from callgate_registry.routes import CANNOT_BE_SET, HttpRequest, HttpRoute, McpRoute, Unsendable
 from callgate_registry.sending import build_request
 from callgate_registry.tool import Tool
@@ -23,10 +34,46 @@ def routes_unknown(upstream: str) -> Error:
     return unavailable(f"the OpenAPI document that lists the routes of {upstream} has not been fetched yet")
 
 
+@dataclass
+class Subscriber:
+    on_update: Callable[[str, str], None]  # Takes the upstream's name and the URI.
+    held: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+
+# Set round a call that subscribes. What that opens outlives the call, so it belongs to no attempt.
+SUBSCRIBER: ContextVar[Subscriber] = ContextVar("subscriber")
+ERROR_CODE = "code"  # In the reply of a read, prompt or completion that failed: the server's JSON-RPC code.
+
+
+@lru_cache(maxsize=4096)
+def _parsed(template: str) -> UriTemplate | None:
+    try:
+        return UriTemplate.parse(template)
+    except InvalidUriTemplate:
+        return None
+
+
+def expands_to(template: str, uri: str) -> bool:
+    return (parsed := _parsed(template)) is not None and parsed.match(uri) is not None
+
+
+def has_template_for(listing: Resources, uri: str) -> bool:
+    return any(expands_to(template, uri) for template in listing.templates)
+
+
 class Upstream:
     def __init__(
-        self, name: str, settings: UpstreamSettings, mcp: McpUpstream | None, folder: Path, listed: Callable[[], None]
+        self,
+        name: str,
+        settings: UpstreamSettings,
+        mcp: McpUpstream | None,
+        folder: Path,
+        listed: Callable[[], None],
+        resources_listed: Callable[[], None] = lambda: None,
     ) -> None:
+        self._watching = ExitStack()
+        if mcp:
+            self._watching.enter_context(mcp.watch_resources(lambda _: resources_listed()))
         self.name = name
         self.settings = settings
         self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None
@@ -59,6 +106,31 @@ class Upstream:
         if self._document and self._document.imported:
             return self._document.imported.warnings
         return self.mcp.listing_problems if self.mcp else []
+
+    @property
+    def has_listed(self) -> bool:
+        return self.mcp is not None and self.mcp.tools is not None
+
+    @property
+    def resources(self) -> Resources:
+        assert self.mcp
+        return self.mcp.resources
+
+    def has(self, uri: str) -> bool:
+        return uri in self.resources.resources or has_template_for(self.resources, uri)
+
+    def may_serve(self, capability: str) -> bool:
+        return self.mcp is not None and (not self.has_listed or capability in self.mcp.capabilities)
+
+    def steering(self) -> dict[str, list[dict[str, Any]]]:
+        """What else but tools a model reads as instructions, by the kind of pin."""
+        assert self.mcp
+        text = self.mcp.instructions
+        return {
+            PROMPT: self.mcp.prompts,
+            TEMPLATE: list(self.resources.templates.values()),
+            INSTRUCTIONS: [{"name": INSTRUCTIONS, "text": text}] if text else [],
+        }
 
     async def file_read(self) -> None:
         """Returns when its OpenAPI file, if it has one, is imported or found faulty."""
@@ -100,12 +172,42 @@ class Upstream:
 
     def send(self, tool: Tool, attempt: Attempt) -> Awaitable[Delivery]:
         if isinstance(tool.route, McpRoute):
+            if isinstance(tool, Offering):
+                return self._ask(tool, attempt)
             assert self.mcp and isinstance(tool, McpTool)
             return self.mcp.send(tool.route.name, attempt, tool.pinned)
         assert self._http and attempt.request
         return self._http.send(attempt.request, attempt)
 
+    async def _ask(self, offering: Offering, attempt: Attempt) -> Delivery:
+        assert self.mcp
+        if offering.method == SUBSCRIBE:
+            return await self._subscribe(attempt)
+        if offering.method == COMPLETE and not self.may_serve("completions"):
+            return Delivery(McpReply({"completion": {"values": []}}))  # Another upstream may be why the client asks.
+        name = attempt.arguments["uri"] if offering.method == READ else offering.own_name
+        pinned = offering.pinned if offering.method == GET_PROMPT else None
+        delivery = await self.mcp.send(name, attempt, pinned, method=offering.method)
+        if delivery.code is not None and isinstance(delivery.reply, McpReply):
+            delivery.reply.result[ERROR_CODE] = delivery.code
+        return delivery
+
+    async def _subscribe(self, attempt: Attempt) -> Delivery:
+        assert self.mcp
+        subscriber, uri = SUBSCRIBER.get(), attempt.arguments["uri"]
+        opening = self.mcp.subscribe(
+            uri, attempt.agent, attempt.run_id, lambda uri: subscriber.on_update(self.name, uri)
+        )
+        attempt.sent = True
+        try:
+            await subscriber.held.enter_async_context(opening)
+        except NotSubscribed as refusal:
+            reply = McpReply({"content": [{"type": "text", "text": str(refusal)}], "isError": True})
+            return Delivery(reply, Fault.TOOL_ERROR, rejected=True)
+        return Delivery(McpReply({}))
+
     async def close(self) -> None:
+        self._watching.close()
         for connection in (self._lister, self._http):
             if connection:
                 await connection.close()

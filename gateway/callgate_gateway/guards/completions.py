@@ -1,0 +1,92 @@
+"""Deciding a completion, and leaving out the values that would name a resource that the agent may not read."""
+
+from typing import Any, Self
+from urllib.parse import quote
+
+from callgate_gateway.core.call import Call
+from callgate_gateway.core.errors import Refused
+from callgate_gateway.core.outcome import Admission, Outcome
+from callgate_gateway.guards.guard import Context, Guard
+from callgate_gateway.policy import refusals, uris
+from callgate_gateway.policy.decision import CompiledPolicy, Decision, Policy, decide
+from callgate_gateway.policy.offerings import Grants
+from callgate_gateway.runs import record
+from callgate_gateway.store.protocol import Transaction
+from callgate_registry.offering import COMPLETE, Offering
+
+_MAX_VALUES = 100  # The protocol's limit.
+_MAX_PARTIAL_CHARS = 1024
+
+
+class Completions(Guard):
+    tool: Offering
+    policy: CompiledPolicy
+    policies: Policy
+    grants: Grants
+
+    @classmethod
+    def build(cls, context: Context) -> Self | None:
+        tool = context.tool
+        if isinstance(tool, Offering) and tool.method == COMPLETE:
+            return cls(tool, context.policy, context.policies, context.grants)
+        return None
+
+    def admit(self, call: Call, txn: Transaction, admission: Admission) -> None:
+        """The arguments are not all known yet, so conditions on them wait for the read or prompt itself."""
+        facts = admission.facts = self.policy.facts_for(self.tool, {}, txn.now)
+        facts["run"] = record.facts(txn, admission.lineage)
+        decision = decide(self.policy.rules, {key: facts[key] for key in facts if key != "args"}, partial=True)
+        # Nobody can be asked to approve each keystroke.
+        admission.verdict, admission.rule = "allow" if decision.verdict == "allow" else "deny", decision.rule_id
+        if decision.verdict != "allow":
+            raise Refused(refusals.denied(self.tool, Decision("deny", decision.rule), always_denied=True))
+
+    def on_result(self, call: Call, outcome: Outcome) -> None:
+        if self.tool.kind != "resources" or outcome.error or outcome.result is None:
+            return
+        completion = outcome.result.value["completion"]
+        values = [each for each in completion["values"][:_MAX_VALUES] if self._shows(call, each, outcome.admission)]
+        # A count would tell how many were left out.
+        if values != completion["values"] or not self._grants_all(call):
+            outcome.result = outcome.result.with_value({"completion": {"values": values}})
+
+    def _grants_all(self, call: Call) -> bool:
+        entry = self.grants.resource(
+            self.tool.upstream, self.grants.naming_template(call.arguments["ref"]["uri"], every=True)
+        )
+        compiled = self.policies.compile(call.agent, entry)
+        return decide(compiled.rules, compiled.facts).verdict == "allow"
+
+    def _shows(self, call: Call, value: str, admission: Admission) -> bool:
+        template, name = call.arguments["ref"]["uri"], call.arguments["argument"]["name"]
+        known: dict[str, str] = {**call.arguments.get("context", {}).get("arguments", {}), name: value}
+        variables = [each for found in uris.EXPRESSION.finditer(template) for each in _variables(found[2])]
+        uri = uris.EXPRESSION.sub(lambda found: _expanded(found[1], _variables(found[2]), known), template)
+        is_whole = not uris.EXPRESSION.search(uri)
+        if uris.fault_in(uri) or not (is_whole or len(uri) <= _MAX_PARTIAL_CHARS):
+            return False
+        # With an earlier variable unsaid, the value may belong under any of that one's values.
+        earlier = variables[: variables.index(name)] if name in variables else variables
+        every = any(each not in known for each in earlier)
+        named_by = self.grants.naming_uri(uri) if is_whole else self.grants.naming_template(uri, every=every)
+        entry = self.grants.resource(self.tool.upstream, named_by)
+        compiled = self.policies.compile(call.agent, entry)
+        facts: dict[str, Any] = compiled.facts_for(entry, {"uri": uri}, call.started) | {"run": admission.facts["run"]}
+        if not is_whole:
+            del facts["args"]
+        return decide(compiled.rules, facts, partial=not (is_whole or every)).verdict != "deny"
+
+
+def _variables(expression: str) -> list[str]:
+    return [each.rstrip("*").partition(":")[0] for each in expression.split(",")]
+
+
+def _expanded(operator: str, variables: list[str], known: dict[str, str]) -> str:
+    """RFC 6570, but for an expression with a variable that is not known, which stays as it is."""
+    if operator in ("?", "&", ";"):
+        pairs = [f"{each}={quote(known[each], safe='')}" for each in variables if each in known]
+        return operator + (";" if operator == ";" else "&").join(pairs) if pairs else ""
+    if not all(each in known for each in variables):
+        return f"{{{operator}{','.join(variables)}}}"
+    values = (quote(known[each], safe="%:/?#[]@!$&'()*+,;=" if operator in ("+", "#") else "") for each in variables)
+    return operator.strip("+") + (operator if operator in ("/", ".") else ",").join(values)
