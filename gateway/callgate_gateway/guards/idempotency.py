@@ -1,5 +1,6 @@
 """Giving the repeat of an idempotency key its first answer."""
 
+from collections.abc import Container
 from typing import Self
 
 import msgspec
@@ -26,32 +27,41 @@ class _FirstAnswer(msgspec.Struct):
     notes: list[str]
 
 
+_Hold = tuple[str, IdempotencyRecord | None]  # The key, and the record of the round that this call continues.
+
+
 class IdempotencyKey(Guard):
     tool: Tool
     shared: bool
+    open_here: Container[str]
 
     @classmethod
     def build(cls, context: Context) -> Self:
-        return cls(context.tool, context.services.store.shared)
+        return cls(context.tool, context.services.store.shared, context.services.callers)
 
-    def admit(self, call: Call, txn: Transaction, admission: Admission) -> str | None:
+    def admit(self, call: Call, txn: Transaction, admission: Admission) -> _Hold | None:
         if call.key_digest is None:
             return None
-        if earlier := duplicates.load(txn, key := f"key:{call.key_digest}"):
+        earlier = duplicates.load(txn, key := f"key:{call.key_digest}")
+        asked = earlier if earlier and earlier.is_continued_by(call) else None
+        if earlier and not asked:
             if {earlier.fingerprint, *earlier.spellings}.isdisjoint(call.spellings):
                 message = f"{self.tool.name} was not called: its idempotency key was already used for a different call."
                 raise Refused(Error(Code.IDEMPOTENCY_CONFLICT, message, "Use a new key for each new call."))
-            if journal.still_running(earlier, txn.now, shared=self.shared):
+            if journal.still_running(earlier, txn.now, shared=self.shared, open_here=self.open_here):
                 raise Refused(duplicates.in_progress(self.tool))
+            if earlier.outcome == "input_required":
+                raise Refused(duplicates.duplicate_call(call, self.tool, earlier))
             if first := self._first_answer(txn, key, earlier):
                 result = Result.of(first.reply) if first.reply else None
                 raise Replay(first.call_id, result, first.error, [*first.notes, _REPLAYED])
         duplicates.save(txn, key, IdempotencyRecord.running(call, self.tool, txn.now), KEY_SECONDS)
-        return key
+        return key, asked
 
-    def settle(self, call: Call, key: str, outcome: Outcome, txn: Transaction) -> None:
-        if outcome.unused or (self.tool.effect is Effect.READ and outcome.executed is not Executed.YES):
-            duplicates.restore(txn, key, call, None, KEY_SECONDS)
+    def settle(self, call: Call, hold: _Hold, outcome: Outcome, txn: Transaction) -> None:
+        (key, asked), failed_read = hold, self.tool.effect is Effect.READ and outcome.executed is not Executed.YES
+        if failed_read or duplicates.did_nothing(outcome, self.tool):
+            duplicates.restore(txn, key, call, asked, KEY_SECONDS)
             return
         duplicates.save(txn, key, IdempotencyRecord.of(call, outcome, said=False), KEY_SECONDS)
         first = _FirstAnswer(call.id, outcome.result.reply if outcome.result else None, outcome.error, outcome.notes)

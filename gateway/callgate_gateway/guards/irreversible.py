@@ -1,5 +1,6 @@
 """Keeping an irreversible call from being made twice in a run's family, but for a new key or a person's approval."""
 
+from collections.abc import Container
 from typing import Self
 
 from callgate_gateway.core.call import IMPLICIT_RUN, Call
@@ -20,11 +21,13 @@ _ALSO_REFUSED = (Code.BUDGET_EXCEEDED, Code.RATE_LIMITED, Code.DENIED, Code.LOOP
 class IrreversibleCalls(Guard):
     tool: Tool
     shared: bool
+    open_here: Container[str]
 
     @classmethod
     def build(cls, context: Context) -> Self | None:
         # A write too: if its tool was irreversible until an edit, that settles no call that was in doubt.
-        return None if context.tool.effect.repeatable else cls(context.tool, context.services.store.shared)
+        tool, services = context.tool, context.services
+        return None if tool.effect.repeatable else cls(tool, services.store.shared, services.callers)
 
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> _Replaced | None:
         root, irreversible = admission.lineage[-1], self.tool.effect is Effect.IRREVERSIBLE
@@ -41,11 +44,11 @@ class IrreversibleCalls(Guard):
                 # A key that has made this call is not a new one, even once its own record has expired.
                 spent = replaced[f"{key}\t{call.key_digest}"] = duplicates.load(txn, f"{key}\t{call.key_digest}")
                 standing.append(spent)
-        earlier = list(filter(None, standing))
+        earlier = [each for each in standing if each and not each.is_continued_by(call)]
         if irreversible and not earlier:
             writes = duplicates.unanswered(txn, duplicates.unanswered_keys(call, root))
             earlier = [] if duplicates.has_new_key(call, writes) else writes[::-1]
-        if any(journal.still_running(each, txn.now, shared=self.shared) for each in earlier):
+        if any(journal.still_running(each, txn.now, shared=self.shared, open_here=self.open_here) for each in earlier):
             raise Refused(duplicates.in_progress(self.tool))
         if earlier:
             admission.repeats = Earlier(earlier[0].call_id, earlier[0].outcome, earlier[0].executed)
@@ -62,7 +65,7 @@ class IrreversibleCalls(Guard):
 
     def settle(self, call: Call, replaced: _Replaced, outcome: Outcome, txn: Transaction) -> None:
         for key, before in replaced.items():
-            if outcome.unused or outcome.rejected:
+            if duplicates.did_nothing(outcome, self.tool) or outcome.rejected:
                 duplicates.restore(txn, key, call, before, _keep_seconds(call))
             else:
                 duplicates.save(txn, key, IdempotencyRecord.of(call, outcome), _keep_seconds(call))

@@ -53,7 +53,7 @@ class UnknownWrites(Guard):
         standing = duplicates.unanswered(txn, write.keys)
         has_new_key = duplicates.has_new_key(call, standing)
         for earlier in standing:
-            if journal.still_running(earlier, txn.now, shared=self.shared):
+            if journal.still_running(earlier, txn.now, shared=self.shared, open_here=self.callers):
                 if not has_new_key:
                     self._check_running(call, earlier)
             elif has_new_key or _has_expired(earlier, txn.now - write.keep_seconds):

@@ -19,6 +19,7 @@ from callgate_gateway.core.run import Run
 from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs.journal import deadline
 from callgate_gateway.store.protocol import Transaction
+from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
 KEY_SECONDS = 86_400
@@ -43,12 +44,19 @@ class IdempotencyRecord(msgspec.Struct, omit_defaults=True):
     def happened(self) -> bool:
         return self.executed is Executed.YES and self.outcome != Code.TOOL_ERROR
 
+    def is_continued_by(self, call: Call) -> bool:
+        """Whether that call brings the answers for which this one ended."""
+        round_trip = call.caller.round_trip
+        return round_trip is not None and round_trip.follows == self.call_id
+
     @classmethod
     def running(cls, call: Call, tool: Tool, now: float) -> Self:
         return cls(call.id, call.fingerprint, deadline(tool, now), spellings=call.spellings[1:])
 
     @classmethod
     def of(cls, call: Call, outcome: Outcome, *, said: bool = True) -> Self:
+        if outcome.needs_input:
+            return cls(call.id, call.fingerprint, 0, "input_required", spellings=call.spellings[1:])
         label = outcome.error.code if outcome.error else "success"
         words = outcome.result.words() if said and outcome.result else None
         return cls(call.id, call.fingerprint, 0, label, outcome.executed, words, call.spellings[1:])
@@ -56,6 +64,11 @@ class IdempotencyRecord(msgspec.Struct, omit_defaults=True):
 
 _decoder = msgspec.json.Decoder(IdempotencyRecord)
 _encoder = msgspec.json.Encoder()
+
+
+def did_nothing(outcome: Outcome, tool: Tool) -> bool:
+    """A tool can act and then ask for input. Where that cannot be undone, it is taken to have."""
+    return outcome.executed is Executed.NO or (outcome.needs_input and tool.effect is not Effect.IRREVERSIBLE)
 
 
 def load(txn: Transaction, key: str) -> IdempotencyRecord | None:

@@ -1,5 +1,6 @@
 """What a restarted agent needs to be told: its latest steps, and the writes that may or may not have happened."""
 
+from collections.abc import Container
 from typing import Any, Protocol
 
 import msgspec
@@ -57,8 +58,10 @@ def deadline(tool: Tool, now: float) -> float:
     return now + tool.settings.timeout + _SETTLING_SECONDS
 
 
-def still_running(begun: _Begun, now: float, *, shared: bool) -> bool:
+def still_running(begun: _Begun, now: float, *, shared: bool, open_here: Container[str] = ()) -> bool:
     """With an embedded store there is one process, so another's call died with it. In a fleet only time tells."""
+    if begun.running_until and begun.call_id in open_here:
+        return True  # Even past its deadline, which stands still while a person answers the tool.
     return now < begun.running_until and (shared or is_ours(begun.call_id))
 
 
