@@ -60,6 +60,9 @@ class CallQuery(msgspec.Struct, forbid_unknown_fields=True):
     tool: str | None = None
     outcome: Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(OUTCOMES)})] | None = None
     since: Annotated[str, msgspec.Meta(description="A duration ago, such as 30m, or an ISO time.")] | None = None
+    search: Annotated[str, msgspec.Meta(description="Text in the tool's name or arguments, such as a URI.")] | None = (
+        None
+    )
     cursor: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")] | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
 
@@ -109,7 +112,8 @@ class AdminApi:
         try:
             query = msgspec.convert(dict(request.query_params), CallQuery, strict=False)
             since = parse_since(query.since, self._gateway.clock.now()) if query.since else None
-            where = Filter(query.agent, query.run, query.tool, check_outcome(query.outcome), since, query.cursor)
+            outcome = check_outcome(query.outcome)
+            where = Filter(query.agent, query.run, query.tool, outcome, since, query.cursor, query.search)
         except ValueError as error:
             raise requests.malformed(
                 f"{error}".removesuffix(".") + ".", "Correct the query and send it again."

@@ -55,7 +55,7 @@ class AuditReader:
     def calls(self, where: Filter = _EVERYTHING, *, newest_first: bool = False) -> Iterator[CallRecord]:
         """One record for each call, in the order in which they began."""
         in_flight = sorted(filter(where.admits, self._unsettled()), key=_call_id, reverse=newest_first)
-        settled = map(decode_call, bodies(self.source, "call", where, newest_first))
+        settled = filter(where.finds, map(decode_call, bodies(self.source, "call", where, newest_first)))
         previous = None
         for record in heapq.merge(settled, in_flight, key=_call_id, reverse=newest_first):
             # A call that ended while this was reading comes twice, with its outcome first.

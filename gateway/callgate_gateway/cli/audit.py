@@ -26,6 +26,9 @@ _TAIL_SECONDS = 0.25
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's calls.")]
 Run = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's calls.")]
 Tool = Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")]
+Search = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Only calls with this in their tool, URI or arguments.")
+]
 Events = Annotated[bool, typer.Option("--events", help="What operators did, and reloads, in place of calls.")]
 Outcome = Annotated[str | None, typer.Option(metavar="CODE", help="success, interrupted, running or an error code.")]
 
@@ -38,13 +41,14 @@ def list_calls(
     tool: Tool = None,
     outcome: Outcome = None,
     since: Since = None,
+    search: Search = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many to show.")] = 50,
     events: Events = False,
     local: Local = False,
     json: Json = False,
 ) -> None:
     """Show the latest calls, with the newest last."""
-    where = _filter(agent, run, tool, outcome, since, events)
+    where = _filter(agent, run, tool, outcome, since, events, search)
     with open_audit_log(config, local=local) as log:
         if events:
             _print_events(list(islice(log.events(where.since, newest_first=True), limit))[::-1], json)
@@ -95,6 +99,7 @@ def export(
     tool: Tool = None,
     outcome: Outcome = None,
     since: Since = None,
+    search: Search = None,
     events: Events = False,
     format: Annotated[
         Literal["jsonl", "csv"], typer.Option(help="JSON Lines, or CSV that is safe in a spreadsheet.")
@@ -106,7 +111,7 @@ def export(
     from callgate_gateway.audit.csv_export import csv_lines
     from callgate_gateway.audit.records import CallRecord, EventRecord
 
-    where = _filter(agent, run, tool, outcome, since, events)
+    where = _filter(agent, run, tool, outcome, since, events, search)
     with open_audit_log(config, local=local) as log:
         records = (record.to_json() for record in (log.events(where.since) if events else log.calls(where)))
         if format == "csv" and not json:
@@ -221,6 +226,6 @@ def _filter(
     if events and (agent or run or tool or outcome):
         raise Failure("--events takes only --since")
     try:
-        return Filter(agent, run, tool, check_outcome(outcome), read_since(since))
+        return Filter(agent, run, tool, check_outcome(outcome), read_since(since), search=search)
     except ValueError as error:
         raise Failure(str(error)) from None

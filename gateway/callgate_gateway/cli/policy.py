@@ -57,6 +57,8 @@ def explain(
     words: Annotated[Repeated, typer.Argument(metavar="[AGENT TOOL [ARGS]]", help="ARGS is a JSON object.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="In place of AGENT.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="In place of TOOL.")] = None,
+    resource: Annotated[str | None, typer.Option(metavar="URI", help="A resource to read, in place of TOOL.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="NAME", help="A prompt to get, in place of TOOL.")] = None,
     args: Annotated[str | None, typer.Option(metavar="JSON", help="In place of ARGS.")] = None,
     role: Annotated[Repeated, typer.Option(metavar="NAME", help="A role from the agent's token.")] = None,
     claims: Annotated[str | None, typer.Option(metavar="JSON", help="The claims of its token.")] = None,
@@ -70,13 +72,18 @@ def explain(
 ) -> None:
     """Show which rules match a call and why, why the others do not, and the limits on it."""
     from callgate_gateway.analysis.policy import explaining
-    from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, find_agent
+    from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, call_of, find_agent
     from callgate_gateway.cli.files import sound_snapshot
     from callgate_gateway.policy.decision import run_facts
+    from callgate_registry.offering import method_of
 
-    if call is not None and any((words, agent, tool, args, role, claims, succeeded, label)):
+    if call is not None and any((words, agent, tool, resource, prompt, args, role, claims, succeeded, label)):
         raise Failure("--call takes the whole call from the log, so it goes alone")
     rest = list(words or ())
+    if (tool, resource, prompt).count(None) < 2:
+        raise Failure("give only one of --tool, --resource and --prompt")
+    if resource is not None or prompt is not None:
+        tool = call_of(None, resource, prompt, {})[0]
     agent, tool, args = (rest.pop(0) if given is None and rest else given for given in (agent, tool, args))
     snapshot = sound_snapshot(config)
     if call is not None:
@@ -90,9 +97,9 @@ def explain(
         except NoSuchAgent as missing:
             raise Failure(str(missing)) from None
         run = run_facts("explain", succeeded or (), label or ())
-        case = Case(caller, tool, _json_object("ARGS", args or "{}"), run, time.time())
+        case = Case(caller, *call_of(tool, resource, None, _json_object("ARGS", args or "{}")), run, time.time())
     explanation = explaining.explain(snapshot, case)
-    if case.tool_name not in snapshot.tools:
+    if explanation.decision == "not_found" or not (case.tool_name in snapshot.tools or method_of(case.tool_name)):
         raise Failure(explanation.reason)
     return print_json(explanation) if json else _print_explanation(explanation)
 

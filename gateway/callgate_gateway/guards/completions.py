@@ -8,7 +8,7 @@ from callgate_gateway.core.errors import Refused
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy import refusals, uris
-from callgate_gateway.policy.decision import CompiledPolicy, Decision, Policy, decide
+from callgate_gateway.policy.decision import CompiledPolicy, Policy, decide
 from callgate_gateway.policy.offerings import Grants
 from callgate_gateway.runs import record
 from callgate_gateway.store.protocol import Transaction
@@ -32,14 +32,12 @@ class Completions(Guard):
         return None
 
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> None:
-        """The arguments are not all known yet, so conditions on them wait for the read or prompt itself."""
         facts = admission.facts = self.policy.facts_for(self.tool, {}, txn.now)
         facts["run"] = record.facts(txn, admission.lineage)
-        decision = decide(self.policy.rules, {key: facts[key] for key in facts if key != "args"}, partial=True)
-        # Nobody can be asked to approve each keystroke.
-        admission.verdict, admission.rule = "allow" if decision.verdict == "allow" else "deny", decision.rule_id
-        if decision.verdict != "allow":
-            raise Refused(refusals.denied(self.tool, Decision("deny", decision.rule), always_denied=True))
+        decision = self.policy.decide_completion(facts)
+        admission.verdict, admission.rule = decision.verdict, decision.rule_id
+        if decision.verdict == "deny":
+            raise Refused(refusals.denied(self.tool, decision, always_denied=True))
 
     def on_result(self, call: Call, outcome: Outcome) -> None:
         if self.tool.kind != "resources" or outcome.error or outcome.result is None:

@@ -1,6 +1,6 @@
 """Finding the upstream that a read, a subscription, a prompt or a completion is for.
 
-Policy is asked first, and only upstreams that it leaves are looked at. So no answer depends on what an agent may not use.
+Policy is asked first, and only the upstreams that it leaves are looked at, so no answer tells what else exists.
 """
 
 from collections.abc import Callable, Mapping
@@ -134,10 +134,7 @@ def _template(snapshot: Snapshot, agent: Agent, given: str, known: Known) -> tup
 
 def _prompt(snapshot: Snapshot, agent: Agent, name: str, method: str) -> Offering:
     grants = snapshot.grants
-    among = [
-        upstream for upstream, each in grants.offerings.items() if name.lstrip("_").startswith(each.stem.lstrip("_"))
-    ]
-    entries = {upstream: grants.prompt(upstream, name, method) for upstream in among}
+    entries = {upstream: grants.prompt(upstream, name, method) for upstream in grants.may_have_prompt(name)}
     granted = _granted("prompt", name, {upstream: grants.best(agent, entry) for upstream, entry in entries.items()})
     owners = [upstream for upstream in granted if name in grants.offerings[upstream].prompts]
     return entries[_only(snapshot, "prompt", name, owners, granted)]

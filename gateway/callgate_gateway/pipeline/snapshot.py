@@ -97,9 +97,10 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
     catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
     policy = Policy(deployment.policy)
     offerings = build_offerings(deployment, upstreams, origins, catalog, pins, changes)
+    grants = Grants(offerings, deployment.policy, policy)
     problems = [*deployment.problems, *catalog.problems]
     if sound:
-        problems += lint_policy(deployment, catalog, policy)
+        problems += lint_policy(deployment, catalog, policy, grants)
     for name, upstream in upstreams.items():
         for problem in upstream.listing_problems:
             problems.append(origins[name].source.warning(f"{name}: {problem}"))
@@ -122,7 +123,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
         expectations,
         changes,
         catalog.unlisted_prefixes,
-        Grants(offerings, deployment.policy, policy),
+        grants,
     )
 
 
@@ -157,7 +158,7 @@ def _imported(
 ) -> Imported | None:
     if upstream.mcp is None or upstream.mcp.tools is None:
         return upstream.imported()
-    listing = [tool for tool in upstream.mcp.tools if _is_chosen(tool["name"], settings)]
+    listing = [tool for tool in upstream.mcp.tools if is_chosen(tool["name"], settings)]
     if pins is None or not settings.pin:
         return import_mcp(upstream.name, listing, trust_hints=settings.trust_hints)
     if (review := pins.review(upstream.name, listing)) is None:
@@ -175,7 +176,7 @@ def _imported(
     return imported
 
 
-def _is_chosen(name: str, settings: UpstreamSettings) -> bool:
+def is_chosen(name: str, settings: UpstreamSettings) -> bool:
     return matches(settings.include_tools, name) and not matches(settings.exclude_tools, name)
 
 

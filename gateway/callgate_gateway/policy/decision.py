@@ -56,6 +56,11 @@ class CompiledPolicy:
         budget = with_budget(tool.schema, arguments, self.outline)
         return {**self.facts, "args": budget.args, "now": datetime.fromtimestamp(now, UTC), BUDGET: budget}
 
+    def decide_completion(self, facts: Facts) -> Decision:
+        """Conditions on arguments wait for the read or prompt itself. Nobody can be asked to approve each keystroke."""
+        decision = decide(self.rules, {key: facts[key] for key in facts if key != "args"}, partial=True)
+        return decision if decision.verdict == "allow" else Decision("deny", decision.rule)
+
     def disguised(self, arguments: dict[str, Any], *, in_query: bool) -> Iterator[Violation]:
         """Ways to make policy see one value and the tool another, where no schema rules them out."""
         watched = {name.casefold(): name for name in self.undeclared}

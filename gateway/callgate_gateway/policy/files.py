@@ -197,8 +197,12 @@ class PolicyTest(Section):
     """The roles of an agent that signs in with a token."""
     claims: dict[str, Any] | None = None
     """Its token's claims."""
-    tool: str
-    """The tool that it calls."""
+    tool: str | None = None
+    """The tool that it calls. A test has one of `tool`, `resource` and `prompt`."""
+    resource: str | None = None
+    """The URI that it reads."""
+    prompt: str | None = None
+    """The prompt that it gets, with `args`."""
     args: dict[str, Any] = Field(default={})
     """The arguments, which are validated and repaired as in a real call."""
     run: RunSoFar = RunSoFar()
@@ -209,6 +213,14 @@ class PolicyTest(Section):
     """The right decision."""
     rule: str | None = None
     """The rule that should decide it."""
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> Self:
+        if (self.tool, self.resource, self.prompt).count(None) != 2:
+            raise ValueError("a test needs one of tool, resource and prompt")
+        if self.resource is not None and self.args:
+            raise ValueError("a resource takes no args")
+        return self
 
 
 class PolicyFile(Section):

@@ -7,12 +7,14 @@ from itertools import permutations
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import Policy
-from callgate_gateway.policy.files import Audience, Limit, Rule
-from callgate_gateway.policy.matching import is_glob, matches
+from callgate_gateway.policy.files import Audience, Limit, Rule, Selector
+from callgate_gateway.policy.matching import is_glob, matches, selects_tool
+from callgate_gateway.policy.offerings import Grants
 from callgate_registry.catalog import Catalog
 from callgate_registry.definition import Effect
 from callgate_registry.files import Problem, Source
 from callgate_registry.nearest import did_you_mean
+from callgate_registry.offering import method_of
 from callgate_registry.tool import Tool
 
 _MAY_ADD_ARGUMENTS = ("$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties")
@@ -25,18 +27,24 @@ _SOUGHT = {
 }
 
 
-def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Iterator[Problem]:
+def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy, grants: Grants) -> Iterator[Problem]:
     files = deployment.policy
     tools_of: dict[str, list[Tool]] = defaultdict(list)
     for tool in catalog.tools.values():
         for selector in (*policy.rules.for_tool(tool), *policy.limits.for_tool(tool)):
             tools_of[selector.id].append(tool)
+    prompts = [name for own in grants.offerings.values() for name in own.prompts]
     all_listed = not catalog.unlisted_prefixes and not catalog.faulty_names
     entries: list[Audience] = [*files.rules, *files.pauses, *files.limits]
     for entry in entries:
         source, tools = files.sources[entry.id], tools_of[entry.id]
-        yield from (strays := list(_stray_names(entry, source, deployment, catalog)))
-        if isinstance(entry, Rule | Limit) and not (tools or strays or entry.names_offerings) and all_listed:
+        yield from (strays := list(_stray_names(entry, source, deployment, catalog, prompts)))
+        if (
+            isinstance(entry, Rule | Limit)
+            and not (tools or strays)
+            and all_listed
+            and not _binds_offerings(entry, grants)
+        ):
             yield source.warning(f"{entry.id} matches no tool")
         for index, alternative in enumerate(entry.alternatives if isinstance(entry, Rule) else ()):
             if not catalog.may_have(alternative.tool):
@@ -48,6 +56,11 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy) -> Ite
         elif isinstance(entry, Limit) and entry.sum:
             for fault in _argument_faults(entry.sum.of, tools, all_listed):
                 yield source.at("sum", "of").warning(f"{entry.id}: {fault}")
+
+
+def _binds_offerings(selector: Selector, grants: Grants) -> bool:
+    """Whether it may be meant for resources or prompts alone, as a deny of a server that has no tools is."""
+    return selector.names_offerings or any(selects_tool(selector, own.resource) for own in grants.offerings.values())
 
 
 def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool) -> Iterator[str]:
@@ -73,7 +86,7 @@ def _stray_texts(condition: Expression, catalog: Catalog) -> Iterator[str]:
     comparisons = [node.operands for node in condition.root.walk() if node.name in ("@in", "_==_", "_!=_")]
     sides = [each for pair in comparisons for each in permutations(pair)]
     for field, text in sorted({(".".join(one.path), other.text) for one, other in sides if other.text is not None}):
-        if (kind := _SOUGHT.get(field)) and text not in (known := _every(kind, catalog)):
+        if (kind := _SOUGHT.get(field)) and not method_of(text) and text not in (known := _every(kind, catalog)):
             yield f'"{text}" is never in {field}: there is no such {kind}.{did_you_mean(text, known)}'
 
 
@@ -102,11 +115,14 @@ def _some(tools: list[Tool]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _stray_names(selector: Audience, source: Source, deployment: Deployment, catalog: Catalog) -> Iterator[Problem]:
+def _stray_names(
+    selector: Audience, source: Source, deployment: Deployment, catalog: Catalog, prompts: list[str]
+) -> Iterator[Problem]:
     """A misspelt name in a deny silently permits, so each is pointed out even when the rule matches something else."""
     agents = deployment.keyring.agents
     known: dict[str, Collection[str]] = {
         "tools": catalog.tools,
+        "prompts": prompts,
         "upstreams": deployment.settings.upstreams,
         "agents": agents,
         "roles": {role for agent in agents.values() for role in agent.roles},
@@ -116,6 +132,8 @@ def _stray_names(selector: Audience, source: Source, deployment: Deployment, cat
     for key, names in known.items():
         for index, pattern in enumerate(getattr(selector, key, None) or ()):
             if pattern in names or pattern == "*" or (key == "tools" and catalog.may_have(pattern)):
+                continue
+            if key == "prompts" and pattern.startswith(catalog.unlisted_prefixes):
                 continue
             if not is_glob(pattern) or not matches((pattern,), *names):
                 message = f'{selector.id}: "{pattern}" matches no {key[:-1]}.{did_you_mean(pattern, names)}'

@@ -43,6 +43,10 @@ class Grants:
             return self._policy.as_seen(agent)
         return tuple(rule.id for rule in rules)
 
+    def may_have_prompt(self, name: str) -> list[str]:
+        """The upstreams whose prefix it has. A name that was made valid may have gained an underscore."""
+        return [each for each, own in self.offerings.items() if name.startswith((own.stem, f"_{own.stem}"))]
+
     def naming_uri(self, uri: str) -> frozenset[str]:
         """The ids of the rules and limits that have a pattern for it."""
         read = uris.readings(uri)

@@ -1,11 +1,12 @@
 """What a deployment's files would decide for one call. It runs a real call's validation and decision."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 
 from callgate_gateway.analysis.policy.hidden import hidden_at, split_rules
+from callgate_gateway.analysis.policy.offerings import locate, require_prompt
 from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Refused
 from callgate_gateway.core.secrets import REDACTED
@@ -15,6 +16,7 @@ from callgate_gateway.policy.decision import CompiledPolicy, Facts, decide
 from callgate_gateway.policy.files import Rule
 from callgate_gateway.policy.inputs import cel_view
 from callgate_registry.nearest import did_you_mean
+from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, method_of
 from callgate_registry.schemas import Violation, pointer_steps
 from callgate_registry.tool import Tool
 
@@ -46,6 +48,7 @@ class Ruling:
     rules: list[Rule] = field(default_factory=list)  # The live and shadow rules, as `split_rules` gives them.
     blind: dict[str, list[str]] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)  # All of them as a condition sees them, if there are facts.
+    tool: Tool | None = None  # Where `compiled` is set.
 
     def if_live(self, shadow: Rule) -> str:
         """The outcome, were this shadow rule live."""
@@ -66,14 +69,49 @@ def find_agent(snapshot: Snapshot, name: str, roles: tuple[str, ...] | None, cla
     return agents[name]
 
 
+def call_of(tool: str | None, resource: str | None, prompt: str | None, arguments: Any) -> tuple[str, Any]:
+    """The name and arguments of a case, from whichever of the three is given."""
+    if resource is not None:
+        return READ, {"uri": resource}
+    return tool if tool is not None else f"{GET_PROMPT}:{prompt}", arguments
+
+
 def try_case(snapshot: Snapshot, case: Case) -> Ruling:
     name = case.tool_name
+    if method_of(name):
+        return _try_offering(snapshot, case)
     tool = snapshot.tools.get(name)
     if tool is None and snapshot.may_have("tool", name):
         return Ruling(UNKNOWN, reason=f"the upstream that may have {name} did not list its tools")
     if tool is None:
         return Ruling(Code.UNKNOWN_TOOL.value, reason=f'no tool is named "{name}".{did_you_mean(name, snapshot.tools)}')
+    return replace(_try_tool(snapshot, tool, case), tool=tool)
 
+
+def _try_offering(snapshot: Snapshot, case: Case) -> Ruling:
+    method, _, target = case.tool_name.partition(":")
+    arguments = case.arguments if isinstance(case.arguments, dict) else {REDACTED: REDACTED}
+    naming = () if method == GET_PROMPT and target else ("uri", "name", "ref")
+    if case.from_log and any(hidden_at(arguments, [key]) for key in naming):
+        return Ruling(UNKNOWN, reason="what it asked for is redacted or cut in the log")
+    try:
+        if method == GET_PROMPT and target:
+            require_prompt(snapshot, target)
+        entry, arguments = locate(snapshot, case.agent, case.tool_name, arguments)
+    except Refused as refused:
+        return Ruling(UNKNOWN if refused.error.retryable else refused.error.code.value, reason=refused.error.message)
+    if not entry.upstream:
+        return Ruling("deny", reason="no MCP upstream could have it")
+    if method != COMPLETE:
+        return replace(_try_tool(snapshot, entry, replace(case, arguments=arguments)), tool=entry)
+    compiled = snapshot.policy.compile(case.agent, entry)
+    if case.claims_hidden and any(rule.when and rule.when.reads("agent") for rule in compiled.rules):
+        return Ruling(UNKNOWN, reason="a rule reads the agent, and a token's claims are not recorded")
+    decision = compiled.decide_completion(compiled.facts_for(entry, {}, case.now) | {"run": case.run})
+    return Ruling(decision.verdict, decision.rule_id)
+
+
+def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
     compiled = snapshot.policy.compile(case.agent, tool)
     always_denied = None if case.claims_hidden else compiled.always_denied
     arguments = case.arguments if isinstance(case.arguments, dict) else {REDACTED: REDACTED}

@@ -11,6 +11,7 @@ from callgate_gateway.policy.decision import applies
 from callgate_gateway.policy.files import Limit, Rule
 from callgate_gateway.policy.matching import matches
 from callgate_registry.models import format_duration
+from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
 
@@ -46,18 +47,16 @@ class Explanation:
 def explain(snapshot: Snapshot, case: Case) -> Explanation:
     ruling, files = try_case(snapshot, case), snapshot.deployment.policy
     rules, limits = [], []
-    if ruling.compiled:
-        tool = snapshot.tools[case.tool_name]
+    if ruling.compiled and (tool := ruling.tool):
         for rule in files.rules:
             missed = "; ".join(_missed_keys(rule, case.agent, tool))
             matched, why = (False, missed) if missed else _by_condition(rule, ruling)
             rules.append(RuleAccount(rule.id, str(files.sources[rule.id]), rule.decision, rule.shadow, matched, why))
         rules.sort(key=lambda account: (not account.matched, account.matched is False))
         limits = [LimitAccount(each.id, str(files.sources[each.id]), _allows(each)) for each in ruling.compiled.limits]
+    name = ruling.tool.name if ruling.tool and not case.tool_name.count(":") else case.tool_name
     arguments = ruling.arguments if ruling.facts else case.arguments
-    return Explanation(
-        case.agent.name, case.tool_name, arguments, ruling.outcome, ruling.rule, ruling.reason, rules, limits
-    )
+    return Explanation(case.agent.name, name, arguments, ruling.outcome, ruling.rule, ruling.reason, rules, limits)
 
 
 def _missed_keys(rule: Rule, agent: Agent, tool: Tool) -> Iterator[str]:
@@ -68,6 +67,16 @@ def _missed_keys(rule: Rule, agent: Agent, tool: Tool) -> Iterator[str]:
         "effects": (tool.effect.value,),
         "upstreams": (tool.upstream,) if tool.upstream else (),
     }
+    if isinstance(tool, Offering):
+        del actual["tools"]
+        if rule.names_offerings or rule.tools is not None or rule.grants:
+            del actual["effects"]
+            if (patterns := getattr(rule, tool.kind)) is None:
+                yield f"it has no `{tool.kind}`"
+            elif rule.id not in tool.named_by:
+                yield f"{tool.kind} is [{', '.join(patterns)}], which does not match"
+    elif rule.names_offerings and rule.tools is None:
+        yield "it has `resources` or `prompts`, and no `tools`"
     for key, names in actual.items():
         if not matches(patterns := getattr(rule, key), *names):
             yield f"{key} is [{', '.join(patterns)}], and the call has {', '.join(names) or 'none'}"

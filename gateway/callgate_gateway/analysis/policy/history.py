@@ -14,6 +14,7 @@ from callgate_gateway.core.errors import Code, Executed
 from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import run_facts
+from callgate_registry.offering import SUBSCRIBE, method_of
 from callgate_registry.tool import Tool
 
 _TICK = 0.001  # The log's times are cut to milliseconds.
@@ -47,9 +48,10 @@ class _Pasts:
 
     def add(self, record: CallRecord, case: Case, tool: Tool | None) -> None:
         run, root = self._enter(record, case)
-        if tool and _was_admitted(record):
+        method = method_of(case.tool_name)
+        if tool and _was_admitted(record) and method != SUBSCRIBE:
             root.labels |= dict.fromkeys(tool.labels, case.now)
-        if record.outcome == SUCCESS and not (record.answered_by or record.replay_of):
+        if record.outcome == SUCCESS and not (record.answered_by or record.replay_of or method):
             finished = case.now + (record.duration_ms or 0) / 1000
             run.succeeded[case.tool_name] = min(finished, run.succeeded.get(case.tool_name, finished))
 
@@ -93,7 +95,7 @@ def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterato
             told = pasts.tell(record, case) if pasts else case
             yield record, told if keyed or snapshot.may_have("agent", record.agent) else None
         if pasts:
-            pasts.add(record, case, snapshot.tools.get(record.tool))
+            pasts.add(record, case, snapshot.entries.get(record.tool))
 
 
 def logged_case(snapshot: Snapshot, log: AuditReader, call: CallRecord) -> Case | None:

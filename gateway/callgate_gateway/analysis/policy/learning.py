@@ -19,9 +19,11 @@ from callgate_gateway.analysis.policy.writing import cel_literal, comment, list_
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.policy import uris
 from callgate_gateway.policy.decision import applies
-from callgate_gateway.policy.files import PolicyFile
+from callgate_gateway.policy.files import PolicyFile, Rule
 from callgate_gateway.policy.matching import is_glob
+from callgate_registry.offering import COMPLETE, Offering, method_of
 from callgate_registry.tool import Tool
 
 Entry = dict[str, Any]
@@ -45,10 +47,13 @@ class Draft:
         self._files = snapshot.deployment.policy
         self._written = _as_written(snapshot)
         self._uses: dict[str, dict[str, _Use]] = defaultdict(dict)
+        # By agent and allow: the patterns of resources, and the prompts, that were used.
+        self._offerings: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._left_out: Counter[tuple[str, str]] = Counter()
         self.calls = 0
         for record, case in logged_cases(snapshot, log, where):
-            if not was_sent(record):
+            # What is granted for a read or prompt covers its completions.
+            if not was_sent(record) or method_of(record.tool or "") == COMPLETE:
                 continue
             self.calls += 1
             ruling = try_case(snapshot, case) if case else None
@@ -79,6 +84,11 @@ class Draft:
         denied = any(rule.decision == "deny" and rule.id not in ruling.blind for rule in matched)
         if denied or (not grants and any(rule.decision == "allow" for rule in live)):
             return False
+        if isinstance(ruling.tool, Offering):
+            allows = [rule for rule in matched if rule.grants]
+            for rule in allows:
+                self._offerings[agent, rule.id][ruling.tool.kind] |= _used(rule, ruling.tool, ruling.arguments)
+            return bool(allows)
         if tool_name not in self._uses[agent]:
             tool = self._snapshot.tools[tool_name]
             self._uses[agent][tool_name] = _Use(tool, [Evidence(name) for name in tool.schema.properties])
@@ -100,9 +110,13 @@ class Draft:
             for (grant, learnt), group in groups.items():
                 tools = [use.tool.name for use in group]
                 rule_id = _new_id(f"{agent}-{tools[0] if len(tools) == 1 else 'tools'}", taken)
-                rule = _narrowed(self._written[grant] if grant else {}, rule_id, agent, tools, dict(learnt))
+                rule = _narrowed(self._written[grant] if grant else {}, rule_id, agent, {"tools": tools}, dict(learnt))
                 origin = f"Narrows {grant}." if grant else "NEW GRANT: no rule allows this now."
                 yield list_item(rule, f"{origin} Calls: {sum(use.calls for use in group)}.")
+        for (agent, grant), used in sorted(self._offerings.items()):
+            what = {kind: sorted(names) for kind, names in sorted(used.items())}
+            rule = _narrowed(self._written[grant], _new_id(f"{agent}-{'-'.join(what)}", taken), agent, what, {})
+            yield list_item(rule, f"Narrows {grant}.")
 
     def _needed(self, grants: set[str | None]) -> list[str | None]:
         """One grant with no condition covers all that the others do."""
@@ -114,6 +128,7 @@ class Draft:
 
     def _remarks(self) -> Iterator[str]:
         used = {grant for uses in self._uses.values() for use in uses.values() for grant in use.grants}
+        used |= {grant for _, grant in self._offerings}
         for rule in self._files.rules:
             if rule.decision == "allow" and not rule.shadow and rule.id not in used:
                 yield f"Never used: the rule {rule.id} ({self._files.sources[rule.id]})."
@@ -125,9 +140,16 @@ class Draft:
             yield f"Not covered, since the present files refuse them: {calls} of {name}'s calls of {tool}."
 
 
-def _narrowed(grant: Entry, rule_id: str, agent: str, tools: list[str], learnt: dict[str, str]) -> Entry:
-    rule: Entry = {"id": rule_id, "decision": "allow", "agents": [glob.escape(agent)], "tools": tools}
-    rule |= {key: value for key, value in grant.items() if key not in rule}
+def _used(rule: Rule, offering: Offering, arguments: dict[str, Any]) -> set[str]:
+    """A resource keeps the pattern that granted it: the next one that is read is unlikely to be the same."""
+    if offering.kind == "prompts":
+        return {re.sub(r"[\s,;]", "?", glob.escape(offering.name.partition(":")[2]))}
+    return {pattern for pattern in rule.resources or () if uris.grants(pattern, uris.readings(arguments["uri"]))}
+
+
+def _narrowed(grant: Entry, rule_id: str, agent: str, what: dict[str, list[str]], learnt: dict[str, str]) -> Entry:
+    rule: Entry = {"id": rule_id, "decision": "allow", "agents": [glob.escape(agent)], **what}
+    rule |= {key: value for key, value in grant.items() if key not in (*rule, "tools", "resources", "prompts")}
     # An escaped glob also matches an agent that is named just like it.
     tests = [f"agent.name == {cel_literal(agent)}"] * is_glob(agent) + list(learnt.values())
     if tests and "when" in grant:

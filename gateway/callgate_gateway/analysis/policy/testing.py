@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, Ruling, find_agent, try_case
+from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, Ruling, call_of, find_agent, try_case
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import applies, run_facts
 from callgate_gateway.policy.files import PolicyTest
@@ -38,14 +38,20 @@ def run_tests(snapshot: Snapshot, now: float) -> Report:
             fault = _stray_past(snapshot, test) or _fault(test, ruling)
             reached.add(ruling.rule)
             reached.update(rule.id for rule in ruling.rules if ruling.facts and applies(rule, ruling.facts)[0])
-        results.append(Result(test.name or f"{test.agent} calls {test.tool}", str(source), fault))
+        results.append(Result(test.name or _title(test), str(source), fault))
     return Report(results, {rule.id: str(files.sources[rule.id]) for rule in files.rules if rule.id not in reached})
+
+
+def _title(test: PolicyTest) -> str:
+    verb = "calls" if test.tool else "reads" if test.resource else "gets"
+    return f"{test.agent} {verb} {test.tool or test.resource or test.prompt}"
 
 
 def _case(snapshot: Snapshot, test: PolicyTest, now: float) -> Case:
     agent = find_agent(snapshot, test.agent, test.roles, test.claims)
     run = run_facts(test.run.id, test.run.succeeded, test.run.labels)
-    return Case(agent, test.tool, test.args, run, test.now.timestamp() if test.now else now)
+    name, arguments = call_of(test.tool, test.resource, test.prompt, test.args)
+    return Case(agent, name, arguments, run, test.now.timestamp() if test.now else now)
 
 
 def _stray_past(snapshot: Snapshot, test: PolicyTest) -> str | None:

@@ -17,7 +17,7 @@ _CALL_ID = re.compile("[0-9a-f]{1,64}")
 async def search(context: Context) -> Page | Response:
     if call_id := context.typed("id"):
         return redirect(link(f"/calls/{_checked(call_id)}"))
-    query = {name: context.typed(name) for name in ("agent", "run", "tool", "outcome", "since")}
+    query = {name: context.typed(name) for name in ("agent", "run", "tool", "outcome", "since", "search")}
     before = context.typed("before")
     agents = list(context.gateway.snapshots.snapshot.deployment.keyring.agents)
     form = {"query": query, "before": before, "outcomes": OUTCOMES, "agents": agents}
@@ -26,7 +26,8 @@ async def search(context: Context) -> Page | Response:
         outcome = check_outcome(query["outcome"])
     except ValueError as error:
         return Page("calls", 400, calls=[], older=None, problem=str(error), **form)
-    where = Filter(query["agent"], query["run"], query["tool"], outcome, since, before and _checked(before))
+    cursor = before and _checked(before)
+    where = Filter(query["agent"], query["run"], query["tool"], outcome, since, cursor, query["search"])
     found = await context.read(lambda log: list(islice(log.calls(where, newest_first=True), PAGE_CALLS + 1)))
     calls = found[:PAGE_CALLS]
     return Page("calls", calls=calls, older=calls[-1].call_id if found[PAGE_CALLS:] else None, problem=None, **form)
