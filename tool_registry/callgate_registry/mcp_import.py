@@ -12,7 +12,7 @@ from callgate_registry.routes import McpRoute
 from callgate_registry.schemas import Schema, SchemaError
 from callgate_registry.tool import DESTRUCTIVE, Tool
 
-_PASSED_ON = ("title", "annotations", "outputSchema", "icons", "_meta")
+_NOT_PASSED_ON = ("name", "description", "inputSchema", "execution")  # Tasks are not served.
 
 
 @dataclass
@@ -65,10 +65,10 @@ def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool, pinned: bytes
         upstream=upstream,
         route=McpRoute(entry["name"]),
         effect=Effect.READ if read_only else Effect.IDEMPOTENT if hints.get("idempotentHint") is True else Effect.WRITE,
-        schema=Schema(entry.get("inputSchema") or {"type": "object"}),
+        schema=Schema.imported(entry.get("inputSchema") or {"type": "object"}),
         description=entry.get("description") or "",
         labels=frozenset([DESTRUCTIVE] if presumed_destructive or hints.get("destructiveHint") else []),
-        mcp_fields={key: entry[key] for key in _PASSED_ON if entry.get(key) is not None},
+        mcp_fields={key: value for key, value in entry.items() if key not in _NOT_PASSED_ON and value is not None},
         presumed_destructive=presumed_destructive,
         pinned=pinned,
     )

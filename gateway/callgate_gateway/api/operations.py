@@ -124,7 +124,7 @@ class Operations:
             for entry in (change.pinned, change.offered)
         )
         return {
-            "tool": prefixed(prefix, change.name, repeat=settings.repeat_prefix),
+            "tool": change.handle(prefixed(prefix, change.name, repeat=settings.repeat_prefix)),
             "upstream": change.upstream,
             "change": "changed" if change.pinned else "new",
             "digest": change.digest,

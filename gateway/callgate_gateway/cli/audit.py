@@ -85,7 +85,7 @@ def tail(
                 if json:
                     print_lines([json_text(call.to_json(), indent=-1)])
                 else:
-                    names = "  ".join(name or "-" for name in (call.agent, call.run_id, call.tool))
+                    names = "  ".join(name or "-" for name in (call.agent, call.run_id, _subject(call)))
                     say(f"{call.time}  {names}  ", outcome_text(call.outcome))
             time.sleep(_TAIL_SECONDS)
             calls = [call for call in log.calls_after(ends) if where.admits(call) and call.call_id not in shown]
@@ -205,7 +205,16 @@ def _who_runs_this() -> str:
 def _row(call: "CallRecord") -> tuple[object, ...]:
     decider = f"{call.allowed_by}, approved by {call.approved_by}" if call.approved_by else call.rule
     outcome = outcome_text(call.outcome)
-    return call.time, call.agent, call.run_id, call.tool, outcome, call.executed, call.attempts, decider
+    return call.time, call.agent, call.run_id, _subject(call), outcome, call.executed, call.attempts, decider
+
+
+def _subject(call: "CallRecord") -> str | None:
+    """Every read of an upstream has one name, so its URI is shown too."""
+    from callgate_gateway.core.errors import shorten
+    from callgate_registry.offering import method_of
+
+    given = call.arguments if isinstance(call.arguments, dict) and method_of(call.tool or "") else {}
+    return f"{call.tool} {shorten(str(given['uri']), 200)}" if "uri" in given else call.tool
 
 
 def _print_events(events: list["EventRecord"], json: bool) -> None:
@@ -219,11 +228,17 @@ def _print_events(events: list["EventRecord"], json: bool) -> None:
 
 
 def _filter(
-    agent: str | None, run: str | None, tool: str | None, outcome: str | None, since: str | None, events: bool
+    agent: str | None,
+    run: str | None,
+    tool: str | None,
+    outcome: str | None,
+    since: str | None,
+    events: bool,
+    search: str | None = None,
 ) -> "Filter":
     from callgate_gateway.audit.filters import Filter, check_outcome
 
-    if events and (agent or run or tool or outcome):
+    if events and (agent or run or tool or outcome or search):
         raise Failure("--events takes only --since")
     try:
         return Filter(agent, run, tool, check_outcome(outcome), read_since(since), search=search)

@@ -11,7 +11,7 @@ from callgate_gateway.cli.terminal import say
 
 
 def check(config: Config = None, json: Json = False) -> None:
-    """Report every fault in the deployment's files, and all of a server's that is left out. Only errors make it fail."""
+    """Report every fault in the deployment's files, and what of a server is left out. Only errors make it fail."""
     from callgate_gateway.analysis.left_out import left_out
     from callgate_gateway.cli.files import count_problems, print_problems, read_snapshot, with_metaschema_problems
     from callgate_registry.files import has_errors

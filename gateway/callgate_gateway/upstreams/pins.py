@@ -40,6 +40,12 @@ class Change:
     def subject(self) -> str:
         return "its text of instructions" if self.kind == INSTRUCTIONS else f"the {self.kind} {self.name}"
 
+    def handle(self, prefixed_name: str) -> str:
+        """What operators call it. Only a tool goes by its name alone."""
+        if self.kind == INSTRUCTIONS:
+            return f"{INSTRUCTIONS}:{self.upstream}"
+        return {TOOL: prefixed_name, PROMPT: f"{PROMPT}:{prefixed_name}"}.get(self.kind, f"{self.kind}:{self.name}")
+
     @property
     def digest(self) -> str:
         return sha256(_owner(self.upstream, self.kind).encode() + canonical(self.offered)).hexdigest()[:12]
