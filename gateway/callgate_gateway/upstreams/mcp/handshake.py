@@ -1,6 +1,7 @@
 """Finding out how a server wants to be spoken to: which revision and, over HTTP, which transport."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -87,9 +88,13 @@ async def _initialize(channel: Channel, capabilities: Message, revision: str = _
             return await _initialize(channel, capabilities, older[-1])
         if offered and MODERN_PROTOCOL_VERSIONS[-1] not in offered:
             raise _no_shared_revision() from None
-        if error.code != mcp_types.UNSUPPORTED_PROTOCOL_VERSION:
-            raise
-        return await _discover(channel)  # A modern server after all, which was slow to start or was not probed.
+        # It may be a modern server after all, which was slow to start or was not probed.
+        if error.code == mcp_types.UNSUPPORTED_PROTOCOL_VERSION:
+            return await _discover(channel)
+        with suppress(ChannelError):
+            if greeting := await _probe(channel):
+                return greeting
+        raise
     if (agreed := result.get("protocolVersion") or revision) not in _LEGACY_VERSIONS:
         raise _no_shared_revision()
     await channel.notify({"jsonrpc": "2.0", "method": "notifications/initialized"})

@@ -26,7 +26,7 @@ from callgate_gateway.upstreams.mcp import redirects
 from callgate_gateway.upstreams.mcp.channel import ChannelError, Message, addressee, garbled, too_large
 from callgate_gateway.upstreams.mcp.framing import EDGE_BYTES, Events, Overlong
 from callgate_gateway.upstreams.mcp.inboxes import Inbox, InboxChannel, noted
-from callgate_gateway.upstreams.mcp.messages import id_of_unreadable, read_messages
+from callgate_gateway.upstreams.mcp.messages import id_of_unreadable, is_json_rpc, read_messages
 from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
 
 BACKGROUND_SECONDS = 5.0  # For work that no call waits for.
@@ -80,11 +80,15 @@ class HttpChannel(InboxChannel):
 
     async def listen(self) -> None:
         """Read the stream on which a legacy server speaks unprompted. Raises ChannelError when it ends."""
-        if self._http_sse:
-            await self.lost.wait()
-        elif response := await self._get_stream({}):
-            self.stream_opened()  # A change made before this moment was not announced.
-            await self._read_shared_stream(response)
+        attempt = Attempt({})
+        try:
+            if self._http_sse:
+                await self.lost.wait()
+            elif response := await self._get_stream({}, attempt):
+                self.stream_opened()  # A change made before this moment was not announced.
+                await self._read_shared_stream(response)
+        except _NETWORK_ERRORS as error:
+            raise self._network_fault(error, attempt) from None
         raise ChannelError("The server has no event stream open.", Fault.DROPPED)
 
     async def switch_to_http_sse(self) -> bool:
@@ -92,7 +96,7 @@ class HttpChannel(InboxChannel):
         endpoint: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
         async def read() -> None:
-            if response := await self._get_stream({}):
+            if response := await self._try_to_get_stream({}):
                 await self._read_shared_stream(response, endpoint)
             if endpoint.done() and redirects.within_origin(self._url, endpoint.result()):
                 self.lose("The server ended its event stream.")
@@ -170,7 +174,7 @@ class HttpChannel(InboxChannel):
 
     async def _take(self, messages: list[Message], request_id: int, attempt: Attempt) -> Message | None:
         """The answer, if it is among these messages from the request's own connection."""
-        for message in messages:
+        for message in filter(is_json_rpc, messages):
             if "method" in message and addressee(message) == request_id:
                 await self._pass_on(message, attempt)
             elif _answers(message, request_id):
@@ -205,7 +209,7 @@ class HttpChannel(InboxChannel):
                 )
             wait_seconds = RESUME_SECONDS if events.retry_seconds is None else events.retry_seconds
             await asyncio.sleep(max(wait_seconds, MIN_RESUME_SECONDS))
-            stream, start = await self._get_stream({"last-event-id": events.last_id}), b""
+            stream, start = await self._try_to_get_stream({"last-event-id": events.last_id}), b""
             events, failures = events.resumed(), 0 if stream else failures + 1
 
     async def _read_own_stream(
@@ -278,12 +282,16 @@ class HttpChannel(InboxChannel):
             parse_retry_after(response.headers.get("retry-after"), time.time()),
         )
 
-    async def _get_stream(self, headers: Mapping[str, str]) -> ClientResponse | None:
+    async def _get_stream(self, headers: Mapping[str, str], attempt: Attempt) -> ClientResponse | None:
+        response = await self._send("GET", None, {**headers, "accept": _EVENT_STREAM}, attempt)
+        if response.status == 200 and response.content_type == _EVENT_STREAM:
+            return response
+        response.close()
+        return None
+
+    async def _try_to_get_stream(self, headers: Mapping[str, str]) -> ClientResponse | None:
         with suppress(*_NETWORK_ERRORS, ChannelError):
-            response = await self._send("GET", None, {**headers, "accept": _EVENT_STREAM}, Attempt({}))
-            if response.status == 200 and response.content_type == _EVENT_STREAM:
-                return response
-            response.close()
+            return await self._get_stream(headers, Attempt({}))
         return None
 
     async def _send(

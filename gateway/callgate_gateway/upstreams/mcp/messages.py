@@ -34,6 +34,11 @@ def read_messages(data: bytes) -> list[Message]:
     return [message if is_usual else _tidy(message)]
 
 
+def is_json_rpc(message: Message) -> bool:
+    """As opposed to a line of a server's log, which may have an `id` too."""
+    return "jsonrpc" in message or "result" in message or "error" in message or "method" in message
+
+
 def id_of_unreadable(head: bytes, tail: bytes) -> int | None:
     found = _ID_AT_HEAD.search(head) or _ID_AT_TAIL.search(tail)
     return int(found[1]) if found else None

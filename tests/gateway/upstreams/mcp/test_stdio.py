@@ -75,13 +75,16 @@ async def test_a_modern_server_that_starts_after_the_probe_gave_up_still_joins(t
 async def test_a_silent_server_blocks_no_other_and_is_tried_again(timers, tmp_path):
     pids = tmp_path / "pids"
     async with http_server() as server, running(http(server.url)) as good:
-        timers.hurry(30, to=0.2)
+        timers.hurry(120, to=0.2)
         async with running(stdio(["sh", "-c", 'echo $$ >> "$0"; exec sleep 60', str(pids)]), wait=False) as silent:
             attempt = Attempt({})
             waiting = asyncio.create_task(silent.send("echo", attempt))
             assert await call(good, "echo", a=1) == {"a": 1}
             assert ((await waiting).fault, attempt.sent) == (Fault.UNREACHABLE, False)
-            assert (silent.state, silent.problem) == ("down", "The server did not answer in time.")
+            assert (silent.state, silent.problem) == (
+                "down",
+                "The server did not start within 2m (mcp.startup_timeout).",
+            )
             await until(lambda: len(pids.read_text().split()) > 1)
     assert not any(is_running(pid) for pid in pids.read_text().split())
 
