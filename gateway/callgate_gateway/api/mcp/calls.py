@@ -108,29 +108,28 @@ class Calls:
         agent = await requests.identify(request, self._gateway)
         if isinstance(agent, Agent):
             return replace(call, agent=agent, caller=Caller(conversation=call.caller.conversation))
-        return replace(
-            call, error=Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
-        )
+        error = Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
+        return replace(call, error=error)
 
     async def _modern(self, params: Message, call: Call, reply: Reply, write: Write) -> Message:
         gateway, meta = self._gateway, params["_meta"]
         capabilities, state, responses = answerable(meta[types.CLIENT_CAPABILITIES_META_KEY]), _FIRST_ROUND, None
         if ("requestState" in params or "inputResponses" in params) and not call.error:
             state, responses = await self._read_retry(params, call)
-        held = None
-        if state.held:
-            if isinstance(held := self._sessions.held.take(call.agent.name, state.held), HeldResult):
-                return held.result
-            if held is None:
-                call = replace(call, error=no_longer_held(call))
-        elif state.sign_in:
-            call, responses = replace(call, error=sign_in.refusal_in(responses, call)), None
+        held = self._sessions.held.take(call.agent.name, state.held) if state.held else None
+        if isinstance(held, HeldResult):
+            return held.result
         if held:
             held.rejoin(responses or {}, meta, reply)
             notifications = held.notifications
         else:
+            if state.held:
+                call = replace(call, error=no_longer_held(call))
+            elif state.sign_in:
+                call, responses = replace(call, error=sign_in.refusal_in(responses, call)), None
             call.caller.round_trip = RoundTrip(capabilities, responses, state.upstream, state.follows)
             notifications = self._listen(call, meta, reply)
+            # Only a call that may be asked something is worth a task of its own.
             if not capabilities.keys().isdisjoint(ANSWERABLE) and self._can_speak(call):
                 held = HeldCall(self._sessions.held, gateway, call, notifications)
         reply.connection.watch(held.leave if held else call.caller.leave)
@@ -180,6 +179,8 @@ class Calls:
 
     def _can_speak(self, call: Call) -> bool:
         """Whether an MCP server may be the one to take the call."""
+        if call.method:
+            return True
         tool = self._gateway.snapshots.snapshot.tools.get(call.tool_name)
         return tool is None or isinstance(tool.route, McpRoute) or tool.fallback is not None
 

@@ -87,8 +87,10 @@ class Notifications:
 def notifications_for(
     gateway: Gateway, call: Call, progress_token: object, log_level: object, send: Callable[[Message], Awaitable[None]]
 ) -> Notifications:
-    """They lose what that upstream's errors lose."""
+    """They lose what that upstream's errors lose, or every secret if it is not yet known which upstream that is."""
     snapshot = gateway.snapshots.snapshot
-    tool = snapshot.tools.get(call.tool_name)
-    scrubber = snapshot.deployment.secrets.for_reply(tool.upstream if tool else "", failed=True)
+    tool, secrets = snapshot.tools.get(call.tool_name), snapshot.deployment.secrets
+    scrubber = (
+        secrets.for_reply(tool.upstream, failed=True) if tool and not call.method else secrets.elsewhere
+    )
     return Notifications(scrubber, progress_token, log_level, send)

@@ -26,6 +26,13 @@ def legacy_ask(session, **arguments):
     return legacy(session, id=1, method="tools/call", params={"name": "ask", "arguments": arguments})
 
 
+def is_waiting_for_an_answer():
+    def awaits_one(work):
+        return hasattr(work, "cr_await") and (work.__qualname__ == "OpenQuestions.ask" or awaits_one(work.cr_await))
+
+    return any(awaits_one(task.get_coro()) for task in asyncio.all_tasks())
+
+
 @both_versions
 async def test_rounds_are_each_recorded_and_are_no_loop(governing, mode):
     gateway = await governing({"name": "ask", "output_schema": {"type": "object", "required": ["answers"]}})
@@ -129,7 +136,8 @@ async def test_a_legacy_client_that_leaves_a_question_leaves_nothing_waiting(gov
     session = await open_session(gateway, **FORMS)
     async with gateway.http.stream("POST", "/mcp", **legacy_ask(session)) as response:
         question = await anext(events(response))
-    await until(lambda: not any("_legacy_call" in task.get_coro().__qualname__ for task in asyncio.all_tasks()))
+        assert is_waiting_for_an_answer()
+    await until(lambda: not is_waiting_for_an_answer())
     assert (await gateway.http.post("/mcp", **legacy(session, id=question["id"], result=ANSWER))).status_code == 400
 
 
