@@ -56,7 +56,10 @@ class Calls:
     ) -> None:
         """Runs the call and ends the reply. Never cancel this: it sees for itself that the client has gone."""
         status, answer, modern = 200, {"jsonrpc": "2.0", "id": message["id"]}, revision == MODERN
-        reply.may_stream = self._may_speak_first(reply.request, message["params"], call)
+        meta = message["params"].get("_meta") or {}
+        wants_reports = "progressToken" in meta or types.LOG_LEVEL_META_KEY in meta
+        if wants_reports or (not modern and self._sessions.listens(Session.of(reply.request))):
+            reply.may_stream = self._can_speak(call)  # Progress, a log message or a question may precede the answer.
         reply.keep_alive(acknowledge=not modern)
         try:
             if modern:
@@ -74,7 +77,8 @@ class Calls:
         if reply.cancelled:
             return await reply.end_cancelled()
         body, agent = msgspec.json.encode(answer), call.agent.name
-        if modern and reply.would_overflow(body) and "result" in answer and not self._sessions.held.refusal(agent):
+        overflows = modern and reply.may_stream and reply.would_overflow(body)
+        if overflows and "result" in answer and not self._sessions.held.refusal(agent):
             body = msgspec.json.encode(answer | {"result": self._hold(call, HeldResult(agent, answer["result"]))})
         return await reply.end(status, body)
 
@@ -128,7 +132,7 @@ class Calls:
             elif state.sign_in:
                 call, responses = replace(call, error=sign_in.refusal_in(responses, call)), None
             call.caller.round_trip = RoundTrip(capabilities, responses, state.upstream, state.follows)
-            notifications = self._listen(call, meta, reply)
+            notifications = self._listen(call, meta, reply) if reply.may_stream else None
             # Only a call that may be asked something is worth a task of its own.
             if not capabilities.keys().isdisjoint(ANSWERABLE) and self._can_speak(call):
                 held = HeldCall(self._sessions.held, gateway, call, notifications)
@@ -170,12 +174,6 @@ class Calls:
 
     def _hold(self, call: Call, held: HeldCall | HeldResult) -> Message:
         return _retry_with(StateSeal(call, self._gateway).close_held(self._sessions.held.put(held)))
-
-    def _may_speak_first(self, request: Request, params: Message, call: Call) -> bool:
-        """Whether progress, a log message or a question could come before the answer."""
-        meta = params.get("_meta") or ()
-        asked = "progressToken" in meta or types.LOG_LEVEL_META_KEY in meta
-        return (asked or self._sessions.listens(Session.of(request))) and self._can_speak(call)
 
     def _can_speak(self, call: Call) -> bool:
         """Whether an MCP server may be the one to take the call."""
