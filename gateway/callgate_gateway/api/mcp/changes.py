@@ -33,8 +33,10 @@ class Changes:
         self._of_session: dict[Session | None, Listener] = {}
         self._watching = BackgroundTasks()
         self._tool_digests: dict[Agent, asyncio.Task[str]] = {}  # Of the snapshot in force.
+        self._snapshots_seen = 0
         self._closed = False
         gateway.snapshots.listeners.append(self._follow_snapshot)
+        gateway.snapshots.offer_listeners.append(self._wake)
 
     def close(self) -> None:
         self._closed = True
@@ -85,10 +87,13 @@ class Changes:
         return listener
 
     async def _watch(self, listener: Listener) -> None:
+        checked = None
         try:
             while not listener.has_ended:
                 listener.woken.clear()
                 if await self._may_hear(listener):
+                    if checked != (checked := (self._snapshots_seen, listener.agent)):
+                        await self._end_revoked(listener)
                     await self._look(listener)
                 if not listener.requests and self._gateway.clock.monotonic() - listener.last_used > LINGER_SECONDS:
                     return
@@ -109,6 +114,13 @@ class Changes:
             self.end(listener)
         return False
 
+    async def _end_revoked(self, listener: Listener) -> None:
+        async for uri in paced(list(listener.subscriptions)):
+            if not self._gateway.offers.may_read(listener.agent, uri):
+                listener.unsubscribe(uri)
+                if not (listener.session or listener.digests or listener.subscriptions):
+                    self.end(listener)
+
     async def _look(self, listener: Listener) -> None:
         with suppress(Unavailable):  # The next look will do.
             for kind, known in list(listener.digests.items()):
@@ -116,7 +128,7 @@ class Changes:
                 if (latest := await self._digest(listener, kind)) != known:
                     listener.digests[kind] = latest
                     listener.list_changed(kind)
-        await listener.tell(lambda _: True)
+        await listener.tell(lambda uri: self._gateway.offers.may_read(listener.agent, uri))
 
     def _all(self) -> list[Listener]:
         return [listener for listeners in self._of_agent.values() for listener in listeners]
@@ -126,11 +138,14 @@ class Changes:
             listener.woken.set()
 
     def _follow_snapshot(self) -> None:
+        self._snapshots_seen += 1
         self._tool_digests.clear()
         self._wake()
 
     async def _digest(self, listener: Listener, kind: str) -> object:
-        return await self._tool_digest(listener.agent)
+        if kind == "tools":
+            return await self._tool_digest(listener.agent)
+        return (await self._gateway.offers.listed(listener.agent, listener.run_id)).digests[kind]
 
     def _tool_digest(self, agent: Agent) -> Awaitable[str]:
         """Worked out once for all of an agent's streams."""

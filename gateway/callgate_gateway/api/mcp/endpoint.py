@@ -93,15 +93,17 @@ class McpEndpoint:
             return protocol_error(405, INVALID_REQUEST, words, {"Allow": "POST"})
         if request.method == "DELETE":
             self._subscriptions.end_session(session)
+            self._sessions.end(session)
             self._ended[session.agent, session.id.encode(errors="surrogateescape")] = None
             if len(self._ended) > _MAX_ENDED:
                 del self._ended[next(iter(self._ended))]
             return Response(status_code=204)
         if not check_accept_headers(request)[1]:
             return protocol_error(406, INVALID_REQUEST, "The client must accept text/event-stream.")
+        reply = Reply(request, send, None, may_stream=True)
         try:
-            with as_protocol_errors():
-                await self._subscriptions.stream(Reply(request, send, None, may_stream=True))
+            with as_protocol_errors(), self._sessions.streaming(session, reply):
+                await self._subscriptions.stream(reply)
         except MCPError as error:
             return protocol_error(503 if error.code == INTERNAL_ERROR else 400, error.code, error.message)
         return None

@@ -58,8 +58,10 @@ def _describe(tool: Tool, revision: str) -> dict[str, Any]:
     output = listed_output_schema(tool, modern=revision in MODERN_PROTOCOL_VERSIONS)
     entry["outputSchema"] = output.document if output and revision >= STRUCTURED_OBJECTS else None
     entry = {key: value for key, value in entry.items() if not _too_deep(value)} | {"inputSchema": _input_schema(tool)}
-    listed = serialize_server_result("tools/list", revision, _EMPTY_LIST | {"tools": [entry]})
-    return dict(listed["tools"][0])
+    listed = serialize_server_result("tools/list", revision, _EMPTY_LIST | {"tools": [entry]})["tools"][0]
+    for given, kept in ((entry, listed), (entry.get("annotations", {}), listed.get("annotations", {}))):
+        kept |= {key: value for key, value in given.items() if key not in kept and value is not None}  # Unknown ones.
+    return dict(listed)
 
 
 def _input_schema(tool: Tool) -> dict[str, Any]:

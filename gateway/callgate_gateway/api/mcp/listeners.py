@@ -42,6 +42,13 @@ class Listener:
         self._unsent[_UPDATED, uri if len(self._unsent) < MAX_UNSENT else subscribed] = None
         self.woken.set()
 
+    def subscribed(self, uri: str, stop: Callable[[], None]) -> None:
+        earlier, self.subscriptions[uri] = self.subscriptions.get(uri), stop
+        if earlier:
+            earlier()
+        if self.has_ended:
+            self.unsubscribe(uri)
+
     def unsubscribe(self, uri: str) -> None:
         if stop := self.subscriptions.pop(uri, None):
             stop()

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from callgate_gateway.api import requests
 from callgate_gateway.api.mcp.calls import Calls
 from callgate_gateway.api.mcp.direct import Direct
 from callgate_gateway.api.mcp.lists import Lists
+from callgate_gateway.api.mcp.offerings import call_of, offering_result
 from callgate_gateway.api.mcp.replies import Reply
 from callgate_gateway.api.mcp.revisions import revision_of, with_revision
 from callgate_gateway.api.mcp.round_trips import MODERN
@@ -32,6 +34,7 @@ from callgate_gateway.pipeline.gateway import Gateway
 # Takes a valid request and its revision, and gives its result. May raise MCPError, Refused or Unavailable.
 Handler = Callable[[Reply, dict[str, Any], str], Awaitable[dict[str, Any]]]
 
+_MAY_ASK = ("tools/call", "resources/read", "prompts/get")  # For input, in mid-call.
 _UNAWAITED = "No call is waiting for this answer. It has ended, or is held by another replica of the gateway."
 
 
@@ -42,9 +45,15 @@ class Methods:
         lists = Lists(gateway)
         self._handlers: dict[str, Handler] = {
             "tools/list": lists.tools,
+            "resources/list": lists.offered,
+            "resources/templates/list": lists.offered,
+            "prompts/list": lists.offered,
+            "completion/complete": self._complete,
             "subscriptions/listen": subscriptions.listen,
+            "resources/subscribe": subscriptions.subscribe,
+            "resources/unsubscribe": subscriptions.unsubscribe,
         }
-        self.sdk = SdkServer(gateway, sessions, lists, ["tools/call", *self._handlers])
+        self.sdk = SdkServer(gateway, sessions, lists, [*_MAY_ASK, *self._handlers])
         self._direct = Direct(gateway)
         self._calls = Calls(gateway, sessions, self.sdk.info)
 
@@ -79,8 +88,20 @@ class Methods:
                 return await response(request.scope, request.receive, send)
         if not await self.sdk.accepts(request, body, send):
             return None
-        reply = Reply(request, send, message["id"])
-        return await self._answer(self._handlers[message["method"]], reply, message, revision)
+        reply, method, params = Reply(request, send, message["id"]), message["method"], message.get("params")
+        if method not in _MAY_ASK:
+            return await self._answer(self._handlers[method], reply, message, revision)
+        call = call_of(request, method, params, len(body))
+        return await self._calls.serve(revision, message, call, reply, partial(offering_result, method, params))
+
+    async def _complete(self, reply: Reply, message: dict[str, Any], revision: str) -> dict[str, Any]:
+        method, params = message["method"], message["params"]
+        call = call_of(reply.request, method, params)
+        reply.connection.watch(call.caller.leave)
+        try:
+            return await offering_result(method, params, await self._gateway.call(call), revision)
+        finally:
+            reply.connection.watch(None)
 
     async def _answer(self, handler: Handler, reply: Reply, message: dict[str, Any], revision: str) -> None:
         answer = {"jsonrpc": "2.0", "id": message["id"]}
