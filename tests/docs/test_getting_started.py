@@ -83,6 +83,7 @@ class Reader:
             case ["callgate", *arguments]:
                 if arguments[:2] == ["tools", "call"]:
                     await until(self.edits_are_in_force)
+                    await until(lambda: self.is_listed(arguments[2]))
                 return await asyncio.to_thread(self.callgate, arguments, 1 if line.endswith(HELD) else 0)
             case ["curl" | "(umask", *_]:
                 return (await anyio.run_process(line)).stdout.decode()
@@ -111,6 +112,10 @@ class Reader:
             status = (await http.get(self.fill_in("http://127.0.0.1:8080/admin/status"))).json()
         all_up = all(each["state"] == "up" for each in status["upstreams"].values())
         return all_up and status["version"] == load_deployment(Path("callgate.yaml")).version
+
+    async def is_listed(self, tool):
+        """A server is up a moment before its tools are pinned."""
+        return tool in await self.mcp_client()
 
     async def python(self, code):
         return (await anyio.run_process([sys.executable, "-c", code])).stdout.decode()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from callgate_gateway.cli.client_settings import CLIENTS
 from callgate_gateway.config.deployment import load_deployment
 from tests.support.commands import process
 from tests.support.needs import program
@@ -382,6 +383,14 @@ def test_keys_are_printed_in_a_locale_that_lacks_a_servers_name(tmp_path):
     source = write(tmp_path / "a.json", servers(天气={"command": "x"}))
     with process("init", tmp_path / "gate", "--from", source, env={"PYTHONIOENCODING": "ascii"}) as started:
         assert started.communicate()[0].count("cg_") == 2
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+async def test_what_connect_prints_is_not_imported(init, callgate, client):
+    await init("a.json", servers(one={"command": "x"}))
+    write("b", (await callgate("connect", client, "-c", "gate/callgate.yaml")).out.replace('"callgate":', '"renamed":'))
+    report = (await callgate("import", "b", "-c", "gate/callgate.yaml", "--json")).json
+    assert report["added"] == {} and "Callgate itself" in report["skipped"][0]
 
 
 async def test_version(callgate):
