@@ -12,6 +12,7 @@ from mcp.shared import inbound
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
+from callgate_gateway.core.call import Tell
 from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.core.trace import TRACEPARENT
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
@@ -30,6 +31,7 @@ LISTEN_AGAIN_SECONDS = 1.0
 # Some servers list their MCP Apps only to a client that can show them.
 _APPS: Message = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
 _ELICITATION_COMPLETE = "notifications/elicitation/complete"
+_MAX_SIGN_INS = 32
 
 
 class Connection:
@@ -45,6 +47,7 @@ class Connection:
         self._questions = questions.Questions(channel, self._callers, self.roots, relayed=context.questions)
         self._starting_streams: dict[int, Callable[[Message], None]] = {}  # By request id.
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
+        self._sign_ins: dict[str, Tell] = {}  # Who was sent to each link, by its `elicitationId`.
         channel.on_message = self._hear
 
     async def open(self, seconds_for_prompts: float) -> Listing:
@@ -81,6 +84,7 @@ class Connection:
         try:
             result = await self._request(method, params, meta, headers, attempt)
         except MCPError as error:
+            self._note_sign_ins(error, attempt)
             return answers.from_error(method, error, modern=bool(self.modern_version))
         except BaseException:
             answered = False
@@ -88,6 +92,15 @@ class Connection:
         finally:
             self._callers.leave(call, answered=answered)
         return answers.from_result(method, result, attempt.round_trip if self.modern_version else None)
+
+    def _note_sign_ins(self, error: MCPError, attempt: Attempt) -> None:
+        """The server says that one is complete only after this call has ended."""
+        links = error.data.get("elicitations") if isinstance(error.data, dict) else None
+        for link in links if isinstance(links, list) else ():
+            if attempt.tell and isinstance(link, dict) and isinstance(link.get("elicitationId"), str):
+                self._sign_ins[link["elicitationId"]] = attempt.tell
+                if len(self._sign_ins) > _MAX_SIGN_INS:
+                    del self._sign_ins[next(iter(self._sign_ins))]
 
     async def _update_roots(self, call: InFlight) -> None:
         try:
@@ -183,9 +196,10 @@ class Connection:
                 self._start_stream(params)
             case {"method": method} if method == LOG_METHOD and (listener := self._listener(attempt)):
                 pass_on_log(params, listener)
-            case {"method": method} if method == _ELICITATION_COMPLETE and (listener := self._listener(attempt)):
-                if listener.tell:
-                    listener.tell(method, params)
+            case {"method": method, "params": {"elicitationId": str(link_id)}} if method == _ELICITATION_COMPLETE:
+                listener = self._listener(attempt)
+                if tell := self._sign_ins.pop(link_id, listener.tell if listener else None):
+                    tell(method, params)
 
     def _start_stream(self, params: Message) -> None:
         meta, granted = params.get("_meta"), params.get("notifications")
