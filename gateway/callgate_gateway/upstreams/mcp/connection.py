@@ -39,7 +39,7 @@ class Connection:
         self.channel = channel
         self.probe = probe
         self.modern_version: str | None = None
-        self.roots = Roots(channel, declared=context.roots)
+        self.roots = Roots(channel, context)
         self.subscriptions = Subscriptions(self)
         self.on_resources_changed: Callable[[], None] = lambda: None
         self._context = context

@@ -2,11 +2,16 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.config.settings import McpSettings, UpstreamSettings
+from callgate_gateway.config.state_location import state_folder
 
+_MAX_PATH_CHARS = 1024
 _SEPARATORS = re.compile(r"""[\s=,:;'"]+""")
 _URL = re.compile(r"\b(?!file:)[a-z][a-z0-9+.-]*://\S*")
 _WRITTEN_AS_PATH = re.compile(r"/|~|\.\.?(/|$)")
@@ -29,9 +34,27 @@ class Context(NamedTuple):
     roots: bool
     guard_folders: bool = False  # Roots are still withheld if the running server shows that it has folders.
     left_out: str | None = None  # For the operator.
+    off_limits: tuple[Path, ...] = ()  # No root of a filesystem server may hold one of these, or lie in one.
+
+    def safe_root(self, uri: str) -> str | None:
+        """The root as it was checked, so that the server cannot read it otherwise. None if it is off limits."""
+        written = unquote(uri.removeprefix("file://"))
+        if not uri.startswith("file:///") or "\0" in written or len(written) > _MAX_PATH_CHARS:
+            return None
+        root = Path(os.path.realpath(written))
+        if any(root.is_relative_to(path) or path.is_relative_to(root) for path in self.off_limits):
+            return None
+        return root.as_uri()
 
 
-def context_for(settings: UpstreamSettings, folder: Path) -> Context:
+def gateway_files(deployment: Deployment) -> list[Path]:
+    """Whoever can read or write these has the gateway's keys, or its policy."""
+    settings, folder = deployment.settings, deployment.folder
+    state = state_folder(deployment.path, settings.state_dir)
+    return [deployment.path, state, folder / settings.tools, folder / settings.policies, Path("/proc")]
+
+
+def context_for(settings: UpstreamSettings, folder: Path, own_files: Sequence[Path] = ()) -> Context:
     assert settings.mcp
     if settings.session == "shared":
         return Context(questions=False, roots=False, left_out=_SHARED)
@@ -39,7 +62,9 @@ def context_for(settings: UpstreamSettings, folder: Path) -> Context:
         return Context(questions=True, roots=settings.roots, left_out=None if settings.roots else _TURNED_OFF)
     if _names_a_folder(settings.mcp, folder / os.path.expanduser(settings.mcp.cwd or "")):
         return Context(questions=True, roots=False, left_out=HAS_FOLDERS)
-    return Context(questions=True, roots=True, guard_folders=True)
+    # A file that is a link is guarded at both ends.
+    ends = (end for path in own_files for end in (path.parent.resolve() / path.name, Path(os.path.realpath(path))))
+    return Context(questions=True, roots=True, guard_folders=True, off_limits=tuple(ends))
 
 
 def _names_a_folder(server: McpSettings, cwd: Path) -> bool:

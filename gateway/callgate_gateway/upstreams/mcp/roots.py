@@ -12,21 +12,28 @@ from mcp.shared.exceptions import MCPError
 
 from callgate_gateway.upstreams.mcp.callers import InFlight
 from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message
+from callgate_gateway.upstreams.mcp.context import Context
 
 UPTAKE_SECONDS = 3.0
 DEAF_UPTAKE_SECONDS = 0.1  # For a server that ignored the last change.
+MAX_FOLDERS = 100
 _POLL_SECONDS = 0.02
 # The reference filesystem server, and those modelled on it, show with this tool which folders are in force.
 FOLDERS_TOOL = "list_allowed_directories"
+_OFF_LIMITS = (
+    "One of your client's roots was not given to the server: it is no local folder, or holds the gateway's own files. "
+    "An operator can give the server folders of its own."
+)
 _CHANGED = {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}
 
 
 class Roots:
-    def __init__(self, channel: Channel, *, declared: bool) -> None:
-        self.declared = declared
+    def __init__(self, channel: Channel, context: Context) -> None:
+        self.declared = context.roots
         self.wanted = False  # The server has asked for them.
         self.withheld = False  # The server proved to have folders of the operator's.
         self._channel = channel
+        self._context = context
         self._shows_folders = False
         self._current: list[Message] = []
         self._source: Hashable = None  # The connection that they came from, while it has announced no change.
@@ -83,7 +90,15 @@ class Roots:
             match await call.ask("roots/list", {}):
                 case {"result": {"roots": list(roots)}}:
                     call.roots = [root for root in roots if isinstance(root, dict) and isinstance(root.get("uri"), str)]
+                    if self._shows_folders:
+                        call.roots = self._without_gateway(call.roots[:MAX_FOLDERS], attempt.notes)
         return call.roots or []
+
+    def _without_gateway(self, roots: list[Message], notes: list[str]) -> list[Message]:
+        safe = [{**root, "uri": uri} for root in roots if (uri := self._context.safe_root(root["uri"]))]
+        if len(safe) < len(roots):
+            notes.append(_OFF_LIMITS)
+        return safe
 
     async def _announce(self, roots: list[Message]) -> None:
         """Returns when the server is using the new roots, as far as that can be known."""

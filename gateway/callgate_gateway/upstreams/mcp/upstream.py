@@ -6,7 +6,7 @@ and keeps none if the upstream is `shared` or the server is stateless.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -46,6 +46,7 @@ class McpUpstream:
         on_listing: Callable[[], None],
         clock: Clock,
         history: SessionHistory,
+        own_files: Sequence[Path] = (),
     ) -> None:
         assert settings.mcp
         self.name = name
@@ -60,7 +61,7 @@ class McpUpstream:
         self._clock = clock
         self._history = history
         self._on_listing = on_listing
-        self._context = context_for(settings, folder)
+        self._context = context_for(settings, folder, own_files)
         self._connections = Pool()  # Outlives a channel, so that replacing one disturbs no call.
         self._pool = SessionPool(name, settings, clock, self._start_session)
         self._sessions = self._pool.sessions

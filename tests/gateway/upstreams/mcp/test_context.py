@@ -145,3 +145,15 @@ async def test_the_everything_server_lists_its_tools_for_capable_clients_and_get
         for name in ("one", "two"):
             attempt = Client(name, f"file:///{name}").attempt()
             assert f"file:///{name}" in text_of(await upstream.send("get-roots-list", attempt))
+
+
+@pytest.mark.parametrize(
+    ("root", "passed"),
+    [("work", True), ("", False), ("gate", False), ("gate/state/deep", False), ("link", False), ("work/%2e%2e", False)],
+)
+def test_no_root_opens_the_gateways_own_files(tmp_path, root, passed):
+    (tmp_path / "link").symlink_to(tmp_path / "gate")
+    own = [tmp_path / "gate/callgate.yaml", tmp_path / "gate/state"]
+    context = context_for(UpstreamSettings(mcp={"command": ["server"]}), tmp_path, own)
+    assert bool(context.safe_root(f"{tmp_path.as_uri()}/{root}")) is passed
+    assert context.safe_root("~") is None
