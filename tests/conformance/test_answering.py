@@ -49,3 +49,10 @@ async def test_the_python_client_answers(gateway, mode):
     callbacks = {"elicitation_callback": elicit, "sampling_callback": sample, "list_roots_callback": roots}
     async with gateway.mcp(mode=mode, headers={"X-Run-Id": mode}, **callbacks) as client:
         check(gateway, mode, [await client.call_tool(*call) for call in CALLS])
+
+
+async def test_a_tool_that_fails_for_want_of_an_answer_says_what_is_needed(gateway):
+    error = await gateway.error("trigger-sampling-request", {"prompt": "Hi"})
+    assert (error["code"], error["executed"]) == ("tool_error", "yes")
+    assert "needs an MCP client that supports sampling" in error["message"]
+    assert "change the call" not in error["next_step"]

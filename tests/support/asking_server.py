@@ -38,6 +38,13 @@ def run(request_id, name, arguments, meta):
     return finish(request_id, {"responses": responses})
 
 
+def greet(request_id):
+    form = {"message": "Your name?", "requestedSchema": {"type": "object", "properties": {}}}
+    (response,) = yield [{"method": "elicitation/create", "params": form}]
+    text = f"Hello, {response['result']['content']['name']}"
+    send(id=request_id, result={"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
+
+
 def main(journal):
     ids, waiting = itertools.count(), {}
 
@@ -58,7 +65,7 @@ def main(journal):
         match message:
             case {"method": "initialize", "id": request_id}:
                 about = {"protocolVersion": "2025-11-25", "serverInfo": {"name": "asker", "version": "1"}}
-                send(id=request_id, result={**about, "capabilities": {"tools": {}}})
+                send(id=request_id, result={**about, "capabilities": {"tools": {}, "prompts": {}}})
             case {"method": "tools/list", "id": request_id}:
                 send(
                     id=request_id,
@@ -66,6 +73,10 @@ def main(journal):
                 )
             case {"method": "tools/call", "id": request_id, "params": params}:
                 advance(run(request_id, params["name"], params["arguments"], params.get("_meta", {})), None)
+            case {"method": "prompts/list", "id": request_id}:
+                send(id=request_id, result={"prompts": [{"name": "greet"}]})
+            case {"method": "prompts/get", "id": request_id}:
+                advance(greet(request_id), None)
             case {"method": "notifications/roots/list_changed"}:
                 send(id=f"q{next(ids)}", method="roots/list")
             case {"method": _, "id": request_id}:

@@ -8,9 +8,10 @@ import msgspec
 from mcp_types import INTERNAL_ERROR, METHOD_NOT_FOUND
 
 from callgate_gateway.core.call import Call, Unanswered
-from callgate_gateway.core.errors import Refused, Unavailable, shorten
+from callgate_gateway.core.errors import Code, Error, Refused, Unavailable, shorten
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.secrets import Scrubber
+from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.upstreams.delivery import Attempt
 from callgate_gateway.upstreams.mcp.capabilities import CAPABILITY_FOR, declares, needed_for
 
@@ -69,6 +70,7 @@ class Asking:
     ) -> None:
         self.countdown = countdown
         self.kinds: list[str] = []  # For the audit record.
+        self.unanswered: str | None = None  # For the agent: why the latest such question got no answer.
         self.was_halted = False
         self.is_dropped = False  # The attempt was ended before anything was sent.
         self._call = call
@@ -86,8 +88,9 @@ class Asking:
             self._admit(kind, needed)
             return {"result": await self._answer(method, params)}
         except Unanswered as reason:
-            if (note := f"{self._call.tool_name} asked for input ({kind}), but {reason}.") not in self._attempt.notes:
-                self._attempt.notes.append(note)
+            self.unanswered = f"{self._call.tool_name} asked for input ({kind}), but {reason}."
+            if self.unanswered not in self._attempt.notes:
+                self._attempt.notes.append(self.unanswered)
             # Roots are asked for before the call is sent, and by now it may not be wanted.
             if not self._attempt.sent and (self.was_halted or self._call.caller.has_left):
                 self.is_dropped = True
@@ -96,6 +99,14 @@ class Asking:
                 case {"code": int(code), "message": str(words)} if abs(code) < 2**31:
                     return {"error": {"code": code, "message": shorten(words, _MAX_ERROR_CHARS)}}
             return {"error": {"code": INTERNAL_ERROR, "message": f"No answer came from the client: {reason}."}}
+
+    def explain(self, error: Error) -> None:
+        """A tool that fails for want of an answer is not put right by other arguments."""
+        if self.unanswered and error.code is Code.TOOL_ERROR:
+            self._attempt.notes.remove(self.unanswered)
+            error.message += f" {self.unanswered}"
+            if error.next_step != CHECK_FIRST:
+                error.next_step = "Tell the user, or continue without it."
 
     def _admit(self, kind: str, needed: tuple[str, str | None]) -> None:
         if len(self.kinds) >= MAX_QUESTIONS:

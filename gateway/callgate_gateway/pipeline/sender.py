@@ -52,7 +52,7 @@ class Sender:
             raise Refused(circuit_open(tool, chain.circuits.wait_seconds(agent)))
         ended = None
         try:
-            delivery, ended = await self._attempts(call, chain, outcome, permits)
+            delivery, ended, asking = await self._attempts(call, chain, outcome, permits)
         finally:
             if ended is not SUCCESS or not chain.circuits.all_healthy:
                 chain.circuits.settle(agent, permits, ended)
@@ -67,11 +67,14 @@ class Sender:
             outcome.rejected = outcome.executed is Executed.YES and (
                 delivery.rejected or delivery.fault is Fault.STATUS
             )
-            raise Refused(describe_failure(outcome, tool, delivery, ended))
+            error = describe_failure(outcome, tool, delivery, ended)
+            if asking:
+                asking.explain(error)
+            raise Refused(error)
 
     async def _attempts(
         self, call: Call, chain: Chain, outcome: Outcome, permits: Permits
-    ) -> tuple[Delivery, Classification]:
+    ) -> tuple[Delivery, Classification, Asking | None]:
         tool, clock, tries = chain.context.tool, self._clock, outcome.tries
         retry, budget, began = tool.settings.retry, self._budgets[tool.upstream], clock.monotonic()
         deadline, wait = began + tool.settings.timeout, 0.0
@@ -90,18 +93,18 @@ class Sender:
                     await self._check_halts(call, chain, outcome)
             # A probe is a single request: its job is to find out, not to add load.
             if ended is SUCCESS or not may_resend(tool, ended) or len(tries) >= retry.attempts or permits.probe:
-                return delivery, ended
+                return delivery, ended, asking
             wait = max(backoff_seconds(retry, len(tries), random.random()), delivery.retry_after or 0)
             if call.caller.has_left or now + wait >= deadline or not budget.take_retry(now):
-                return delivery, ended
+                return delivery, ended, asking
             await clock.sleep(wait)
             try:
                 await self._check_halts(call, chain, outcome)
             except Unavailable:
-                return delivery, ended
+                return delivery, ended, asking
             began = clock.monotonic()
             if call.caller.has_left or not permits.is_current or began >= deadline:
-                return delivery, ended
+                return delivery, ended, asking
 
     async def _attempt(
         self, call: Call, chain: Chain, outcome: Outcome, seconds: float

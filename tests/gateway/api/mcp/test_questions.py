@@ -11,6 +11,7 @@ from mcp.shared.exceptions import MCPError
 from callgate_gateway.api.mcp import held_calls
 from callgate_gateway.pipeline import asking
 from tests.support import asking_server
+from tests.support.gateway import ALLOW_ALL
 from tests.support.mcp_wire import events, legacy, modern, open_session, own_client
 from tests.support.waiting import until
 
@@ -25,6 +26,7 @@ SAMPLE = {
     "method": "sampling/createMessage",
     "params": {"messages": [{"role": "user", "content": HELLO}], "maxTokens": 9},
 }
+DONE = {"method": "notifications/elicitation/complete", "params": {"elicitationId": "e1"}}
 ROOTS = {"method": "roots/list"}
 ANSWER = {"action": "accept", "content": {"name": "Ada"}}
 ONE_FORM = {"rounds": [[FORM]]}
@@ -142,6 +144,14 @@ async def test_every_kind_is_answered_within_one_call_that_counts_once(before_as
     assert record["tries"][0]["asked"] == ["elicitation.form", "sampling", "roots"]
 
 
+@both_versions
+async def test_a_prompt_may_ask_too(before_asker, mode):
+    gateway = await before_asker(rules=[{**ALLOW_ALL, "tools": ["*"], "prompts": ["*"]}])
+    async with gateway.mcp(mode=mode, elicitation_callback=give_name) as client:
+        assert (await client.get_prompt("greet")).messages[0].content.text == "Hello, Ada"
+    assert [record["outcome"] for record in gateway.audit()] == ["success"]
+
+
 async def test_a_question_loses_the_gateways_secrets_and_what_the_revision_lacks(before_asker):
     link = {**LINK, "params": {**LINK_PARAMS, "message": f"Sign in with {SECRET}."}}
     result = await ask(await before_asker(), {"rounds": [[link]]}, capabilities={"elicitation": {"url": {}}})
@@ -176,18 +186,15 @@ async def test_a_legacy_clients_refusal_reaches_the_server_as_it_was(before_aske
 
 
 async def test_a_legacy_client_hears_that_a_link_was_dealt_with(before_asker):
-    gateway, done = (
-        await before_asker(),
-        {"method": "notifications/elicitation/complete", "params": {"elicitationId": "e1"}},
-    )
+    gateway = await before_asker()
     session = await open_session(gateway, elicitation={"url": {}})
     async with gateway.http.stream(
-        "POST", "/mcp", **legacy_ask(session, {"rounds": [[LINK]], "then": [done]})
+        "POST", "/mcp", **legacy_ask(session, {"rounds": [[LINK]], "then": [DONE]})
     ) as response:
         stream = events(response)
         question = await anext(stream)
         await gateway.http.post("/mcp", **legacy(session, id=question["id"], result={"action": "accept"}))
-        assert (question["params"], await anext(stream)) == (LINK_PARAMS, {"jsonrpc": "2.0", **done})
+        assert (question["params"], await anext(stream)) == (LINK_PARAMS, {"jsonrpc": "2.0", **DONE})
 
 
 async def test_a_legacy_client_that_leaves_gives_the_server_an_error(before_asker, asker):
@@ -326,6 +333,19 @@ async def test_a_sign_in_link_reaches_every_other_client_too(before_asker, asker
     for run, options in enumerate(({"mode": "legacy"}, {"elicitation_callback": accept})):
         async with gateway.mcp(headers={"X-Run-Id": f"r{run}"}, **options) as client:
             assert "https://example.com/sign-in" in (await client.call_tool("sign_in", arguments)).content[0].text
+
+
+async def test_a_legacy_client_hears_on_its_own_stream_that_a_sign_in_is_complete(before_asker, tmp_path):
+    gateway = await before_asker()
+    session = await open_session(gateway, elicitation={"url": {}})
+    call = {"name": "sign_in", "arguments": {"signed_in": str(tmp_path / "token")}}
+    async with gateway.http.stream("GET", "/mcp", headers=legacy(session)["headers"]) as response:
+        await gateway.http.post("/mcp", **legacy(session, id=1, method="tools/call", params=call))
+        await gateway.call("ask", {"then": [DONE]})  # Another caller, who is not the one to hear of it.
+        async for event in events(response):
+            if event["method"] == DONE["method"]:
+                break
+    assert event == {"jsonrpc": "2.0", **DONE}
 
 
 async def test_a_large_result_reaches_the_python_client_after_progress(before_asker, asker):
