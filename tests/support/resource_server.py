@@ -33,7 +33,8 @@ def answer(method, params, spec):
             entries = spec.get("templates", {}).items()
             return {"resourceTemplates": [{"uriTemplate": t, "name": t, "description": d} for t, d in entries]}
         case "resources/read" if "missing" not in params["uri"]:
-            return {"contents": [{"uri": params["uri"], "text": spec.get("text", f"from {SPEC.stem}")}]}
+            text = spec.get("text", f"from {SPEC.stem}")
+            return {"contents": [{"uri": uri, "text": text} for uri in (params["uri"], *spec.get("parts", ()))]}
         case "resources/subscribe" | "resources/unsubscribe" | "ping":
             return {}
         case "prompts/list":

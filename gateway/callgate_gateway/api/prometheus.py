@@ -42,7 +42,7 @@ async def scrape(gateway: Gateway) -> bytes:
 
     # There may be thousands of tools, so theirs are written from a copy, off the event loop.
     tools = {name: each.copy() for name, each in metrics.tools.items()}
-    not_closed = {name: state for name, state in gateway.circuits.not_closed().items() if name in snapshot.tools}
+    not_closed = {name: state for name, state in gateway.circuits.not_closed().items() if name in snapshot.entries}
     await asyncio.to_thread(_add_tools, out, tools, not_closed)
     return await asyncio.to_thread(generate_latest, out)
 

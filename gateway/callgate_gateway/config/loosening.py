@@ -7,6 +7,7 @@ from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.files import MEASURES, Audience, Limit, PolicyFiles, Rule, Sum
 
 _WORDING = ("id", "message", "alternatives")
+_KINDS = ("tools", "resources", "prompts")
 _STRICTNESS = ("allow", "require_approval", "deny")
 
 
@@ -25,8 +26,12 @@ def loosenings(old: PolicyFiles, new: PolicyFiles) -> Iterator[str]:
             continue
         if after is None or type(after) is not type(before):
             yield f"{_name(before)} was removed"
-        elif keys := [key for key, value in _terms(after).items() if not _as_strict(key, terms[key], value)]:
+        elif keys := [key for key in _loosened(terms, _terms(after)) if getattr(before, key) != getattr(after, key)]:
             yield f"{_name(before)} may stop less, after a change to {', '.join(keys)}"
+
+
+def _loosened(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    return [key for key, value in after.items() if not _as_strict(key, before[key], value)]
 
 
 def _name(entry: Audience) -> str:
@@ -35,7 +40,10 @@ def _name(entry: Audience) -> str:
 
 
 def _terms(entry: Audience) -> dict[str, Any]:
-    return {key: _comparable(value) for key, value in entry if key not in _WORDING}
+    terms = {key: _comparable(value) for key, value in entry if key not in _WORDING}
+    if any(terms.get(kind) is not None for kind in _KINDS):  # It then binds only the kinds that it names.
+        terms |= {kind: terms[kind] or () for kind in _KINDS}
+    return terms
 
 
 def _comparable(value: Any) -> Any:
@@ -49,7 +57,7 @@ def _as_strict(key: str, before: Any, after: Any) -> bool:
     if before == after:
         return True
     match key:
-        case "agents" | "roles" | "tools" | "effects" | "upstreams":
+        case "agents" | "roles" | "tools" | "resources" | "prompts" | "effects" | "upstreams":
             return after is None or (before is not None and set(before) <= set(after))
         case "when":
             return after is None

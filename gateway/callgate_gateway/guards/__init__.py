@@ -5,6 +5,7 @@ from callgate_gateway.guards.approval import HumanApproval
 from callgate_gateway.guards.arguments import Arguments
 from callgate_gateway.guards.circuit import OpenCircuit
 from callgate_gateway.guards.completions import Completions
+from callgate_gateway.guards.contents import Contents
 from callgate_gateway.guards.fingerprint import Fingerprint
 from callgate_gateway.guards.guard import Guard
 from callgate_gateway.guards.halt import KillSwitch
@@ -48,25 +49,14 @@ GUARDS: tuple[type[Guard], ...] = (
     LongResults,
 )
 
-_OF_EVERY_OFFERING = (KillSwitch, Access, Arguments, Fingerprint, RunScope)
+_FIRST = (KillSwitch, Access, Arguments, Fingerprint, RunScope)
+_ADMITTING = (PolicyRules, Limits, Missing, HumanApproval, OpenCircuit)
+_FOR_THE_RUN = (Labels, RunHistory, Pauses, Links)
 
 # A resource or prompt is a read that a client may repeat at will, and whose answer it cannot page through.
 OFFERING_GUARDS: dict[str, tuple[type[Guard], ...]] = {
-    **dict.fromkeys(
-        (READ, GET_PROMPT),
-        (
-            *_OF_EVERY_OFFERING,
-            PolicyRules,
-            Limits,
-            Missing,
-            HumanApproval,
-            OpenCircuit,
-            Labels,
-            RunHistory,
-            Pauses,
-            Links,
-        ),
-    ),
-    SUBSCRIBE: (*_OF_EVERY_OFFERING, PolicyRules, Limits, Missing, HumanApproval, OpenCircuit),
-    COMPLETE: (*_OF_EVERY_OFFERING, Completions, Limits, Missing, OpenCircuit, Labels),
+    READ: (*_FIRST, *_ADMITTING, Contents, *_FOR_THE_RUN),
+    GET_PROMPT: (*_FIRST, *_ADMITTING, *_FOR_THE_RUN),
+    SUBSCRIBE: (*_FIRST, *_ADMITTING),
+    COMPLETE: (*_FIRST, Completions, Limits, Missing, OpenCircuit, Labels),
 }

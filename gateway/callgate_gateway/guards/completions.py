@@ -15,7 +15,6 @@ from callgate_gateway.store.protocol import Transaction
 from callgate_registry.offering import COMPLETE, Offering
 
 _MAX_VALUES = 100  # The protocol's limit.
-_MAX_PARTIAL_CHARS = 1024
 
 
 class Completions(Guard):
@@ -61,7 +60,7 @@ class Completions(Guard):
         variables = [each for found in uris.EXPRESSION.finditer(template) for each in _variables(found[2])]
         uri = uris.EXPRESSION.sub(lambda found: _expanded(found[1], _variables(found[2]), known), template)
         is_whole = not uris.EXPRESSION.search(uri)
-        if uris.fault_in(uri) or not (is_whole or len(uri) <= _MAX_PARTIAL_CHARS):
+        if uris.fault_in(uri) or not (is_whole or len(uri) <= uris.MAX_TEMPLATE_CHARS):
             return False
         # With an earlier variable unsaid, the value may belong under any of that one's values.
         earlier = variables[: variables.index(name)] if name in variables else variables

@@ -33,12 +33,12 @@ class Links(Guard):
         if not isinstance(tool.route, McpRoute):
             return None
         names = [name for name in grants.upstreams(context.agent, "resources") if name != tool.upstream]
-        rivals = {name: context.upstreams[name] for name in names}
+        rivals = {name: each for name in names if (each := context.upstreams[name]).may_serve("resources")}
         return cls(tool.upstream, rivals, grants, context.services.store) if rivals else None
 
     async def after(self, call: Call, outcome: Outcome) -> None:
         result = outcome.result
-        if result is None or result.kind != "mcp" or outcome.answered_by:
+        if result is None or result.kind != "mcp" or outcome.answered_by or b'ri"' not in result.data:  # No URI.
             return
         asked = call.arguments["uri"] if call.method == READ else None
         found = dict.fromkeys(place[key] for place, key in _places(result.value) if place[key] != asked)

@@ -9,6 +9,7 @@ from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.upstreams.pins import INSTRUCTIONS, PROMPT, TEMPLATE, Change, Pins, identity
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.catalog import Catalog, Origin, rival_prefixes
+from callgate_registry.mcp_import import definition_digest
 from callgate_registry.offering import Entry, Offerings, app_of, app_places, prompt_name, qualified, unqualified
 from callgate_registry.tool import Tool
 
@@ -40,7 +41,11 @@ def build_offerings(
             plain = origin.prefixed(entry["name"])
             is_taken = any(plain in each.prompts for each in (own, *built.values()))
             public = prompt_name(origin, entry["name"], contested=is_taken or plain.startswith(rivals))
-            own.add_prompt(public, entry, pinned=held_to is not None, held_back=entry["name"] in changed)
+            # While some session has the accepted one, only those in which it changed refuse it.
+            is_gone = entry["name"] in changed and not upstream.mcp.offers(
+                entry["name"], definition_digest(entry), "prompts"
+            )
+            own.add_prompt(public, entry, pinned=held_to is not None, held_back=is_gone)
         for change in found:
             what = f"{change.subject} is held back: {'it changed' if change.pinned else 'it is new'}; {_REVIEW}"
             catalog.problems.append(origin.source.warning(f"{name}: {what}"))

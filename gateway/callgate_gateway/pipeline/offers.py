@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.call import Agent, Call, Caller
 from callgate_gateway.core.errors import Refused, Unavailable, unavailable
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.tasks import BackgroundTasks
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["Offered", "Offers", "as_call"]
 
 _MAX_LISTS = 256
+_MAX_KEPT = 500_000  # Resources, in all the lists that are kept.
 _KINDS: tuple[Kind, ...] = ("resources", "prompts")
 
 
@@ -45,7 +46,8 @@ class Offers:
         self._lists: OrderedDict[object, Offered] = OrderedDict()  # The least recently used comes first.
         self._listing = asyncio.Lock()  # Long lists are made one at a time, so that they leave room for calls.
         self._tasks = BackgroundTasks()
-        snapshots.offer_listeners.append(self._lists.clear)
+        self._subscribed: dict[Subscriber, Call] = {}
+        snapshots.listeners.append(self._follow_snapshot)
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -62,10 +64,16 @@ class Offers:
             async with self._listing:
                 if key not in self._lists:
                     self._lists[key] = await offered_to(snapshot, agent, scope, listings)
+                    self._make_room()
         self._lists.move_to_end(key)
-        if len(self._lists) > _MAX_LISTS:
-            self._lists.popitem(last=False)
         return self._lists[key]
+
+    def _make_room(self) -> None:
+        lists = self._lists
+        while len(lists) > _MAX_LISTS or (
+            len(lists) > 1 and sum(len(each.resources) for each in lists.values()) > _MAX_KEPT
+        ):
+            lists.popitem(last=False)
 
     async def instructions(self, agent: Agent, run_id: str) -> str | None:
         """Those of the upstreams of which it may use anything."""
@@ -121,20 +129,39 @@ class Offers:
     ) -> tuple[Outcome, Callable[[], None] | None]:
         """With the outcome, if it is no error, what ends the subscription."""
         subscriber = Subscriber(partial(self._pass_on, call, on_update))
+        outcome = await self._open(call, subscriber)
+        if outcome.error:
+            return outcome, None
+        self._subscribed[subscriber] = call
+        return outcome, partial(self._stop, subscriber)
+
+    async def _open(self, call: Call, subscriber: Subscriber) -> Outcome:
         token = SUBSCRIBER.set(subscriber)
         try:
             outcome = await self.call(call)
         finally:
             SUBSCRIBER.reset(token)
-        if outcome.error:
+        if outcome.error or subscriber.has_left:
             await subscriber.held.aclose()
-            return outcome, None
+        return outcome
 
-        def stop() -> None:
-            subscriber.on_update = lambda upstream, uri: None
-            self._tasks.spawn(subscriber.held.aclose())
+    def _stop(self, subscriber: Subscriber) -> None:
+        subscriber.has_left = True
+        self._subscribed.pop(subscriber, None)
+        self._tasks.spawn(subscriber.held.aclose())
 
-        return outcome, stop
+    def _follow_snapshot(self) -> None:
+        """An edit may have replaced an upstream's connection, and what was watched there is asked for again."""
+        self._lists.clear()
+        upstreams = self._snapshots.snapshot.upstreams
+        for subscriber, call in self._subscribed.items():
+            if (old := subscriber.upstream) and (new := upstreams.get(old.name, old)) is not old and new.has_listed:
+                subscriber.upstream = None
+                self._tasks.spawn(self._renew(replace(call, caller=Caller()), subscriber))
+
+    async def _renew(self, call: Call, subscriber: Subscriber) -> None:
+        await subscriber.held.aclose()
+        await asyncio.shield(self._open(call, subscriber))
 
     def _pass_on(self, call: Call, on_update: Callable[[str], None], upstream: str, uri: str) -> None:
         """An update may be of a resource below the one that was asked for, so policy is asked again."""

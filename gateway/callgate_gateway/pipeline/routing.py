@@ -124,6 +124,9 @@ def _resource(snapshot: Snapshot, agent: Agent, given: str, method: str, known: 
 
 def _template(snapshot: Snapshot, agent: Agent, given: str, known: Known) -> tuple[Offering, str]:
     grants, (among, template) = snapshot.grants, candidates(snapshot, given)
+    if len(template) > uris.MAX_TEMPLATE_CHARS:
+        message = f"A template of more than {uris.MAX_TEMPLATE_CHARS} characters is not completed."
+        raise Refused(Error(Code.INVALID_ARGUMENTS, message, "Give the template as it was listed."))
     listing = _listings(snapshot, known)
     named_by = grants.naming_template(template)
     entries = {name: grants.resource(name, named_by, COMPLETE) for name in among}

@@ -11,6 +11,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 MAX_URI_CHARS = 8192
+MAX_TEMPLATE_CHARS = 1024  # Of one that a caller gives. Matching it takes far longer than matching a URI.
 _MAX_DECODINGS = 4
 
 # In the shape of a template, these stand for a variable. No URI that is let through holds either.

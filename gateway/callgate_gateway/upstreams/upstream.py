@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
@@ -34,10 +34,16 @@ def routes_unknown(upstream: str) -> Error:
     return unavailable(f"the OpenAPI document that lists the routes of {upstream} has not been fetched yet")
 
 
-@dataclass
+@dataclass(eq=False)
 class Subscriber:
     on_update: Callable[[str, str], None]  # Takes the upstream's name and the URI.
     held: AsyncExitStack = field(default_factory=AsyncExitStack)
+    upstream: "Upstream | None" = None
+    has_left: bool = False
+
+    def hear(self, upstream: str, uri: str) -> None:
+        if not self.has_left:
+            self.on_update(upstream, uri)
 
 
 # Set round a call that subscribes. What that opens outlives the call, so it belongs to no attempt.
@@ -195,10 +201,8 @@ class Upstream:
     async def _subscribe(self, attempt: Attempt) -> Delivery:
         assert self.mcp
         subscriber, uri = SUBSCRIBER.get(), attempt.arguments["uri"]
-        opening = self.mcp.subscribe(
-            uri, attempt.agent, attempt.run_id, lambda uri: subscriber.on_update(self.name, uri)
-        )
-        attempt.sent = True
+        opening = self.mcp.subscribe(uri, attempt.agent, attempt.run_id, partial(subscriber.hear, self.name))
+        attempt.sent, subscriber.upstream = True, self
         try:
             await subscriber.held.enter_async_context(opening)
         except NotSubscribed as refusal:

@@ -263,3 +263,33 @@ async def test_a_change_of_resources_rebuilds_no_chain(serve, docs):
     for uri in many[:3]:
         await alice.read(uri)
     assert gateway.gateway.snapshots.snapshot is snapshot and len(snapshot.chains) == 2
+
+
+async def test_a_read_of_a_folder_leaves_out_what_is_denied_in_it(serve, docs):
+    docs.change(parts=[PAGE, PAY])
+    _, alice = await serve(allow(resources=["file:///"]), deny(resources=["file:///hr/*"]))
+
+    contents = (await alice.ask("resources/read", uri="file:///")).result.value["contents"]
+    assert [each["uri"] for each in contents] == ["file:///", PAGE]
+
+
+async def test_a_subscription_outlives_an_edit_that_restarts_its_server(serve, docs):
+    gateway, alice = await serve(EVERYTHING)
+    heard = []
+    await alice.subscribe(PAGE, heard.append)
+
+    assert not await gateway.reload(upstreams={"docs": docs.settings | {"max_sessions": 3}})
+    await until(lambda: len(gateway.audit(tool="resources/subscribe:docs", outcome="success")) == 2)
+    await gateway.call("docs_say", {"notify": [{"method": "notifications/resources/updated", "params": {"uri": PAGE}}]})
+
+    await until(lambda: heard == [PAGE])
+
+
+async def test_a_deny_that_no_longer_names_tools_is_reported_as_loosened(serve):
+    gateway, _ = await serve(EVERYTHING, deny(tools=["docs_say"], resources=[PAY]))
+
+    gateway.write("policies/policy.json", {"rules": [EVERYTHING, deny(resources=[PAY, PAGE])]})
+    assert not await gateway.reload()
+
+    changes = [event["detail"]["changes"] for event in gateway.events() if event["action"] == "policy_loosened"]
+    assert changes == [['the deny rule "refused" may stop less, after a change to tools']]

@@ -18,6 +18,7 @@ CAUSES: dict[str, tuple[Category, str]] = {
     Code.TOO_LARGE: ("agent", "arguments"),
     Code.IDEMPOTENCY_CONFLICT: ("agent", "arguments"),
     Code.UNKNOWN_TOOL: ("agent", "unknown tool"),
+    Code.NOT_FOUND: ("agent", "arguments"),
     Code.TOOL_ERROR: ("agent", "rejected by the tool"),
     Code.LOOP_DETECTED: ("agent", "loop"),
     Code.DUPLICATE_CALL: ("agent", "duplicate"),

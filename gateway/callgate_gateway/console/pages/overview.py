@@ -22,7 +22,7 @@ async def show(context: Context) -> Page:
         "overview",
         state=state,
         pauses=pauses,
-        open_circuits=Counter(tool.upstream for name in state["circuits"] if (tool := snapshot.tools.get(name))),
+        open_circuits=Counter(tool.upstream for name in state["circuits"] if (tool := snapshot.entries.get(name))),
         unprobed={name for name, settings in upstreams.items() if not settings.imports},  # Their state is always up.
         traffic=traffic,
         period=period,
