@@ -152,18 +152,18 @@ async def test_an_answer_that_cannot_be_used_names_its_cause_to_agent_and_operat
 
 
 async def test_an_accepted_call_is_answered_on_the_shared_stream_or_fails(server, connect, timers):
-    gateway, answers = await connect(), asyncio.Queue()
+    gateway, answer = await connect(), asyncio.get_running_loop().create_future()
     timers.hurry(3)
     server.answers["tools/call"] = raw("Accepted", "text/plain", 202)
     assert "HTTP status 202 and no message" in (await act(gateway))["error"]["message"]
 
     async def events():
         yield b": open\n\n"
-        yield b"data: " + (await answers.get()).body + b"\n\n"
+        yield b"data: " + (await asyncio.shield(answer)).body + b"\n\n"
 
     timers.hurry(3, to=30)
     server.on_get = lambda _: web.Response(body=events(), content_type="text/event-stream")
-    server.answers["tools/call"] = lambda message: answers.put_nowait(raw(ANSWER)(message)) or web.Response(status=202)
+    server.answers["tools/call"] = lambda message: answer.set_result(raw(ANSWER)(message)) or web.Response(status=202)
     await gateway.restart()
     await gateway.until_listed("act")
     assert (await act(gateway))["result"] == text("Soup")
@@ -342,7 +342,7 @@ async def test_a_server_that_must_hear_initialize_first_is_started_again(start, 
 
 
 async def test_a_slow_start_outlasts_the_probe_and_holds_up_nothing(start, tmp_path, timers):
-    probe, old_limit = timers.hurry(5), timers.hurry(30)
+    probe, limit = timers.hurry(5), timers.hurry(120, to=120)
     mcp = {"command": [sys.executable, "-Sc", STRICT, "exits"], "cwd": str(tmp_path)}
     gateway = await start(upstreams={"u": {"mcp": mcp, "prefix": ""}})
     await until(lambda: probe.count)
@@ -350,7 +350,7 @@ async def test_a_slow_start_outlasts_the_probe_and_holds_up_nothing(start, tmp_p
     timers.hurry(5, to=5)
     (tmp_path / "go").touch()
     await gateway.until_listed("act")
-    assert old_limit.count == 0
+    assert limit.count >= 1
 
 
 async def test_a_start_that_fails_names_the_setting(start, tmp_path):

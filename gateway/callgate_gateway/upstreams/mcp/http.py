@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -102,7 +103,8 @@ class HttpChannel(InboxChannel):
                 self.lose("The server ended its event stream.")
 
         reading = self._http_sse = self._background.spawn(read())
-        await asyncio.wait([reading, endpoint], timeout=BACKGROUND_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [reading, endpoint]
+        await asyncio.wait(either, timeout=BACKGROUND_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not endpoint.done():
             reading.cancel()
             return False
