@@ -11,6 +11,7 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.snapshot import Snapshot, build_snapshot
+from callgate_gateway.upstreams.mcp.context import gateway_files
 from callgate_gateway.upstreams.mcp.session import SessionHistory
 from callgate_gateway.upstreams.mcp.upstream import McpUpstream
 from callgate_gateway.upstreams.pins import TOOL, Pins
@@ -132,7 +133,8 @@ class SnapshotManager:
             self._want_pins(name)
 
         settings, folder, history = deployment.settings.upstreams[name], deployment.folder, self.session_history
-        mcp = McpUpstream(name, settings, folder, on_listing, self._clock, history) if settings.mcp else None
+        own_files = gateway_files(deployment)
+        mcp = McpUpstream(name, settings, folder, on_listing, self._clock, history, own_files) if settings.mcp else None
         return Upstream(name, settings, mcp, folder, on_listing, self._tell_of_offers)
 
     def _want_pins(self, name: str) -> None:

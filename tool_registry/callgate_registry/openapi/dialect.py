@@ -6,6 +6,7 @@ from typing import Any
 
 from callgate_registry.openapi.document import Document, Unsupported
 from callgate_registry.schemas import vocabulary
+from callgate_registry.schemas.dialects import bounds_from_flags
 from callgate_registry.schemas.nodes import is_int_or_string
 
 _ONE = set(vocabulary.ONE_SCHEMA) - {"additionalItems", "contentSchema"}
@@ -144,9 +145,7 @@ def _is_kept(key: str, value: Any) -> bool:
 
 
 def _modernise(schema: dict[str, Any]) -> None:
-    for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
-            schema[exclusive] = schema.pop(inclusive)
+    bounds_from_flags(schema)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
     if schema.get("type") == "file":
