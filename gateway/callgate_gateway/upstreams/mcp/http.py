@@ -361,7 +361,7 @@ def _read_event(name: str, data: bytes | Overlong, request_id: int, *, is_whole:
     messages = read_messages(data)
     if not messages and is_whole and id_of_unreadable(data[:EDGE_BYTES], data[-EDGE_BYTES:]) == request_id:
         raise garbled("it is not JSON")
-    return [each for each in messages if "jsonrpc" in each or (name == "message" and "id" in each)]
+    return [each for each in messages if "jsonrpc" in each or (name == "message" and each.keys() & {"id", "method"})]
 
 
 def _is_forgotten(status: int, body: bytes, names_the_request: bool) -> bool:
