@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR
@@ -33,7 +34,6 @@ class Changes:
         self._of_session: dict[Session | None, Listener] = {}
         self._watching = BackgroundTasks()
         self._tool_digests: dict[Agent, asyncio.Task[str]] = {}  # Of the snapshot in force.
-        self._snapshots_seen = 0
         self._closed = False
         gateway.snapshots.listeners.append(self._follow_snapshot)
         gateway.snapshots.offer_listeners.append(self._wake)
@@ -53,7 +53,8 @@ class Changes:
     def listener_for(self, request: Request, run_id: str, session: Session | None) -> Iterator[Listener]:
         """The session's, or a new one. Only a session's subscriptions outlast the block. Raises MCPError."""
         listener = self._of_session.get(session) or self._add(Listener(request, run_id, session))
-        listener.request, listener.agent = request, request.state.agent
+        listener.request = request
+        listener.speak_for(request.state.agent)
         listener.requests += 1
         try:
             yield listener
@@ -66,6 +67,7 @@ class Changes:
     async def follow_lists(self, listener: Listener, kinds: Collection[str]) -> None:
         for kind in kinds:
             listener.digests.setdefault(kind, await self._digest(listener, kind))
+        listener.look_again()  # One may have changed while it was read.
 
     def end(self, listener: Listener) -> None:
         if not listener.has_ended:
@@ -87,14 +89,13 @@ class Changes:
         return listener
 
     async def _watch(self, listener: Listener) -> None:
-        checked = None
         try:
             while not listener.has_ended:
                 listener.woken.clear()
                 if await self._may_hear(listener):
-                    if checked != (checked := (self._snapshots_seen, listener.agent)):
-                        await self._end_revoked(listener)
-                    await self._look(listener)
+                    if listener.is_stale:
+                        await self._look(listener)
+                    await listener.tell(partial(self._may_read, listener))
                 if not listener.requests and self._gateway.clock.monotonic() - listener.last_used > LINGER_SECONDS:
                     return
                 with suppress(TimeoutError):
@@ -106,7 +107,7 @@ class Changes:
     async def _may_hear(self, listener: Listener) -> bool:
         agent = await requests.identify(request := listener.request, self._gateway)
         if isinstance(agent, Agent) and agent.name == listener.agent.name:
-            listener.agent = agent
+            listener.speak_for(agent)
             return True
         if listener.session and hasattr(request.state, "token_fault"):
             listener.detach()  # It may come back with a fresh token, and would not know to subscribe again.
@@ -114,31 +115,33 @@ class Changes:
             self.end(listener)
         return False
 
-    async def _end_revoked(self, listener: Listener) -> None:
+    def _may_read(self, listener: Listener, uri: str) -> bool:
+        return self._gateway.offers.may_read(listener.agent, uri)
+
+    async def _look(self, listener: Listener) -> None:
+        listener.is_stale = False
         async for uri in paced(list(listener.subscriptions)):
-            if not self._gateway.offers.may_read(listener.agent, uri):
+            if not self._may_read(listener, uri):
                 listener.unsubscribe(uri)
                 if not (listener.session or listener.digests or listener.subscriptions):
                     self.end(listener)
-
-    async def _look(self, listener: Listener) -> None:
-        with suppress(Unavailable):  # The next look will do.
+        try:
             for kind, known in list(listener.digests.items()):
                 # Any other change is none of its business, and would make it drop its model's prompt cache.
                 if (latest := await self._digest(listener, kind)) != known:
                     listener.digests[kind] = latest
                     listener.list_changed(kind)
-        await listener.tell(lambda uri: self._gateway.offers.may_read(listener.agent, uri))
+        except Unavailable:
+            listener.is_stale = True  # For the next check.
 
     def _all(self) -> list[Listener]:
         return [listener for listeners in self._of_agent.values() for listener in listeners]
 
     def _wake(self) -> None:
         for listener in self._all():
-            listener.woken.set()
+            listener.look_again()
 
     def _follow_snapshot(self) -> None:
-        self._snapshots_seen += 1
         self._tool_digests.clear()
         self._wake()
 

@@ -27,12 +27,23 @@ class Listener:
         self.subscriptions: dict[str, Callable[[], None]] = {}  # What stops each, by URI.
         self.requests = 0  # That are using it now.
         self.last_used = 0.0
+        self.is_stale = False  # Its lists or its grants may have changed.
         self.has_ended = False
         self.woken = asyncio.Event()
         self._unsent: dict[tuple[str, str | None], None] = {}  # Method and URI. A repeat adds nothing.
         self._stream: Reply | None = None
         self._tag: dict[str, Any] = {}
         self._detached = asyncio.Event()
+
+    def look_again(self) -> None:
+        self.is_stale = True
+        self.woken.set()
+
+    def speak_for(self, agent: Agent) -> None:
+        """The same key may come to have other roles, and a fresh token other claims."""
+        if agent != self.agent:
+            self.agent = agent
+            self.look_again()
 
     def list_changed(self, kind: str) -> None:
         self._unsent[f"notifications/{kind}/list_changed", None] = None

@@ -69,13 +69,13 @@ class SdkServer:
         tool = snapshot.tools.get(name)
         return tool.published_schema if tool and snapshot.offers(_current_agent.get(), tool) else None
 
-    async def _introduce(self, context: Context, call_next: CallNext) -> HandlerResult:
+    async def _introduce(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Each agent is told of its own capabilities and instructions."""
-        result = await call_next(context)
-        if context.method not in ("initialize", "server/discover") or not isinstance(result, dict):
+        result = await call_next(ctx)
+        if ctx.method not in ("initialize", "server/discover") or not isinstance(result, dict):
             return result
-        assert context.request
-        return result | await self._lists.introduction(context.request, context.params or {})
+        assert ctx.request
+        return result | await self._lists.introduction(ctx.request, ctx.params or {})
 
     async def _set_log_level(self, context: Context, params: types.SetLevelRequestParams) -> dict[str, Any]:
         assert context.request

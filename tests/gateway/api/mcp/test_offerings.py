@@ -1,6 +1,7 @@
 """Resources, prompts, completion and instructions, between clients and servers of both generations."""
 
 import json
+from itertools import product
 
 import pytest
 from mcp.server.subscriptions import PromptsListChanged, ResourcesListChanged, ResourceUpdated
@@ -9,6 +10,8 @@ from mcp_types import ElicitResult, PromptReference, ResourceTemplateReference
 from starlette.responses import JSONResponse
 
 from tests.support.gateway import ALLOW_ALL, KEYS
+from tests.support.http_service import http_service
+from tests.support.identity_provider import IdentityProvider
 from tests.support.mcp_offerings import Offerings, user
 from tests.support.mcp_server import http_server
 from tests.support.mcp_wire import events, legacy, modern, open_session, own_client
@@ -117,6 +120,26 @@ async def test_unknown_fields_survive(gateway, server, mode):
     assert (result["contents"], result["com.example/x"], result["_meta"]["com.example/y"]) == (contents, [1, None], 2)
 
 
+@both_clients
+async def test_unknown_fields_survive_in_lists(server, start, mode):
+    extra = {"com.example/x": [1, None], "_meta": {"com.example/y": 2}}
+    entries = {
+        "tools": {"name": "t", "inputSchema": {"type": "object"}},
+        "resources": {"name": "r", "uri": "note://r"},
+        "prompts": {"name": "p"},
+    }
+
+    def listing(message):
+        kind = message.get("method", "").removesuffix("/list")
+        return kind in entries and JSONResponse({"id": message["id"], "result": {kind: [entries[kind] | extra]}})
+
+    server.intercept = listing
+    gateway = await start(upstreams={"fx": {"mcp": {"url": server.url}, "prefix": ""}}, rules=[ALLOW_ALL, GRANT])
+    for kind, entry in entries.items():
+        [listed] = (await ask(gateway, mode, f"{kind}/list"))["result"][kind]
+        assert listed.items() >= (entry | extra).items()
+
+
 async def test_a_prompt_has_only_the_content_that_the_revision_has(gateway, server):
     link = {"type": "resource_link", "uri": "note://a", "name": "A"}
     answer_with(server, "prompts/get", lambda _: user(link))
@@ -205,8 +228,9 @@ async def test_a_legacy_client_hears_on_its_stream_and_keeps_its_subscriptions_b
     session = await open_session(gateway)
     for uri in ("note://a", "note://b"):
         assert (await ask(gateway, "legacy", "resources/subscribe", session, uri=uri))["result"] == {}
+    await server.announce(ResourceUpdated("note://a"))
     async with gateway.http.stream("GET", "/mcp", **get(session)) as response:
-        await hear_update(server, first := events(response), "note://a")
+        assert (await anext(first := events(response)))["params"] == {"uri": "note://a"}
         await ask(gateway, "legacy", "resources/unsubscribe", session, uri="note://a")
         async with gateway.http.stream("GET", "/mcp", **get(session)) as response:
             assert [each async for each in first] == []
@@ -258,3 +282,41 @@ async def test_an_agent_may_subscribe_to_only_so_many_resources(gateway):
     answer = (await gateway.http.post("/mcp", **listen(resourceSubscriptions=uris))).json()
     assert "1000 resources" in answer["error"]["message"]
     assert gateway.audit() == []
+
+
+async def test_an_expired_token_hears_nothing_and_a_fresh_one_takes_up_its_subscriptions(server, start, clock):
+    async with http_service() as service:
+        provider = IdentityProvider(service, clock)
+        upstreams = {"fx": {"mcp": {"url": server.url}}}
+        gateway = await start(upstreams=upstreams, rules=[GRANT | {"agents": ["*"]}], jwt=provider.settings())
+        old, fresh = (provider.token(exp=clock.now() + seconds) for seconds in (10, 10_000))
+        request = legacy("s", agent=old, id=1, method="resources/subscribe", params={"uri": "note://a"})
+        await gateway.http.post("/mcp", **request)
+        async with gateway.http.stream("GET", "/mcp", headers=request["headers"]) as response:
+            await hear_update(server, stream := events(response), "note://a")
+            clock.advance(200)
+            await server.announce(ResourceUpdated("note://a"))
+            assert [each async for each in stream] == []
+        async with gateway.http.stream("GET", "/mcp", headers=legacy("s", agent=fresh)["headers"]) as response:
+            await hear_update(server, events(response), "note://a")
+
+
+@both_clients
+async def test_odd_params_get_an_answer_and_never_crash(gateway, mode):
+    reference = {"type": "ref/prompt", "name": "fx_greet"}
+    requests = {
+        "resources/list": {"cursor": "0 note://a"},
+        "resources/read": {"uri": "note://a", "inputResponses": {}, "requestState": None},
+        "resources/subscribe": {"uri": "note://a"},
+        "resources/unsubscribe": {"uri": "note://a"},
+        "prompts/get": {"name": "fx_greet", "arguments": {"who": "Ada"}},
+        "completion/complete": {"ref": reference, "argument": {"name": "who", "value": ""}, "context": {}},
+    }
+    for method, params in requests.items():
+        for name, odd in product([*params, "_meta"], [None, 7, "", [], {}, {"name": "fx_greet", "arguments": None}]):
+            request = modern(method, **params) if mode == "auto" else legacy("s", id=1, method=method, params=params)
+            request["json"]["params"] = request["json"]["params"] | {name: odd}
+            request["headers"]["mcp-name"] = params.get("uri") or params.get("name", "")
+            response = await gateway.http.post("/mcp", **request)
+            assert response.status_code < 500 and '"jsonrpc"' in response.text, (method, name, odd)
+            assert "-32603" not in response.text, (method, name, odd)
