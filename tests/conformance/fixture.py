@@ -1,13 +1,14 @@
-"""The upstream that the conformance suite expects. The suite fixes the tools' names and what each must do."""
+"""The upstream that the conformance suite expects. The suite fixes the names, and what each must do."""
 
 import asyncio
 import json
 
 import mcp_types as types
-from mcp.server.subscriptions import ToolsListChanged
+from mcp.server.subscriptions import PromptsListChanged, ToolsListChanged
 from mcp.shared.exceptions import MCPError
 
-from tests.support.mcp_server import TEXT, Fixture, log_message, tool
+from tests.support.mcp_offerings import Offerings, user
+from tests.support.mcp_server import TEXT, log_message, tool
 
 IMAGE = {"type": "image", "mimeType": "image/gif", "data": "R0lGODlhAQABAAAAACw="}
 AUDIO = {"type": "audio", "mimeType": "audio/wav", "data": "UklGRgQAAABXQVZF"}
@@ -81,6 +82,7 @@ OTHERS = [
     "test_logging_tool",
     "test_missing_capability",
     "test_trigger_tool_change",
+    "test_trigger_prompt_change",
     "test_input_required_result_capabilities",
 ]
 MODERN_SCHEMA = {
@@ -95,6 +97,20 @@ MODERN_SCHEMA = {
     "additionalProperties": False,
 }
 
+RESOURCES = {
+    "test://static-text": {"mimeType": "text/plain", "text": "Some words."},
+    "test://static-binary": {"mimeType": "image/gif", "blob": IMAGE["data"]},
+    "test://watched-resource": {"mimeType": "text/plain", "text": "These may change."},
+}
+# The names of each prompt's arguments.
+PROMPTS = {
+    "test_simple_prompt": [],
+    "test_prompt_with_arguments": ["arg1", "arg2"],
+    "test_prompt_with_embedded_resource": ["resourceUri"],
+    "test_prompt_with_image": [],
+    "test_input_required_result_prompt": [],
+}
+
 
 def complete(*content, **more):
     return {"resultType": "complete", "content": list(content), **more}
@@ -104,7 +120,7 @@ def asking(questions, **more):
     return {"resultType": "input_required", "inputRequests": questions, **more}
 
 
-class ConformanceFixture(Fixture):
+class ConformanceFixture(Offerings):
     def __init__(self, legacy):
         super().__init__(legacy)
         arguments = {"test_sampling": {"prompt": TEXT}, "test_elicitation": {"message": TEXT}}
@@ -114,14 +130,31 @@ class ConformanceFixture(Fixture):
             tool("test_header", "Mirrors an argument in a header.", region={**TEXT, "x-mcp-header": "Region"}),
             types.Tool(name="json_schema_2020_12_tool", description="Has a rich schema.", input_schema=MODERN_SCHEMA),
         ]
+        self.resources, self.templates, self.prompts = dict(RESOURCES), ["test://template/{id}/data"], dict(PROMPTS)
+
+    async def write_prompt(self, ctx, name, arguments):
+        match name:
+            case "test_prompt_with_embedded_resource":
+                return user(RESOURCE | {"resource": RESOURCE["resource"] | {"uri": arguments["resourceUri"]}})
+            case "test_prompt_with_image":
+                return user(IMAGE, text("Describe it."))
+            case "test_input_required_result_prompt":
+                questions = {"user_context": form(context=TEXT)}
+                if not (arguments := await self.answers(ctx, questions)):
+                    return asking(questions)
+        return user(text(f"Consider {json.dumps(arguments)}."))
 
     async def run_tool(self, ctx, name, arguments):
-        answers = ctx.params.get("inputResponses") or {}
-        declared = ctx.params["_meta"][types.CLIENT_CAPABILITIES_META_KEY]
+        answers = await self.answers(ctx, STATELESS.get(name, {}))
+        declared = ctx.session.client_capabilities.model_dump(exclude_none=True)
         if name in CONTENT:
             return complete(*CONTENT[name])
         if name in STATELESS and not STATELESS[name].keys() <= answers.keys():
             return asking(STATELESS[name])
+        if name in STATEFUL and self.legacy:
+            for questions in STATEFUL[name]:
+                await self.answers(ctx, questions)
+            return complete(text("state-ok"))
         if name in STATEFUL:
             # The state is trusted as it comes, so that catching a forged one is left to the gateway.
             done = int(ctx.params.get("requestState", "0")[0])
@@ -143,8 +176,13 @@ class ConformanceFixture(Fixture):
                 raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, "Sampling is needed.", required)
             case "test_input_required_result_capabilities":
                 questions = {"elicitation": NAME, "sampling": SAMPLE, "roots": ROOTS}
-                return asking({key: question for key, question in questions.items() if key in declared})
+                questions = {key: question for key, question in questions.items() if key in declared}
+                if not (answers := await self.answers(ctx, questions)):
+                    return asking(questions)
             case "test_trigger_tool_change":
                 self.tools.append(tool(f"test_added_{len(self.tools)}", "Added later."))
-                await self.bus.publish(ToolsListChanged())
+                await self.announce(ToolsListChanged())
+            case "test_trigger_prompt_change":
+                self.prompts[f"test_added_{len(self.prompts)}"] = []
+                await self.announce(PromptsListChanged())
         return complete(text(json.dumps(answers or arguments)))

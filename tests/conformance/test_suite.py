@@ -5,16 +5,35 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.conformance.fixture import ConformanceFixture
-from tests.support.gateway import bearer
+from tests.support.gateway import ALLOW_ALL, bearer
 from tests.support.mcp_server import http_server
 
-BASELINES = Path(__file__).parent / "baselines"
+REQUIREMENTS = Path(__file__).parent / "node_modules/@modelcontextprotocol/conformance/requirements"
+REQUIRED = {"2026-07-28": 37, "2025-11-25": 30}
+OFFERINGS = {"id": "offerings", "decision": "allow", "agents": ["*"], "resources": ["*"], "prompts": ["*"]}
 # The suite runs these too, but leaves them out of its exit status.
 UNSCORED = {
     "2026-07-28": ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"],
-    "2025-11-25": ["json-schema-2020-12"],
+    "2025-11-25": ["json-schema-2020-12", "server-session-lifecycle"],
+}
+# These checks listen to a stream for only a second or so, which a busy machine may miss. The suite is then run again.
+TIMED = re.compile(r"sep-2575-.*(subscription|notification|stream|log)")
+NEED_A_MODERN_SERVER = {
+    # A legacy server learns capabilities once for a session, and not with each request.
+    "sep-2575-server-rejects-undeclared-capability",
+    "sep-2575-missing-capability-http-400",
+    "sep-2322-respect-client-capabilities",
+    # Its questions have no names, and these expect particular ones.
+    "sep-2322-elicitation-incomplete",
+    "sep-2322-ignore-unexpected-params",
+    # These expect an exact number of rounds. Once it has asked for roots, a round for them comes before each call.
+    "sep-2322-request-state-complete",
+    "sep-2322-multiple-inputs-incomplete",
+    "sep-2322-multi-round-r3",
+    "sep-2322-non-tool-complete",
 }
 
 
@@ -32,26 +51,42 @@ def read_checks(folder):
     }
 
 
-@pytest.mark.parametrize("revision", UNSCORED)
-async def test_every_tool_scenario_passes_through_the_gateway(node, start, with_key, tmp_path, revision):
-    async with http_server(kind=ConformanceFixture) as server:
-        # Unrelated scenarios repeat calls with no run id, and one of them adds a tool and expects to hear of it.
-        upstream = {"mcp": {"url": server.url}, "prefix": "", "pin": False, "loop": False}
-        gateway = await start(upstreams={"fixture": upstream})
-        assert len(await gateway.tool_names()) == len(server.tools)
-        status, output = await node.run(
-            *node.command("conformance"),
-            *("server", "--url", f"{gateway.url}/mcp", "--requirements", revision),
-            *("--expected-failures", BASELINES / f"{revision}.yml", "--output-dir", tmp_path / "results"),
-        )
-        await gateway.stop()
+def required_in(revision):
+    return yaml.safe_load((REQUIREMENTS / f"{revision}.yaml").read_text())["server"]
+
+
+async def run_suite(node, gateway, revision, folder):
+    """The exit status, and what did not pass of the checks that count: their ids, each with its reason."""
+    status, output = await node.run(
+        *node.command("conformance"),
+        *("server", "--url", f"{gateway.url}/mcp", "--requirements", revision, "--output-dir", folder),
+    )
     print(output)
-    assert status == 0
-    checks = read_checks(tmp_path / "results")
-    about_tools = [name for name in checks if re.match("tools-|elicitation-|input-required-result-(?!non-tool)", name)]
-    assert len(about_tools) >= 13
-    for name in about_tools + UNSCORED[revision]:
-        assert {check["status"] for check in checks[name]} - {"INFO"} == {"SUCCESS"}, checks[name]
+    checks, required = read_checks(folder), required_in(revision)
+    assert len(required) == REQUIRED[revision]
+    assert all({check["status"] for check in checks[name]} - {"INFO"} for name in required + UNSCORED[revision])
+    counted = (check for name in required + UNSCORED[revision] for check in checks[name])
+    return status, {
+        each["id"]: each.get("errorMessage") for each in counted if each["status"] not in ("SUCCESS", "INFO")
+    }
+
+
+@pytest.mark.parametrize("generation", ["modern", "legacy"])
+@pytest.mark.parametrize("revision", REQUIRED)
+async def test_the_required_scenarios_pass_through_the_gateway(node, start, with_key, tmp_path, revision, generation):
+    expected = NEED_A_MODERN_SERVER if (revision, generation) == ("2026-07-28", "legacy") else set()
+    for attempt in range(5):
+        async with http_server(generation == "legacy", kind=ConformanceFixture) as server:
+            # Unrelated scenarios repeat calls with no run id, and some add a tool or prompt and expect to hear of it.
+            upstream = {"mcp": {"url": server.url}, "prefix": "", "pin": False, "loop": False}
+            gateway = await start(upstreams={"fixture": upstream}, rules=[ALLOW_ALL, OFFERINGS])
+            assert len(await gateway.tool_names()) == len(server.tools)
+            status, flawed = await run_suite(node, gateway, revision, tmp_path / f"results-{attempt}")
+            await gateway.stop()
+        if not any(map(TIMED.search, flawed)):
+            break
+    assert flawed.keys() == expected, flawed
+    assert status == (1 if expected else 0)
     # Some scenarios take any answer for a pass, even a refusal.
     outcomes = {(record["tool"], record["outcome"]) for record in gateway.audit()}
     assert ("test_simple_text", "success") in outcomes
