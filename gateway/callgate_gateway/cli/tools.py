@@ -40,7 +40,7 @@ def diff(config: Config = None, json: Json = False) -> None:
 @app.command()
 def accept(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Tools, upstreams, or digests from `diff`. With none, every change.")
+        list[str] | None, typer.Argument(help="Names or digests from `diff`, or upstreams. With none, every change.")
     ] = None,
     config: Config = None,
     json: Json = False,

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import msgspec
 
-from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.pacing import paced
 from callgate_gateway.guards.guard import Context, Guard
@@ -13,7 +13,7 @@ from callgate_gateway.policy import uris
 from callgate_gateway.policy.offerings import Grants
 from callgate_gateway.runs import links
 from callgate_gateway.store.protocol import Store
-from callgate_gateway.upstreams.upstream import Upstream
+from callgate_gateway.upstreams.upstream import Upstream, has_template_for
 from callgate_registry.offering import READ, Entry, app_places, qualified, unqualified
 from callgate_registry.routes import McpRoute
 
@@ -44,7 +44,7 @@ class Links(Guard):
         found = dict.fromkeys(place[key] for place, key in _places(result.value) if place[key] != asked)
         if not (given := [uri for uri in found if not uris.fault_in(uri)]):
             return
-        free = [uri async for uri in paced(given[:_MAX_REMEMBERED]) if not self._is_contested(call.agent, uri)]
+        free = [uri async for uri in paced(given[:_MAX_REMEMBERED]) if not await self._is_contested(call, uri)]
         kept = await self.store.transact(
             call.agent.name, lambda txn: {uri for uri in free if links.claim(txn, uri, self.upstream)}
         )
@@ -55,11 +55,12 @@ class Links(Guard):
                     place[key] = qualified(self.upstream, place[key])
             outcome.result = result.with_value(value)
 
-    def _is_contested(self, agent: Agent, uri: str) -> bool:
-        having = [
-            name for name, each in self.rivals.items() if each.has(uri) or uri in self.grants.offerings[name].apps
-        ]
-        return bool(unqualified(uri)[0] or (having and self.grants.readers(agent, uri, having)))
+    async def _is_contested(self, call: Call, uri: str) -> bool:
+        for name in self.grants.readers(call.agent, uri, self.rivals):
+            listing = await self.rivals[name].resources_for(call.agent.name, call.run_id)
+            if uri in listing.resources or uri in self.grants.offerings[name].apps or has_template_for(listing, uri):
+                return True
+        return unqualified(uri)[0] is not None
 
 
 def _places(result: dict[str, Any]) -> Iterator[tuple[Entry, str]]:

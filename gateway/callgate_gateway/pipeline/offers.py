@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -189,7 +189,6 @@ class Offers:
         return Known(listings, await self._services.store.transact(agent.name, partial(links.giver_of, uri=uri)))
 
 
-async def _listings(snapshot: Snapshot, agent: Agent, run_id: str, names: Iterable[str]) -> "dict[str, Resources]":
-    servers = {name: mcp for name in names if (mcp := snapshot.upstreams[name].mcp)}
-    listings = await asyncio.gather(*(mcp.list_resources(agent.name, run_id) for mcp in servers.values()))
-    return dict(zip(servers, listings, strict=True))
+async def _listings(snapshot: Snapshot, agent: Agent, run_id: str, names: Sequence[str]) -> "dict[str, Resources]":
+    listings = await asyncio.gather(*(snapshot.upstreams[name].resources_for(agent.name, run_id) for name in names))
+    return dict(zip(names, listings, strict=True))

@@ -112,6 +112,8 @@ def _resource(snapshot: Snapshot, agent: Agent, given: str, method: str, known: 
         for name in granted
         if uri in listing(name).resources or uri in grants.offerings[name].apps or name == known.giver
     ]
+    if known.giver in owners and uri in listing(known.giver).resources:
+        owners = [known.giver]  # Lists now say whose each is, so only the link can have been bare.
     if not owners and known.giver in decisions:  # The link is to an upstream that the agent may not read.
         raise Refused(refusals.not_granted("resource", given, decisions[known.giver]))
     owners = owners or [name for name in granted if has_template_for(listing(name), uri)]

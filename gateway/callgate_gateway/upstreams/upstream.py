@@ -122,6 +122,11 @@ class Upstream:
         assert self.mcp
         return self.mcp.resources
 
+    async def resources_for(self, agent: str, run_id: str) -> Resources:
+        """With those that exist only in the caller's own session."""
+        assert self.mcp
+        return await self.mcp.list_resources(agent, run_id)
+
     def has(self, uri: str) -> bool:
         return uri in self.resources.resources or has_template_for(self.resources, uri)
 

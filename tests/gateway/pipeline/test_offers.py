@@ -293,3 +293,18 @@ async def test_a_deny_that_no_longer_names_tools_is_reported_as_loosened(serve):
 
     changes = [event["detail"]["changes"] for event in gateway.events() if event["action"] == "policy_loosened"]
     assert changes == [['the deny rule "refused" may stop less, after a change to tools']]
+
+
+async def test_links_stay_readable_when_two_servers_each_make_the_same_resource(serve, docs, tmp_path):
+    wiki = Server(tmp_path, "wiki")
+    del docs.settings["session"], wiki.settings["session"]
+    gateway, alice = await serve(EVERYTHING, wiki=wiki)
+
+    links = []
+    for name, server in (("docs", docs), ("wiki", wiki)):
+        await gateway.call(f"{name}_say", {})  # The session is now the agent's own.
+        server.change(resources=["tmp://report"])
+        links.append((await gateway.call(f"{name}_say", link("tmp://report")))["result"][0]["uri"])
+
+    assert [await alice.read(uri) for uri in links] == ["from docs", "from wiki"]
+    assert await alice.uris() == ["callgate://docs/tmp://report", "callgate://wiki/tmp://report"]
