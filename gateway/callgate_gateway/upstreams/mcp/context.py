@@ -25,7 +25,7 @@ _SHARED = (
 _TURNED_OFF = "Clients' roots are not passed to it, because of `roots: false`."
 HAS_FOLDERS = (
     "Clients' roots are not passed to it: it was given folders, and an agent could replace those with its own. "
-    "Set `roots: true` to pass them, or `roots: false` to confirm this."
+    "Set `roots: true` to pass them."
 )
 
 
