@@ -13,8 +13,6 @@ from pydantic import BaseModel, ValidationError
 
 from callgate_gateway.upstreams.mcp.channel import Message, garbled
 
-MAX_PAGES = 1000
-MAX_ENTRIES = 10_000
 MAX_LIST_BYTES = 64 * 1024 * 1024
 _ENTRIES_PER_TURN = 250  # Of the event loop.
 
@@ -29,6 +27,8 @@ class Kind:
     key: str  # Of an entry.
     model: type[BaseModel]
     dispensable: tuple[str, ...]
+    max_entries: int = 10_000
+    max_pages: int = 1000
 
 
 _DECORATION = ("title", "icons", "annotations", "_meta")
@@ -36,7 +36,7 @@ _OF_RESOURCE = (*_DECORATION, "description", "mimeType", "size")
 # Without its annotations a tool is a destructive write, which is the most careful reading.
 TOOLS = Kind("tool", "tools/list", "tools", "name", mcp_types.Tool, (*_DECORATION, "outputSchema", "execution"))
 PROMPTS = Kind("prompt", "prompts/list", "prompts", "name", mcp_types.Prompt, _DECORATION)
-RESOURCES = Kind("resource", "resources/list", "resources", "uri", mcp_types.Resource, _OF_RESOURCE)
+RESOURCES = Kind("resource", "resources/list", "resources", "uri", mcp_types.Resource, _OF_RESOURCE, 100_000, 10_000)
 TEMPLATES = Kind(
     "resource template",
     "resources/templates/list",
@@ -59,8 +59,8 @@ class ListReader:
     async def read(self, fetch: Fetch) -> None:
         kind = self.kind
         cursors: list[str | int] = []
-        room, room_bytes = MAX_ENTRIES, MAX_LIST_BYTES
-        while len(cursors) < MAX_PAGES and room >= 0 and room_bytes >= 0:
+        room, room_bytes = kind.max_entries, MAX_LIST_BYTES
+        while len(cursors) < kind.max_pages and room >= 0 and room_bytes >= 0:
             # An empty cursor is a cursor, but some servers write it for "no more".
             maybe_over, known = cursors[-1:] == [""], len(self.entries)
             try:
@@ -82,7 +82,7 @@ class ListReader:
                 self.problems.append(f"The {kind.noun} list repeats a cursor, so it may be incomplete.")
                 return
             cursors.append(cursor if cursor is not None else "")
-        limits = f"{MAX_ENTRIES} {kind.noun}s, {MAX_PAGES} pages or {MAX_LIST_BYTES >> 20} MB"
+        limits = f"{kind.max_entries} {kind.noun}s, {kind.max_pages} pages or {MAX_LIST_BYTES >> 20} MB"
         self.problems.append(f"The {kind.noun} list was cut off at the limit of {limits}.")
 
     async def _add_all(self, entries: list[Any]) -> None:

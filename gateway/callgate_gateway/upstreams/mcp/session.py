@@ -100,7 +100,7 @@ class Session:
         self._resources_first = resources_first
         self._resources_changed = asyncio.Event()
         self._own: Resources | None = None
-        self._own_as_of = (0.0, 0.0)  # `last_used` when it was read, and when it expires.
+        self._own_until = 0.0
         self._reading_own = asyncio.Lock()
         connection.on_resources_changed = self._hear_of_resources
         self._channel.on_stream_opened = self._resources_changed.set
@@ -132,18 +132,19 @@ class Session:
         self._take(await self.connection.list_again(self.listing, seconds_for_prompts))
 
     async def own_resources(self, common: Resources) -> Resources:
-        """Read again after each call too, since a server need not announce what a tool made."""
         async with self._reading_own:
-            last_used, expires = self._own_as_of
-            if self._own is None or last_used != self.last_used or time.monotonic() > expires:
-                self._own_as_of = self.last_used, time.monotonic() + RELIST_SECONDS
+            if self._own is None or time.monotonic() > self._own_until:
+                self._own_until = time.monotonic() + RELIST_SECONDS
                 try:
                     listed = await read_resources(self.connection.fetch, self._own or common, SIDE_LIST_SECONDS)
                 except asyncio.CancelledError:
-                    self._own_as_of = 0, 0
+                    self.expire_own_resources()
                     raise
                 self._own = listed.sharing(common)
             return self._own
+
+    def expire_own_resources(self) -> None:
+        self._own_until = 0
 
     def _take(self, listing: Listing) -> None:
         if self.problem is None and (self.listing is None or listing.checksum != self.listing.checksum):
@@ -151,7 +152,7 @@ class Session:
             self._upstream.take_listing(self)
 
     def _hear_of_resources(self) -> None:
-        self._own_as_of = 0, 0
+        self.expire_own_resources()
         if self.owner and self.is_private:
             self._upstream.note_own_resources(self.owner)
         else:

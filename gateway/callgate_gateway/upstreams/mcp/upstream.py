@@ -172,6 +172,8 @@ class McpUpstream:
                 finally:
                     session.calls -= 1
                     session.last_used = self._clock.monotonic()
+                    if method == "tools/call":  # A server need not announce what a tool made.
+                        session.expire_own_resources()
             if any(other.is_up for other in self._sessions):
                 problem = (session.problem or "The server changed.").removesuffix(".")
                 raise NoSession(f"no session with {self.name} could be started for you ({problem})")

@@ -1,6 +1,7 @@
 """Resources, prompts and subscriptions, in each caller's own session."""
 
 import asyncio
+from dataclasses import replace
 
 import mcp_types as types
 import pytest
@@ -8,6 +9,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.subscriptions import ListenHandler, PromptsListChanged, ResourcesListChanged, ResourceUpdated
 
 from callgate_gateway.upstreams.delivery import Attempt, Fault
+from callgate_gateway.upstreams.mcp import listing
 from callgate_gateway.upstreams.mcp.subscriptions import NotSubscribed
 from callgate_registry.mcp_import import definition_digest
 from tests.support.mcp_client import http, running, stdio
@@ -67,14 +69,20 @@ async def test_a_server_with_no_tools_and_one_bad_resource_works(offering):
         assert len(upstream.listing_problems) == 2
 
 
-async def test_many_resources_are_bounded_and_not_read_again_by_each_session(offering, tmp_path):
-    async with offering(resources=10_001) as upstream:
+async def test_many_resources_are_bounded_and_not_read_again_by_each_session(offering, tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "RESOURCES", replace(listing.RESOURCES, max_entries=2500))
+    async with offering(resources=2501) as upstream:
+        # The first session reads an incomplete list once more.
+        await until(lambda: len(heard(tmp_path, "resources/list")) == 6)
         for agent in ("alice", "bob", "carol"):
             await call(upstream, agent, "roots")
-        assert len(upstream.resources.resources) == 10_000 and "cut off" in upstream.listing_problems[0]
-        first_pages = [each for each in heard(tmp_path, "resources/list") if not each["params"]]
-        assert len(first_pages) <= 2  # The first session reads an incomplete list once more.
+        assert len(upstream.resources.resources) == 2500 and "cut off" in upstream.listing_problems[0]
+        assert len(heard(tmp_path, "resources/list")) == 6
         assert await upstream.list_resources("bob", "") is upstream.resources
+        pages = len(heard(tmp_path, "resources/list"))
+        await upstream.send("note://0", Attempt({}, agent="bob"), method="resources/read")
+        await upstream.list_resources("bob", "")
+        assert len(heard(tmp_path, "resources/list")) == pages
 
 
 async def test_a_resource_of_one_session_is_listed_and_announced_only_to_its_owner(offering):
