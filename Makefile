@@ -6,7 +6,7 @@ CLIENTS_INSTALLED := tests/clients/node_modules/.installed
 FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
 FASTMCP_INSTALLED := .venv-fastmcp/.installed
 
-.PHONY: run test test-quick check bench stalls faults conformance clients install install-peers
+.PHONY: run test test-quick check bench stalls faults sessions conformance clients install install-peers
 
 run: install
 	$(BIN)/callgate demo
@@ -35,6 +35,9 @@ bench: install $(FASTMCP_INSTALLED)
 
 stalls: install
 	$(BIN)/python -m benchmarks.stalls
+
+sessions: install
+	$(BIN)/python -m benchmarks.sessions
 
 faults: install
 	$(BIN)/python -m benchmarks.faults
