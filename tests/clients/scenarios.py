@@ -6,14 +6,18 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from tests.clients.model import Use, scripted_model
 from tests.clients.programs import ClaudeCode, Codex, Gemini
 from tests.support.gateway import ALLOW_ALL, KEYS, schema, tool
+from tests.support.mcp_offerings import Offerings
+from tests.support.mcp_server import http_server
 
 NO_MAIL = "No mail after reading the web."
 RULES = [
     ALLOW_ALL,
+    {**ALLOW_ALL, "id": "notes", "resources": ["*"], "prompts": ["*"]},
     {**ALLOW_ALL, "id": "no-mail", "decision": "deny", "tools": ["mail"], "when": '"web" in run.labels'}
     | {"message": NO_MAIL},
 ]
@@ -27,7 +31,13 @@ every_client = clients(ClaudeCode, Codex, Gemini)
 
 
 @pytest.fixture
-async def gateway(start, api):
+async def server():
+    async with http_server(kind=Offerings) as fixture:
+        yield fixture
+
+
+@pytest.fixture
+async def gateway(start, api, server):
     api.always("/sales", {"total": 3580000})
     total = schema(["total"], total={"type": "integer"}) | {"additionalProperties": False}
     sales = schema(["region"], region={"enum": ["east", "west"]}, days={"type": "integer"})
@@ -36,6 +46,8 @@ async def gateway(start, api):
         tool("fetch", labels=["web"]),
         tool("mail"),
         tool("broken"),
+        tool("rows"),
+        upstreams={"notes": {"mcp": {"url": server.url}}},
         rules=RULES,
     )
 
@@ -86,6 +98,22 @@ async def test_wrong_arguments_are_explained_or_repaired(client):
 
 
 @every_client
+async def test_a_result_that_is_no_object_reaches_the_model(client, api):
+    api.next("/rows", ["first row"], lambda _: web.json_response(8675309))
+
+    rows, number = await client.converse(client.use("rows"), client.use("rows"))
+
+    assert "first row" in rows and "8675309" in number and "error" not in (rows + number).lower()
+
+
+@clients(Gemini)
+async def test_the_argument_that_gemini_adds_to_every_tool_is_not_sent_on(client, api):
+    await client.converse(client.use("sales", region="east", wait_for_previous=True))
+
+    assert [received.target for received in api.received] == ["/sales?region=east"]
+
+
+@every_client
 async def test_each_conversation_is_one_run_and_keeps_its_labels_when_resumed(client, gateway):
     await client.converse(client.use("sales", region="east"), client.use("fetch"))
     (resumed,) = await client.converse(client.use("mail"), how=client.RESUMED)
@@ -93,6 +121,32 @@ async def test_each_conversation_is_one_run_and_keeps_its_labels_when_resumed(cl
 
     assert NO_MAIL in resumed and NO_MAIL not in other
     assert runs(gateway) == [0, 0, 0, 1]
+
+
+@every_client
+async def test_a_resource_is_read_in_the_conversations_run(client, gateway, server):
+    server.resources["note://a"]["text"] = "Buy milk."
+
+    _, note = await client.converse(client.use("fetch"), client.read("note://a"))
+
+    assert "Buy milk." in note
+    assert runs(gateway) == [0, 0]
+
+
+@clients(Codex)
+async def test_codex_is_told_to_call_a_tool_before_its_first_read(client, gateway):
+    (refused,) = await client.converse(client.read("note://a"))
+
+    assert "Call any tool" in refused
+    assert gateway.audit() == []
+
+
+@clients(ClaudeCode)
+async def test_a_prompt_that_opens_a_conversation_is_in_its_run(client, gateway):
+    await client.converse(client.use("fetch"), prompt="/mcp__callgate__notes_greet Ada")
+
+    assert shown('greet {"who": "Ada"}', json.dumps(client.model.requests[-1]))
+    assert runs(gateway) == [0, 0]
 
 
 @clients(ClaudeCode)
@@ -162,4 +216,16 @@ async def test_without_the_hooks_no_call_is_sent_and_the_model_is_told_why(clien
     (refused,) = await client.converse(client.use("mail"))
 
     assert "`hooks` that `callgate connect` prints" in refused
+    assert gateway.audit() == []
+
+
+@clients(ClaudeCode, Gemini)
+async def test_a_hook_that_fails_before_a_call_stops_it(client, gateway):
+    (path,) = client.project.glob(".*/settings.json")
+    start, _, before_call = path.read_text().rpartition("callgate hook")
+    path.write_text(f"{start}uninstalled hook{before_call}")
+
+    (refused,) = await client.converse(client.use("mail"))
+
+    assert "uninstalled" in refused
     assert gateway.audit() == []

@@ -14,6 +14,7 @@ import msgspec
 from mcp.shared import inbound
 from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
 
+from callgate_gateway.cli import gemini_quirks
 from callgate_gateway.cli.conversations import Conversations, UnknownRunError
 from callgate_gateway.cli.signals import stop_event
 from callgate_gateway.cli.terminal import say
@@ -73,6 +74,7 @@ class _Bridge:
         self._client = client
         self._conversations = conversations
         self._latest_run: str | None = None
+        self._is_gemini = False
         self._place = client.base_url.netloc.decode()
         self._session_headers: dict[str, str] = {}
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
@@ -144,10 +146,15 @@ class _Bridge:
         return self._latest_run
 
     async def _answer(self, request: _Request) -> Message:
-        message, response = request.message, await self._exchange(request)
+        message = request.message
+        if self._is_gemini and message["method"] == "tools/call":
+            gemini_quirks.mend_call(message)
+            return gemini_quirks.mended_answer(await self._exchange(request))
+        response = await self._exchange(request)
         match message, response:
             case {"method": "initialize"}, {"result": {"protocolVersion": str(version)} as result}:
                 self._session_headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = version
+                self._is_gemini = gemini_quirks.is_gemini(message)
                 await self._start_listening(result.get("capabilities", {}))
             case {"method": "tools/list"}, {"result": {"tools": list(tools)} as result}:
                 result |= _page(tools, (message.get("params") or {}).get("cursor"))
@@ -171,6 +178,7 @@ class _Bridge:
             self._listening = asyncio.create_task(self._listen(lists, tried))
             with suppress(TimeoutError):  # A proxy may hold the headers back until the first event.
                 await asyncio.wait_for(tried.wait(), _OPEN_SECONDS)
+            tried.set()
 
     async def _listen(self, lists: list[str], tried: asyncio.Event) -> None:
         """Passes on what the gateway tells a legacy client outside any request, through restarts of the gateway."""
