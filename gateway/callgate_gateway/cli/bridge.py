@@ -141,7 +141,7 @@ class _Bridge:
             meta = params.get("_meta") if isinstance(params, dict) else None
             try:
                 self._latest_run = await self._conversations.run_of(meta if isinstance(meta, dict) else {})
-            except (UnknownRunError, OSError, msgspec.DecodeError) as error:
+            except (UnknownRunError, OSError, ValueError, msgspec.DecodeError) as error:
                 raise _Fault(f"The run of this request is not known, so nothing was sent. {error}") from None
         return self._latest_run
 

@@ -6,6 +6,7 @@ refused, since any other run would lack the conversation's labels.
 
 import asyncio
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -172,7 +173,7 @@ def _rows(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as lines:
         for line in lines:
             if line.endswith(b"\n"):  # The last may be half written.
-                yield msgspec.json.decode(line, type=dict[str, Any])
+                yield json.loads(line)  # JavaScript writes halves of surrogate pairs, which msgspec refuses.
 
 
 def _state_folder() -> Path:

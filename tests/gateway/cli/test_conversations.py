@@ -35,7 +35,7 @@ def claude_session(home, session, *rows):
 
 
 def said_in(session):
-    return {"type": "assistant", "requestSessionId": session}
+    return {"type": "assistant", "requestSessionId": session, "message": "Cut in an emoji: \ud83c"}
 
 
 async def test_each_call_is_in_the_conversation_that_its_own_hook_named():
