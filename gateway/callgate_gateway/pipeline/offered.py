@@ -40,7 +40,7 @@ async def offered_to(snapshot: Snapshot, agent: Agent, scope: Scope, listings: "
         if not in_scope(scope, snapshot.grants.offerings[name].resource):
             del resources[name], templates[name]
     prompts: _ByUpstream = {}
-    for prompt in prompts_for(snapshot, agent, scope):
+    for prompt in await prompts_for(snapshot, agent, scope):
         prompts.setdefault(prompt.upstream, {})[prompt.name] = dict(prompt.mcp_fields)
     (of_resources, first), (of_templates, second), (of_prompts, third) = [
         await _scrubbed(snapshot, each) for each in (resources, templates, prompts)
@@ -48,11 +48,11 @@ async def offered_to(snapshot: Snapshot, agent: Agent, scope: Scope, listings: "
     return Offered(of_resources, of_templates, of_prompts, {"resources": first + second, "prompts": third})
 
 
-def prompts_for(snapshot: Snapshot, agent: Agent, scope: Scope) -> list[Offering]:
+async def prompts_for(snapshot: Snapshot, agent: Agent, scope: Scope) -> list[Offering]:
     grants = snapshot.grants
     names = ((each, name) for each in grants.upstreams(agent, "prompts") for name in grants.offerings[each].prompts)
     prompts = (grants.prompt(upstream, name) for upstream, name in names)
-    return [prompt for prompt in prompts if snapshot.offers(agent, prompt) and in_scope(scope, prompt)]
+    return [prompt async for prompt in paced(prompts) if snapshot.offers(agent, prompt) and in_scope(scope, prompt)]
 
 
 def instructions_of(snapshot: Snapshot, upstreams: set[str]) -> str | None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from callgate_gateway.core.call import Agent, Call, Caller
 from callgate_gateway.core.errors import Refused, Unavailable, unavailable
 from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.pacing import paced
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.chain import NO_STORE
@@ -83,9 +84,9 @@ class Offers:
         if not (speaking := {name for name, own in grants.offerings.items() if own.instructions}):
             return None
         scope = await self._services.runs.scope(agent.name, run_id)
-        usable = {prompt.upstream for prompt in prompts_for(snapshot, agent, scope)}
+        usable = {prompt.upstream for prompt in await prompts_for(snapshot, agent, scope)}
         usable |= {name for name in grants.readable(agent) if in_scope(scope, grants.offerings[name].resource)}
-        for tool in snapshot.tools.values():
+        async for tool in paced(snapshot.tools.values()):
             is_open = tool.upstream in speaking and tool.upstream not in usable
             if is_open and snapshot.offers(agent, tool) and in_scope(scope, tool):
                 usable.add(tool.upstream)
