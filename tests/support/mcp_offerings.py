@@ -1,5 +1,6 @@
 """An MCP server on the official SDK that also has resources, prompts, completion and instructions."""
 
+import asyncio
 import json
 from contextlib import suppress
 
@@ -34,6 +35,7 @@ class Offerings(Fixture):
         self.prompts = {"greet": ["who"]}  # The names of its arguments.
         self.subscribed = set()  # By legacy clients.
         self._sessions = {}
+        self._has_stream = asyncio.Event()
         self.server.instructions = "Read the notes first."
         options = self.server.create_initialization_options
         self.server.create_initialization_options = lambda *_: options(NotificationOptions(True, True, True))
@@ -50,9 +52,19 @@ class Offerings(Fixture):
         ]:
             self.server.add_request_handler(method, params, handler)
 
+    async def serve_request(self, manager, scope, receive, send):
+        async def sending(message):
+            await send(message)
+            if scope["method"] == "GET":
+                self._has_stream.set()
+
+        await super().serve_request(manager, scope, receive, sending)
+
     async def announce(self, event):
         """Takes an event of `mcp.server.subscriptions`, and tells clients of either generation."""
         await self.bus.publish(event)
+        if self._sessions:
+            await self._has_stream.wait()  # What is sent before that is lost.
         for session in list(self._sessions.values()):
             with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                 await session.send_notification(event_to_notification(event, None))
