@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from hashlib import sha256
 
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR
@@ -42,6 +43,8 @@ class Changes:
         self._closed = True
         for listener in self._all():
             self.end(listener)
+        for task in self._watching:  # None may be left to read a store that has closed.
+            task.cancel()
 
     def of_session(self, session: Session | None) -> Listener | None:
         return self._of_session.get(session)
@@ -161,4 +164,4 @@ class Changes:
     async def _work_out(self, agent: Agent) -> str:
         snapshot = self._gateway.snapshots.snapshot
         tools = [tool async for tool in paced(snapshot.tools.values()) if snapshot.offers(agent, tool)]
-        return self._gateway.fingerprints.of_bytes(bytes(await listing_in(MODERN).of(tools)))
+        return sha256(bytes(await listing_in(MODERN).of(tools))).hexdigest()
