@@ -84,6 +84,7 @@ class GroupCommit:
         self._sync_problem: str | None = None
         self._sync_retry: asyncio.TimerHandle | None = None
         self._commits = 0
+        self._closed = False
         self._checkpointer: asyncio.Task[None] | None = None
         self.problem: str | None = None
 
@@ -101,11 +102,15 @@ class GroupCommit:
         return future
 
     async def close(self) -> None:
-        with suppress(Unavailable):
-            await self.commit(synced=True)
-        for task in (self._syncer, self._checkpointer):
-            if task:
-                await task
+        while True:
+            with suppress(Unavailable):
+                await self.commit(synced=True)
+            for task in (self._syncer, self._checkpointer):
+                if task:
+                    await task
+            if not (self._waiting or self._syncer or self._checkpointer):  # Others may have committed meanwhile.
+                break
+        self._closed = True
         if self._sync_retry:
             self._sync_retry.cancel()
         self._connection.close()
@@ -120,6 +125,9 @@ class GroupCommit:
 
     def _flush(self) -> None:
         waiting, self._waiting = self._waiting, []
+        if self._closed:
+            _resolve(waiting, f"{self._path.name} is closed")
+            return
         try:
             self._connection.execute("BEGIN IMMEDIATE")
             self._write()

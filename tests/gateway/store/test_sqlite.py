@@ -1,7 +1,12 @@
 import asyncio
+import contextlib
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.store.sqlite import GroupCommit, open_database
 
 
@@ -22,6 +27,27 @@ async def test_the_journal_stays_short_under_commits_that_never_pause(tmp_path):
             count += 1
     assert database.execute("SELECT count(*) FROM rows").fetchone() == (count,)
     await commits.close()
+
+
+async def test_a_commit_that_races_closing_is_written_or_refused(tmp_path):
+    path = tmp_path / "test.db"
+    database = open_database(path, "CREATE TABLE rows (body)", 1)
+    pending = []
+
+    def write():
+        database.executemany("INSERT INTO rows VALUES (?)", pending)
+        pending.clear()
+
+    commits = GroupCommit(database, path, write, lambda _: None)
+    closing, written = asyncio.create_task(commits.close()), 0
+    with pytest.raises(Unavailable, match="is closed"):
+        for written in itertools.count():
+            pending.append((written,))
+            await commits.commit()
+            await asyncio.wait([closing], timeout=0 if written < 50 else None)
+    await closing
+    with contextlib.closing(open_database(path, "", 1)) as database:
+        assert database.execute("SELECT count(*) FROM rows").fetchone() == (written,)
 
 
 def test_many_can_make_one_database_at_once(tmp_path):
