@@ -11,12 +11,14 @@ from callgate_gateway.core.errors import Code, Error, Refused, shorten
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard, Services
-from callgate_gateway.runs import approvals
+from callgate_gateway.runs import approvals, duplicates
 from callgate_gateway.runs.approvals import Approval
 from callgate_gateway.store.protocol import Transaction
+from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
 _POLL_SECONDS = 30
+_CONTINUES = "continues"
 _TELL = "Do not repeat it. Tell the user."
 
 
@@ -55,8 +57,10 @@ class HumanApproval(Guard):
             raise Refused(admission.duplicate or unasked)  # Unless `after` asks one.
 
     def settle(self, call: Call, approval: Approval, outcome: Outcome, txn: Transaction) -> None:
-        if outcome.unused:
+        if duplicates.did_nothing(outcome, self.tool):
             approvals.save(txn, approval)
+        elif outcome.needs_input:  # It may have acted, so the approval is good only for the round with its answers.
+            approvals.save(txn, replace(approval, binding=self._bound(call, _CONTINUES, call.id)[0]))
 
     async def after(self, call: Call, outcome: Outcome) -> None:
         admission = outcome.admission
@@ -78,7 +82,13 @@ class HumanApproval(Guard):
 
     def _bindings(self, call: Call, admission: Admission) -> list[str]:
         # An approval of a call is not one of its repeat, nor is that of one repeat good for the next.
-        after = (admission.repeats.call_id,) if admission.repeats else ()
+        if admission.repeats:
+            return self._bound(call, admission.repeats.call_id)
+        follows = call.caller.round_trip and call.caller.round_trip.follows
+        is_continued = follows and self.tool.effect is Effect.IRREVERSIBLE
+        return self._bound(call, _CONTINUES, follows) if is_continued else self._bound(call)
+
+    def _bound(self, call: Call, *after: object) -> list[str]:
         return [self.services.fingerprints.of(call.run_id, self.tool.digest, each, *after) for each in call.approvable]
 
 

@@ -1,4 +1,4 @@
-"""Deciding a completion, and leaving out the values that would name a resource that the agent may not read."""
+"""Deciding a completion, and leaving out the values that would lead to what the agent may not have."""
 
 from typing import Any, Self
 from urllib.parse import quote
@@ -8,7 +8,7 @@ from callgate_gateway.core.errors import Refused
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy import refusals, uris
-from callgate_gateway.policy.decision import CompiledPolicy, Policy, decide
+from callgate_gateway.policy.decision import CompiledPolicy, Policy, applies, decide
 from callgate_gateway.policy.offerings import Grants
 from callgate_gateway.runs import record
 from callgate_gateway.store.protocol import Transaction
@@ -39,24 +39,43 @@ class Completions(Guard):
             raise Refused(refusals.denied(self.tool, decision, always_denied=True))
 
     def on_result(self, call: Call, outcome: Outcome) -> None:
-        if self.tool.kind != "resources" or outcome.error or outcome.result is None:
+        if outcome.error or outcome.result is None:
             return
+        shows = self._shows_in_uri if self.tool.kind == "resources" else self._shows_in_prompt
         completion = outcome.result.value["completion"]
-        values = [each for each in completion["values"][:_MAX_VALUES] if self._shows(call, each, outcome.admission)]
+        values = [each for each in completion["values"][:_MAX_VALUES] if shows(call, each, outcome.admission)]
         # A count would tell how many were left out.
         if values != completion["values"] or not self._grants_all(call):
             outcome.result = outcome.result.with_value({"completion": {"values": values}})
 
     def _grants_all(self, call: Call) -> bool:
-        entry = self.grants.resource(
-            self.tool.upstream, self.grants.naming_template(call.arguments["ref"]["uri"], every=True)
-        )
+        if self.tool.kind == "resources":
+            named_by = self.grants.naming_template(call.arguments["ref"]["uri"], every=True)
+            entry = self.grants.resource(self.tool.upstream, named_by)
+        else:
+            entry = self._prompt
         compiled = self.policies.compile(call.agent, entry)
         return decide(compiled.rules, compiled.facts).verdict == "allow"
 
-    def _shows(self, call: Call, value: str, admission: Admission) -> bool:
-        template, name = call.arguments["ref"]["uri"], call.arguments["argument"]["name"]
-        known: dict[str, str] = {**call.arguments.get("context", {}).get("arguments", {}), name: value}
+    @property
+    def _prompt(self) -> Offering:
+        return self.grants.prompt(self.tool.upstream, self.tool.mcp_fields["name"])
+
+    def _shows_in_prompt(self, call: Call, value: str, admission: Admission) -> bool:
+        prompt, (name, known) = self._prompt, _filled_in(call, value)
+        compiled, declared = self.policies.compile(call.agent, prompt), list(prompt.schema.properties)
+        facts = compiled.facts_for(prompt, known, call.started) | {"run": admission.facts["run"]}
+        # A condition on a later argument waits for it. One on an earlier argument that was left unsaid hides the value.
+        later = set(declared[declared.index(name) + 1 :] if name in declared else ()) - known.keys()
+        verdicts = {
+            rule.decision
+            for rule in compiled.rules
+            if applies(rule, facts, partial=bool(rule.when and later & rule.when.arguments.keys()))[0]
+        }
+        return "allow" in verdicts and "deny" not in verdicts
+
+    def _shows_in_uri(self, call: Call, value: str, admission: Admission) -> bool:
+        template, (name, known) = call.arguments["ref"]["uri"], _filled_in(call, value)
         variables = [each for found in uris.EXPRESSION.finditer(template) for each in _variables(found[2])]
         uri = uris.EXPRESSION.sub(lambda found: _expanded(found[1], _variables(found[2]), known), template)
         is_whole = not uris.EXPRESSION.search(uri)
@@ -72,6 +91,12 @@ class Completions(Guard):
         if not is_whole:
             del facts["args"]
         return decide(compiled.rules, facts, partial=not (is_whole or every)).verdict != "deny"
+
+
+def _filled_in(call: Call, value: str) -> tuple[str, dict[str, str]]:
+    """The argument that is being completed, and all that would be known if it had this value."""
+    name = call.arguments["argument"]["name"]
+    return name, {**call.arguments.get("context", {}).get("arguments", {}), name: value}
 
 
 def _variables(expression: str) -> list[str]:

@@ -3,10 +3,12 @@
 from typing import Self
 
 from callgate_gateway.core.call import Call
-from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.decision import Policy, applies
 from callgate_gateway.policy.offerings import Grants
+from callgate_gateway.runs import record
+from callgate_gateway.store.protocol import Transaction
 
 
 class Contents(Guard):
@@ -19,6 +21,10 @@ class Contents(Guard):
     @classmethod
     def build(cls, context: Context) -> Self:
         return cls(context.tool.upstream, context.policies, context.grants)
+
+    def admit(self, call: Call, txn: Transaction, admission: Admission) -> None:
+        if self.grants.reads_run and "run" not in admission.facts:  # A part may come under rules that the whole is not.
+            admission.facts["run"] = record.facts(txn, admission.lineage)
 
     def on_result(self, call: Call, outcome: Outcome) -> None:
         if outcome.result is None or outcome.error or outcome.needs_input:

@@ -20,6 +20,7 @@ from callgate_gateway.policy.uris import EXPRESSION, fault_in
 from callgate_registry.definition import Alternative, Effect
 from callgate_registry.files import Problem, Source
 from callgate_registry.models import AnyCase, FileModel, Seconds, Section, parse_model
+from callgate_registry.offering import unqualified
 from callgate_registry.routes import as_text
 
 MEASURES = ("calls", "duration", "sum", "tokens", "cost")
@@ -47,6 +48,9 @@ def _one_name(glob: str) -> str:
 def _one_uri(pattern: str) -> str:
     if "{" in pattern:
         raise ValueError(f"write * for a template's variables, as in {EXPRESSION.sub('*', pattern)!r}")
+    upstream, own = unqualified(pattern)
+    if upstream is not None:  # As a deny it would match nothing.
+        raise ValueError(f"write the URI as its server does, {own!r}, and name {upstream!r} in upstreams")
     if fault := fault_in(pattern):
         raise ValueError(f"no URI is like {pattern!r}: {fault}")
     return pattern

@@ -22,6 +22,7 @@ class Grants:
         self._selectors = [each for each in selectors if each.names_offerings]
         self._rules = [rule for rule in files.rules if rule.names_offerings or (rule.tools is None and not rule.grants)]
         self._allows = [rule for rule in files.rules if rule.grants and rule.names_offerings and not rule.shadow]
+        self.reads_run = any(rule.when and rule.when.reads("run") for rule in self._rules)
         self._entries: dict[tuple[Offering, str, frozenset[str]], Offering] = {}
 
     def upstreams(self, agent: Agent, kind: Kind) -> list[str]:

@@ -10,6 +10,10 @@ from typing import NamedTuple
 from unicodedata import normalize
 from urllib.parse import unquote
 
+from pydantic_core import Url
+
+from callgate_registry.offering import unqualified
+
 MAX_URI_CHARS = 8192
 MAX_TEMPLATE_CHARS = 1024  # Of one that a caller gives. Matching it takes far longer than matching a URI.
 _MAX_DECODINGS = 4
@@ -19,7 +23,11 @@ _SEGMENT, _SEGMENTS = "\x01", "\x02"
 _HOLES = {"+": _SEGMENTS, "/": "/" + _SEGMENTS, ".": "." + _SEGMENT, ";": ";" + _SEGMENT, "?": "", "&": "", "#": ""}
 EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 
-_PLAIN = re.compile(r"(?!file://[^/])[a-z][a-z0-9+.-]*://(?:[a-z0-9_.-]*[a-z0-9_-])?(?:/[\w-][\w.-]*)*", re.ASCII)
+# Those with only one reading.
+_PLAIN = re.compile(
+    r"(?!file://[^/]|(?:https?|wss?|ftp|callgate):)[a-z][a-z0-9+.-]*://(?:[a-z0-9_.-]*[a-z0-9_-])?(?:/[\w-][\w.-]*)*",
+    re.ASCII,
+)
 _HEAD = re.compile(r"[^:/?#]*:(?://[^/?#]*)?")
 _AUTHORITY = re.compile(r"([^:/?#]*)://(?:[^/?#]*@)?([^/?#]*)")
 _DELIMITER = re.compile(r"(%(?:2F|5C|3F|23|40|3A|25|2A))", re.IGNORECASE)
@@ -56,7 +64,9 @@ def readings(uri: str) -> Readings:
     bare = _TAIL.sub("", uri)
     literal, decoded = _literal(uri), _lower_head(_decoded(uri))
     forms = literal, decoded, _literal(bare), _lower_head(_decoded(bare))
-    loose = {_loose(form) for form in (*forms, _TAIL.sub("", decoded), _decoded(_loose(forms[2])))}
+    parsed = _as_parsed(uri)
+    others = parsed, _TAIL.sub("", parsed), _TAIL.sub("", decoded), _decoded(_loose(forms[2]))
+    loose = {_loose(form) for form in (*forms, *others)}
     return Readings(literal, decoded, forms[2:], frozenset(loose | {form.rstrip("/") for form in loose}))
 
 
@@ -69,8 +79,7 @@ def grants(pattern: str, uri: Readings) -> bool:
 
 
 def restricts(pattern: str, uri: Readings) -> bool:
-    own = _pattern(pattern)
-    return any(_matches(form, each) for form in {_loose(own.literal), _loose(own.decoded)} for each in uri.loose)
+    return any(_matches(form, each) for form in _loose_patterns(pattern) for each in uri.loose)
 
 
 def shape_of(template: str) -> str:
@@ -110,6 +119,14 @@ def _pattern(pattern: str) -> Readings:
 
 
 @lru_cache(maxsize=16_384)
+def _loose_patterns(pattern: str) -> set[str]:
+    own = _pattern(pattern)
+    # Without its host, `file://*/key` would be about every folder.
+    parsed = own.literal if own.literal.startswith("file:") else _as_parsed(pattern)
+    return {_loose(own.literal), _loose(own.decoded), _loose(parsed)}
+
+
+@lru_cache(maxsize=16_384)
 def _pieces(pattern: str) -> list[str]:
     return pattern.split("*")
 
@@ -145,6 +162,17 @@ def _decoded(uri: str) -> str:
     for _ in range(_MAX_DECODINGS):
         uri = normalize("NFKC", unquote(uri))
     return uri.replace("\\", "/")
+
+
+def _as_parsed(uri: str) -> str:
+    """By the WHATWG URL standard, as in the MCP SDKs, to which `file:a` is `file:///a` and `0x7f.1` is `127.0.0.1`."""
+    while (own := unqualified(uri))[0] is not None:  # The server may be another gateway.
+        uri = own[1]
+    try:
+        url = Url(uri)
+    except ValueError:
+        return _decoded(uri)
+    return _decoded(f"file://{url.path}" if url.scheme == "file" else str(url))  # Many servers ignore a file's host.
 
 
 def _lower_head(uri: str) -> str:

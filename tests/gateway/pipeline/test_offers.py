@@ -308,3 +308,32 @@ async def test_links_stay_readable_when_two_servers_each_make_the_same_resource(
 
     assert [await alice.read(uri) for uri in links] == ["from docs", "from wiki"]
     assert await alice.uris() == ["callgate://docs/tmp://report", "callgate://wiki/tmp://report"]
+
+
+async def test_a_completion_hides_the_values_with_which_its_prompt_would_be_denied(serve, docs):
+    prompt = {"name": "brief", "arguments": [{"name": name} for name in ("team", "person", "tone")]}
+    docs.change(prompts=[prompt], values=["hr", "sales"])
+    rules = allow(prompts=["*"], when='args.team != "hr"'), deny(prompts=["*"], when='args.tone == "rude"')
+    _, alice = await serve(*rules)
+
+    assert await alice.complete("docs_brief", "team") == {"values": ["sales"]}
+    assert await alice.complete("docs_brief", "person", team="sales") == {"values": ["hr", "sales"]}
+    assert await alice.complete("docs_brief", "person", team="hr") == {"values": []}
+    assert await alice.complete("docs_brief", "person") == {"values": []}  # They may be the people of hr.
+
+
+async def test_a_part_of_a_folder_is_judged_by_the_run_as_it_is(serve, docs):
+    docs.change(parts=[PAY])
+    gateway, _ = await serve(EVERYTHING, deny(resources=["file:///hr/*"], when='run.id == "outside"'))
+
+    for run, expected in (("inside", ["file:///", PAY]), ("outside", ["file:///"])):
+        contents = (await Offers(gateway, run=run).ask("resources/read", uri="file:///")).result.value["contents"]
+        assert [each["uri"] for each in contents] == expected
+
+
+async def test_a_pattern_in_the_gateways_own_spelling_is_an_error(serve):
+    gateway, _ = await serve(EVERYTHING)
+
+    gateway.write("policies/policy.json", {"rules": [EVERYTHING, deny(resources=[f"callgate://docs/{PAY}"])]})
+
+    assert f"write the URI as its server does, '{PAY}'" in str(await gateway.reload())

@@ -61,6 +61,17 @@ def test_other_dots_are_harmless(uri):
         ("https://hr.example/*", "https://HR.example.:443/pay"),
         ("https://hr.example/*", "https://someone@hr.example/pay"),
         ("db://*/salaries", "db://eu/hr/salaries"),
+        ("file:///secret/*", "file:secret/a"),
+        ("file:///secret/*", "file://anywhere/secret/a"),
+        ("file:///secret/*", "callgate://inner/callgate://docs/file:///secret/a"),
+        ("https://hr.example/*", "https:hr.example/pay"),
+        ("https://hr.example/*", "https:///someone@hr.example:0443/pay"),
+        ("https://hr.example/*", "https://h\u00adr\u3002example/pay"),
+        ("https://hr.example/*", "https://hr.example?page=pay"),
+        ("https://hr.example/*", "https://hr.example"),
+        ("https://b\u00fccher.example/*", "https://xn--bcher-kva.example/a"),
+        ("http://10.0.0.1/*", "http://167772161/admin"),
+        ("db://hr:5432/*", "db://hr:05432/pay"),
     ],
 )
 def test_no_spelling_slips_past_a_restriction(pattern, uri):

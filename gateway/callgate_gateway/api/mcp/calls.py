@@ -31,7 +31,6 @@ from callgate_gateway.api.mcp.round_trips import (
     require_capabilities,
 )
 from callgate_gateway.api.mcp.sessions import Session, Sessions
-from callgate_gateway.api.mcp.tool_results import tool_result
 from callgate_gateway.core.call import Agent, Call, Caller, RoundTrip
 from callgate_gateway.core.errors import Code, Error, Refused
 from callgate_gateway.core.outcome import Outcome
@@ -51,9 +50,7 @@ class Calls:
         self._sessions = sessions
         self._server_info = server_info
 
-    async def serve(
-        self, revision: str, message: Message, call: Call, reply: Reply, write: Write = tool_result
-    ) -> None:
+    async def serve(self, revision: str, message: Message, call: Call, reply: Reply, write: Write) -> None:
         """Runs the call and ends the reply. Never cancel this: it sees for itself that the client has gone."""
         status, answer, modern = 200, {"jsonrpc": "2.0", "id": message["id"]}, revision == MODERN
         meta = message["params"].get("_meta") or {}

@@ -11,6 +11,7 @@ from starlette.requests import Request
 
 from callgate_gateway.api.mcp.entries import listing_in
 from callgate_gateway.api.mcp.replies import Reply
+from callgate_gateway.api.mcp.revisions import revision_for_structure
 from callgate_gateway.api.mcp.round_trips import MODERN
 from callgate_gateway.api.mcp.translate import run_ids
 from callgate_gateway.api.requests import header, read_run_id
@@ -55,7 +56,8 @@ class Lists:
     async def tools(self, reply: Reply, message: Message, revision: str) -> Message:
         request = reply.request
         tools = await self._gateway.tools_for(request.state.agent, run_of(request, message.get("params") or {}))
-        return {"tools": await listing_in(revision).of(tools)} | (UNCACHED if revision == MODERN else {})
+        listing = listing_in(revision_for_structure(request))
+        return {"tools": await listing.of(tools)} | (UNCACHED if revision == MODERN else {})
 
     async def offered(self, reply: Reply, message: Message, revision: str) -> Message:
         request, params = reply.request, message.get("params") or {}

@@ -15,16 +15,17 @@ from starlette.responses import Response
 from starlette.types import Message, Send
 
 from callgate_gateway.api import requests
-from callgate_gateway.api.mcp.calls import Calls
+from callgate_gateway.api.mcp.calls import Calls, Write
 from callgate_gateway.api.mcp.direct import Direct
 from callgate_gateway.api.mcp.lists import Lists
 from callgate_gateway.api.mcp.offerings import call_of, offering_result
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.api.mcp.revisions import revision_of, with_revision
+from callgate_gateway.api.mcp.revisions import revision_for_structure, revision_of, with_revision
 from callgate_gateway.api.mcp.round_trips import MODERN
 from callgate_gateway.api.mcp.server import SdkServer
 from callgate_gateway.api.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
 from callgate_gateway.api.mcp.subscriptions import Subscriptions
+from callgate_gateway.api.mcp.tool_results import tool_result
 from callgate_gateway.api.mcp.translate import read_call
 from callgate_gateway.api.responses import json_response
 from callgate_gateway.core.errors import Refused, Unavailable
@@ -62,6 +63,7 @@ class Methods:
         if type(params) is not dict or type(params.get("name")) is not str:
             return await self._serve_other(request, message, body, send)
         call = await offload(len(body), read_call, request, request.scope["state"]["agent"], params, len(body))
+        write: Write = tool_result
         if (revision := self._direct.takes(request, message, call)) is None:
             if call.arguments is not params.get("arguments"):
                 # The SDK would answer bad arguments with a protocol error, which many clients hide from the model.
@@ -70,8 +72,8 @@ class Methods:
                 invalid = requests.malformed("The request was not valid MCP.")
                 await self._gateway.call(replace(call, error=invalid.error))
                 return None
-            revision = revision_of(request)
-        return await self._calls.serve(revision, message, call, Reply(request, send, message["id"]))
+            revision, write = revision_of(request), partial(tool_result, for_structure=revision_for_structure(request))
+        return await self._calls.serve(revision, message, call, Reply(request, send, message["id"]), write)
 
     async def _serve_other(self, request: Request, message: Any, body: bytes, send: Send) -> None:
         revision, session = revision_of(request), Session.of(request)

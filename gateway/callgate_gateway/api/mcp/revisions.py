@@ -25,17 +25,22 @@ def with_revision(session_id: str, requested: object) -> str:
     return f"{session_id}~{requested if requested in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION}"
 
 
-def revision_of(request: Request) -> str:
+def revision_of(request: Request, assumed: str = _ASSUMED) -> str:
     if (named := header(request, b"mcp-protocol-version")) is not None:
         return named
     agreed = (header(request, b"mcp-session-id") or "").rpartition("~")[2]
-    return agreed if agreed in HANDSHAKE_PROTOCOL_VERSIONS else _ASSUMED
+    return agreed if agreed in HANDSHAKE_PROTOCOL_VERSIONS else assumed
 
 
-def tool_result_in(revision: str, result: dict[str, Any]) -> dict[str, Any]:
+def revision_for_structure(request: Request) -> str:
+    """A client that names no revision may well read structured results, and an extra field harms none."""
+    return revision_of(request, STRUCTURED_OBJECTS)
+
+
+def tool_result_in(revision: str, for_structure: str, result: dict[str, Any]) -> dict[str, Any]:
     content = [block_in(revision, block) for block in result.get("content", ())]
     structured = result.get("structuredContent", {})
-    if revision >= (STRUCTURED_OBJECTS if isinstance(structured, dict) else ANY_STRUCTURED):
+    if for_structure >= (STRUCTURED_OBJECTS if isinstance(structured, dict) else ANY_STRUCTURED):
         return result | {"content": content}
     if result.get("structuredContent") is not None and not any(_spells_out(each, structured) for each in content):
         content.append(_as_text(structured))

@@ -60,6 +60,7 @@ class StateSeal:
 
     def __init__(self, call: Call, gateway: Gateway) -> None:
         self._subject = (call.agent.name, call.method, call.tool_name, call.arguments)
+        self._run_id = call.run_id
         self._fingerprints = gateway.fingerprints
         self._clock = gateway.clock
 
@@ -83,7 +84,8 @@ class StateSeal:
         if origin == _HELD:
             advice = f"The call that asked has not been sent again. {CHECK_FIRST}"
         if not hmac.compare_digest(signature.encode(), self._signature(expiry, content).encode()):
-            raise requests.malformed("The requestState was not issued for this agent, tool and arguments.", advice)
+            subject = "agent, run, tool and arguments" if origin == _HELD else "agent, tool and arguments"
+            raise requests.malformed(f"The requestState was not issued for this {subject}.", advice)
         if origin == _HELD:
             return State(held=state)  # It expires where it is held.
         if self._clock.now() > int(expiry):
@@ -95,7 +97,9 @@ class StateSeal:
         return f"{expiry}.{self._signature(expiry, content)}.{content}"
 
     def _signature(self, expiry: str, content: str) -> str:
-        return self._fingerprints.of("round trip", *self._subject, expiry, content)
+        # Any other retry is admitted anew. A held call's result must stay in the run that has its labels.
+        run = (self._run_id,) if content.startswith(f"{_HELD}.") else ()
+        return self._fingerprints.of("round trip", *self._subject, expiry, content, *run)
 
 
 async def input_required(call: Call, outcome: Outcome, gateway: Gateway) -> dict[str, Any]:

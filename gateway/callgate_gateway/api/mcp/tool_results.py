@@ -10,8 +10,9 @@ from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.upstreams.mcp.results import is_plain
 
 
-async def tool_result(outcome: Outcome, revision: str) -> dict[str, Any]:
+async def tool_result(outcome: Outcome, revision: str, for_structure: str | None = None) -> dict[str, Any]:
     result = await write_answer(outcome, modern=revision == MODERN)
     if revision >= STRUCTURED_OBJECTS and is_plain(result):
         return result
-    return await offload(len(outcome.result.data) if outcome.result else 0, tool_result_in, revision, result)
+    size_bytes = len(outcome.result.data) if outcome.result else 0
+    return await offload(size_bytes, tool_result_in, revision, for_structure or revision, result)

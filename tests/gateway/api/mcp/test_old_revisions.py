@@ -145,3 +145,17 @@ async def test_deleting_a_session_cancels_its_calls_and_no_others(governing, ser
     assert "result" in (await calls[1]).json()
     assert sorted(each["outcome"] for each in gateway.audit()) == ["interrupted", "success"]
     assert (await gateway.http.post("/mcp", json=request(2, "ping"), headers=ended)).status_code == 404
+
+
+async def test_a_client_that_names_no_revision_keeps_structured_results(governing, server):
+    gateway, headers = await governing(), bearer("alice") | ACCEPT
+    given = {"content": [LINK], "structuredContent": {"a": 1}}
+    server.intercept = lambda m: m["method"] == "tools/call" and JSONResponse({"id": m["id"], "result": given})
+
+    listed, result = [
+        (await gateway.http.post("/mcp", json=each, headers=headers)).json()["result"]
+        for each in (request(1, "tools/list"), request(2, name="echo"))
+    ]
+
+    assert any("outputSchema" in tool for tool in listed["tools"])
+    assert result["structuredContent"] == {"a": 1} and [block["type"] for block in result["content"]] == ["text"]

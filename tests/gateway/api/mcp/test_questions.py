@@ -360,3 +360,16 @@ async def test_a_large_result_reaches_the_python_client_after_progress(before_as
         result = await client.call_tool("ask", ONE_FORM, progress_callback=on_progress)
     assert len(result.structured_content["responses"][0]["result"]["content"]["name"]) == 600_000
     assert (heard, asker.calls(), len(gateway.audit())) == ([0], 1, 1)
+
+
+async def test_a_held_calls_result_stays_in_the_run_that_has_its_labels(before_asker):
+    gateway = await before_asker()
+    asked = await ask(gateway)
+    answers = {"requestState": asked["requestState"], "inputResponses": dict.fromkeys(asked["inputRequests"], ANSWER)}
+    request = modern("tools/call", FORMS, name="ask", arguments=ONE_FORM, **answers)
+    request["headers"]["x-run-id"] = "another"
+
+    refusal = (await gateway.http.post("/mcp", **request)).json()["error"]
+
+    assert "not issued for this agent, run" in refusal["message"]
+    assert responses(await ask(gateway, after=asked)) == [{"result": ANSWER}]
