@@ -1,13 +1,14 @@
-"""`${NAME}` and `${NAME:-default}` in callgate.yaml."""
+"""`${NAME}`, `${NAME:-default}` and `${NAME?}` in callgate.yaml."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from callgate_gateway.core.secret_names import is_words
 from callgate_registry.files import Location, Problem, Source
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
+_OPTIONAL = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\?\}")
 # A whole word, as shells, Windows, Kubernetes and template languages write a variable.
 _NAME = "[A-Z][A-Z0-9_]{2,}"
 _FOREIGN = re.compile(rf"(?<![^\s:=/])(\$(env:)?{_NAME}|%{_NAME}%|\$\({_NAME}\)|\{{\{{ *[\w.]+ *\}}\}})(?![^\s:/@])")
@@ -28,6 +29,8 @@ class Expander:
 
     def expand(self, value: Any, source: Source) -> Any:
         if isinstance(value, dict):
+            if source.location[:1] == ("upstreams",) and source.location[2:] in (("mcp", "env"), ("headers",)):
+                value = dict(self._without_unset(value))
             return {key: self.expand(item, source.at(key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self.expand(item, source.at(index)) for index, item in enumerate(value)]
@@ -39,6 +42,14 @@ class Expander:
             return _REFERENCE.sub(lambda reference: self._read(reference, source), value)
         # A version or an id that looks like a number stays as typed; a setting that wants a number reads it from that.
         return value if isinstance(value, bool) or source.spelling in (None, str(value)) else source.spelling
+
+    def _without_unset(self, entries: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """To many servers an empty variable or header is not the same as none."""
+        for key, value in entries.items():
+            if not (optional := isinstance(value, str) and _OPTIONAL.fullmatch(value)):
+                yield key, value
+            elif self._environ.get(optional[1], "").strip():
+                yield key, f"${{{optional[1]}}}"
 
     def _read(self, reference: re.Match[str], source: Source) -> str:
         name, default = reference.groups()

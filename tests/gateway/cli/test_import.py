@@ -353,11 +353,42 @@ async def test_import_only_inserts_and_is_safe_to_run_twice(callgate, text):
 
 async def test_a_clash_gets_names_of_its_own(callgate):
     await callgate("init")
-    for secret in ("first-secret", "second-secret", "first-secret", "second-secret"):
-        write("a.json", servers(sales={"command": "x", "env": {"TOKEN": secret}}))
+    first, second = ({"command": "x", "env": {"TOKEN": secret}} for secret in ("first-secret", "second-secret"))
+    for entries in (servers(sales=first), servers(sales=first, Sales=second)) * 2:
+        write("a.json", entries)
         assert (await callgate("import", "a.json")).status == 0
     found = {name: each.mcp and each.mcp.env["TOKEN"] for name, each in upstreams("callgate.yaml").items()}
     assert found == {"sales": None, "sales-2": "first-secret", "sales-3": "second-secret"}
+
+
+async def test_a_changed_secret_is_named_and_adds_no_second_server(init, callgate):
+    await init("a.json", servers(one={"command": "x", "env": {"ZONE": "eu", "TOKEN": "old-secret"}}))
+    before = contents("gate")
+    write("a.json", servers(one={"command": "x", "env": {"ZONE": "eu", "TOKEN": "new-secret"}}))
+    report = (await callgate("import", "a.json", "-c", "gate/callgate.yaml", "--json")).json
+    assert "another value for MCP_ONE_TOKEN." in report["notes"][0] and "-secret" not in str(report)
+    assert contents("gate") == before
+    write("a.json", servers(one={"command": "y", "env": {"ZONE": "eu", "TOKEN": "new-secret"}}))
+    assert (await callgate("import", "a.json", "-c", "gate/callgate.yaml", "--json")).json["added"] == {"one-2": "one"}
+
+
+async def test_arguments_that_may_be_passwords_leave_the_settings_and_ordinary_ones_stay(init):
+    private = ["hunter2", "Tr0ub&dor.x", "-pSummer24", "root:fish@tcp(db)/app", "scott/tiger@db", "--env=LOGIN=fish"]
+    private += ["-eLOGIN=fish", "LOGIN=fish", "LOGIN=fish exec x", '{"notion": "fish"}', "--header=X-Who:fish"]
+    plain = ["-y", "@upstash/context7-mcp@1.0.2", "mcp-server-git==1.2", "python3", "s3_server.py", "8080", "/srv/a1"]
+    await init("a.json", servers(one={"command": "server2", "args": [*plain, *private]}))
+    text = Path("gate/callgate.yaml").read_text()
+    assert [word for word in (*plain, *private) if word in text] == plain and "fish" not in text
+    assert upstreams()["one"].mcp.command == ("server2", *plain, *private)
+
+
+async def test_what_codex_passes_on_only_if_it_is_set_is_otherwise_left_out(init, callgate):
+    await init("config.toml", CODEX)
+    local, remote = upstreams(FIGMA="f").values()
+    assert (local.mcp.env, list(remote.headers)) == ({}, ["X-Region", "Authorization"])
+    assert (await callgate("import", "config.toml", "-c", "gate/callgate.yaml", "--json")).json["added"] == {}
+    write("other.yaml", "agents: {me: {key: k1}}\nlisten: ${PORT?}\n")
+    assert "write ${NAME}" in load_deployment(Path("other.yaml"), {}).problems[0].message
 
 
 @pytest.mark.parametrize(

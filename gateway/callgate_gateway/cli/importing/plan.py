@@ -28,6 +28,7 @@ OPERATOR = "admin"
 
 _LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1", "0.0.0.0")
 _RUNS_CALLGATE = re.compile(r"(^|[/\\ ])(callgate(\.exe|@\S+)?|callgate_gateway\.cli) stdio\b")
+_MADE_VARIABLE = re.compile(r"\$\{(MCP_\w+)\}")
 _SETTINGS = """\
 # Paths are relative to this file, and a variable is read from the environment or from {env_file}.
 # `callgate check` reports every fault, and `callgate import FILE` adds more servers.
@@ -103,7 +104,7 @@ class Plan:
 
     def add_servers(self, policies: Path, rule_ids: set[str], own_port: int | None) -> None:
         defaults: dict[str, set[str | None]] = defaultdict(set)
-        for name, default in (reference for _, server in self.servers for reference in server.references()):
+        for name, default, _ in (reference for _, server in self.servers for reference in server.references()):
             defaults[name].add(default)
         in_settings = set(re.findall(r"\$\{(\w+)", self.text))
         stored = read_environment(self.config, [], {})
@@ -155,6 +156,15 @@ class Plan:
                     if key in draft.settings and draft.settings[key] != there.get(key):
                         self.notes.append(f"{name}: it is left as it is, without {key}: {draft.settings[key]}")
                 return
+            # A replaced key, or a second account: nothing says which, nor whose value is the newer.
+            is_free = name not in self.added and name not in self.present
+            if is_free and (changed := _changed_variables(there, draft.settings, environ)):
+                self.present[name] = entry.name
+                self.notes.append(
+                    f"{name}: the client has another value for {', '.join(changed)}. To use it, edit "
+                    f"{self.env_file.name}; to add a second server, rename the client's entry"
+                )
+                return
         _validate(draft, server, environ)
         if name != wanted:
             draft.notes.append(f"{wanted} is another server, or has other values")
@@ -163,7 +173,7 @@ class Plan:
         self.variables |= draft.variables
         self._environ = environ
         self._taken |= {*draft.variables}
-        for variable, default in server.references():
+        for variable, default, _ in server.references():
             if not default and not environ.get(variable, "").strip() and variable not in self.unset:
                 self.unset.append(variable)
 
@@ -231,10 +241,21 @@ def _local_port(server: Server) -> int | None:
 
 def _connection(upstream: Any, environ: dict[str, str]) -> object:
     """What makes two entries the same server."""
+    upstream = expanded(upstream, environ)[0]
     if not isinstance(upstream, dict) or not isinstance(mcp := upstream.get("mcp"), dict):
         return None
-    parts = [mcp.get(key) or None for key in ("command", "env", "cwd", "url")]
-    return expanded([*parts, upstream.get("headers") or None], environ)[0]
+    return [*(mcp.get(key) or None for key in ("command", "env", "cwd", "url")), upstream.get("headers") or None]
+
+
+def _changed_variables(there: Any, drafted: dict[str, Any], environ: dict[str, str]) -> list[str]:
+    """Those of `there` that an import made, if only their values set the two entries apart."""
+    old, new = (_MADE_VARIABLE.findall(to_yaml(each)) for each in (there, drafted))
+    if len(old) != len(new):
+        return []
+    values = {before: environ.get(after, "") for before, after in zip(old, new, strict=True)}
+    if _connection(there, environ | values) != _connection(drafted, environ):
+        return []
+    return [name for name, value in values.items() if environ.get(name) != value]
 
 
 def _validate(draft: Draft, server: Server, environ: dict[str, str]) -> None:

@@ -35,6 +35,7 @@ class Reference(NamedTuple):
 
     name: str
     default: str | None = None
+    omit_if_unset: bool = False  # Its whole entry in `env` or `headers` is then left out.
 
 
 Value = list[str | Reference]
@@ -127,7 +128,7 @@ class _Reader:
             server.env |= self._env_file(file)
         for each in self._take("env_vars", list[str | dict[str, str]]) or ():
             name = each if isinstance(each, str) else each.get("name", "")
-            server.env[name] = [Reference(name, "")]
+            server.env[name] = [Reference(name, "", omit_if_unset=True)]
         for name, value in self._own_env.items():
             if value is None:
                 server.env.pop(name, None)
@@ -176,7 +177,7 @@ class _Reader:
         for key in ("headers", "http_headers"):
             server.headers |= {k: self._value(v) for k, v in (self._take(key, dict[str, Scalar]) or {}).items()}
         for header, name in (self._take("env_http_headers", dict[str, str]) or {}).items():
-            server.headers[header] = [Reference(name, outline(server.headers.get(header, [])))]
+            server.headers[header] = [Reference(name, outline(server.headers.get(header, [])), omit_if_unset=True)]
         if token := self._take("bearer_token_env_var", str):
             server.headers["Authorization"] = ["Bearer ", Reference(token)]
 

@@ -15,6 +15,10 @@ from callgate_registry.files import Problem, Source
 # It rewrites one file whole, so two of its processes would lose each other's writes.
 _ONE_PROCESS = re.compile(r"server-memory\b|\bmcp/memory\b")
 _URL_WITH_EXTRAS = re.compile(r"://[^\s/]*@|://\S*[?#;]")
+# An assignment, JSON, a header in one word, or a login as in `user:password@host` and `scott/tiger@db`.
+_CARRIES_VALUES = re.compile(r"""(^|\s|^-e|^--env=)[A-Z][A-Z0-9_]+=|\{\s*["']|^--header=|^[\w.-]+[:/][^\s/@]+@""")
+# Letters with a digit or a symbol, and none of the separators that packages, files and hosts have.
+_LIKE_A_PASSWORD = re.compile(r"(?!python\d)(-p)?(?=.*[A-Za-z])((?=.*\d)[^\W_]{6,}|(?!-)(?=.*[!#%&^+])[^\s/]{6,})")
 _SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|debug|info|warn(ing)?|error|\d{1,3}")
 _JOINS_VARIABLES = re.compile(r"(?i)(bearer|basic|token) |\W*")
 
@@ -67,7 +71,8 @@ class Draft:
         for index, (word, before) in enumerate(zip(words, ["", *words], strict=False)):
             # What `docker -e` and `mcp-remote --header` are given is an environment value or a header too.
             passed_on = before in ("-e", "--env", "-H", "--header") and re.search("[=:]", word)
-            private = passed_on or _may_hold_secret(word) or any(secret in word for secret in secrets)
+            suspect = index and (_CARRIES_VALUES.search(word) or _LIKE_A_PASSWORD.fullmatch(word))
+            private = passed_on or suspect or _may_hold_secret(word) or any(secret in word for secret in secrets)
             named = before.startswith("-") and is_secret_name(before)
             written.append(self._text(command[index], f"arg_{index}", private=bool(private or named)))
         return written
@@ -89,7 +94,9 @@ class Draft:
         return "".join(pieces)
 
     def _reference(self, reference: Reference, label: str, *, private: bool) -> str:
-        name, default = reference
+        name, default = reference.name, reference.default
+        if reference.omit_if_unset and not default:
+            return f"${{{name}?}}"
         if default is None:
             return f"${{{name}}}"
         is_secret = (private and not _SWITCH.fullmatch(default)) or is_secret_name(name) or _may_hold_secret(default)
@@ -107,10 +114,11 @@ class Draft:
         return f"${{{name}}}"
 
 
-def expanded(value: Any, environ: Mapping[str, str]) -> tuple[Any, list[Problem]]:
-    """As the gateway would read it."""
+def expanded(upstream: Any, environ: Mapping[str, str]) -> tuple[Any, list[Problem]]:
+    """An upstream's entry, or one text of it, as the gateway would read it."""
     problems: list[Problem] = []
-    return Expander(environ, problems).expand(value, Source("")), problems
+    document = Expander(environ, problems).expand({"upstreams": {"one": upstream}}, Source(""))
+    return document["upstreams"]["one"], problems
 
 
 def _may_hold_secret(text: str) -> bool:
