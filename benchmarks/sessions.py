@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.speed.command import run
 from benchmarks.speed.report import hardware
+from callgate_gateway.upstreams.mcp.upstream import IDLE_CHECK_SECONDS
 from tests.support import stateful_server
 from tests.support.gateway import write_deployment
 from tests.support.server_process import ServerProcess, server_process
@@ -84,8 +85,8 @@ async def measure(folder: Path, command: list[str], tool: str, agents: int, cap:
             await asyncio.wait([working], timeout=SAMPLE_SECONDS)
         seconds, busy = time.monotonic() - began, usage(pid)
         # What remains is the one session that lists the tools, which starts when the last of the others has ended.
-        used = set(children(pid))
-        await until(lambda: (now := children(pid)) and used.isdisjoint(now), timeout=idle_seconds + 60)
+        await asyncio.sleep(idle_seconds + IDLE_CHECK_SECONDS)
+        await until(lambda: len(children(pid)) == 1, timeout=60)
         await work(gateway, keys["agent0"], tool)
         return Findings(sum(working.result()), seconds, most, before, busy, usage(pid))
 
