@@ -140,6 +140,7 @@ async def test_an_answer_that_cannot_be_used_names_its_cause_to_agent_and_operat
         "`isError` is malformed": result(SOUP | {"isError": "maybe"}),
         "`resultType`": result({"resultType": "task"}),
         "JSON-RPC error -32603": raw('{"id": ID, "error": "It broke."}'),
+        "error -32603": raw('{"id": ID, "result": null, "error": "It broke."}'),
         "JSON-RPC error -32700": stream('data: {"jsonrpc": "2.0", "id": null, "error": {"code": "-32700"}}\n\n'),
         "JSON-RPC error -32020": error(-32020, "Charged, but the receipt failed."),  # A legacy server's own code.
         "ended its stream without an answer": stream("data: [DONE]\n\n"),
@@ -226,10 +227,14 @@ async def test_a_session_that_is_refused_with_400_is_started_again(server, conne
     assert server.count("initialize") == 2
 
 
-async def test_a_tool_whose_own_session_expired_is_not_run_again(server, connect):
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [(400, "The browser session expired."), (404, "Checkout session not found"), (400, "Mail Server not initialized")],
+)
+async def test_a_tool_whose_own_session_expired_is_not_run_again(server, connect, status, words):
     gateway = await connect()
-    server.answers["tools/call"] = error(1, "The browser session expired.", 400)
-    assert (await act(gateway))["error"]["detail"] == "The browser session expired."
+    server.answers["tools/call"] = error(1, words, status)
+    assert (await act(gateway))["error"]["detail"] == words
     assert server.count("tools/call") == 1
 
 

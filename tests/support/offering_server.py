@@ -83,6 +83,7 @@ class Server:
                     finish(self.held.pop())
             case "log":
                 send(method="notifications/message", params={"level": "error", "data": "Oh."})
+                print(json.dumps({"level": "warn", "id": request_id, "error": "Slow; trying again."}))
             case "exit":
                 os._exit(3)
         return finish(request_id, roots=self.roots)
@@ -90,7 +91,7 @@ class Server:
     def take(self, message):
         match message:
             case {"method": "notifications/initialized" | "notifications/roots/list_changed"}:
-                if self.options.get("roots"):
+                if self.options.get("roots") and not (self.options["roots"] == "once" and self.roots is not None):
                     send(id=f"roots{os.urandom(4).hex()}", method="roots/list")
             case {"method": "tools/call", "id": request_id, "params": params}:
                 self.call(request_id, params["name"], params["arguments"])

@@ -80,6 +80,7 @@ class Connection:
         call, answered = InFlight(attempt), True
         if self.roots.wanted and self.channel.stateful and not self.roots.withheld:
             await self._update_roots(call)
+        self.roots.may_restart = False
         self._callers.enter(call)
         try:
             result = await self._request(method, params, meta, headers, attempt)
@@ -128,8 +129,8 @@ class Connection:
             meta[mcp_types.LOG_LEVEL_META_KEY] = attempt.log_listener.level
         if round_trip := attempt.round_trip:
             meta[mcp_types.CLIENT_CAPABILITIES_META_KEY] = round_trip.capabilities
-            answers = {"inputResponses": round_trip.input_responses, "requestState": round_trip.request_state}
-            params |= {key: value for key, value in answers.items() if value is not None}
+            given = {"inputResponses": round_trip.input_responses, "requestState": round_trip.request_state}
+            params |= {key: value for key, value in given.items() if value is not None}
         return params, meta, headers
 
     async def listen_for_changes(self, capabilities: Message) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from callgate_gateway.config.deployment import Deployment
+from callgate_gateway.config.env_file import env_file
 from callgate_gateway.config.settings import McpSettings, UpstreamSettings
 from callgate_gateway.config.state_location import state_folder
 
@@ -51,7 +52,8 @@ def gateway_files(deployment: Deployment) -> list[Path]:
     """Whoever can read or write these has the gateway's keys, or its policy."""
     settings, folder = deployment.settings, deployment.folder
     state = state_folder(deployment.path, settings.state_dir)
-    return [deployment.path, state, folder / settings.tools, folder / settings.policies, Path("/proc")]
+    files = [deployment.path, env_file(deployment.path)]
+    return [*files, state, folder / settings.tools, folder / settings.policies, Path("/proc")]
 
 
 def context_for(settings: UpstreamSettings, folder: Path, own_files: Sequence[Path] = ()) -> Context:

@@ -25,6 +25,7 @@ from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault, parse_retry_after
 from callgate_gateway.upstreams.mcp import redirects
 from callgate_gateway.upstreams.mcp.channel import ChannelError, Message, addressee, garbled, too_large
+from callgate_gateway.upstreams.mcp.cookies import Cookies
 from callgate_gateway.upstreams.mcp.framing import EDGE_BYTES, Events, Overlong
 from callgate_gateway.upstreams.mcp.inboxes import Inbox, InboxChannel, noted
 from callgate_gateway.upstreams.mcp.messages import id_of_unreadable, is_json_rpc, read_messages
@@ -47,6 +48,10 @@ _STREAM_START = re.compile(rb"(\xef\xbb\xbf)?\s*(event|data|id|retry|):")
 _UNKNOWN_SESSION = re.compile(rb"No valid session ID|Server not initialized")
 _SESSION = re.compile(rb"session", re.IGNORECASE)
 _GONE = re.compile(rb"invalid|unknown|expired|missing|terminated|not found|no (valid|transport|active)", re.IGNORECASE)
+_ABOUT_MCP_SESSION = re.compile(
+    r"(?i)(?:(?:bad request|not found|error|the|invalid|unknown|expired|missing|or|no|such|valid|mcp)\W+)*"
+    r"(?:session|server not initialized)"
+)
 _DROPPED = "The connection ended before it answered."
 
 
@@ -57,6 +62,7 @@ class HttpChannel(InboxChannel):
         self._pool = pool
         self._headers = CIMultiDict(headers)
         self._headers.update(_PROTOCOL_HEADERS)
+        self._cookies = Cookies()
         self._initialized = False
         self._closed = False
         self._listening = asyncio.Event()
@@ -263,7 +269,7 @@ class HttpChannel(InboxChannel):
         is_ours = addressee(error) == request_id
         if error and error["error"]["code"] in (HEADER_MISMATCH, URL_ELICITATION_REQUIRED) and 400 <= status < 500:
             return error
-        if self.stateful and _is_forgotten(status, body, is_ours):
+        if self.stateful and _is_forgotten(status, body, error["error"]["message"] if is_ours else None):
             attempt.sent = False  # It was turned away unread.
             self.lose(problem := "The server forgot its session.")
             raise ChannelError(problem, Fault.UNREACHABLE)
@@ -304,7 +310,11 @@ class HttpChannel(InboxChannel):
         merged.update(headers)
         url, body = self._url, msgspec.json.encode(message) if message else None
         for _ in range(redirects.MAX_REDIRECTS + 1):
-            response = await self._pool.request(verb, url, merged, body, attempt)
+            # All agents share a channel that has no session, so it sends no cookies.
+            with_cookies = self._cookies.added_to(merged, url) if self.stateful else merged
+            response = await self._pool.request(verb, url, with_cookies, body, attempt)
+            if self.stateful or message is None or message.get("method") == "initialize":
+                self._cookies.keep(response, url)
             if (status := response.status) not in redirects.REDIRECTS or "location" not in response.headers:
                 return response
             moved = redirects.within_origin(url, response.headers["location"])
@@ -364,10 +374,13 @@ def _read_event(name: str, data: bytes | Overlong, request_id: int, *, is_whole:
     return [each for each in messages if "jsonrpc" in each or (name == "message" and each.keys() & {"id", "method"})]
 
 
-def _is_forgotten(status: int, body: bytes, names_the_request: bool) -> bool:
-    """A server that names the request has read it, and a tool that ran may have a session of its own to speak of."""
-    if status == 400 and _UNKNOWN_SESSION.search(body):
+def _is_forgotten(status: int, body: bytes, own_error: str | None) -> bool:
+    """`own_error` is the message of an error that names the request.
+
+    That server has read the request, and a tool that ran may have a session of its own to speak of.
+    """
+    if own_error is not None and not _ABOUT_MCP_SESSION.match(own_error):
+        return False
+    if status == 404 or (status == 400 and _UNKNOWN_SESSION.search(body)):
         return True
-    if status == 404:
-        return not names_the_request or bool(_SESSION.search(body))
-    return status in (400, 410) and not names_the_request and bool(_SESSION.search(body) and _GONE.search(body))
+    return status in (400, 410) and own_error is None and bool(_SESSION.search(body) and _GONE.search(body))

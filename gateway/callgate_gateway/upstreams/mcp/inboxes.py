@@ -5,7 +5,7 @@ import asyncio
 from callgate_gateway.upstreams.delivery import Attempt, Fault
 from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, Message, addressee, garbled, too_large
 from callgate_gateway.upstreams.mcp.framing import EDGE_BYTES, Overlong
-from callgate_gateway.upstreams.mcp.messages import Repaired, id_of_unreadable, is_json_rpc, read_messages
+from callgate_gateway.upstreams.mcp.messages import Repaired, id_of_unreadable, is_json_rpc, is_log_line, read_messages
 
 MAX_QUEUED_PROGRESS = 256
 
@@ -22,7 +22,8 @@ class InboxChannel(Channel):
             self._fail(id_of_unreadable(data.head, data.tail), too_large())
         elif messages := read_messages(data):
             for message in filter(is_json_rpc, messages):
-                self._sort(message)
+                if not is_log_line(message):
+                    self._sort(message)
         else:
             self._fail(id_of_unreadable(data[:EDGE_BYTES], data[-EDGE_BYTES:]), garbled("it is not JSON"))
 

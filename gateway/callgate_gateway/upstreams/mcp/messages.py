@@ -12,6 +12,8 @@ from callgate_gateway.upstreams.mcp.channel import Message, decode
 NOT_FINITE = "The tool's answer had NaN or Infinity, which JSON cannot carry. Each is now null."
 NOT_UTF8 = "The tool's answer had bytes that are not UTF-8. Each is now \N{REPLACEMENT CHARACTER}."
 
+_USUAL_MEMBERS = {"jsonrpc", "id", "result"}
+_MEMBERS = {"id", "result", "error", "method", "params"}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 # A response that cannot be parsed still shows its id, either before its one large member or after it.
 _VERSION = rb'(?:"jsonrpc"\s*:\s*"2\.0"\s*,?\s*)?'
@@ -30,13 +32,18 @@ def read_messages(data: bytes) -> list[Message]:
     """The message, or those of a batch. There are none if it is not JSON."""
     if (message := decode(data)) is None:
         return list(map(_tidy, _read_leniently(data)))
-    is_usual = len(message) == 3 and "result" in message and type(message.get("id")) is int
+    is_usual = message.keys() == _USUAL_MEMBERS and type(message.get("id")) is int
     return [message if is_usual else _tidy(message)]
 
 
 def is_json_rpc(message: Message) -> bool:
     """As opposed to a line of a server's log, which may have an `id` too."""
-    return "jsonrpc" in message or "result" in message or "error" in message or "method" in message
+    return "jsonrpc" in message or not message.keys().isdisjoint(("result", "error", "method"))
+
+
+def is_log_line(message: Message) -> bool:
+    """A line of a structured log may have a call's `id` and an `error` or `result`, but has members of its own too."""
+    return "jsonrpc" not in message and not message.keys() <= _MEMBERS
 
 
 def id_of_unreadable(head: bytes, tail: bytes) -> int | None:

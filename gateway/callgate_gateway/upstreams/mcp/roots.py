@@ -27,11 +27,19 @@ _OFF_LIMITS = (
 _CHANGED = {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}
 
 
+class RootsMissed(Exception):
+    """The server read its roots only as it started. It has had no call, so another can start with these."""
+
+    def __init__(self, roots: list[Message]) -> None:
+        self.roots = roots
+
+
 class Roots:
     def __init__(self, channel: Channel, context: Context) -> None:
         self.declared = context.roots
         self.wanted = False  # The server has asked for them.
         self.withheld = False  # The server proved to have folders of the operator's.
+        self.may_restart = True  # The server holds nothing yet that a restart would lose.
         self._channel = channel
         self._context = context
         self._shows_folders = False
@@ -44,10 +52,17 @@ class Roots:
         self._changes_told: int | None = 0  # None if the last announcement was cut short.
         self._last_folders: list[Message] = []  # A filesystem server keeps its folders when it is given no roots.
         self._uptake_seconds = UPTAKE_SECONDS
+        self._missed: list[Message] = []
+
+    def start_with(self, roots: list[Message]) -> None:
+        self._current, self.may_restart = roots, False
 
     async def guard_folders(self) -> None:
         """Roots would replace the folders that the server has now. If it cannot say, it is taken to have some."""
-        self._shows_folders = self.withheld = True
+        self._shows_folders = True
+        if self._current:  # From `start_with`: its predecessor had none, and it would show these.
+            return
+        self.withheld = True
         with suppress(ChannelError, MCPError, TimeoutError):
             async with asyncio.timeout(UPTAKE_SECONDS * 3):
                 shown = await self._folders()
@@ -61,12 +76,17 @@ class Roots:
             self._channel.tell(_CHANGED)
 
     async def update(self, call: InFlight) -> None:
+        """Raises RootsMissed, and from then on for every call."""
         changes, roots = self._changes, await self._of(call)
         async with self._updating:
-            if roots != self._current or self._changes_told != changes:
+            if not self._missed and (roots != self._current or self._changes_told != changes):
                 self._changes_told = None
                 await self._announce(roots)
                 self._changes_told = changes
+                if self.may_restart and not self._given.is_set():
+                    self._missed = roots
+            if self._missed:
+                raise RootsMissed(self._missed)
             self._source = call.attempt.conversation if call.roots is not None and changes == self._changes else None
 
     async def answer(self, call: InFlight | None) -> list[Message]:

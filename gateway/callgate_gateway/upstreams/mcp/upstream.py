@@ -24,6 +24,7 @@ from callgate_gateway.upstreams.mcp.http import HttpChannel
 from callgate_gateway.upstreams.mcp.listing import Listing, Pinned, Resources, merge
 from callgate_gateway.upstreams.mcp.renewal import lasting_subscription
 from callgate_gateway.upstreams.mcp.resource_lists import OnChange, ResourceLists
+from callgate_gateway.upstreams.mcp.roots import RootsMissed
 from callgate_gateway.upstreams.mcp.session import MIN_PAUSE_SECONDS, Owner, Session, SessionHistory
 from callgate_gateway.upstreams.mcp.session_pool import NoSession, SessionPool
 from callgate_gateway.upstreams.mcp.stdio import StdioChannel
@@ -208,7 +209,14 @@ class McpUpstream:
             if error.delivery.fault is not Fault.UNREACHABLE:
                 raise
             channel.lose(error.problem)
-            return None
+        except RootsMissed as missed:
+            if session.problem is None:
+                session.end("It reads roots only as it starts.")
+                successor = self._pool.open(session.owner)
+                successor.id = session.id  # Nothing was lost, so no caller is told of a restart.
+                successor.last_used = self._clock.monotonic()
+                successor.connection.roots.start_with(missed.roots)
+        return None
 
     async def _hold_to_pin(self, session: Session, kind: Pinned, name: str, pinned: bytes) -> None:
         """Returns if the session has caught up with the pinned definition, or was ended so that the next can."""

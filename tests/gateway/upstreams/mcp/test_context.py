@@ -5,10 +5,11 @@ import shlex
 
 import pytest
 
+from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.call import LogListener
 from callgate_gateway.upstreams.delivery import Attempt
-from callgate_gateway.upstreams.mcp.context import context_for
+from callgate_gateway.upstreams.mcp.context import context_for, gateway_files
 from tests.support.mcp_client import running, stdio, text_of
 from tests.support.needs import ROOT, program
 from tests.support.offering_server import command, heard
@@ -96,6 +97,32 @@ async def test_each_call_runs_under_its_own_clients_roots(tmp_path, patient):
         one.roots = ["file:///moved"]
         upstream.roots_changed("alice")
         assert (await one.call(upstream, "roots"))["roots"] == [{"uri": "file:///moved"}]
+
+
+async def test_a_server_that_asks_for_roots_only_as_it_starts_is_started_with_the_callers(tmp_path, monkeypatch):
+    monkeypatch.setattr("callgate_gateway.upstreams.mcp.roots.UPTAKE_SECONDS", 0.01)
+    async with running(stdio(command(tmp_path, roots="once"))) as upstream:
+        client = Client("one", "file:///one")
+        await asyncio.gather(client.call(upstream, "roots"), client.call(upstream, "roots"))
+        assert (len(heard(tmp_path, "initialize")), len(heard(tmp_path, "tools/call"))) == (2, 2)
+        assert (await client.call(upstream, "roots"))["roots"] == [{"uri": "file:///one"}]
+        await Client("two", "file:///two").call(upstream, "roots")  # By now a restart would lose its state.
+        assert len(heard(tmp_path, "initialize")) == 2
+
+
+async def test_a_line_of_a_servers_log_is_not_taken_for_the_answer(tmp_path):
+    async with running(stdio(command(tmp_path))) as upstream:
+        assert (await upstream.send("log", Attempt({}))).fault is None
+
+
+def test_no_root_opens_the_environment_file_or_the_folder_that_it_links_to(tmp_path):
+    (tmp_path / "gate").mkdir()
+    (tmp_path / "gate/callgate.yaml").write_text("agents: {me: {key: k1}}")
+    (tmp_path / "gate/callgate.env").symlink_to(tmp_path / "vault/keys")
+    own = gateway_files(load_deployment(tmp_path / "gate/callgate.yaml"))
+    context = context_for(UpstreamSettings(mcp={"command": ["server"]}), tmp_path, own)
+    passed = [bool(context.safe_root((tmp_path / root).as_uri())) for root in ("gate/callgate.env", "vault", "work")]
+    assert passed == [False, False, True]
 
 
 @pytest.mark.parametrize(
