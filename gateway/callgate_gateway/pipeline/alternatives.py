@@ -12,6 +12,7 @@ from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.runs.inheritance import goal_of, in_scope, scope_of
 from callgate_registry.definition import Effect
 from callgate_registry.nearest import nearest
+from callgate_registry.routes import McpRoute
 from callgate_registry.tool import DESTRUCTIVE, Tool
 
 _MAX_SUGGESTIONS = 3
@@ -73,8 +74,11 @@ def _is_up(agent: Agent, tool: Tool, services: Services, snapshot: Snapshot) -> 
 
 def _candidates(call: Call, failed: Tool | None, error: Error, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     if failed is None:
-        permitted = [tool.name for tool in snapshot.tools_for(call.agent)]
-        yield from ((name, "") for name in nearest(call.tool_name, permitted, limit=_MAX_SUGGESTIONS))
+        permitted = list(snapshot.tools_for(call.agent))
+        own = McpRoute(call.tool_name)  # A server's instructions speak of its tools without their prefix.
+        unprefixed = [tool.name for tool in permitted if tool.route == own]
+        close = nearest(call.tool_name, [tool.name for tool in permitted], limit=_MAX_SUGGESTIONS)
+        yield from ((name, "") for name in list(dict.fromkeys(unprefixed + close))[:_MAX_SUGGESTIONS])
         return
     for rule in snapshot.policy.compile(call.agent, failed).rules:
         if rule.id == error.rule:

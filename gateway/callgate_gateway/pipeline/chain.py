@@ -52,6 +52,7 @@ class Chain:
         self.context, self.bulkhead, self._store = context, bulkhead, context.services.store
         self.tool = None if context.tool is UNKNOWN_TOOL else context.tool
         self.circuits = context.services.circuits.of(context.tool)
+        self.send = context.upstream.sender_for(context.tool) if context.upstream else None
         self.recording = Recording.of(self.tool, context.deployment, context.redactor)
         secrets, upstream = context.deployment.secrets, context.tool.upstream
         self.scrubbers = {failed: secrets.for_reply(upstream, failed=failed) for failed in (False, True)}

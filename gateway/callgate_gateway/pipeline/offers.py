@@ -12,6 +12,7 @@ from callgate_gateway.core.call import Agent, Call, Caller
 from callgate_gateway.core.errors import Refused, Unavailable, unavailable
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.pacing import paced
+from callgate_gateway.core.run import Run
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.chain import NO_STORE
@@ -48,10 +49,12 @@ class Offers:
         self._listing = asyncio.Lock()  # Long lists are made one at a time, so that they leave room for calls.
         self._tasks = BackgroundTasks()
         self._subscribed: dict[Subscriber, Call] = {}
+        self._holding: set[Subscriber] = set()  # Those, and the ones that are being opened or closed.
         snapshots.listeners.append(self._follow_snapshot)
 
     async def close(self) -> None:
         await self._tasks.close()
+        await asyncio.gather(*(subscriber.held.aclose() for subscriber in self._holding))
 
     async def listed(self, agent: Agent, run_id: str) -> Offered:
         await self._snapshots.first_listings()
@@ -129,27 +132,34 @@ class Offers:
         self, call: Call, on_update: Callable[[str], None]
     ) -> tuple[Outcome, Callable[[], None] | None]:
         """With the outcome, if it is no error, what ends the subscription."""
-        subscriber = Subscriber(partial(self._pass_on, call, on_update))
+        lineage: list[Run] = []
+        subscriber = Subscriber(partial(self._pass_on, call, lineage, on_update))
         outcome = await self._open(call, subscriber)
         if outcome.error:
             return outcome, None
+        lineage += outcome.admission.lineage
         self._subscribed[subscriber] = call
         return outcome, partial(self._stop, subscriber)
 
     async def _open(self, call: Call, subscriber: Subscriber) -> Outcome:
+        self._holding.add(subscriber)
         token = SUBSCRIBER.set(subscriber)
         try:
             outcome = await self.call(call)
         finally:
             SUBSCRIBER.reset(token)
         if outcome.error or subscriber.has_left:
-            await subscriber.held.aclose()
+            await self._release(subscriber)
         return outcome
+
+    async def _release(self, subscriber: Subscriber) -> None:
+        await subscriber.held.aclose()
+        self._holding.discard(subscriber)
 
     def _stop(self, subscriber: Subscriber) -> None:
         subscriber.has_left = True
         self._subscribed.pop(subscriber, None)
-        self._tasks.spawn(subscriber.held.aclose())
+        self._tasks.spawn(self._release(subscriber))
 
     def _follow_snapshot(self) -> None:
         """An edit may have replaced an upstream's connection, and what was watched there is asked for again."""
@@ -161,16 +171,18 @@ class Offers:
                 self._tasks.spawn(self._renew(replace(call, caller=Caller()), subscriber))
 
     async def _renew(self, call: Call, subscriber: Subscriber) -> None:
-        await subscriber.held.aclose()
+        await self._release(subscriber)
         await asyncio.shield(self._open(call, subscriber))
 
-    def _pass_on(self, call: Call, on_update: Callable[[str], None], upstream: str, uri: str) -> None:
+    def _pass_on(
+        self, call: Call, lineage: list[Run], on_update: Callable[[str], None], upstream: str, uri: str
+    ) -> None:
         """An update may be of a resource below the one that was asked for, so policy is asked again."""
         snapshot, agent = self._snapshots.snapshot, call.agent
         if not self.may_read(agent, qualified(upstream, uri)):
             return
         entry = snapshot.grants.offerings[upstream].resource.used_by(SUBSCRIBE)
-        if not any(halt.covers(call, entry, ()) for halt in self._services.halts.active):
+        if not any(halt.covers(call, entry, lineage) for halt in self._services.halts.active):
             uri = snapshot.deployment.secrets.for_reply(upstream, failed=False).text(uri)
             on_update(qualified(upstream, uri) if unqualified(call.arguments["uri"])[0] else uri)
 

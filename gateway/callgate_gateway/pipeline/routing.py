@@ -140,9 +140,20 @@ def _template(snapshot: Snapshot, agent: Agent, given: str, known: Known) -> tup
 def _prompt(snapshot: Snapshot, agent: Agent, name: str, method: str) -> Offering:
     grants = snapshot.grants
     entries = {upstream: grants.prompt(upstream, name, method) for upstream in grants.may_have_prompt(name)}
+    if not any(name in grants.offerings[each].prompts and grants.permits(agent, entries[each]) for each in entries):
+        _refuse_own_name(snapshot, agent, name)
     granted = _granted("prompt", name, {upstream: grants.best(agent, entry) for upstream, entry in entries.items()})
     owners = [upstream for upstream in granted if name in grants.offerings[upstream].prompts]
     return entries[_only(snapshot, "prompt", name, owners, granted)]
+
+
+def _refuse_own_name(snapshot: Snapshot, agent: Agent, name: str) -> None:
+    """A server's instructions speak of its prompts without their prefix. Only a granted one is suggested."""
+    grants = snapshot.grants
+    for upstream in grants.upstreams(agent, "prompts"):
+        meant = grants.offerings[upstream].stem + name
+        if meant in grants.offerings[upstream].prompts and snapshot.offers(agent, grants.prompt(upstream, meant)):
+            raise Refused(replace(refusals.no_such("prompt", name), next_step=f'Did you mean "{meant}"?'))
 
 
 def _listings(snapshot: Snapshot, known: Known) -> "Callable[[str], Resources]":

@@ -109,8 +109,8 @@ class Sender:
     async def _attempt(
         self, call: Call, chain: Chain, outcome: Outcome, seconds: float
     ) -> tuple[Delivery, Classification, Asking | None]:
-        tool, upstream, caller = chain.context.tool, chain.context.upstream, call.caller
-        assert upstream
+        tool, caller = chain.context.tool, call.caller
+        assert chain.send
         # Hanging up on an HTTP write would not undo it, only lose its outcome. MCP can really cancel, but a caller that
         # sent an idempotency key means to come back for the answer.
         is_mcp = isinstance(tool.route, McpRoute)
@@ -143,7 +143,7 @@ class Sender:
         else:
             timer = task.get_loop().call_later(seconds, cut_short)
         try:
-            delivery = await upstream.send(tool, attempt)
+            delivery = await chain.send(attempt)
         except asyncio.CancelledError:
             if not is_cut or task.uncancel():
                 raise

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from pydantic_core import Url
 
-from callgate_registry.offering import unqualified
+from callgate_registry.offering import qualified
 
 MAX_URI_CHARS = 8192
 MAX_TEMPLATE_CHARS = 1024  # Of one that a caller gives. Matching it takes far longer than matching a URI.
@@ -23,11 +23,13 @@ _SEGMENT, _SEGMENTS = "\x01", "\x02"
 _HOLES = {"+": _SEGMENTS, "/": "/" + _SEGMENTS, ".": "." + _SEGMENT, ";": ";" + _SEGMENT, "?": "", "&": "", "#": ""}
 EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 
-# Those with only one reading.
+# Those with only one reading. A web URL has only one if it has a path, and a host that cannot be a number.
 _PLAIN = re.compile(
-    r"(?!file://[^/]|(?:https?|wss?|ftp|callgate):)[a-z][a-z0-9+.-]*://(?:[a-z0-9_.-]*[a-z0-9_-])?(?:/[\w-][\w.-]*)*",
+    r"(?!file://[^/]|callgate:|(?:https?|wss?|ftp):(?!//(?:[\w-]+\.)*[a-z][\w-]*/))"
+    r"[a-z][a-z0-9+.-]*://(?:[a-z0-9_.-]*[a-z0-9_-])?(?:/[\w-][\w.-]*)*",
     re.ASCII,
 )
+_QUALIFIERS = re.compile(f"^(?:{qualified('[^/]*', '')})+")
 _HEAD = re.compile(r"[^:/?#]*:(?://[^/?#]*)?")
 _AUTHORITY = re.compile(r"([^:/?#]*)://(?:[^/?#]*@)?([^/?#]*)")
 _DELIMITER = re.compile(r"(%(?:2F|5C|3F|23|40|3A|25|2A))", re.IGNORECASE)
@@ -166,8 +168,7 @@ def _decoded(uri: str) -> str:
 
 def _as_parsed(uri: str) -> str:
     """By the WHATWG URL standard, as in the MCP SDKs, to which `file:a` is `file:///a` and `0x7f.1` is `127.0.0.1`."""
-    while (own := unqualified(uri))[0] is not None:  # The server may be another gateway.
-        uri = own[1]
+    uri = _QUALIFIERS.sub("", uri)  # The server may be another gateway.
     try:
         url = Url(uri)
     except ValueError:

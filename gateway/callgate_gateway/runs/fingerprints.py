@@ -3,6 +3,7 @@
 import os
 import re
 from decimal import Decimal
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -17,7 +18,7 @@ _WHOLE_FLOAT = re.compile(rb"(?:\.0|e\+?\d+)[],}]")
 class Fingerprints:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._key = os.urandom(32)
+        self._take(os.urandom(32))
 
     async def refresh(self) -> None:
         """Takes the store's key, or gives it this one. So a fleet agrees again even after its store was emptied."""
@@ -27,14 +28,17 @@ class Fingerprints:
                 txn.put("fingerprint-key", key := self._key, FOREVER)
             return key
 
-        self._key = await self._store.transact(GLOBAL, body, sync=True)
+        self._take(await self._store.transact(GLOBAL, body, sync=True))
+
+    def _take(self, key: bytes) -> None:
+        self._key, self._hash = key, partial(blake2b, key=key, digest_size=16)
 
     def of_bytes(self, data: bytes) -> str:
-        return blake2b(data, key=self._key, digest_size=16).hexdigest()
+        return self._hash(data).hexdigest()
 
     def of(self, *values: Any) -> str:
         text = _canonical(values)
-        return self.of_bytes(_canonical(_with_integers(values)) if _WHOLE_FLOAT.search(text) else text)
+        return self._hash(_canonical(_with_integers(values)) if _WHOLE_FLOAT.search(text) else text).hexdigest()
 
 
 def _with_integers(value: Any) -> Any:

@@ -14,6 +14,8 @@ from callgate_registry.tool import Tool
 
 Scope = Literal["all", "agent", "tool", "upstream", "run"]
 
+_HALTED = {"all": "all calls", "agent": "your calls", "tool": "this tool", "upstream": "its server", "run": "this run"}
+
 
 class Halt(msgspec.Struct, frozen=True):
     id: str
@@ -29,11 +31,10 @@ class Halt(msgspec.Struct, frozen=True):
         return self.scope, self.name, self.agent
 
     def covers_tool(self, tool: Tool) -> bool:
-        return (self.scope, self.name) in (
-            ("tool", tool.name),
-            ("tool", governed_as(tool)),
-            ("upstream", tool.upstream),
-        )
+        if self.scope != "tool":
+            return (self.scope, self.name) == ("upstream", tool.upstream)
+        # A method alone, as `resources/read`, stands for it on every upstream.
+        return any(self.name in (name, name.partition(":")[0]) for name in (tool.name, governed_as(tool)))
 
     def covers(self, call: Call, tool: Tool, lineage: Iterable[Run]) -> bool:
         if self.scope == "run":
@@ -52,7 +53,7 @@ class Halts:
         """Raises Refused."""
         for halt in self.active:
             if halt.covers(call, tool, lineage):
-                what = {"all": "all calls", "agent": "your calls", "run": "this run"}.get(halt.scope, "this tool")
+                what = _HALTED[halt.scope]
                 outcome = "was not called" if executed is Executed.NO else "was not tried again"
                 reason = f" Their reason: {shorten(halt.reason, 500)}" if halt.reason else ""
                 message = f"{shorten(call.tool_name)} {outcome}: an operator has halted {what}.{reason}"

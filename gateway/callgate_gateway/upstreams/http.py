@@ -13,7 +13,6 @@ from yarl import URL
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault, parse_retry_after
 from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
-from callgate_registry.routes import HttpRequest
 
 
 class HttpUpstream:
@@ -30,7 +29,9 @@ class HttpUpstream:
         self._sent_headers.update(self.headers)
         self._pool = Pool()
 
-    async def send(self, request: HttpRequest, attempt: Attempt) -> Delivery:
+    async def send(self, attempt: Attempt) -> Delivery:
+        request = attempt.request
+        assert request
         query = f"{self._query}&{request.query}" if self._query and request.query else self._query or request.query
         url = URL.build(
             scheme=self._scheme,

@@ -181,14 +181,14 @@ class Upstream:
             if name.casefold() in fixed and name not in tool.schema.properties:
                 raise Unsendable(name, CANNOT_BE_SET)
 
-    def send(self, tool: Tool, attempt: Attempt) -> Awaitable[Delivery]:
+    def sender_for(self, tool: Tool) -> Callable[[Attempt], Awaitable[Delivery]]:
+        if isinstance(tool, Offering):
+            return partial(self._ask, tool)
         if isinstance(tool.route, McpRoute):
-            if isinstance(tool, Offering):
-                return self._ask(tool, attempt)
             assert self.mcp and isinstance(tool, McpTool)
-            return self.mcp.send(tool.route.name, attempt, tool.pinned)
-        assert self._http and attempt.request
-        return self._http.send(attempt.request, attempt)
+            return partial(self.mcp.send, tool.route.name, pinned=tool.pinned)
+        assert self._http
+        return self._http.send
 
     async def _ask(self, offering: Offering, attempt: Attempt) -> Delivery:
         assert self.mcp

@@ -98,6 +98,43 @@ async def test_reads_are_limited_halted_and_recorded(serve):
     assert found[-1]["result"] == [{"uri": PAGE, "text": "from docs"}]
 
 
+async def test_a_halt_of_a_method_stops_it_on_every_upstream(serve):
+    gateway, alice = await serve(EVERYTHING)
+
+    (await gateway.admin("POST", "/halts", {"scope": "tool", "name": "resources/read"})).raise_for_status()
+
+    assert (await alice.read(PAGE), (await alice.subscribe(PAGE, print))[0].label) == ("halted", "halted")
+    assert (await alice.get("docs_review", code="x"))["name"] == "review"
+
+
+async def test_a_halt_of_a_parent_run_silences_a_subscription(serve):
+    gateway, alice = await serve(EVERYTHING)
+    for body in ({"id": "parent"}, {"id": "child", "parent": "parent"}):
+        (await gateway.runs("POST", body=body)).raise_for_status()
+    in_child, outside = [], []
+    await Offers(gateway, run="child").subscribe(PAGE, in_child.append)
+    await alice.subscribe(PAGE, outside.append)
+
+    (await gateway.admin("POST", "/halts", {"scope": "run", "name": "parent", "agent": "alice"})).raise_for_status()
+    await gateway.call("docs_say", {"notify": [{"method": "notifications/resources/updated", "params": {"uri": PAGE}}]})
+
+    await until(lambda: outside)
+    assert not in_child
+
+
+async def test_a_prompt_that_is_asked_for_without_its_prefix_is_suggested_if_it_is_granted(serve):
+    gateway, alice = await serve(allow(agents=["alice"], prompts=["*"]))
+
+    assert (await alice.ask("prompts/get", name="review")).error.next_step == 'Did you mean "docs_review"?'
+    assert "docs_" not in (await Offers(gateway, "bob").ask("prompts/get", name="review")).error.to_text()
+
+
+async def test_a_tool_that_is_called_without_its_prefix_is_suggested(serve):
+    gateway, _ = await serve(EVERYTHING)
+
+    assert [each["tool"] for each in (await gateway.call("say", {}))["error"]["alternatives"]] == ["docs_say"]
+
+
 async def test_a_read_can_need_approval(serve):
     held = {"id": "ask", "decision": "require_approval", "resources": ["file:///hr/*"]}
     gateway, alice = await serve(EVERYTHING, held)

@@ -1,5 +1,6 @@
 """Why a run failed: the first failure from which it never recovered, classed by plain rules."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -162,7 +163,7 @@ def _reach(call: CallRecord) -> _Reach:
 def _any_progress_fixes(call: CallRecord) -> bool:
     """True where the right response is to do something else, so the same tool need never succeed."""
     if call.outcome == Code.HALTED:
-        return "halted this tool" not in (call.error or {}).get("message", "")
+        return not re.search("halted (this tool|its server)", (call.error or {}).get("message", ""))
     if call.outcome == Code.UNKNOWN_TOOL:
         return not _offered(call)
     return call.outcome in (Code.LOOP_DETECTED, Code.DUPLICATE_CALL, Code.IN_PROGRESS)

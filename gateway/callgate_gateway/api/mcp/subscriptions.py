@@ -16,12 +16,11 @@ from callgate_gateway.api.mcp.replies import Reply
 from callgate_gateway.api.mcp.sessions import Session
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_registry.offering import SUBSCRIBE
 
 Message = dict[str, Any]
 
 MAX_RESOURCES_PER_AGENT = 1000
-
-_SUBSCRIBE = "resources/subscribe"
 
 
 class Subscriptions:
@@ -69,7 +68,7 @@ class Subscriptions:
         with self._changes.listener_for(request, run_of(request, params), session) as listener:
             self._require_room(listener, params["uri"] not in listener.subscriptions)
             if (outcome := await self._subscribe(listener, request, params)).error:
-                raise offering_error(_SUBSCRIBE, params, outcome, revision)
+                raise offering_error(SUBSCRIBE, params, outcome, revision)
         return {}
 
     async def unsubscribe(self, reply: Reply, message: Message, _: str) -> Message:
@@ -82,7 +81,7 @@ class Subscriptions:
             self._changes.end(listener)
 
     async def _subscribe(self, listener: Listener, request: Request, params: Message) -> Outcome:
-        uri, call = params["uri"], call_of(request, _SUBSCRIBE, params)
+        uri, call = params["uri"], call_of(request, SUBSCRIBE, params)
         outcome, stop = await self._gateway.offers.subscribe(call, partial(listener.resource_updated, uri))
         if stop:
             listener.subscribed(uri, stop)
