@@ -382,6 +382,18 @@ async def test_arguments_that_may_be_passwords_leave_the_settings_and_ordinary_o
     assert upstreams()["one"].mcp.command == ("server2", *plain, *private)
 
 
+async def test_a_word_after_a_short_flag_is_private_and_a_command_line_may_start_with_a_path(init):
+    await init("a.json", servers(one={"command": "/bin/sh run -p fish -k chips -p 8080"}))
+    assert re.findall("fish|chips|-p.{3,4}8080", Path("gate/callgate.yaml").read_text()) == ['-p", "8080']
+    assert upstreams()["one"].mcp.command == ("/bin/sh", "run", "-p", "fish", "-k", "chips", "-p", "8080")
+
+
+async def test_a_projects_folder_does_not_depend_on_where_the_import_ran(init, tmp_path):
+    Path("here").mkdir()
+    await init("here/../app/.mcp.json", servers(one={"command": "x"}))
+    assert upstreams()["one"].mcp.cwd == str(tmp_path / "app")
+
+
 async def test_what_codex_passes_on_only_if_it_is_set_is_otherwise_left_out(init, callgate):
     await init("config.toml", CODEX)
     local, remote = upstreams(FIGMA="f").values()

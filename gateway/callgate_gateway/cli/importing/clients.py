@@ -1,6 +1,7 @@
 """Finding the servers in each client's settings, with what the client has switched off."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ class Entry:
 
 
 def read_entries(path: Path) -> list[Entry]:
-    path = path.expanduser().absolute()
+    path = Path(os.path.abspath(path.expanduser()))
     document = _parse(path)
     try:
         entries = list(_entries(path, document))

@@ -146,7 +146,7 @@ class Plan:
 
     def _add(self, entry: Entry, server: Server) -> None:
         for name in numbered(wanted := _upstream_name(entry.name), "-"):
-            draft = Draft(name, server, self.config.absolute().parent, self._taken, self._free_to_set)
+            draft = Draft(name, server, Path(os.path.abspath(self.config)).parent, self._taken, self._free_to_set)
             environ = {**draft.variables, **self._environ}
             if name not in self._upstreams:
                 break

@@ -121,7 +121,9 @@ class _Reader:
         self._own_env = self._take("env", dict[str, Scalar | None]) or {}
         words = [self._take("command", str) or "", *(self._take("args", list[Scalar]) or ())]
         words[0] = os.path.expanduser(program := str(words[0]))
-        if " " in program and not re.search(r"[/\\$]", program.split(" ")[0]):  # Cursor takes a whole command line.
+        first = program.split(" ")[0]
+        # Cursor takes a whole command line.
+        if " " in program and (os.path.isfile(first) or not re.search(r"[/\\$]", first)):
             words[:1] = self._split(program)
         server.command = [self._value(word, in_command=True) for word in words]
         if file := self._take("envFile", str):

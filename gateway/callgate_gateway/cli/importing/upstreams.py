@@ -19,6 +19,7 @@ _URL_WITH_EXTRAS = re.compile(r"://[^\s/]*@|://\S*[?#;]")
 _CARRIES_VALUES = re.compile(r"""(^|\s|^-e|^--env=)[A-Z][A-Z0-9_]+=|\{\s*["']|^--header=|^[\w.-]+[:/][^\s/@]+@""")
 # Letters with a digit or a symbol, and none of the separators that packages, files and hosts have.
 _LIKE_A_PASSWORD = re.compile(r"(?!python\d)(-p)?(?=.*[A-Za-z])((?=.*\d)[^\W_]{6,}|(?!-)(?=.*[!#%&^+])[^\s/]{6,})")
+_MAY_PRECEDE_SECRET = ("-p", "-P", "-k", "--key")  # Or a port, a package or a file.
 _SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|debug|info|warn(ing)?|error|\d{1,3}")
 _JOINS_VARIABLES = re.compile(r"(?i)(bearer|basic|token) |\W*")
 
@@ -74,6 +75,7 @@ class Draft:
             suspect = index and (_CARRIES_VALUES.search(word) or _LIKE_A_PASSWORD.fullmatch(word))
             private = passed_on or suspect or _may_hold_secret(word) or any(secret in word for secret in secrets)
             named = before.startswith("-") and is_secret_name(before)
+            named = named or (before in _MAY_PRECEDE_SECRET and word.isalpha())
             written.append(self._text(command[index], f"arg_{index}", private=bool(private or named)))
         return written
 
