@@ -117,3 +117,12 @@ def test_loose_patterns_match_what_they_match_in_javascript():
         accepts = Schema({"pattern": pattern}).shape.nodes[0].accepts
         assert list(filter(accepts, texts)) == found, pattern
     assert len(expected) > 200
+
+
+def test_a_servers_slips_that_have_one_meaning_keep_it():
+    inner = {"type": "object", "required": True, "properties": {"id": {"required": True}, "tag": {"required": False}}}
+    loose = {"description": None, "examples": "x", "properties": [], "default": None}
+    schema = Schema.imported({"properties": {"order": inner, "required": loose}, "required": ["n", "n"]})
+    values = [{"n": 1, "order": {"id": 1}}, {"n": 1, "order": {}}, {"n": 1}, {"order": {"id": 1}}]
+    assert [not schema.violations(value) for value in values] == [True, False, False, False]
+    assert schema.document["properties"]["required"] == {"examples": ["x"], "properties": {}, "default": None}

@@ -17,6 +17,7 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _NAMED = re.compile(r"(?:https?://)?json-schema\.org/(?:draft/)?(?:([\w-]+)/)?schema#?")
 _SINCE_7 = ("if", "then", "else", "contentEncoding", "contentMediaType")
 _SINCE_6 = ("const", "contains", "propertyNames", "$id")
+_NEVER_NULL = ("title", "description", "examples", "format", "pattern", "enum", "items", "properties", "required")
 _RECURSIVE_ANCHOR = "recursive-anchor"
 
 
@@ -73,10 +74,11 @@ def translated(schema: Json, dialect: Dialect) -> Json:
 
 
 def without_old_forms(schema: Json) -> Json:
-    """For generators that write draft-04's bounds or draft-07's tuples, whatever dialect they name."""
+    """For generators that write older drafts' forms, whatever dialect they name, or slips that have one meaning."""
     schema, dialect = deepcopy(schema), dialect_of(schema)
     for part in list(subschemas(schema)):
         bounds_from_flags(part)
+        _mend_slips(part)
         if dialect and dialect.name == "2020-12":
             _move_tuple(part)
     return schema
@@ -98,6 +100,23 @@ def bounds_from_flags(schema: Json) -> None:
     for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
             schema[exclusive] = schema.pop(inclusive)
+
+
+def _mend_slips(schema: Json) -> None:
+    for keyword in _NEVER_NULL:
+        if schema.get(keyword, ...) is None:
+            del schema[keyword]
+    if schema.get("properties") == []:  # PHP's empty object.
+        schema["properties"] = {}
+    if not isinstance(schema.get("examples", []), list):
+        schema["examples"] = [schema["examples"]]
+    if isinstance(schema.get("required"), bool):  # Draft-03's, which its parent has taken up.
+        del schema["required"]
+    named = properties.items() if isinstance(properties := schema.get("properties"), dict) else ()
+    flagged = [name for name, each in named if isinstance(each, dict) and each.get("required") is True]
+    listed = schema.get("required", [])
+    if isinstance(listed, list) and (listed or flagged) and all(isinstance(name, str) for name in listed):
+        schema["required"] = list(dict.fromkeys(listed + flagged))
 
 
 def _is_in_anchored(node: Node) -> bool:
