@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.http_service import DROP, http_service
+from tests.support.offers import Offers, allow
 from tests.support.untidy_server import (
     ACT,
     ANSWER,
@@ -64,6 +65,8 @@ SAME_ANSWER = {
     "a ping with plain text": stream(f"event: ping\ndata: 2027-01-01 00:00:00\n\ndata: {ANSWER}\n\n"),
     "a ping that looks like an error": stream(f'event: ping\ndata: {{"error": "none"}}\n\ndata: {ANSWER}\n\n'),
     "a heartbeat with an id": stream(f'data: {{"id": ID, "alive": true}}\n\ndata: {ANSWER}\n\n'),
+    "a line of its log": stream(f'data: {{"level": "warn", "id": ID, "error": "slow"}}\n\ndata: {ANSWER}\n\n'),
+    "Go's zero values": raw(ANSWER.replace("{", '{"method": "", "error": {"code": 0, "message": ""}, ', 1)),
     "words as a message": stream(f"data: connected\n\n: comment\n\ndata:\n\ndata: {ANSWER}\n\ndata: [DONE]\n\n"),
     "a byte order mark in a stream": stream(f"\ufeffdata: {ANSWER}\r\n\r\n"),
     "carriage returns and several lines": stream("data:" + ANSWER.replace(", ", ",\rdata:") + "\r\r"),
@@ -236,6 +239,44 @@ async def test_a_tool_whose_own_session_expired_is_not_run_again(server, connect
     server.answers["tools/call"] = error(1, words, status)
     assert (await act(gateway))["error"]["detail"] == words
     assert server.count("tools/call") == 1
+
+
+async def test_a_404_in_other_words_ends_the_session_only_if_a_ping_gets_one_too(server, connect):
+    gateway, missing = await connect(), raw("No such order", "text/plain", 404)
+    server.answers["tools/call"] = missing
+    assert ((await act(gateway))["error"]["executed"] != "no", server.count("tools/call")) == (True, 1)
+    server.answers |= {"tools/call": in_turn(missing, result(SOUP)), "ping": missing}
+    assert ((await act(gateway))["result"], server.count("initialize")) == (text("Soup"), 2)
+
+
+async def test_a_server_that_writes_snake_case_keeps_its_schema_and_its_failures(server, connect):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    server.answers["tools/list"] = result({"tools": [{"name": "act", "input_schema": schema}]})
+    server.answers["tools/call"] = result(SOUP | {"is_error": True, "structured_content": None})
+    gateway = await connect()
+    assert [await gateway.outcome("act", each) for each in ({}, {"n": 1})] == ["invalid_arguments", "tool_error"]
+
+
+@pytest.mark.parametrize("failing", ["tools/list", "prompts/list", "resources/templates/list"])
+async def test_a_first_list_that_failed_is_not_pinned_as_empty(start, api, server, failing):
+    server.answers |= {
+        "initialize": result(GREETING | {"capabilities": {"tools": {}, "prompts": {}, "resources": {}}}),
+        "prompts/list": result({"prompts": [{"name": "greet"}]}),
+        "resources/templates/list": result({"resourceTemplates": [{"uriTemplate": "a://{b}", "name": "a"}]}),
+    }
+    working, server.answers[failing] = server.answers[failing], error(-32603)
+    rules = [allow(tools=["*"], resources=["*"], prompts=["*"])]
+    gateway = await start(upstreams={"u": {"mcp": {"url": f"{api.url}/mcp"}, "prefix": ""}}, rules=rules)
+
+    async def has_lists(number):
+        offers = Offers(gateway)
+        lists = ("act" in await gateway.tool_names(), await offers.prompts(), await offers.templates())
+        return sum(map(bool, lists)) == number
+
+    await until(lambda: has_lists(2))
+    server.answers[failing] = working
+    await gateway.restart()
+    await until(lambda: has_lists(3))
 
 
 @pytest.mark.parametrize("status", [200, 401])

@@ -148,8 +148,10 @@ class SnapshotManager:
             pinning = upstream and self.snapshot.deployment.settings.upstreams[name].pin
             if self.pins and pinning and upstream and upstream.mcp and upstream.mcp.tools is not None:
                 try:
+                    unread = upstream.mcp.unread
                     for kind, listing in {TOOL: upstream.mcp.tools, **upstream.steering()}.items():
-                        await self.pins.load(name, listing, kind)
+                        if listing or kind not in unread:
+                            await self.pins.load(name, listing, kind)
                     self.rebuild()
                 except Unavailable:
                     self._relisted.add(name)

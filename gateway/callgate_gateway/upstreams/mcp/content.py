@@ -16,6 +16,7 @@ _BLOCKS: dict[str, type[BaseModel]] = {
     "resource_link": mcp_types.ResourceLink,
 }
 _OWN_FIELDS = ("content", "structuredContent", "isError", "_meta")
+_ALIASES = {"is_error": "isError", "structured_content": "structuredContent", "mime_type": "mimeType"}
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -33,6 +34,7 @@ def check(model: type[BaseModel], value: Message, at: str = "") -> None:
 
 def tidy_tool_result(result: Message) -> None:
     """Changes it in place. Raises ChannelError if its meaning is in doubt."""
+    _restore_aliases(result)
     for key in _OWN_FIELDS:
         if key in result and (result[key] is None or (key == "_meta" and result[key] == [])):
             del result[key]
@@ -55,6 +57,7 @@ def _tidy_block(given: Any, index: int) -> Message:
     if not isinstance(given, dict):
         return _as_text(given)
     block = _without_nulls(given)
+    _restore_aliases(block)
     if "text" in block:
         block.setdefault("type", "text")
     if (model := _BLOCKS.get(str(block.get("type")))) is None:
@@ -69,6 +72,13 @@ def _tidy_block(given: Any, index: int) -> Message:
         block.pop("annotations", None)  # Only hints, and not worth the answer.
         check(model, block, f"content[{index}].")
     return block
+
+
+def _restore_aliases(fields: Message) -> None:
+    """For a server that writes its models out in snake case. Its failures would otherwise pass for successes."""
+    for name, alias in _ALIASES.items():
+        if name in fields and alias not in fields:
+            fields[alias] = fields.pop(name)
 
 
 def _without_nulls(block: Message) -> Message:

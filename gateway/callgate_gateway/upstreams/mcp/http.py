@@ -28,7 +28,7 @@ from callgate_gateway.upstreams.mcp.channel import ChannelError, Message, addres
 from callgate_gateway.upstreams.mcp.cookies import Cookies
 from callgate_gateway.upstreams.mcp.framing import EDGE_BYTES, Events, Overlong
 from callgate_gateway.upstreams.mcp.inboxes import Inbox, InboxChannel, noted
-from callgate_gateway.upstreams.mcp.messages import id_of_unreadable, is_json_rpc, read_messages
+from callgate_gateway.upstreams.mcp.messages import id_of_unreadable, is_json_rpc, is_log_line, read_messages
 from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
 
 BACKGROUND_SECONDS = 5.0  # For work that no call waits for.
@@ -52,6 +52,7 @@ _ABOUT_MCP_SESSION = re.compile(
     r"(?i)(?:(?:bad request|not found|error|the|invalid|unknown|expired|missing|or|no|such|valid|mcp)\W+)*"
     r"(?:session|server not initialized)"
 )
+_BARE_404 = (b"", b"not found")
 _DROPPED = "The connection ended before it answered."
 
 
@@ -171,7 +172,7 @@ class HttpChannel(InboxChannel):
             raise
         messages = read_messages(body)
         if not succeeded:
-            return self._read_refusal(response, body, messages, request_id, attempt)
+            return await self._read_refusal(response, body, messages, request_id, attempt)
         if answer := await self._take(messages, request_id, attempt):
             return answer
         if self._http_sse or response.status == 202 or not body.strip():
@@ -261,7 +262,7 @@ class HttpChannel(InboxChannel):
             self._listening.clear()
             self._drop_all("The server's event stream ended before it answered.")
 
-    def _read_refusal(
+    async def _read_refusal(
         self, response: ClientResponse, body: bytes, messages: list[Message], request_id: int, attempt: Attempt
     ) -> Message:
         status = response.status
@@ -269,7 +270,8 @@ class HttpChannel(InboxChannel):
         is_ours = addressee(error) == request_id
         if error and error["error"]["code"] in (HEADER_MISMATCH, URL_ELICITATION_REQUIRED) and 400 <= status < 500:
             return error
-        if self.stateful and _is_forgotten(status, body, error["error"]["message"] if is_ours else None):
+        own_error = error["error"]["message"] if is_ours else None
+        if self.stateful and _is_forgotten(status, body, own_error) and await self._is_confirmed(body):
             attempt.sent = False  # It was turned away unread.
             self.lose(problem := "The server forgot its session.")
             raise ChannelError(problem, Fault.UNREACHABLE)
@@ -289,6 +291,17 @@ class HttpChannel(InboxChannel):
             HttpReply(status, response.headers.get("content-type", ""), body),
             parse_retry_after(response.headers.get("retry-after"), time.time()),
         )
+
+    async def _is_confirmed(self, refusal: bytes) -> bool:
+        """A 404 that does not speak of the session may be one that a tool met. A ping then tells the two apart."""
+        if _SESSION.search(refusal) or _UNKNOWN_SESSION.search(refusal) or refusal.strip().lower() in _BARE_404:
+            return True
+        with suppress(*_NETWORK_ERRORS, ChannelError):
+            ping = {"jsonrpc": "2.0", "id": self.new_id(), "method": "ping"}
+            response = await self._send("POST", ping, {}, Attempt({}))
+            response.close()
+            return response.status == 404
+        return False
 
     async def _get_stream(self, headers: Mapping[str, str], attempt: Attempt) -> ClientResponse | None:
         response = await self._send("GET", None, {**headers, "accept": _EVENT_STREAM}, attempt)
@@ -371,7 +384,11 @@ def _read_event(name: str, data: bytes | Overlong, request_id: int, *, is_whole:
     messages = read_messages(data)
     if not messages and is_whole and id_of_unreadable(data[:EDGE_BYTES], data[-EDGE_BYTES:]) == request_id:
         raise garbled("it is not JSON")
-    return [each for each in messages if "jsonrpc" in each or (name == "message" and each.keys() & {"id", "method"})]
+    return [
+        each
+        for each in messages
+        if "jsonrpc" in each or (name == "message" and each.keys() & {"id", "method"} and not is_log_line(each))
+    ]
 
 
 def _is_forgotten(status: int, body: bytes, own_error: str | None) -> bool:

@@ -27,6 +27,7 @@ class Listing:
     instructions: str | None = None
     capabilities: Message = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    unread: frozenset[str] = frozenset()  # The noun of each list that failed.
     _digests: dict[tuple[Pinned, str], bytes] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -47,6 +48,7 @@ class Resources:
     resources: dict[str, Message] = field(default_factory=dict)
     templates: dict[str, Message] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    unread: frozenset[str] = frozenset()
 
     @cached_property
     def checksum(self) -> bytes:
@@ -96,7 +98,8 @@ async def read_listing(fetch: Fetch, before: Listing, seconds: float, *, check_h
             _note_failure(tools, before.tools, error)
     if "prompts" in before.capabilities:
         prompts = await _read_or_keep(PROMPTS, fetch, before.prompts, seconds)
-    return replace(before, tools=tools.entries, prompts=prompts.entries, problems=tools.problems + prompts.problems)
+    problems, unread = tools.problems + prompts.problems, _unread(tools, prompts)
+    return replace(before, tools=tools.entries, prompts=prompts.entries, problems=problems, unread=unread)
 
 
 async def read_resources(fetch: Fetch, before: Resources, seconds: float) -> Resources:
@@ -104,7 +107,12 @@ async def read_resources(fetch: Fetch, before: Resources, seconds: float) -> Res
         _read_or_keep(RESOURCES, fetch, before.resources, seconds),
         _read_or_keep(TEMPLATES, fetch, before.templates, seconds),
     )
-    return Resources(resources.entries, templates.entries, resources.problems + templates.problems)
+    problems = resources.problems + templates.problems
+    return Resources(resources.entries, templates.entries, problems, _unread(resources, templates))
+
+
+def _unread(*readers: ListReader) -> frozenset[str]:
+    return frozenset(reader.kind.noun for reader in readers if reader.failed)
 
 
 async def _read_or_keep(kind: Kind, fetch: Fetch, before: dict[str, Message], seconds: float) -> ListReader:
@@ -121,6 +129,7 @@ async def _read_or_keep(kind: Kind, fetch: Fetch, before: dict[str, Message], se
 def _note_failure(
     reader: ListReader, before: dict[str, Message], error: ChannelError | MCPError | TimeoutError
 ) -> None:
+    reader.failed = True
     if len(reader.entries) <= len(before):
         reader.entries = before
     reader.problems.append(f"The {reader.kind.noun} list could not be read to its end. {describe(error)}")

@@ -81,6 +81,10 @@ def _tidy(message: Message) -> Message:
     # Go and Java write every field of a struct, set or not.
     for key in [key for key, value in message.items() if value is None]:
         del message[key]
+    if message.get("method") == "":
+        del message["method"]
+    if "result" in message and message.get("error") == {"code": 0, "message": ""}:
+        del message["error"]
     if "method" not in message:
         if "id" in message:
             message["id"] = _as_integer(message["id"])

@@ -54,6 +54,7 @@ class ListReader:
         self.kind = kind
         self.entries: dict[str, Message] = {}
         self.problems: list[str] = []
+        self.failed = False
         self._check_headers = check_headers
 
     async def read(self, fetch: Fetch) -> None:
@@ -125,6 +126,8 @@ class ListReader:
 
 def _complete_schema(tool: Message) -> None:
     """Arguments are always an object, whether or not the schema says so."""
+    if "input_schema" in tool:  # As the Python SDK's models are written out when their aliases are forgotten.
+        tool.setdefault("inputSchema", tool["input_schema"])
     schema = {} if tool.get("inputSchema") is None else tool["inputSchema"]
     if not isinstance(schema, dict):
         return

@@ -93,6 +93,11 @@ class McpUpstream:
     def listing_problems(self) -> list[str]:
         return self._listing.problems + self.resources.problems
 
+    @property
+    def unread(self) -> set[str]:
+        """The kinds of pin whose list failed, so that its being empty says nothing."""
+        return {noun.removeprefix("resource ") for noun in self._listing.unread | self.resources.unread}
+
     async def close(self) -> None:
         self._closed = True
         self.state, self.problem = "down", "The upstream was closed."
@@ -307,9 +312,9 @@ class McpUpstream:
         self.state, self.problem = "down", session.problem
 
     def take_resources(self, resources: Resources) -> None:
-        templates = self.resources.templates
+        before = self.resources
         if self._resource_lists.take_common(resources) and self.tools is not None:
-            if resources.templates != templates:
+            if (resources.templates, resources.unread) != (before.templates, before.unread):
                 self._announce()
             self._resource_lists.announce(None)
 
