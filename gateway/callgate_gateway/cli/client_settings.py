@@ -7,7 +7,7 @@ from typing import Any
 
 from callgate_gateway.cli.terminal import json_text
 
-_EXPORT = "Export an agent's key as CALLGATE_KEY where you start {}. `callgate key` makes one."
+_EXPORT = "Export the agent's key, which `callgate init` printed, as CALLGATE_KEY where you start {}."
 _FOLLOWED = "Each conversation is one run, also when it is resumed, forked or handed to a subagent."
 _NEEDS_HOOKS = "The hooks name the conversation. Without them every call is refused."
 
@@ -84,7 +84,7 @@ def _claude_desktop(url: str, program: str) -> Settings:
         "Put this in claude_desktop_config.json (Settings, Developer, Edit Config).",
         "Replace YOUR-AGENT-KEY with an agent's key: Claude Desktop does not read your shell's variables.",
         "Claude Desktop sends no conversation id, so a run is one launch of the app: what one chat reads binds them "
-        'all, and is forgotten when the app restarts. To keep one run for good, add "--run", "NAME" to `args`.',
+        'all, and a restart forgets that and their approvals. To keep one run for good, add "--run", "NAME" to `args`.',
     ]
     return Settings(_json(mcpServers={"callgate": server}), advice)
 

@@ -106,8 +106,8 @@ async def test_both_paths_behave_alike(gateway, api, internals, write):
         recorded = await until(newly_recorded)
         known.update(each["call_id"] for each in recorded)
         text = re.sub(r'"call_id":"\w+"', '"call_id":""', response.text)
-        # A client must take an answer as JSON or as the one event of a stream.
-        text = text.removeprefix("event: message\r\ndata: ")
+        # A client must take an answer as JSON or as the one event of a stream. A slow one begins with white space.
+        text = text.lstrip().removeprefix("event: message\r\ndata: ")
         body = json.loads(text) if text.startswith("{") else text
         return (
             response.status_code,
