@@ -163,7 +163,7 @@ def path_segment(name: str, encoded_slashes: bool, value: Any) -> str:
         raise Unsendable(name, "Required, and cannot be empty.")
     if isinstance(value, (list, dict)):
         raise Unsendable(name, "Must be a single string or number.")
-    text = value if isinstance(value, str) else as_text(value)
+    text = str(value) if type(value) in (str, int) else as_text(value)
     if text.isalnum():
         return escape(text)
     parts = re.split(r"[/\\]", text)

@@ -15,6 +15,7 @@ from callgate_gateway.runs import duplicates, journal
 from callgate_gateway.runs.duplicates import KEY_SECONDS, IdempotencyRecord
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
+from callgate_registry.routes import McpRoute
 from callgate_registry.tool import Tool
 
 _REPLAYED = "This is the first answer for this idempotency key. The tool was not called again."
@@ -79,5 +80,7 @@ class IdempotencyKey(Guard):
         message = (
             f"{self.tool.name} was sent earlier with this idempotency key, and the gateway stopped before it answered."
         )
+        if self.shared and isinstance(self.tool.route, McpRoute):  # Only the replica that asked knows that it waits.
+            message += " Or another replica still holds it open, while a person answers its question."
         error = Error(Code.UPSTREAM_FAILED, message, CHECK_FIRST, Executed.UNKNOWN)
         return _FirstAnswer(earlier.call_id, None, error, [])

@@ -73,10 +73,11 @@ class Calls:
             reply.connection.watch(None)  # A held call outlives its connection, and an idle one would keep the call.
         if reply.cancelled:
             return await reply.end_cancelled()
-        body, agent = msgspec.json.encode(answer), call.agent.name
-        overflows = modern and reply.may_stream and reply.would_overflow(body)
-        if overflows and "result" in answer and not self._sessions.held.refusal(agent):
-            body = msgspec.json.encode(answer | {"result": self._hold(call, HeldResult(agent, answer["result"]))})
+        body = msgspec.json.encode(answer)
+        if modern and reply.may_stream and "result" in answer and reply.would_overflow(body):
+            large = HeldResult(call.agent.name, answer["result"], len(body))
+            if self._sessions.held.has_room(large):
+                body = msgspec.json.encode(answer | {"result": self._hold(call, large)})
         return await reply.end(status, body)
 
     def roots_changed(self, agent: Agent) -> None:

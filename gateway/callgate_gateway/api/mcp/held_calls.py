@@ -23,6 +23,7 @@ from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.gateway import Gateway
 
 MAX_HELD_PER_AGENT = 100
+MAX_HELD_BYTES_PER_AGENT = 256 << 20
 
 _LEGACY_PARAMS = ("elicitationId", "task")
 
@@ -83,6 +84,7 @@ class HeldResult(NamedTuple):
 
     agent: str
     result: Message
+    size_bytes: int
 
 
 class HeldCalls:
@@ -98,6 +100,11 @@ class HeldCalls:
         if len(self._waiting.get(agent, ())) >= MAX_HELD_PER_AGENT:
             return f"{MAX_HELD_PER_AGENT} of your calls were already waiting for answers"
         return STOPPED if self._closed else None
+
+    def has_room(self, result: HeldResult) -> bool:
+        held = (each for each, _ in self._waiting.get(result.agent, {}).values() if isinstance(each, HeldResult))
+        fits = result.size_bytes + sum(each.size_bytes for each in held) <= MAX_HELD_BYTES_PER_AGENT
+        return fits and not self.refusal(result.agent)
 
     def put(self, call: HeldCall | HeldResult) -> str:
         token = secrets.token_hex(16)

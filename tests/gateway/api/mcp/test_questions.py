@@ -226,10 +226,9 @@ async def test_a_retry_with_no_answer_is_asked_again(before_asker):
 
 async def test_a_held_call_outlives_its_connection(before_asker):
     gateway = await before_asker()
+    request = modern("tools/call", FORMS, name="ask", arguments=ONE_FORM)
     async with own_client(gateway) as http:
-        asked = (await http.post("/mcp", **modern("tools/call", FORMS, name="ask", arguments=ONE_FORM))).json()[
-            "result"
-        ]
+        asked = (await http.post("/runs/task/mcp", **request)).json()["result"]
     assert responses(await ask(gateway, after=asked)) == [{"result": ANSWER}]
 
 
