@@ -30,7 +30,10 @@ def probe_routes(gateway: Gateway) -> list[Route]:
             for name, upstream in gateway.snapshots.snapshot.upstreams.items()
             if upstream.settings.imports
         }
-        report = {"status": "unavailable" if problems else "ready", "problems": problems, "upstreams": upstreams}
+        # So does one node of a Redis Cluster: every replica would leave service at once, and refuse every agent.
+        partial = [] if problems else await _partial_outage(gateway)
+        state = "unavailable" if problems else "degraded" if partial else "ready"
+        report = {"status": state, "problems": problems or partial, "upstreams": upstreams}
         report["files"] = "rejected; an earlier version is serving" if gateway.reloader.rejected else "in force"
         if gateway.shipper:
             report["audit_database"] = gateway.shipper.problem or "shipping"
@@ -40,6 +43,10 @@ def probe_routes(gateway: Gateway) -> list[Route]:
         ApiRoute("GET /healthz", get_health, None, shapes.HEALTH),
         ApiRoute("GET /readyz", get_readiness, None, shapes.READINESS),
     ]
+
+
+async def _partial_outage(gateway: Gateway) -> list[str]:
+    return [outage] if (outage := await gateway.store.partial_outage()) else []
 
 
 def metrics_route(gateway: Gateway) -> Route:
@@ -59,12 +66,14 @@ def metrics_route(gateway: Gateway) -> Route:
 async def status(gateway: Gateway) -> dict[str, Any]:
     snapshot = gateway.snapshots.snapshot
     scrub = snapshot.deployment.secrets.elsewhere.text
+    problems = await gateway.problems()
+    warnings = [*snapshot.problems, *([] if problems else await _partial_outage(gateway))]
     return {
         "version": snapshot.deployment.version,
-        "unavailable": await gateway.problems(),
+        "unavailable": problems,
         "audit_database": gateway.shipper and (gateway.shipper.problem or "shipping"),
         "rejected_edit": [scrub(str(problem)) for problem in gateway.reloader.rejected],
-        "warnings": [scrub(str(problem)) for problem in snapshot.problems],
+        "warnings": [scrub(str(problem)) for problem in warnings],
         "upstreams": {
             name: {"state": each.state, "problem": each.problem} for name, each in snapshot.upstreams.items()
         },

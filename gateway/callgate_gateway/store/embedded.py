@@ -105,6 +105,9 @@ class EmbeddedStore:
                 await self.transact("", lambda txn: txn.put("probe", os.urandom(8), 1))
         return self._commits.problem
 
+    async def partial_outage(self) -> None:
+        return None
+
     async def close(self) -> None:
         if self._lazy:
             self._lazy.cancel()

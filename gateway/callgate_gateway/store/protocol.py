@@ -90,4 +90,7 @@ class Store(Protocol):
     async def problem(self) -> str | None:
         """Why the store cannot be used now, if it cannot."""
 
+    async def partial_outage(self) -> str | None:
+        """Why some scopes cannot be used now, though `problem` finds none."""
+
     async def close(self) -> None: ...

@@ -1,6 +1,7 @@
 """The connection to Redis: one server, a master found through Sentinel, or a cluster."""
 
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from callgate_gateway.core.errors import CannotStart
 MAX_CONNECTIONS = 32
 _SOCKET_SECONDS = 2
 _SENTINEL_SECONDS = 0.5
+_MAX_PROBE_NAMES = 4096
 
 
 def connect(settings: StoreSettings, folder: Path) -> tuple[Redis | RedisCluster, Sentinel | None]:
@@ -55,6 +57,21 @@ def _check_certificate(option: str, path: str, name: str) -> None:
     except ssl.SSLError:
         wanted = "a certificate" if option == "ssl_ca_certs" else "a certificate and its key"
         raise CannotStart(f"{name} should hold {wanted}, in PEM form") from None
+
+
+def scope_on_each_node(client: Redis | RedisCluster, prefix: Callable[[str], str]) -> list[str]:
+    """For each master of a cluster, as last known, a scope that it holds and that is no agent's."""
+    if isinstance(client, Redis):
+        return []
+    slots = client.nodes_manager.slots_cache
+    masters = {nodes[0].name for nodes in slots.values()}
+    found: dict[str, str] = {}
+    for number in range(_MAX_PROBE_NAMES):
+        if len(found) == len(masters):
+            break
+        if nodes := slots.get(client.keyslot(prefix(scope := f"probe {number}"))):
+            found.setdefault(nodes[0].name, scope)
+    return list(found.values())
 
 
 async def describe_masters(client: Redis | RedisCluster) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.store.cache import Cache
 from callgate_gateway.store.protocol import GLOBAL, Body, Confirm, T, Ticket, Transaction
 from callgate_gateway.store.redis.batch import Batch, Entry
-from callgate_gateway.store.redis.client import MAX_CONNECTIONS, connect, describe_masters
+from callgate_gateway.store.redis.client import MAX_CONNECTIONS, connect, describe_masters, scope_on_each_node
 from callgate_gateway.store.redis.queue import NO_ANSWER, BatchQueue, Connections, Request
 
 log = logging.getLogger("callgate")
@@ -51,6 +51,7 @@ class RedisStore:
         self._queues: dict[str, BatchQueue] = {}
         self._running = BackgroundTasks()
         self._fit = False
+        self._node_scopes: list[str] = []
         self._failing: dict[str, str] = {}  # Why, by scope. In a cluster, some may work while others do not.
         self._clock_offset = 0.0  # The server's time less our monotonic time, erring low.
 
@@ -90,8 +91,19 @@ class RedisStore:
         return request.answer
 
     async def problem(self) -> str | None:
+        return await self._probe(GLOBAL)
+
+    async def partial_outage(self) -> str | None:
+        # As a call would reach each node, so that a failover is followed and a frozen node is timed in the same way.
+        self._node_scopes = scope_on_each_node(self._client, self._prefix) or self._node_scopes
+        if causes := [cause for cause in await asyncio.gather(*map(self._probe, self._node_scopes)) if cause]:
+            away = f"{len(causes)} of {len(self._node_scopes)} Redis Cluster nodes"
+            return f"{away} cannot be used, so some agents' calls are refused: {causes[0]}"
+        return None
+
+    async def _probe(self, scope: str) -> str | None:
         try:
-            await self.transact(GLOBAL, lambda txn: txn.put("probe", b"", 1))
+            await self.transact(scope, lambda txn: txn.put("probe", b"", 1))
         except Unavailable as cause:
             return str(cause)
         return None
