@@ -23,6 +23,7 @@ from callgate_gateway.store.sqlite import GroupCommit, open_database
 log = logging.getLogger("callgate")
 
 FILE_NAME = "audit.db"
+NO_SLOT = -1  # No process takes up a chain with this slot.
 UNSETTLED_INTENTS = """
 SELECT body FROM records AS intent WHERE chain = ? AND seq > ? AND kind = 'intent'
 AND NOT EXISTS (SELECT 1 FROM records WHERE kind = 'call' AND id = intent.id) ORDER BY seq
@@ -130,6 +131,19 @@ class AuditLog:
                 await self._commits.commit()
         log.warning("The audit log can be written again")
         self._retry = None
+
+
+def record_alone(folder: Path, event: EventRecord) -> None:
+    """For a command, which has no log open. Raises Unavailable."""
+
+    async def write() -> None:
+        audit = AuditLog(folder)
+        try:
+            await audit.begin(event, synced=True)
+        finally:
+            await audit.close()
+
+    asyncio.run(write())
 
 
 def _encode_in_part(record: CallRecord | EventRecord) -> bytes:

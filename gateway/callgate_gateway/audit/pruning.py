@@ -1,23 +1,38 @@
-"""Deleting old records, on request only, so that what is left still verifies."""
+"""Deleting old records so that what is left verifies, at every step.
 
-from collections.abc import Iterator
-from contextlib import closing
+An event first says where each chain will start. Then records go in batches, each of which moves the chain's anchor.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
-from callgate_gateway.audit.log import AuditLog
-from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.reader import AuditReader, Chain
 from callgate_gateway.audit.records import PRUNED, EventRecord
-from callgate_gateway.audit.shipping import ship, shipped_head
+from callgate_gateway.audit.shipping import ship, shipped_through
 from callgate_gateway.audit.sources import Source, database_class, open_source
-from callgate_gateway.audit.verification import Head, verify
+from callgate_gateway.audit.verification import Head, follows, recorded_starts, verify
 from callgate_gateway.core.call import id_prefix, new_id
 from callgate_gateway.core.clock import timestamp
+from callgate_gateway.core.locks import try_lock
 
-_BATCH_ROWS = 1000  # A running gateway waits for each batch.
+LOCK_NAME = "prune.lock"
+_BATCH_ROWS = 100  # A running gateway may wait for one batch.
+_PAUSE_SECONDS = 0.005
+
+Record = Callable[[EventRecord], None]  # Returns once the event is on disk.
 
 
 class NotPruned(Exception):
+    pass
+
+
+class AlreadyPruning(NotPruned):
     pass
 
 
@@ -27,63 +42,97 @@ class Pruning:
     database: str | None
     local: bool  # With a database: prune this replica's copy, and not the database.
     before: float
+    most: int | None = None  # Records of each chain.
 
     @property
-    def _target(self) -> str | None:
+    def target(self) -> str | None:
         return None if self.local else self.database
 
+    def action(self, log: AuditReader) -> str:
+        return log.source.pruned_alone if self.database else PRUNED
+
     def count(self) -> int:
-        with AuditReader(self.folder, self._target) as log:
+        with AuditReader(self.folder, self.target) as log:
             return sum(count for _, count in self._new_starts(log))
 
-    async def carry_out(self, now: float, operator: str) -> int:
-        with AuditReader(self.folder, self._target) as log:
-            # Pruning would destroy the evidence.
+    def require_sound(self) -> None:
+        """Checks the whole log, where `carry_out` checks only what it deletes. Raises NotPruned."""
+        with AuditReader(self.folder, self.target) as log:
             if damage := [problem for problem in verify(log).problems if "prune was interrupted" not in problem]:
                 raise NotPruned(f"the log does not verify ({damage[0]})")
-            starts, action = list(self._new_starts(log)), log.source.pruned_alone if self.database else PRUNED
-        if not (total := sum(count for _, count in starts)):
-            return 0
-        # Each such record names the start of every chain, so that only the latest needs to survive.
-        detail = {"before": timestamp(self.before), "records": total, "starts": [str(start) for start, _ in starts]}
-        await self._record(
-            EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
-        )
-        with closing(open_source(self.folder, self._target, writable=True)) as source:
+
+    def carry_out(
+        self, now: float, operator: str | None, record: Record, stopping: Callable[[], bool] = bool, **why: Any
+    ) -> int:
+        """Returns how many records were due. Raises NotPruned or Unavailable."""
+        with self._turn() as source:
+            with AuditReader(self.folder, self.target) as log:
+                starts, action = list(self._new_starts(log)), self.action(log)
+            if not (total := sum(count for _, count in starts)):
+                return 0
+            # Each such record names the start of every chain, so that only the latest needs to survive.
+            detail = {**why, "before": timestamp(self.before), "records": total}
+            detail["starts"] = [str(start) for start, _ in starts]
+            at = timestamp(now)
+            record(EventRecord(event_id=new_id(now), time=at, operator=operator, action=action, detail=detail))
+            if self.target:
+                with closing(database_class()(self.target, writable=True)) as database:
+                    ship(self.folder, database)
             for start, _ in starts:
-                _delete_through(source, start)
+                while not stopping() and _delete_batch(source, start):
+                    time.sleep(_PAUSE_SECONDS)
         return total
+
+    @contextmanager
+    def _turn(self) -> Iterator[Source]:
+        with closing(open_source(self.folder, self.target, writable=True)) as source:
+            if self.target:  # The lock ends with the connection.
+                lock, won = None, source.query("SELECT pg_try_advisory_lock(hashtext('callgate prune'))")[0][0]
+            else:
+                won = (lock := try_lock(self.folder / LOCK_NAME)) is not None
+            if not won:
+                raise AlreadyPruning("another process is pruning the log")
+            try:
+                yield source
+            finally:
+                if lock is not None:
+                    os.close(lock)
 
     def _new_starts(self, log: AuditReader) -> Iterator[tuple[Head, int]]:
         """Where each chain would start, and how many of its records would go."""
-        shipped = None
+        chains, recorded, shipped = log.chains(), recorded_starts(log), None
         if self.database and self.local:
             with closing(open_source(self.folder, self.database)) as database:
-                shipped = {chain.chain: shipped_head(database, chain.chain)[0] for chain in log.chains()}
-        for chain in log.chains():
-            start, count = Head(chain.chain, chain.pruned_through, chain.pruned_hash), 0
-            for row in log.rows(chain.chain):
-                stays = row.id >= id_prefix(self.before) or (shipped and row.seq > shipped.get(chain.chain, 0))
-                if stays and row.seq > chain.pruned_through:
-                    break
-                start, count = max(start, Head(chain.chain, row.seq, row.hash)), count + 1
+                shipped = {chain.chain: shipped_through(log.source, database, chain) for chain in chains}
+        for chain in chains:
+            start = recorded.get(chain.chain, Head(chain.chain, 0, chain.chain))
+            start, count = self._new_start(log, chain, start, shipped[chain.chain] if shipped else 2**63)
             if start.seq:
                 yield start, count
 
-    async def _record(self, event: EventRecord) -> None:
-        log = AuditLog(self.folder)
-        try:
-            await log.begin(event, synced=True)
-            if self._target:
-                with closing(database_class()(self._target, writable=True)) as database:
-                    ship(self.folder, database)
-        finally:
-            await log.close()
+    def _new_start(self, log: AuditReader, chain: Chain, start: Head, last: int) -> tuple[Head, int]:
+        first_kept, count, promised = id_prefix(self.before), 0, start.seq
+        head = min(start, Head(chain.chain, chain.pruned_through, chain.pruned_hash))
+        due = takewhile(
+            lambda row: row.seq <= promised or (row.id < first_kept and row.seq <= last), log.rows(chain.chain)
+        )
+        for row in islice(due, self.most):
+            if row.seq > head.seq:
+                if not follows(head, row):  # Pruning would destroy the evidence.
+                    raise NotPruned(f"the log does not verify (chain {chain.chain}, record {head.seq + 1})")
+                head = Head(chain.chain, row.seq, row.hash)
+            count += 1
+        return max(start, head), count
 
 
-def _delete_through(source: Source, start: Head) -> None:
-    chain, seq, digest = start
-    source.query("UPDATE chains SET pruned_through = ?, pruned_hash = ? WHERE chain = ?", seq, digest, chain)
-    first = source.query("SELECT min(seq) FROM records WHERE chain = ?", chain)[0][0] or seq
-    for end in [*range(first + _BATCH_ROWS, seq, _BATCH_ROWS), seq]:
-        source.query("DELETE FROM records WHERE chain = ? AND seq <= ?", chain, end)
+def _delete_batch(source: Source, start: Head) -> bool:
+    """Whether there was any."""
+    query = f"SELECT seq, hash FROM records WHERE chain = ? AND seq <= ? ORDER BY seq LIMIT {_BATCH_ROWS}"
+    if not (rows := source.query(query, start.chain, start.seq)):
+        return False
+    seq, digest = rows[-1]
+    with source.transaction():
+        query = "UPDATE chains SET pruned_through = ?, pruned_hash = ? WHERE chain = ? AND pruned_through < ?"
+        source.query(query, seq, digest, start.chain, seq)
+        source.query("DELETE FROM records WHERE chain = ? AND seq <= ?", start.chain, seq)
+    return True

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from callgate_gateway.audit.filters import Filter
-from callgate_gateway.audit.log import UNSETTLED_INTENTS
+from callgate_gateway.audit.log import NO_SLOT, UNSETTLED_INTENTS
 from callgate_gateway.audit.lookup import PAGE_ROWS, bodies
 from callgate_gateway.audit.records import CallRecord, EventRecord, as_interrupted, decode_call, decode_event
 from callgate_gateway.audit.sources import open_source
@@ -20,6 +20,11 @@ class Chain(NamedTuple):
     settled_through: int
     pruned_through: int
     pruned_hash: str
+
+    @property
+    def closed(self) -> bool:
+        """Whether it is a backup's copy, which nothing appends to. The original may have gone further."""
+        return self.slot == NO_SLOT
 
 
 class Row(NamedTuple):
@@ -121,6 +126,9 @@ class AuditReader:
     def chains(self) -> list[Chain]:
         return list(map(Chain._make, self.source.query(f"SELECT {_CHAIN} FROM chains ORDER BY chain")))
 
+    def chain(self, name: str) -> Chain | None:
+        return next(map(Chain._make, self.source.query(f"SELECT {_CHAIN} FROM chains WHERE chain = ?", name)), None)
+
     def chain_names(self) -> list[str]:
         """Those that records name, whether or not they are listed."""
         return [name for (name,) in self.source.query("SELECT DISTINCT chain FROM records")]
@@ -133,6 +141,9 @@ class AuditReader:
 
     def event_bodies(self, action: str) -> Iterator[str]:
         return bodies(self.source, "event", Filter(outcome=action), newest_first=False)
+
+    def latest_event(self, action: str) -> EventRecord | None:
+        return next(map(decode_event, bodies(self.source, "event", Filter(outcome=action), newest_first=True)), None)
 
     def _unsettled(self) -> Iterator[CallRecord]:
         for chain in self.chains():

@@ -30,12 +30,22 @@ BEHIND_SECONDS = 10
 _BATCH_ROWS = 1000
 _ALIVE_SECONDS = 10  # With no word from a writer for this long, its calls in flight show as interrupted.
 _CLOSING_SECONDS = 10
+_HASH_AT = "SELECT hash FROM records WHERE chain = ? AND seq = ?"
 
 
 def shipped_head(database: Source, chain: str) -> tuple[int, str]:
     last = database.query("SELECT seq, hash FROM records WHERE chain = ? ORDER BY seq DESC LIMIT 1", chain)
     last = last or database.query("SELECT pruned_through, pruned_hash FROM chains WHERE chain = ?", chain)
     return last[0] if last else (0, chain)
+
+
+def shipped_through(local: Source, database: Source, chain: Chain) -> int:
+    """The last of this folder's records that the database has, or has had. 0 if their chains differ."""
+    seq, digest = shipped_head(database, chain.chain)
+    our_seq, our_digest = shipped_head(local, chain.chain)
+    if chain.closed and seq > our_seq:
+        return our_seq if database.query(_HASH_AT, chain.chain, our_seq) in ([], [(our_digest,)]) else 0
+    return seq if local.query(_HASH_AT, chain.chain, seq) == [(digest,)] else 0
 
 
 def ship(folder: Path, database: "Database", chosen: Callable[[Chain], bool] = lambda _: True) -> int:
@@ -63,8 +73,9 @@ def _ship_batch(folder: Path, local: AuditReader, chain: Chain, database: "Datab
             "INSERT INTO chains VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *chain._replace(settled_through=0)
         )
         seq, digest = shipped_head(database, chain.chain)
-        ours = local.source.query("SELECT hash FROM records WHERE chain = ? AND seq = ?", chain.chain, seq)
-        if seq > chain.pruned_through and ours != [(digest,)]:
+        differs = seq > chain.pruned_through and local.source.query(_HASH_AT, chain.chain, seq) != [(digest,)]
+        # It may only have been pruned here meanwhile, or be a backup's copy of a chain that went on.
+        if differs and not _is_behind(local, chain, database, seq):
             raise Unavailable(
                 f"the audit database's chain {chain.chain} differs from this replica's at record {seq}: "
                 "the state folder was copied or restored. Export it with --local, and move it away"
@@ -77,6 +88,12 @@ def _ship_batch(folder: Path, local: AuditReader, chain: Chain, database: "Datab
             query = "UPDATE chains SET settled_through = ? WHERE chain = ? AND settled_through < ?"
             database.query(query, chain.settled_through, chain.chain, chain.settled_through)
     return len(rows)
+
+
+def _is_behind(local: AuditReader, chain: Chain, database: Source, shipped: int) -> bool:
+    pruned = local.source.query("SELECT 1 FROM chains WHERE chain = ? AND pruned_through >= ?", chain.chain, shipped)
+    ours = shipped_head(local.source, chain.chain)[0]
+    return bool(pruned) or (chain.closed and shipped_through(local.source, database, chain) == ours)
 
 
 class Shipper:

@@ -1,5 +1,7 @@
 """Where a log is read from: a replica's own file, or the fleet's database. Both take the same SQL."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -20,6 +22,8 @@ class Source(Protocol):
 
     def query(self, sql: str, *values: object) -> list[tuple[Any, ...]]: ...
 
+    def transaction(self) -> AbstractContextManager[None]: ...
+
     def is_written(self, chain: str, slot: int) -> bool:
         """Whether a living process is writing that chain."""
 
@@ -36,6 +40,7 @@ class LocalFile:
         self._folder = folder
         self._db = connect(path, busy_seconds=30, writable=writable)
         self._db.pragma("secure_delete", "ON")
+        self._db.pragma("synchronous", "NORMAL")  # The gateway would wait for a sync, and a lost prune is only redone.
         check_format(self._db, path, FORMAT)
 
     def query(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
@@ -43,6 +48,11 @@ class LocalFile:
             return self._db.execute(sql, values).fetchall()
         except UnicodeDecodeError:
             raise apsw.CorruptError("a record in the audit log is not UTF-8") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._db:
+            yield
 
     def is_written(self, chain: str, slot: int) -> bool:
         return is_locked(lock_path(self._folder, slot))

@@ -42,18 +42,37 @@ class Verification:
 
 def verify(log: AuditReader, saved: Iterable[Head] = ()) -> Verification:
     result, saved = Verification(), list(saved)
-    chains = {chain.chain: chain for chain in log.chains()}
-    starts = _pruned_to(log)
-    for name in sorted({*chains, *log.chain_names(), *(head.chain for head in saved)}):
-        start = starts.get(name, Head(name, 0, name))
-        expected = [head for head in saved if head.chain == name]
-        for problem in _walk(log.rows(name), start, chains.get(name), expected, result):
-            if len(result.problems) < MAX_PROBLEMS:
-                result.problems.append(f"chain {name}: {problem}")
+    for name in sorted({*(chain.chain for chain in log.chains()), *log.chain_names(), *(h.chain for h in saved)}):
+        while (found := _verify_chain(log, name, [head for head in saved if head.chain == name])) is None:
+            pass
+        result.records += found.records
+        result.heads += found.heads
+        result.problems += found.problems[: MAX_PROBLEMS - len(result.problems)]
     return result
 
 
-def _pruned_to(log: AuditReader) -> dict[str, Head]:
+def _verify_chain(log: AuditReader, name: str, saved: list[Head]) -> Verification | None:
+    """None if a prune overtook the reading."""
+    result, chain = Verification(), log.chain(name)
+    start = Head(name, 0, name)
+    if chain is None or chain.pruned_through:
+        start = recorded_starts(log).get(name, start)
+    if chain and chain.pruned_through < start.seq:
+        # A prune is under way. What it has yet to delete must lead to the start that it recorded.
+        saved, start = [*saved, start], Head(name, chain.pruned_through, chain.pruned_hash)
+    for problem in _walk(log.rows(name), start, chain, saved, result):
+        if not result.problems and chain and (now := log.chain(name)) and now.pruned_through > chain.pruned_through:
+            return None
+        if len(result.problems) < MAX_PROBLEMS:
+            result.problems.append(f"chain {name}: {problem}")
+    return result
+
+
+def follows(head: Head, row: Row) -> bool:
+    return row.seq == head.seq + 1 and row.hash == link(head.hash, row.body.encode()) and _columns_agree(row)
+
+
+def recorded_starts(log: AuditReader) -> dict[str, Head]:
     """A chain may start late only where a record, itself in a chain, says that it was pruned."""
     starts: dict[str, Head] = {}
     for action in (PRUNED, log.source.pruned_alone):
@@ -78,7 +97,7 @@ def _walk(
             continue
         if row.seq != head.seq + 1:
             yield f"records {head.seq + 1} to {row.seq - 1} are missing"
-        elif row.hash != link(head.hash, row.body.encode()) or not _columns_agree(row):
+        elif not follows(head, row):
             yield f"record {row.seq} has been changed or moved"
         head = Head(head.chain, row.seq, row.hash)
         if any(each.seq == head.seq and each != head for each in saved):

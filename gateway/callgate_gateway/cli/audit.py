@@ -4,6 +4,7 @@ import getpass
 import os
 import time
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -164,8 +165,7 @@ def prune(
     json: Json = False,
 ) -> None:
     """Delete the records from before a time. The rest stay verifiable, and the log records who pruned it."""
-    import asyncio
-
+    from callgate_gateway.audit.log import record_alone
     from callgate_gateway.audit.pruning import NotPruned, Pruning
 
     cutoff, now = read_since(before) or 0, time.time()
@@ -174,7 +174,11 @@ def prune(
     pruning = Pruning(*audit_place(config), local, cutoff)
     try:
         with as_failure():
-            count = pruning.count() if dry_run else asyncio.run(pruning.carry_out(now, _who_runs_this()))
+            if dry_run:
+                count = pruning.count()
+            else:
+                pruning.require_sound()
+                count = pruning.carry_out(now, who_runs_this(), partial(record_alone, pruning.folder))
     except NotPruned as error:
         raise Failure(f"nothing was deleted: {error}") from None
     done = "Would delete" if dry_run else "Deleted"
@@ -195,7 +199,7 @@ def ship(config: Config = None, json: Json = False) -> None:
     print_answer(json, {"records": count}, f"Shipped {counted(count, 'record')}.")
 
 
-def _who_runs_this() -> str:
+def who_runs_this() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from callgate_registry.files import Problem
 
 
-def audit_place(config: Path | None, *, local: bool = False) -> tuple[Path, str | None]:
+def audit_place(config: Path | None, *, local: bool = False, to_fill: bool = False) -> tuple[Path, str | None]:
     """The state folder and the fleet's database. No other setting is read, so no other secret is needed."""
     from callgate_gateway.config.settings import read_setting
-    from callgate_gateway.config.state_location import VARIABLE, folder_in_use
+    from callgate_gateway.config.state_location import VARIABLE, folder_in_use, state_folder
 
     path = config_path(config)
     problems: list[Problem] = []
@@ -28,7 +28,7 @@ def audit_place(config: Path | None, *, local: bool = False) -> tuple[Path, str 
     # Settings that are broken elsewhere must not hide the log.
     if problems and b"state_dir" in path.read_bytes():
         raise Failure(f"{problems[0]}. Name the state folder with {VARIABLE}")
-    return folder_in_use(path, state_dir), database
+    return (state_folder if to_fill else folder_in_use)(path, state_dir), database
 
 
 @contextmanager

@@ -27,6 +27,8 @@ _STORE_NOTE = "store.txt"
 _IDENTITY_NOTE = "store-identity.txt"
 _RELEASE_LINK = "current"
 
+NOTES = _STORE_NOTE, _IDENTITY_NOTE
+
 
 def state_folder(config: Path, state_dir: str) -> Path:
     """With its links resolved, so that it stays the same folder when one of them is moved."""
@@ -56,6 +58,7 @@ class State:
         if not self.checked:
             self._check_folder()
             self._check_store()
+            self._check_writable()
 
     def check_redis(self, identity: str) -> None:
         """`identity` goes with the data, to whatever host. Raises CannotStart."""
@@ -107,6 +110,12 @@ class State:
                 loss = f"this deployment's state was in {other}, which is gone, and {self.folder} has none"
                 self._leave(loss, "Restore it, and set state_dir to a folder that outlives a release")
                 return
+
+    def _check_writable(self) -> None:
+        nearest = next(each for each in (self.folder, *self.folder.parents) if os.path.exists(each))
+        if nearest.is_dir() and not os.access(nearest, os.W_OK | os.X_OK):
+            remedy = f"Set state_dir, or {VARIABLE}, to a folder that this user can write"
+            raise CannotStart(f"the state folder {self.folder} cannot be written. {remedy}")
 
     def _last_store(self) -> str:
         with suppress(FileNotFoundError):
