@@ -1,5 +1,6 @@
 """What an agent asked for."""
 
+import dataclasses
 import os
 import random
 from collections.abc import Awaitable, Callable
@@ -41,10 +42,18 @@ def process_of(call_id: str) -> str:
     return call_id[-len(_PROCESS) :]
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Jwt:
+    """A caller's own token, for a token exchange. It is never printed, and does not tell two agents apart."""
+
+    value: str = dataclasses.field(default="", repr=False, compare=False)
+
+
 class Agent(Struct, frozen=True):
     name: str
     roles: tuple[str, ...] = ()
     claims_json: bytes = b"{}"  # Of its token. Kept encoded, so that an agent can be a key of a cache.
+    jwt: Jwt | None = None
 
 
 class Api(Struct, frozen=True):
@@ -112,6 +121,7 @@ class Call(Struct, frozen=True):
     stands_in_for: str | None = None  # The id of the call whose fallback this is.
     caller: Caller = field(default_factory=Caller)
     method: str | None = None  # MCP's, for a resource or a prompt. A tool's call has none.
+    base_url: str = ""  # Where the caller reached the gateway, if a link may be needed.
 
     # From the executor, and from guards' `on_request`.
     id: str = ""
@@ -123,3 +133,4 @@ class Call(Struct, frozen=True):
     approvable: tuple[str, ...] = ()  # That, and those of the same call as given and with no default spelt out.
     spellings: tuple[str, ...] = ()  # Those, and any others under which it would be a duplicate.
     key_digest: str | None = None
+    principal: str = ""  # Tells apart the users who share the agent's name, where its upstream does.

@@ -4,7 +4,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Protocol
+
+from aiohttp import ClientResponse
+from multidict import CIMultiDict
+from yarl import URL
 
 from callgate_gateway.core.call import LogListener, OnProgress, RoundTrip
 from callgate_gateway.core.result import Reply
@@ -33,6 +37,12 @@ class Attempt:
     ask: Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]] | None = None
     tell: Callable[[str, dict[str, Any]], None] | None = None
     conversation: str | None = None  # The same for the calls of one client's connection, if that is known.
+
+
+class Requester(Protocol):
+    async def request(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None, attempt: Attempt
+    ) -> ClientResponse: ...
 
 
 class Fault(Enum):

@@ -76,6 +76,7 @@ class Upstream:
         folder: Path,
         listed: Callable[[], None],
         resources_listed: Callable[[], None] = lambda: None,
+        credentials: None = None,
     ) -> None:
         self._watching = ExitStack()
         if mcp:

@@ -48,6 +48,7 @@ class McpUpstream:
         clock: Clock,
         history: SessionHistory,
         own_files: Sequence[Path] = (),
+        credentials: None = None,
     ) -> None:
         assert settings.mcp
         self.name = name
