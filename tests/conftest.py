@@ -1,9 +1,11 @@
 import os
 import sys
+import time
 from importlib.util import find_spec
 
 import pytest
 
+from tests.support.authorization_server import authorization_server, authorization_server_process
 from tests.support.clock import ManualClock
 from tests.support.gateway import Running, write_deployment
 from tests.support.http_service import http_service
@@ -100,4 +102,18 @@ def own_redis(tmp_path):
 @pytest.fixture(scope="session")
 def postgres():
     with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def issuer_url():
+    with authorization_server_process() as url:
+        yield url
+
+
+@pytest.fixture
+async def issuer(issuer_url, clock):
+    """A real authorization server. It keeps real time, so the test's clock is set to that."""
+    clock.time = time.time()
+    async with authorization_server(issuer_url) as server:
         yield server
