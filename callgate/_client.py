@@ -21,6 +21,8 @@ class Answer(TypedDict):
     call_id: str
     run_id: str | None
     result: NotRequired[Any]
+    status: NotRequired[int]
+    headers: NotRequired[dict[str, str]]
     error: NotRequired[dict[str, Any]]
     notes: NotRequired[list[str]]
 

@@ -20,6 +20,7 @@ WOULD_BE_LOST = "Cannot be empty, or hold a null item or an empty list or object
 MAX_FIELD_BYTES = 4 * 1024 * 1024
 
 _LONGEST_NAME = 200
+_NO_SLASHES = "Cannot contain a slash or a backslash. If the service takes %2F, an operator can set encoded_slashes."
 # Rails, Laravel and Spring route by a field named _method. PHP drops a name's first spaces, and reads "." as "_".
 _METHOD_OVERRIDE = re.compile(r" *[_.]method(\[|$)", re.IGNORECASE)
 # Percent-encodes from the first character that needs it. Most texts have none, and finding that out is far quicker.
@@ -34,6 +35,7 @@ class HttpRequest(msgspec.Struct):
     body: bytes | None = None
     lost: set[str] = set()  # Arguments that are not on the wire, or not all of which is.
     nulls: set[str] = set()  # Arguments with a null member, which was left out.
+    response_headers: frozenset[str] = frozenset()  # To pass on besides the usual ones, in lower case.
 
 
 class Unsendable(Exception):
@@ -168,7 +170,7 @@ def path_segment(name: str, encoded_slashes: bool, value: Any) -> str:
         return escape(text)
     parts = re.split(r"[/\\]", text)
     if len(parts) > 1 and not encoded_slashes:
-        raise Unsendable(name, "Cannot contain a slash or a backslash.")
+        raise Unsendable(name, _NO_SLASHES)
     # Servlet containers read "..;x" as "..".
     if any(part.partition(";")[0] in ("", ".", "..") for part in parts):
         raise Unsendable(name, 'Cannot be "." or "..", or have such a part or an empty one.')

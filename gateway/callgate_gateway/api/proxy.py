@@ -5,32 +5,37 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
+from yarl import URL
 
 from callgate_gateway.api import requests
 from callgate_gateway.api.proxy_routes import RouteTable, Target
-from callgate_gateway.api.responses import answer, turn_away
+from callgate_gateway.api.proxy_urls import through_gateway
+from callgate_gateway.api.responses import answer, believe_proxies, turn_away
 from callgate_gateway.api.routing import CALL_HEADERS, ApiRoute
 from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, shorten, unavailable
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.response_headers import with_urls
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.upstreams.upstream import routes_unknown
 from callgate_registry import incoming
 from callgate_registry.incoming import Incoming, Pairs, Unreadable
+from callgate_registry.routes import HttpRequest
 
 log = logging.getLogger("callgate")
 
 _PROXY = Api("proxy", keep_nulls=True, whole_results=True, resends=True)
 _FIX = "Send each value once, in the place and form that the route takes."
 _MAX_NOTES, _MAX_NOTE_CHARS = 3, 200
+_PRECONDITIONS = ("if-match", "if-none-match", "if-unmodified-since")
 
 
 class ReverseProxy:
@@ -61,7 +66,7 @@ class ReverseProxy:
                 call = replace(call, tool_name=target.tool.name, size_bytes=size_bytes)
                 # What is wrong with the request would teach the schema of a forbidden tool, so that is left unread.
                 if self._gateway.snapshots.snapshot.policy.could_call(agent, target.tool):
-                    call = replace(call, arguments=await offload(len(body), read))
+                    call = replace(call, arguments=await offload(len(body), read), request=_preconditions(request))
         except Refused as refusal:
             error = refusal.error
         except Unreadable as fault:
@@ -72,7 +77,26 @@ class ReverseProxy:
             log.exception("A request to the reverse proxy could not be read")
             error = unavailable("the gateway failed while reading it")
         request.state.connection.watch(call.caller.leave)
-        return _respond(await self._gateway.call(replace(call, error=error)))
+        outcome = await self._gateway.call(replace(call, error=error))
+        has_headers = outcome.result and outcome.result.headers
+        return _respond(outcome, await self._passed_on(request, path, outcome) if has_headers else {})
+
+    async def _passed_on(self, request: Request, path: str, outcome: Outcome) -> dict[str, str]:
+        """The service's headers, with its own URLs leading back here."""
+        assert outcome.result and outcome.tool
+        snapshot = self._gateway.snapshots.snapshot
+        name = snapshot.tools.get(outcome.answered_by or "", outcome.tool).upstream
+        settings = snapshot.deployment.settings
+        if name not in settings.upstreams or not (url := settings.upstreams[name].url):
+            return {}  # It was removed during the call.
+        await believe_proxies(request)
+        origin = f"{request.base_url.scheme}://{quote(request.base_url.netloc, safe=':[]')}"
+        proxy = f"{(settings.jwt and settings.jwt.public_url) or origin}/proxy/{name}"
+        # A key in the base path is redacted in the headers, so it must be here too.
+        base, scrubber = URL(url), snapshot.deployment.secrets.for_reply(name, failed=outcome.error is not None)
+        base = base.with_path(scrubber.text(base.raw_path), encoded=True)
+        asked = "/" + "".join(path.split("/", 3)[3:])
+        return with_urls(outcome.result.headers, partial(through_gateway, upstream=base, path=asked, proxy=proxy))
 
     async def _find(
         self, call: Call, request: Request, path: str, body: bytes
@@ -119,12 +143,25 @@ def _unfixed(query: Pairs, target: Target, snapshot: Snapshot) -> Pairs:
     return [pair for pair in query if pair not in fixed]
 
 
-def _respond(outcome: Outcome) -> Response:
+def _preconditions(request: Request) -> HttpRequest | None:
+    """Without its precondition, a write would overwrite what its caller meant to keep. A read loses nothing."""
+    if request.method in ("GET", "HEAD"):
+        return None
+    given = {name: ", ".join(values) for name in _PRECONDITIONS if (values := request.headers.getlist(name))}
+    for name, value in given.items():
+        if not (value.isascii() and value.isprintable()):
+            raise Unreadable(f"The header {name} is not printable ASCII.")
+    return HttpRequest(request.method, "", headers=given) if given else None
+
+
+def _respond(outcome: Outcome, headers: dict[str, str]) -> Response:
     reply = outcome.result.reply if outcome.result else None
     if isinstance(reply, HttpReply) and (
         not outcome.error or outcome.error.code in (Code.TOOL_ERROR, Code.UPSTREAM_FAILED)
     ):
         response = Response(reply.body, reply.status)
+        for name, value in headers.items():
+            response.headers[name] = value.encode().decode("latin-1")  # Starlette writes Latin-1.
         if reply.content_type:
             response.headers["Content-Type"] = reply.content_type
         if reply.retry_after is not None:

@@ -1,6 +1,7 @@
 """Answers over plain HTTP."""
 
 import os
+from http.client import responses
 from typing import Any, cast
 
 import msgspec
@@ -34,26 +35,49 @@ def identify_answer(outcome: Outcome) -> dict[str, str]:
     return ids
 
 
+def http_fields(outcome: Outcome) -> dict[str, Any]:
+    """What an HTTP service said besides its body. A plain 200 has nothing, and an error's message has its status."""
+    result = outcome.result
+    if result is None or not (result.headers or (result.status != 200 and outcome.error is None)):
+        return {}
+    return {"status": result.status, "headers": result.headers}
+
+
+def http_notes(outcome: Outcome) -> list[str]:
+    """The same for a model, which reads only a result's content. The headers are quoted: they are not our words."""
+    result = outcome.result
+    if result is None or not (result.headers or result.status in (202, 206, 304)):
+        return []
+    status = f"{result.status} {responses.get(result.status, '')}".strip()
+    headers = f", with the headers {msgspec.json.encode(result.headers).decode()}" if result.headers else ""
+    return [f"The service answered HTTP {status}{headers}."]
+
+
 def answer(outcome: Outcome) -> Response:
     if outcome.error:
         notes = {"notes": outcome.notes} if outcome.notes else {}
-        return error_response(outcome.error, **identify_answer(outcome), **notes)
+        return error_response(outcome.error, **http_fields(outcome), **identify_answer(outcome), **notes)
     return Response(success_body(outcome), media_type="application/json")
 
 
 def success_body(outcome: Outcome) -> bytes:
     assert outcome.result
     result = (outcome.preview or outcome.result).for_http()
-    return msgspec.json.encode({"success": True, "result": result, "notes": outcome.notes, **identify_answer(outcome)})
+    body = {"success": True, "result": result, "notes": outcome.notes, **identify_answer(outcome)}
+    return msgspec.json.encode(body | http_fields(outcome))
 
 
 def behind_proxies(app: Any) -> ASGIApp:
-    """Believes trusted proxies' `X-Forwarded-*` headers. A call needs them only if it is turned away."""
+    """Believes trusted proxies' `X-Forwarded-*` headers. A call needs them only for a refusal or a URL."""
     return cast(ASGIApp, ProxyHeadersMiddleware(app, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")))
 
 
-async def turn_away(request: Request, gateway: Gateway, api: str, tool: str | None = None) -> Response:
+async def believe_proxies(request: Request) -> None:
     await behind_proxies(_nothing)(request.scope, request.receive, _nothing)
+
+
+async def turn_away(request: Request, gateway: Gateway, api: str, tool: str | None = None) -> Response:
+    await believe_proxies(request)
     address = request.client.host if request.client else "an unknown address"
     gateway.observer.metrics.unauthenticated += 1
     call_id = await gateway.unauthenticated.record(api, tool, address)

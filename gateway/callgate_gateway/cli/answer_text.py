@@ -15,6 +15,9 @@ def answer_rows(answer: Mapping[str, Any]) -> Iterator[tuple[Text, object]]:
     else:
         yield outcome_text(answer["error"]["code"]), answer["error"]["message"]
         yield from ((styled(label, "dim"), value) for label, value in _particulars(answer["error"]))
+    if "status" in answer:
+        yield styled("status", "dim"), answer["status"]
+    yield from ((styled("header", "dim"), f"{name}: {value}") for name, value in answer.get("headers", {}).items())
     yield from ((styled("note", "yellow"), note) for note in answer.get("notes", ()))
 
 

@@ -9,12 +9,18 @@ import msgspec
 
 from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.offload import LARGE_BYTES, decode_in_pieces
+from callgate_gateway.core.response_headers import without_secrets
 from callgate_gateway.core.secrets import REDACTED, Scrubber
 
 _CHARSET = re.compile(r"charset=\"?([\w-]+)\"?", re.IGNORECASE)
 _TEXTUAL = re.compile(
-    r"$|text/|image/svg\+xml$|application/(.*[+-])?(json|xml|yaml|ndjson|javascript|x-www-form-urlencoded)$"
+    r"$|text/|image/svg\+xml$|application/(.*[+.-])?(json(l|-?lines|-seq|5)?|[nl]djson|xml(-dtd)?|ya?ml|toml|csv|sql"
+    r"|graphql|(java|ecma|type)script|x-www-form-urlencoded|sparql-(query|update)|n-(triples|quads)|x-sh)$"
+    r"|application/x-amz-json-"
 )
+# Frameworks add a charset to whatever they send, so it makes text only of what could be text and looks like it.
+_NEVER_TEXT = ("image/", "audio/", "video/", "font/", "application/pdf")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 _STACK_TRACE = re.compile(
     r"Traceback \(most recent call last\)|\n\s+at [\w$<.]+.*[(:]|"
     r"\ngoroutine \d+ \[|\n\s*File \".*\", line \d|Stack trace:"
@@ -42,6 +48,7 @@ class HttpReply(msgspec.Struct, frozen=True, tag="http"):
     content_type: str
     body: bytes
     retry_after: int | None = None
+    headers: dict[str, str] = {}  # Those that are passed on, by lower-case name.
 
 
 class McpReply(msgspec.Struct, frozen=True, tag="mcp"):
@@ -63,6 +70,7 @@ class Result(msgspec.Struct, frozen=True):
     content_type: str = ""
     retry_after: int | None = None
     charset: str | None = None  # Of `data`, unless that is plain UTF-8.
+    headers: dict[str, str] = {}  # As in `HttpReply`. Every API takes them from here.
 
     @staticmethod
     def of(reply: Reply) -> "Result":
@@ -78,7 +86,7 @@ class Result(msgspec.Struct, frozen=True):
     def reply(self) -> Reply:
         if self.kind == "mcp":
             return McpReply(self.value)
-        return HttpReply(self.status, self.content_type, self.data, self.retry_after)
+        return HttpReply(self.status, self.content_type, self.data, self.retry_after, self.headers)
 
     @property
     def content(self) -> Any:
@@ -155,13 +163,22 @@ def scrubbed(reply: Reply, data: bytes, scrubber: Scrubber) -> Result:
         if (text := scrubber.text(sent := data.decode())) is sent:
             return Result("mcp", reply.result, data)
         return Result("mcp", msgspec.json.decode(text), text.encode())
+    result = _read_body(reply, data, scrubber)
+    if reply.headers:
+        return msgspec.structs.replace(result, headers=without_secrets(reply.headers, scrubber))
+    return result
+
+
+def _read_body(reply: HttpReply, data: bytes, scrubber: Scrubber) -> Result:
     content_type, is_text, is_json, charset = _read_type(reply.content_type, scrubber)
     if not data:
         return Result("empty", None, data, reply.status, content_type, reply.retry_after)
     try:
-        if not is_text:
+        if is_text is False:
             raise ValueError
         sent = data.decode(charset or "utf-8")
+        if is_text is None and _CONTROL.search(sent):
+            raise ValueError
         if charset:
             sent.encode()  # Some charsets can decode to half of a surrogate pair.
     except (ValueError, LookupError):
@@ -181,12 +198,14 @@ def scrubbed(reply: Reply, data: bytes, scrubber: Scrubber) -> Result:
 
 
 @lru_cache(maxsize=256)
-def _read_type(content_type: str, scrubber: Scrubber) -> tuple[str, bool, bool, str | None]:
-    """The header without secrets, whether it means text, whether JSON, and any charset but UTF-8."""
+def _read_type(content_type: str, scrubber: Scrubber) -> tuple[str, bool | None, bool, str | None]:
+    """The header without secrets, whether it means text (None if it may), whether JSON, and any charset but UTF-8."""
     content_type = scrubber.text(content_type)
     media_type, charset = content_type.partition(";")[0].strip().lower(), _CHARSET.search(content_type)
     named = charset[1] if charset and charset[1].lower() != "utf-8" else None
-    return content_type, bool(_TEXTUAL.match(media_type)), media_type.endswith(_JSON_TYPES), named
+    may_be_text = charset and not media_type.startswith(_NEVER_TEXT)
+    is_text = True if _TEXTUAL.match(media_type) else None if may_be_text else False
+    return content_type, is_text, media_type.endswith(_JSON_TYPES), named
 
 
 def _binary_block(content_type: str, base64: str) -> dict[str, Any]:

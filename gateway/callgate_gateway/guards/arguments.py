@@ -35,6 +35,9 @@ class Arguments(Guard):
             request = self.upstream.prepare(tool, arguments) if self.upstream else None
         except Unsendable as unsendable:
             raise Refused(refusals.invalid_arguments(tool, [unsendable.violation], given=arguments)) from None
+        if request and call.request:  # The preconditions of a write through the reverse proxy.
+            declared = {name.lower() for name in request.headers}
+            request.headers |= {name: text for name, text in call.request.headers.items() if name not in declared}
         if request and (lost := request.lost):
             # What leaves no trace in the request must not satisfy a rule.
             arguments = {name: value for name, value in arguments.items() if name not in lost or value not in _EMPTY}

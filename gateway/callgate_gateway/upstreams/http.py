@@ -6,13 +6,18 @@ from collections.abc import Mapping
 from math import ceil
 
 import aiohttp
-from aiohttp.hdrs import CONTENT_TYPE, RETRY_AFTER
+from aiohttp.hdrs import CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER
 from multidict import CIMultiDict
 from yarl import URL
 
+from callgate_gateway.core import response_headers
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault, parse_retry_after
 from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
+from callgate_registry.routes import HttpRequest
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_LEFT_OUT = "Some headers of the answer were too long or too many, and were left out."
 
 
 class HttpUpstream:
@@ -54,10 +59,35 @@ class HttpUpstream:
         retry_after = response.headers.get(RETRY_AFTER)
         wait = parse_retry_after(retry_after, time.time()) if retry_after else None
         content_type = response.headers.get(CONTENT_TYPE, "").encode("ascii", "replace").decode()
-        reply = HttpReply(response.status, content_type, body or b"", None if wait is None else ceil(wait))
-        if not 200 <= response.status < 300:
-            return Delivery(reply, Fault.STATUS, wait)
-        return Delivery(fault=Fault.TOO_LARGE) if body is None else Delivery(reply)
+        status, seconds = response.status, None if wait is None else ceil(wait)
+        passed_on = self._passed_on(response, request, seconds, attempt.notes)
+        reply = HttpReply(status, content_type, body or b"", seconds, passed_on)
+        if 200 <= status < 300 or (status == 304 and request.method in ("GET", "HEAD")):
+            return Delivery(fault=Fault.TOO_LARGE) if body is None else Delivery(reply)
+        # Even a 303 is no proof that a write was made: it is also how a service asks for a sign-in.
+        cause = f"It answered HTTP {status}, a redirect, which is not followed." if status in _REDIRECTS else ""
+        return Delivery(reply, Fault.STATUS, wait, cause=cause)
+
+    def _passed_on(
+        self, response: aiohttp.ClientResponse, request: HttpRequest, retry_after: int | None, notes: list[str]
+    ) -> dict[str, str]:
+        received = response.headers
+        chosen = response_headers.choose(received.items(), request.response_headers)
+        if retry_after is not None and response.status < 400:  # An error has a field for it.
+            chosen["retry-after"] = str(retry_after)
+        if request.method == "HEAD" and CONTENT_ENCODING not in received:
+            length = received.get(CONTENT_LENGTH, "")
+            chosen |= {"content-length": length} if length.isascii() and length.isdigit() else {}
+        if not chosen:
+            return chosen
+        kept = response_headers.bounded(chosen)
+        if len(kept) < len(chosen) and _LEFT_OUT not in notes:
+            notes.append(_LEFT_OUT)
+        # The upstream's own query may be a key by any name, and is added to each request anyway.
+        return response_headers.with_urls(kept, self._without_fixed_query) if self.fixed_query else kept
+
+    def _without_fixed_query(self, url: str) -> str:
+        return response_headers.without_parameters(url, lambda *pair: pair in self.fixed_query)
 
     async def close(self) -> None:
         await self._pool.close()

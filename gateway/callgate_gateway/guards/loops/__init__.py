@@ -100,7 +100,7 @@ class Loops(Guard):
         if error is None:
             # A new id or time is what a read or a call with no arguments is for. For any other it is only a receipt.
             mask = likeness.NOISE if tool.effect is Effect.READ or not call.arguments else likeness.MADE
-            learnt = likeness.masked(result.data, mask) if result else b""
+            learnt = likeness.masked(result.data or _named_by(result), mask) if result else b""
             made.result = self.fingerprints.of_bytes(learnt)[:_RESULT_CHARS]
         elif kind is not Kind.TOLD_TO_WAIT:
             made.result = self.fingerprints.of_bytes(_failure(call, error, result))[:_RESULT_CHARS]
@@ -141,6 +141,11 @@ def _kind_of(error: Error) -> Kind | None:
     if error.retryable:
         return None
     return Kind.REJECTED if error.code in _REJECTIONS else Kind.FAILURE if error.code in _FAILURES else None
+
+
+def _named_by(result: Result) -> bytes:
+    """An answer with no body tells what is new in its headers."""
+    return " ".join(filter(None, map(result.headers.get, ("location", "etag", "last-modified")))).encode()
 
 
 def _failure(call: Call, error: Error, result: Result | None) -> bytes:
