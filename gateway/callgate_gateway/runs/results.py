@@ -1,6 +1,6 @@
 """Results too long for a model's context: stored whole, shown as a preview, and read in pages."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ class _Label(msgspec.Struct):
     chars: int
     page_chars: int
     labels: list[str] = []  # The implicit run forgets its labels sooner than its results.
+    principal: str = ""  # Whose it is, where several users share the agent's name.
 
 
 def text_of(result: Result) -> str:
@@ -57,7 +58,8 @@ class ResultStore:
         """With no `labels`, it takes the run's."""
 
         def body(txn: Transaction) -> None:
-            label = _Label(root, len(text), page_chars, list(record.labels_of(txn, root) if labels is None else labels))
+            kept = list(record.labels_of(txn, root) if labels is None else labels)
+            label = _Label(root, len(text), page_chars, kept, call.principal)
             txn.put(f"result:{call.id}", msgspec.json.encode(label), KEEP_SECONDS)
             for start in range(0, len(text), _CHUNK_CHARS):
                 txn.put(f"result:{call.id}:{start}", text[start : start + _CHUNK_CHARS].encode(), KEEP_SECONDS + 60)
@@ -66,11 +68,13 @@ class ResultStore:
         preview = text[:page_chars]
         return {"result_id": call.id, "total_chars": len(text), "preview": preview, "next_offset": len(preview)}
 
-    async def page(self, call: Call, root: str, result_id: str, offset: int, length: int | None) -> dict[str, Any]:
+    async def page(
+        self, call: Call, root: str, result_id: str, offset: int, length: int | None, principals: Container[str] = ()
+    ) -> dict[str, Any]:
         def body(txn: Transaction) -> dict[str, Any]:
             stored = txn.get(f"result:{result_id}")
             label = msgspec.json.decode(stored, type=_Label) if stored else None
-            if label is None or label.root != root:
+            if label is None or label.root != root or (label.principal and label.principal not in principals):
                 message = "This run has no stored result with that id. Results are kept for a day."
                 raise Refused(Error(Code.TOOL_ERROR, message, "Check the result_id, or call the tool again."))
             record.add_labels(txn, label.root, label.labels)
