@@ -44,6 +44,8 @@ class CallSettings(Section):
 
     idempotency_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
     """A header in which an HTTP tool takes an idempotency key. Its writes can then be retried."""
+    response_headers: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], ...] = ()
+    """More headers of an HTTP tool's answer to pass on. Cookies and credentials never are."""
     inline_limit: int | None = Field(default=None, ge=1)
     """A result of more characters is stored whole, and the agent gets a preview and pages through the rest."""
 

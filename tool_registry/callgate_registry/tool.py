@@ -39,6 +39,7 @@ class Tool:
     labels: frozenset[str] = frozenset()
     output_schema: Schema | None = None  # Only one written by hand is enforced.
     documented_output: Schema | None = None  # From an OpenAPI document. A mismatch is only a note.
+    response_headers: frozenset[str] = frozenset()  # Those that its OpenAPI document declares, in lower case.
     examples: tuple[dict[str, Any], ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     settings: CallSettings = field(default_factory=CallSettings)

@@ -38,7 +38,7 @@ def inline(schema: Schema) -> Inlined:
 
 
 def inline_value(document: Json | bool) -> Inlined:
-    root = compile_schema(document)[1].root
+    root = compile_schema(document).root
     budget = _SPARE_SUBSCHEMAS + 2 * sum(map(_weight, root.subtree()))
     for depth in _DEPTHS:
         with suppress(_TooLarge):

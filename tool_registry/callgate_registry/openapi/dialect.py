@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from callgate_registry.openapi.document import Document, Unsupported
-from callgate_registry.schemas import vocabulary
+from callgate_registry.schemas import Schema, vocabulary
 from callgate_registry.schemas.dialects import bounds_from_flags
 from callgate_registry.schemas.nodes import is_int_or_string
+from callgate_registry.schemas.sharing import SharedDefinitions
 
 _ONE = set(vocabulary.ONE_SCHEMA) - {"additionalItems", "contentSchema"}
 _LISTED = set(vocabulary.LISTED_SCHEMAS)
@@ -28,6 +29,7 @@ class Converter:
         self._names: dict[str, str] = {}
         self._references: dict[str, str] = {}
         self._definitions: dict[str, tuple[Any, list[str]]] = {}
+        self._shared = SharedDefinitions()
 
     def convert(self, schema: Any) -> Any:
         """Its references lead to `$defs` that `standalone` adds. Raises Unsupported."""
@@ -80,6 +82,10 @@ class Converter:
                 waiting += names
         return converted | {"$defs": dict(sorted(definitions.items()))} if definitions else converted
 
+    def compile(self, standalone: dict[str, Any]) -> Schema:
+        """A definition is compiled once, however many schemas reach it. Raises SchemaError."""
+        return Schema(standalone, lenient=True, shared=self._shared)
+
     def parts(self, converted: Any) -> list[Any]:
         """A converted schema, and all that its `$ref` and `allOf` bring."""
         return _parts(converted, lambda reference: self._definition(reference.removeprefix(_LOCAL))[0])
@@ -105,7 +111,7 @@ class Converter:
             converted = self.convert(self._document.target(self._references[name.removesuffix(_AS_PATCH)]))
             if name.endswith(_AS_PATCH):
                 converted = self.as_merge_patch(converted)
-            self._definitions[name] = converted, _names_in(converted)
+            self._definitions[name] = converted, list(dict.fromkeys(_names_in(converted)))
         return self._definitions[name]
 
     def _leave_out_properties(self, schema: dict[str, Any], converted: dict[str, Any]) -> None:

@@ -1,10 +1,10 @@
-"""Turn a schema document into a validator, or say everything that is wrong with it."""
+"""Make a schema document ready to judge values, or say everything that is wrong with it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jsonschema_rs
@@ -13,7 +13,7 @@ from jsonschema_rs import ValidationError, Validator
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.schemas.dialects import DRAFT_7, DRAFT_2020, SUPPORTED, dialect_of, subschemas, translated
 from callgate_registry.schemas.loose_patterns import MISREAD, respelt
-from callgate_registry.schemas.nodes import Document
+from callgate_registry.schemas.nodes import Definitions, Document
 from callgate_registry.schemas.patterns import LINEAR
 from callgate_registry.schemas.values import Location, cut, quote
 from callgate_registry.schemas.wording import TYPE_NAMES, type_names
@@ -34,12 +34,15 @@ class SchemaError(Exception):
         self.faults = faults
 
 
-def compile_schema(contents: dict[str, Any] | bool) -> tuple[Validator | None, Document]:
-    """There is no validator if a pattern needs backtracking: then only the document's bounded verdicts are safe."""
+def compile_schema(
+    contents: dict[str, Any] | bool, *, lenient: bool = False, shared: Definitions | None = None
+) -> Document:
+    """It is `bounded` if a pattern needs backtracking. No validator is kept, since most tools are never called."""
+    document = partial(Document, lenient=lenient, shared=shared)
     if not isinstance(contents, dict | bool):
         raise SchemaError([((), f"{quote(contents)} is not a schema. Give an object.")])
     if isinstance(contents, bool):
-        return _compile(Document(contents, draft7=False))
+        return _compile(document(contents, draft7=False))
     if (dialect := dialect_of(contents)) is None:
         advice = f"Callgate reads {SUPPORTED}; the default is {DRAFT_2020}."
         raise SchemaError([(("$schema",), f"{quote(contents['$schema'])} is not a supported dialect. {advice}")])
@@ -47,19 +50,20 @@ def compile_schema(contents: dict[str, Any] | bool) -> tuple[Validator | None, D
         contents = translated(contents, dialect)
         if not MISREAD.search(repr(contents)):
             with suppress(SchemaError):
-                return _compile(Document(contents, is_draft7(contents)))
-        return _compile(Document(_with_patterns_respelt(contents), is_draft7(contents)))
+                return _compile(document(contents, is_draft7(contents)))
+        return _compile(document(_with_patterns_respelt(contents), is_draft7(contents)))
     except RecursionError:
         raise SchemaError([((), "The schema cannot be read: it is nested too deeply.")]) from None
 
 
-def _compile(document: Document) -> tuple[Validator | None, Document]:
+def _compile(document: Document) -> Document:
     contents = document.contents
     try:
         with suppress(ValidationError):
-            return document.validator(contents, pattern_options=LINEAR), document
+            document.validator(contents, pattern_options=LINEAR)
+            return document
         document.validator(contents)
-        return None, replace(document, bounded=True)
+        return replace(document, bounded=True)
     except ValidationError as error:
         causes = (cause for each in _metaschema(document.draft7).iter_errors(contents) for cause in _causes(each))
         faults = [*dict.fromkeys(map(_explain, causes)), *_reference_faults(document)]

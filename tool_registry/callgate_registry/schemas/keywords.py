@@ -12,11 +12,14 @@ from typing import Any
 from callgate_registry.schemas.allowance import allowance
 from callgate_registry.schemas.patterns import linear_test, pattern_test
 from callgate_registry.schemas.values import EXACT_FLOATS
-from callgate_registry.schemas.vocabulary import NAMED_SCHEMAS
+from callgate_registry.schemas.vocabulary import LISTED_SCHEMAS, NAMED_SCHEMAS, ONE_SCHEMA
 
 Test = Callable[[Any], bool]
 
+LOCAL = "#/$defs/"
+
 _OWN = "x-callgate-"
+REFERENCE = _OWN + "ref"
 _PAUSE = _OWN + "pause"
 _FEW_OPTIONS = 3
 _FOR_EACH_MEMBER = {"items", "additionalItems", "unevaluatedItems", "contains"}
@@ -50,6 +53,23 @@ def bounded_copy(schema: Any, draft7: bool, unusual_numbers: bool) -> Any:
         return copy | {_PAUSE: True} if pause and copy else copy
 
     return copy_of(schema)
+
+
+def with_references_as_calls(schema: Any) -> Any:
+    """With REFERENCE for each `$ref`, so that the validator compiles nothing beyond it."""
+    if isinstance(schema, list):
+        return [with_references_as_calls(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = dict(schema)
+    for key, value in schema.items():
+        if key == "$ref":
+            copy[REFERENCE] = copy.pop(key)
+        elif key in NAMED_SCHEMAS and isinstance(value, dict):
+            copy[key] = {name: with_references_as_calls(each) for name, each in value.items()}
+        elif key in ONE_SCHEMA or key in LISTED_SCHEMAS:
+            copy[key] = with_references_as_calls(value)
+    return copy
 
 
 def _could_be_slow(keyword: str, stated: Any, unusual_numbers: bool) -> bool:
@@ -134,7 +154,7 @@ def _pattern(pattern: str) -> Test:
     return lambda value: type(value) is not str or matches(value)
 
 
-def _keyword(make_test: Callable[[Any], Test]) -> type:
+def keyword_for(make_test: Callable[[Any], Test]) -> type:
     class Keyword:
         def __init__(self, _schema: Any, stated: Any, _path: Any) -> None:
             self._test = make_test(stated)
@@ -163,13 +183,13 @@ class _Pause:
 
 KEYWORDS: dict[str, Any] = {
     _PAUSE: _Pause,
-    "uniqueItems": _keyword(_unique_items),
-    _OWN + "enum": _keyword(_enum),
-    _OWN + "const": _keyword(lambda option: _enum([option])),
-    _OWN + "pattern": _keyword(_pattern),
-    _OWN + "multipleOf": _keyword(_multiple_of),
-    _OWN + "minimum": _keyword(_bound(operator.ge)),
-    _OWN + "maximum": _keyword(_bound(operator.le)),
-    _OWN + "exclusiveMinimum": _keyword(_bound(operator.gt)),
-    _OWN + "exclusiveMaximum": _keyword(_bound(operator.lt)),
+    "uniqueItems": keyword_for(_unique_items),
+    _OWN + "enum": keyword_for(_enum),
+    _OWN + "const": keyword_for(lambda option: _enum([option])),
+    _OWN + "pattern": keyword_for(_pattern),
+    _OWN + "multipleOf": keyword_for(_multiple_of),
+    _OWN + "minimum": keyword_for(_bound(operator.ge)),
+    _OWN + "maximum": keyword_for(_bound(operator.le)),
+    _OWN + "exclusiveMinimum": keyword_for(_bound(operator.gt)),
+    _OWN + "exclusiveMaximum": keyword_for(_bound(operator.lt)),
 }

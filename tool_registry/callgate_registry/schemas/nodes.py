@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote, unquote, urljoin
 
 import jsonschema_rs
 
-from callgate_registry.schemas.keywords import KEYWORDS, Test, bounded_copy
+from callgate_registry.schemas.formats import LENIENT_FORMATS
+from callgate_registry.schemas.keywords import KEYWORDS, REFERENCE, Test, bounded_copy, with_references_as_calls
 from callgate_registry.schemas.patterns import pattern_test
 from callgate_registry.schemas.values import Location, pointer, pointer_steps, type_of
 from callgate_registry.schemas.vocabulary import LISTED_SCHEMAS, NAMED_SCHEMAS, ONE_SCHEMA
@@ -23,12 +24,22 @@ _AFTER_DRAFT_7 = {
 }
 
 
+class Definitions(Protocol):
+    """Those that a document refers to but does not hold."""
+
+    def resolve(self, reference: str, bounded: bool, unusual_numbers: bool) -> Node | None: ...
+
+    def keyword(self, bounded: bool, unusual_numbers: bool) -> type: ...
+
+
 @dataclass(eq=False)
 class Document:
     contents: dict[str, Any] | bool
     draft7: bool
     bounded: bool = False  # It gives the same verdicts: more slowly for a light value, but slowly for none.
     unusual_numbers: bool = False
+    lenient: bool = False  # About formats.
+    shared: Definitions | None = None
 
     @cached_property
     def root(self) -> Node:
@@ -36,16 +47,26 @@ class Document:
 
     def validator(self, schema: Any, **options: Any) -> jsonschema_rs.Validator:
         cls = jsonschema_rs.Draft7Validator if self.draft7 else jsonschema_rs.Draft202012Validator
+        if self.shared:
+            schema, reference = (
+                with_references_as_calls(schema),
+                self.shared.keyword(self.bounded, self.unusual_numbers),
+            )
+            options["keywords"] = (options.get("keywords") or {}) | {REFERENCE: reference}
+        if self.lenient:
+            options["formats"] = LENIENT_FORMATS
         return cls(schema, offline=True, validate_formats=True, **options)
 
     def test_at(self, location: Location) -> Test:
         return self.test_for({"$ref": f"{_BASE}#{quote(pointer(location))}"}, self._registry)
 
-    def test_for(self, schema: dict[str, Any], registry: jsonschema_rs.Registry | None = None) -> Test:
+    def test_for(self, schema: dict[str, Any] | bool, registry: jsonschema_rs.Registry | None = None) -> Test:
         keywords = KEYWORDS if self.bounded else None
         return self.validator(self._as_run(schema), registry=registry, keywords=keywords).is_valid
 
     def resolve(self, reference: str, base: str) -> Node | None:
+        if self.shared:
+            return self.shared.resolve(reference, self.bounded, self.unusual_numbers)
         address, _, fragment = reference.partition("#")
         address, fragment = _join(base, address), unquote(fragment)
         if fragment and not fragment.startswith("/"):
@@ -89,6 +110,8 @@ class Node:
 
     @cached_property
     def accepts(self) -> Test:
+        if self.document.shared:  # Then no reference leads into this document.
+            return self.document.test_for(self.contents)
         return self.document.test_at(self.location)
 
     @cached_property

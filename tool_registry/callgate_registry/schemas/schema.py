@@ -19,8 +19,9 @@ from callgate_registry.schemas.examples import arguments_like
 from callgate_registry.schemas.faults import MAX_VIOLATIONS, Fault, find_faults
 from callgate_registry.schemas.keywords import backtracking_key_patterns, objects_in
 from callgate_registry.schemas.nodes import Document, Node
-from callgate_registry.schemas.patterns import pattern_test
+from callgate_registry.schemas.patterns import LINEAR, pattern_test
 from callgate_registry.schemas.shapes import Shape
+from callgate_registry.schemas.sharing import SharedDefinitions
 from callgate_registry.schemas.survey import Survey
 from callgate_registry.schemas.values import Location, cut, pointer, replaced, value_at
 
@@ -54,19 +55,23 @@ class OverLimit(ValueError):
 class Schema:
     """A JSON Schema, from draft-04 to 2020-12, for any number of threads. Raises SchemaError if it is unusable."""
 
-    def __init__(self, document: dict[str, Any] | bool) -> None:
+    def __init__(
+        self, document: dict[str, Any] | bool, *, lenient: bool = False, shared: SharedDefinitions | None = None
+    ) -> None:
+        """A `lenient` one takes the formats that servers take. With `shared`, every reference is to one of `$defs`."""
         self.document = document
-        validator, self._graph = compile_schema(document)
-        self._accepts_light = validator.is_valid if validator else None
+        self.is_generated = shared is not None  # Then its size is nobody's choice.
+        linked = shared.link(document) if shared and isinstance(document, dict) else None
+        self._graph = linked or compile_schema(document, lenient=lenient)
 
     @classmethod
     def imported(cls, document: dict[str, Any]) -> "Schema":
         """For a server's schema, which no operator can correct."""
         try:
-            return cls(document)
+            return cls(document, lenient=True)
         except SchemaError as error:
             with suppress(SchemaError, RecursionError):
-                return cls(without_old_forms(document))
+                return cls(without_old_forms(document), lenient=True)
             raise error
 
     def check(
@@ -164,6 +169,15 @@ class Schema:
     @cached_property
     def shape(self) -> Shape:
         return Shape([self._graph.root], {})
+
+    @cached_property
+    def _accepts_light(self) -> Callable[[Any], bool] | None:
+        if self._graph.bounded:
+            return None
+        if self._graph.shared:
+            accepts = self._graph.root.accepts
+            return lambda value: accepts(value) and not allowance.exceeded
+        return self._graph.validator(self._graph.contents, pattern_options=LINEAR).is_valid
 
     @cached_property
     def _example(self) -> dict[str, Any] | None:
