@@ -21,7 +21,7 @@ from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, shorten, unavailable
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome
-from callgate_gateway.core.response_headers import with_urls
+from callgate_gateway.core.response_headers import bounded, with_urls
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -96,7 +96,10 @@ class ReverseProxy:
         base, scrubber = URL(url), snapshot.deployment.secrets.for_reply(name, failed=outcome.error is not None)
         base = base.with_path(scrubber.text(base.raw_path), encoded=True)
         asked = "/" + "".join(path.split("/", 3)[3:])
-        return with_urls(outcome.result.headers, partial(through_gateway, upstream=base, path=asked, proxy=proxy))
+        headers = with_urls(outcome.result.headers, partial(through_gateway, upstream=base, path=asked, proxy=proxy))
+        if request.method != "HEAD":
+            headers.pop("content-length", None)  # A HEAD tool may have answered as a fallback.
+        return bounded(headers)
 
     async def _find(
         self, call: Call, request: Request, path: str, body: bytes

@@ -13,8 +13,9 @@ MAX_VALUE_BYTES = 8 * 1024
 MAX_TOTAL_BYTES = 12 * 1024  # Node reads 16 KiB of headers, and the reverse proxy adds its own.
 
 _FIRST = ("location", "link", "etag")  # Others never crowd these out.
+_ONE_URL = re.compile(r"(content-|operation-|resource-)?location|azure-asyncoperation|odata-entityid")
 _USEFUL = re.compile(
-    r"link|etag|last-modified|content-(disposition|range)|(.*-)?location|azure-asyncoperation|odata-entityid"
+    rf"link|etag|last-modified|content-(disposition|range)|{_ONE_URL.pattern}"
     r"|preference-applied|deprecation|sunset|upload-(offset|length)|(x-)?rate-?limit(-.*)?"
     r"|(.*-)?(pagination|paging|cursor|continuation(token)?|total(pages|count)?|pages?|next|prev|has-more)(-.*)?"
     r"|x-(count|offset|limit|(result|item|record)s?-count|more-(data|results))"
@@ -29,8 +30,7 @@ _NEVER = re.compile(
 _CREDENTIAL_PARAMETER = re.compile(
     r"(access|auth|oauth|id|refresh|private)[_-]?token|(api|subscription)[_-]?key|client[_-]?secret|password", re.I
 )
-_ONE_URL = re.compile(r"(.*-)?location|azure-asyncoperation|odata-entityid")
-_ABSOLUTE = re.compile(r"https?://\S+$", re.IGNORECASE)
+_LIKE_A_URL = re.compile(r"(https?://|(/[^\s?]*)?\?)\S+$", re.IGNORECASE)
 _LINK_TARGET = re.compile(r'"(?:[^"\\]|\\.)*"?|<([^<>]*)>')  # A quoted title may hold a `<` of its own.
 _LOGIN = re.compile(r"^((?:\w+:)?//)[^/?#]*@")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
@@ -86,7 +86,7 @@ def with_urls(headers: Mapping[str, str], change: Callable[[str], str]) -> dict[
     def changed(name: str, value: str) -> str:
         if name == "link":
             return _LINK_TARGET.sub(lambda found: found[0] if found[1] is None else f"<{change(found[1])}>", value)
-        return change(value) if _ONE_URL.fullmatch(name) or _ABSOLUTE.match(value) else value
+        return change(value) if _ONE_URL.fullmatch(name) or _LIKE_A_URL.match(value) else value
 
     return {name: changed(name, value) for name, value in headers.items()}
 

@@ -59,6 +59,8 @@ class IdempotencyRecord(msgspec.Struct, omit_defaults=True):
             return cls(call.id, call.fingerprint, 0, "input_required", spellings=call.spellings[1:])
         label = outcome.error.code if outcome.error else "success"
         words = outcome.result.words() if said and outcome.result else None
+        if said and words is None and outcome.result and (location := outcome.result.headers.get("location")):
+            words = {"location": location}  # All that a bodiless 201 says.
         return cls(call.id, call.fingerprint, 0, label, outcome.executed, words, call.spellings[1:])
 
 

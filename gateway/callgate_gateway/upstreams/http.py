@@ -63,7 +63,7 @@ class HttpUpstream:
         passed_on = self._passed_on(response, request, seconds, attempt.notes)
         reply = HttpReply(status, content_type, body or b"", seconds, passed_on)
         if 200 <= status < 300 or (status == 304 and request.method in ("GET", "HEAD")):
-            return Delivery(fault=Fault.TOO_LARGE) if body is None else Delivery(reply)
+            return Delivery(reply, Fault.TOO_LARGE) if body is None else Delivery(reply)
         # Even a 303 is no proof that a write was made: it is also how a service asks for a sign-in.
         cause = f"It answered HTTP {status}, a redirect, which is not followed." if status in _REDIRECTS else ""
         return Delivery(reply, Fault.STATUS, wait, cause=cause)
