@@ -14,6 +14,8 @@ _NO_NULL_IN_FORMS = "A form cannot carry a null, so nothing would be cleared. To
 def build_request(tool: Tool, route: HttpRoute, arguments: dict[str, Any]) -> HttpRequest:
     """Raises Unsendable where the service would read the request as another call than the one that policy judges."""
     request = route.build(arguments, encoded_slashes=tool.settings.encoded_slashes)
+    if tool.response_headers or tool.settings.response_headers:
+        request.response_headers = tool.response_headers.union(map(str.lower, tool.settings.response_headers))
     if request.lost or request.nulls:
         _refuse_losses(tool, arguments, request)
     if not arguments.keys() <= tool.schema.properties.keys():

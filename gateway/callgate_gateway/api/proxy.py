@@ -112,23 +112,28 @@ class ReverseProxy:
         snapshot = self._gateway.snapshots.snapshot
         if self._table is None or self._table.snapshot is not snapshot:
             self._table = RouteTable(snapshot)
-        target = self._table.find(upstream, request.method, segments, query, partial(snapshot.offers, call.agent))
+        targets = self._table.find(upstream, request.method, segments, query, partial(snapshot.offers, call.agent))
         # The document may have this route, or a more exact one than a hand-written placeholder.
         unread = known is not None and known.settings.openapi and known.state != "up"
-        if unread and (target is None or target.route.template.names):
+        if unread and (not targets or targets[0].route.template.names):
             raise Refused(routes_unknown(upstream))
-        if target is None:
+        if not targets:
             advice = "Only the routes of registered tools can be called. GET /v1/tools lists yours."
             raise Refused(Error(Code.UNKNOWN_TOOL, f"No tool has the route {shorten(call.tool_name, 200)}.", advice))
 
-        def read() -> dict[str, Any]:
+        def given_to(target: Target) -> Incoming:
             headers = incoming.grouped(request.headers.items())
             if body and headers.get("content-encoding", ["identity"]) != ["identity"]:
                 raise requests.malformed("The body is compressed.", "Send it with no Content-Encoding.")
-            given = Incoming(target.route.template.values(segments), _unfixed(query, target, snapshot), headers, body)
-            return requests.read_arguments(target.route.read(given, target.shape))
+            return Incoming(target.route.template.values(segments), _unfixed(query, target, snapshot), headers, body)
 
-        return target, read
+        target = targets[0]
+        if len(targets) > 1:
+            from callgate_registry.openapi.twins import meant  # Slow to import, and most deployments have none.
+
+            tool = await offload(len(body), meant, [each.tool for each in targets], given_to(target))
+            target = next(each for each in targets if each.tool is tool)
+        return target, lambda: requests.read_arguments(target.route.read(given_to(target), target.shape))
 
 
 def _split_path(path: str) -> tuple[str, list[str]]:

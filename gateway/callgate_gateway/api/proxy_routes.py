@@ -22,6 +22,10 @@ class Target:
     def shape(self) -> Shape:
         return shape_of(self.tool.schema)
 
+    @cached_property
+    def exactness(self) -> tuple[tuple[float, ...], int]:
+        return self.route.template.precision, len(self.route.fixed_query)
+
 
 class RouteTable:
     def __init__(self, snapshot: Snapshot) -> None:
@@ -33,16 +37,23 @@ class RouteTable:
 
     def find(
         self, upstream: str, method: str, segments: Sequence[str], query: Pairs, permitted: Callable[[Tool], bool]
-    ) -> Target | None:
-        """The most exact route. Permission only chooses between tools that share it, and never widens the search."""
+    ) -> list[Target]:
+        """The most exact route. Permission only chooses between tools that share it, and never widens the search.
+
+        There are several only where paths differ after a `#`. Those are different operations, so the request decides.
+        """
         index = self._indexes.get((upstream, method))
         fitting = [
             target
             for target in (index.find(segments) if index else ())
             if all(pair in query for pair in target.route.fixed_query)
         ]
-        return max(
-            fitting,
-            key=lambda target: (target.route.template.precision, len(target.route.fixed_query), permitted(target.tool)),
-            default=None,
-        )
+        best = max((target.exactness for target in fitting), default=None)
+        tied = [target for target in fitting if target.exactness == best]
+        tied.sort(key=lambda target: not permitted(target.tool))
+        if not any("#" in target.route.path for target in tied):
+            return tied[:1]
+        by_path: dict[str, Target] = {}
+        for target in tied:
+            by_path.setdefault(target.route.path, target)
+        return list(by_path.values())
