@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Mapping
+import os
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 
 import httpx
@@ -11,11 +12,14 @@ from yarl import URL
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.download import download
 from callgate_gateway.core.tasks import BackgroundTasks, reconnect_delays
+from callgate_gateway.upstreams.document_files import DocumentFiles
+from callgate_registry.openapi.references import Folder
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedDocument, Options, import_openapi
 
 log = logging.getLogger("callgate")
 
 FETCH_SECONDS = 30.0
+POLL_SECONDS = 0.5
 MIN_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 15.0
 
@@ -39,9 +43,18 @@ class DocumentLoader:
         self.contacted = asyncio.Event()  # The first attempt to import it has ended.
         self._name = name
         self._address = settings.openapi
-        self._options = Options(settings.operations, settings.tags, list(headers), list(URL(settings.url).query))
+        self._settings = settings
+        self._headers = headers
+        self._folder = folder
+        supplied = [*headers, *settings.caller_headers, *(["Authorization"] if settings.auth else [])]
+        self._options = Options(settings.operations, settings.tags, supplied, list(URL(settings.url).query))
         self._on_listing = on_listing
         self._tasks = BackgroundTasks()
+
+    def start(self, own_files: Sequence[Path]) -> None:
+        """`own_files` are the gateway's, which no reference may read."""
+        settings, headers, folder = self._settings, self._headers, self._folder
+        assert settings.url
         if not self.is_file:
             # Compared as text, which leaves out a default port.
             same_origin = str(URL(self._address).origin()) == str(URL(settings.url).origin())
@@ -49,7 +62,7 @@ class DocumentLoader:
             return
         try:
             with (folder / self._address).open("rb") as file:
-                self._start(self._import_file(file.read(MAX_DOCUMENT_BYTES + 1)))
+                self._start(self._follow_files(file.read(MAX_DOCUMENT_BYTES + 1), own_files))
         except OSError as error:
             self._fail(f"{self._address} cannot be read: {error.strerror}")
 
@@ -59,12 +72,21 @@ class DocumentLoader:
     def _start(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.spawn(work).add_done_callback(lambda _: self.contacted.set())
 
-    async def _import_file(self, content: bytes) -> None:
-        try:
-            await self._import(content)
-        except BadDocument as fault:
-            self._fail(f"{self._address}{f':{fault.line}' if fault.line else ''} {fault}")
-        self._on_listing()
+    async def _follow_files(self, content: bytes, own_files: Sequence[Path]) -> None:
+        """An edit of the document itself reloads the deployment. Those of the files it refers to are seen here."""
+        path = self._folder / self._address
+        while True:
+            files = DocumentFiles(path, own_files)
+            try:
+                await self._import(content, Folder(Path(os.path.abspath(path)).as_uri(), files.read))
+            except BadDocument as fault:
+                self._fail(f"{self._address}{f':{fault.line}' if fault.line else ''} {fault}")
+            self._on_listing()
+            self.contacted.set()
+            if not files:
+                return
+            await _edited(files)
+            log.info("%s: a file that its OpenAPI document refers to was edited", self._name)
 
     async def _fetch_until_imported(self, headers: Mapping[str, str]) -> None:
         for delay in reconnect_delays(MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS):
@@ -79,13 +101,23 @@ class DocumentLoader:
             await asyncio.sleep(delay)
         self._on_listing()
 
-    async def _import(self, content: bytes) -> None:
-        self.imported = await asyncio.to_thread(import_openapi, self._name, content, self._options)
+    async def _import(self, content: bytes, folder: Folder | None = None) -> None:
+        self.imported = await asyncio.to_thread(import_openapi, self._name, content, self._options, folder)
         self.state, self.problem = "up", None
 
     def _fail(self, problem: str) -> None:
         self.state, self.problem = "down", problem
         self.contacted.set()
+
+
+async def _edited(files: DocumentFiles) -> None:
+    """Returns when some have changed and come to rest."""
+    previous = None
+    while True:
+        await asyncio.sleep(max(POLL_SECONDS, len(files) / 1000))
+        if (edits := await asyncio.to_thread(files.edits)) and edits == previous:
+            return
+        previous = edits
 
 
 async def _fetch(address: str, headers: Mapping[str, str]) -> bytes:

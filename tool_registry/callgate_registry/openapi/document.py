@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from callgate_registry.json_text import read_json
+from callgate_registry.openapi.references import MAX_FILES, MAX_TOTAL_BYTES, Folder, NoFile, rebase
 from callgate_registry.parsed import Parsed, Unreadable
 from callgate_registry.schemas.values import pointer_steps, quote, value_at
 from callgate_registry.written_schemas import keep_text
@@ -67,13 +68,18 @@ class Heading(msgspec.Struct, rename="camel"):
 
 
 class Document:
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, folder: Folder | None = None) -> None:
         version = str(root.get("openapi", root.get("swagger", ""))) if isinstance(root, dict) else ""
         self.version = ".".join(version.split(".")[:2])
-        if self.version not in ("2.0", "3.0", "3.1"):
+        if self.version not in ("2.0", "3.0", "3.1", "3.2"):
             stated = f" (it says {quote(version)})" if version else ""
-            raise BadDocument(f"is not Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1{stated}")
+            raise BadDocument(f"is not Swagger 2.0 or OpenAPI 3.0, 3.1 or 3.2{stated}")
         self.root: dict[str, Any] = root
+        self.targets: dict[str, Any] = {}  # What each reference that was followed led to.
+        self._folder = folder
+        self._files: dict[str, Any] = {"": root}
+        self._faults: dict[str, str] = {}
+        self._bytes_read = 0
         try:
             paths = self.read(root.get("paths", {}), dict[str, Any], "paths")
             self.paths = {path: item for path, item in paths.items() if not path.startswith("x-")}
@@ -82,15 +88,48 @@ class Document:
             raise BadDocument(f"cannot be used: {fault}") from None
 
     def target(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not reference.startswith("#/"):
-            raise Unsupported(f"{quote(reference)} is not a path inside the document, and nothing else is fetched")
-        value: Any = self.root
+        """Every reference is relative to the document, in whichever file it was written."""
+        if not isinstance(reference, str) or not reference.strip("#"):
+            raise Unsupported(f"{quote(reference)} is not a reference")
+        if reference not in self.targets:
+            try:
+                self.targets[reference] = self._find(reference)
+            except NoFile as fault:
+                raise Unsupported(f"{msgspec.json.encode(reference[:300]).decode()} {fault}") from None
+        return self.targets[reference]
+
+    def _find(self, reference: str) -> Any:
+        address, _, pointer = reference.partition("#")
+        value = self._file(address) if address else self.root
+        if pointer and not unquote(pointer).startswith("/"):
+            raise NoFile("is not a path inside the document")
         try:
-            for step in pointer_steps(unquote(reference)):
+            for step in pointer_steps(unquote(f"#{pointer}")) if pointer else ():
                 value = value[int(step) if isinstance(value, list) else step]
         except (LookupError, TypeError, ValueError):
-            raise Unsupported(f"{quote(reference)} is not in the document") from None
+            raise NoFile("is not in the document") from None
         return value
+
+    def _file(self, address: str) -> Any:
+        identity = str(self.root.get("$self") or "")
+        if self._folder is None:
+            raise NoFile("is not a path inside the document, and nothing else is fetched")
+        name = self._folder.name_of(address, identity)
+        if name not in self._files and name not in self._faults:
+            if len(self._files) + len(self._faults) > MAX_FILES or self._bytes_read > MAX_TOTAL_BYTES:
+                raise NoFile(f"is past the limit of {MAX_FILES:,} files or {MAX_TOTAL_BYTES >> 20} MiB in all")
+            try:
+                content = self._folder.read(name)
+                self._bytes_read += len(content)
+                self._files[name] = parse(content)
+                rebase(self._files[name], name)
+            except BadDocument as fault:
+                self._faults[name] = f"{fault}{f' (line {fault.line})' if fault.line else ''}"
+            except NoFile as fault:
+                self._faults[name] = str(fault)
+        if name in self._faults:
+            raise NoFile(self._faults[name])
+        return self._files[name]
 
     def follow(self, value: Any) -> Any:
         """The value itself, or what it refers to."""
@@ -106,9 +145,18 @@ class Document:
 
     def read(self, value: Any, kind: type[T], what: str) -> T:
         try:
-            return msgspec.convert(self.follow(value), kind, strict=False)
+            return msgspec.convert(self._with_parts(self.follow(value), kind), kind, strict=False)
         except msgspec.ValidationError as error:
             raise Unsupported(f"{what} is malformed: {error}") from None
+
+    def _with_parts(self, value: Any, kind: type) -> Any:
+        """A description may be a reference, and since OpenAPI 3.2 so may a media type."""
+        if kind not in (Heading, Parameter, Payload) or not isinstance(value, dict):
+            return value
+        parts = {key: self.follow(value[key]) for key in ("summary", "description") if key in value}
+        if isinstance(content := value.get("content"), dict):
+            parts["content"] = {name: self.follow(media) for name, media in content.items()}
+        return value | parts
 
     def _credentials(self) -> set[tuple[str, str]]:
         """The place and name of each API key."""

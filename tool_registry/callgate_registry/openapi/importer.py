@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -16,13 +17,23 @@ from callgate_registry.openapi.arguments import Arguments
 from callgate_registry.openapi.dialect import Converter
 from callgate_registry.openapi.document import Document, Heading, Parameter, Unsupported, parse
 from callgate_registry.openapi.operations import Operation, read_operation
+from callgate_registry.openapi.outline import Outline
+from callgate_registry.openapi.references import Folder
 from callgate_registry.openapi.route import PLACES, OperationRoute
 from callgate_registry.paths import PLACEHOLDER, Template
 from callgate_registry.schemas import Schema, SchemaError
 from callgate_registry.schemas.values import quote
 from callgate_registry.tool import Tool, effect_of_method
 
-METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
+
+_METHOD = re.compile(r"[A-Z][A-Z0-9_-]*")
+_NEVER_SENT = {
+    "TRACE": "TRACE would echo the gateway's credentials",
+    "TRACK": "TRACK would echo the gateway's credentials",
+    "CONNECT": "CONNECT would open a tunnel",
+}
+_PINNED = ("summary", "description", "deprecated", "parameters", "requestBody", "responses", "consumes", "produces")
 
 # Headers that say who is calling, where the request goes, or how it is framed.
 _GATEWAY_HEADERS = re.compile(
@@ -40,11 +51,13 @@ class Options:
     tags: Collection[str] | None = None
     fixed_headers: Collection[str] = ()  # The names that the operator sets.
     fixed_query: Collection[str] = ()
+    outline: bool = False  # Only a document that may be pinned needs one.
 
 
 @dataclass
 class ImportedDocument(Imported):
     warnings: list[str] = field(default_factory=list)
+    outline: Outline | None = None
 
 
 @dataclass
@@ -53,6 +66,7 @@ class _Entry:
     path: str
     item: dict[str, Any]
     written: Any
+    fault: str | None = None
 
     def __post_init__(self) -> None:
         stated = self.written if isinstance(self.written, dict) else {}
@@ -60,10 +74,10 @@ class _Entry:
         self.tags = list(map(str, tags)) if isinstance(tags := stated.get("tags"), list) else []
 
 
-def import_openapi(upstream: str, content: bytes, options: Options) -> ImportedDocument:
+def import_openapi(upstream: str, content: bytes, options: Options, folder: Folder | None = None) -> ImportedDocument:
     """Raises BadDocument. A large document takes a second or so, so call this off the event loop."""
-    document = Document(parse(content))
-    imported = ImportedDocument(paths=list(document.paths))
+    document = Document(parse(content), folder)
+    imported = ImportedDocument(paths=list(dict.fromkeys(map(_sent_path, document.paths))))
     entries = list(_entries(document, imported))
     _name(entries)
     compiler = _Compiler(upstream, document, options)
@@ -76,6 +90,8 @@ def import_openapi(upstream: str, content: bytes, options: Options) -> ImportedD
             imported.set_aside[entry.name] = f"its schema is invalid: {error.faults[0][1]}"
         except _MALFORMED:
             imported.set_aside[entry.name] = "one of its schemas is malformed or nested too deeply"
+    if options.outline:
+        imported.outline = Outline.of(compiler.definitions, document.targets)
     return imported
 
 
@@ -83,10 +99,22 @@ def _entries(document: Document, imported: Imported) -> Iterator[_Entry]:
     for path, written in document.paths.items():
         try:
             item = document.read(written, dict[str, Any], "the path")
+            others = document.read(item.get("additionalOperations") or {}, dict[str, Any], "additionalOperations")
         except Unsupported as reason:
             imported.set_aside[path] = str(reason)
-        else:
-            yield from (_Entry(method.upper(), path, item, item[method]) for method in METHODS if method in item)
+            continue
+        operations = {method.upper(): item[method] for method in METHODS if method in item}
+        operations |= {method: each for method, each in others.items() if method not in operations}
+        for method, operation in operations.items():
+            try:
+                yield _Entry(method, path, item, document.follow(operation))
+            except Unsupported as reason:
+                yield _Entry(method, path, item, operation, str(reason))
+
+
+def _sent_path(path: str) -> str:
+    """A `#` suffix only lets a document give one method and path several operations."""
+    return path.partition("#")[0]
 
 
 def _name(entries: list[_Entry]) -> None:
@@ -121,24 +149,29 @@ class _Compiler:
         self._document = document
         self._requests = Converter(document, leave_out="readOnly")
         self._responses = Converter(document, leave_out="writeOnly")
+        self.definitions: dict[str, Any] = {}  # All of the document that each tool was made from.
         self._answers: dict[bytes, Schema | None] = {}
         fixed = [("header", name) for name in options.fixed_headers] + [("query", name) for name in options.fixed_query]
         self._withheld = {_key(place, name) for place, name in (*document.credentials, *fixed)}
 
     def tool(self, entry: _Entry) -> Tool:
+        if fault := entry.fault or _NEVER_SENT.get(entry.method):
+            raise Unsupported(fault)
+        if not _METHOD.fullmatch(entry.method):
+            raise Unsupported(f"its method {quote(entry.method)} should be one word in capitals")
         heading = self._document.read(entry.written, Heading, "the operation")
-        if entry.method == "TRACE":
-            raise Unsupported("TRACE would echo the gateway's credentials")
-        template = _template(entry.path)
-        operation = read_operation(self._document, entry.item, self._document.follow(entry.written))
+        path = _sent_path(entry.path)
+        template = _template(path)
+        operation = read_operation(self._document, entry.item, entry.written)
         arguments = self._arguments(template, operation, entry.method)
         in_query = {name for place, name in self._withheld if place == "query"}
         in_query |= {name.casefold() for name in arguments.slots["query"]}
         accept = next(iter(operation.answers), None)
-        route = OperationRoute(entry.method, entry.path, template, arguments.slots, in_query, arguments.payload, accept)
-        effect, labels = effect_of_method(entry.method)
+        route = OperationRoute(entry.method, path, template, arguments.slots, in_query, arguments.payload, accept)
+        effect, labels = effect_of_method("GET" if entry.method == "QUERY" else entry.method)
         texts = dict.fromkeys(text.strip() for text in (heading.summary, heading.description) if text)
-        description = "\n\n".join(texts) or f"{entry.method} {entry.path}"
+        description = "\n\n".join(texts) or f"{entry.method} {path}"
+        self.definitions[entry.name] = self._definition(entry, operation)
         return Tool(
             entry.name,
             self._upstream,
@@ -149,6 +182,27 @@ class _Compiler:
             labels=labels,
             documented_output=self._answer(operation.answers[accept]) if accept else None,
         )
+
+    def _definition(self, entry: _Entry, operation: Operation) -> dict[str, Any]:
+        definition = {key: entry.written.get(key) for key in _PINNED} | {
+            "route": f"{entry.method} {_sent_path(entry.path)}",
+            "path parameters": entry.item.get("parameters"),
+            "version": self._document.version,
+            "credentials": sorted(self._document.credentials),
+            # Their order chooses among them, and the order of keys is not otherwise pinned.
+            "sends": list(operation.body.content) if operation.body else None,
+            "accepts": list(operation.answers),
+        }
+        return {key: value for key, value in definition.items() if value}
+
+    def _response_headers(self, written: dict[str, Any]) -> frozenset[str]:
+        names: set[str] = set()
+        with suppress(Unsupported):  # Responses are advice, so a fault in them costs no tool.
+            for response in self._document.read(written.get("responses") or {}, dict[str, Any], "responses").values():
+                with suppress(Unsupported):
+                    headers = self._document.read(response, dict[str, Any], "a response").get("headers") or {}
+                    names.update(map(str.lower, self._document.read(headers, dict[str, Any], "headers")))
+        return frozenset(names)
 
     def _arguments(self, template: Template, operation: Operation, method: str) -> Arguments:
         for content_type in (*operation.answers, *(operation.body.content if operation.body else ())):
@@ -196,5 +250,5 @@ def _key(place: str, name: str) -> tuple[str, str]:
 def _template(path: str) -> Template:
     leaves_base = any(part.partition(";")[0] in (".", "..") for part in re.split(r"[/\\]", unquote(path)))
     if leaves_base or not re.fullmatch(r"/(?:[^{}?#]|\{[^{}/]+\})*", path):
-        raise Unsupported(f"its path {quote(path)} should start with / and hold no ?, # or dot segment")
+        raise Unsupported(f"its path {quote(path)} should start with / and hold no ? or dot segment")
     return Template(path)

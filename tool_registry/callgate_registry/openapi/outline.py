@@ -1,0 +1,67 @@
+"""What a document says of each operation, for pinning.
+
+It is taken from the document's own words, so a release that imports them better changes no pin.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+_REFERENCE = re.compile(rb'"\$ref":("(?:[^"\\]|\\.)*")')
+
+
+class Outline:
+    """Each part is kept once, as JSON, however many operations refer to it."""
+
+    def __init__(self, operations: dict[str, bytes], targets: dict[str, bytes]) -> None:
+        self._operations = operations
+        self._targets = targets
+        self._links = {reference: self._references(text) for reference, text in targets.items()}
+
+    @classmethod
+    def of(cls, operations: Mapping[str, Any], targets: Mapping[str, Any]) -> "Outline":
+        return cls(_encoded(operations), _encoded(targets))
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Outline":
+        return cls.of(*msgspec.json.decode(content))
+
+    def encode(self) -> bytes:
+        parts = self._operations, self._targets
+        return msgspec.json.encode([{key: msgspec.Raw(text) for key, text in part.items()} for part in parts])
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """By operation. Each covers all that the operation refers to, at any depth."""
+        hashes = {key: sha256(msgspec.json.encode(key) + text).digest() for key, text in self._targets.items()}
+        return {
+            name: sha256(text + b"".join(map(hashes.__getitem__, sorted(self._reached(name))))).hexdigest()[:32]
+            for name, text in self._operations.items()
+        }
+
+    def describe(self, name: str, unlike: "Outline | None") -> dict[str, Any]:
+        """An operation, with those of the parts it refers to that the other outline does not have just so."""
+        known = unlike._targets if unlike else {}
+        parts = {key: self._targets[key] for key in self._reached(name) if known.get(key) != self._targets[key]}
+        referred = {"refers to": {key: msgspec.json.decode(text) for key, text in parts.items()}} if parts else {}
+        return {**msgspec.json.decode(self._operations[name]), **referred}
+
+    def _references(self, text: bytes) -> set[str]:
+        return {found for found in map(msgspec.json.decode, _REFERENCE.findall(text)) if found in self._targets}
+
+    def _reached(self, name: str) -> set[str]:
+        reached: set[str] = set()
+        latest = self._references(self._operations[name])
+        while latest:
+            reached |= latest
+            links: Iterable[set[str]] = map(self._links.__getitem__, latest)
+            latest = set().union(*links) - reached
+        return reached
+
+
+def _encoded(parts: Mapping[str, Any]) -> dict[str, bytes]:
+    return {key: msgspec.json.encode(part, order="sorted") for key, part in parts.items()}
