@@ -135,7 +135,10 @@ class SnapshotManager:
         settings, folder, history = deployment.settings.upstreams[name], deployment.folder, self.session_history
         own_files = gateway_files(deployment)
         mcp = McpUpstream(name, settings, folder, on_listing, self._clock, history, own_files) if settings.mcp else None
-        return Upstream(name, settings, mcp, folder, on_listing, self._tell_of_offers)
+        upstream = Upstream(name, settings, mcp, folder, on_listing, self._tell_of_offers)
+        if upstream._document:
+            upstream._document.start(own_files)
+        return upstream
 
     def _want_pins(self, name: str) -> None:
         self._relisted.add(name)

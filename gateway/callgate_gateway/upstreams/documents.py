@@ -13,8 +13,8 @@ from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.download import download
 from callgate_gateway.core.tasks import BackgroundTasks, reconnect_delays
 from callgate_gateway.upstreams.document_files import DocumentFiles
-from callgate_registry.openapi.references import Folder
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedDocument, Options, import_openapi
+from callgate_registry.openapi.references import Folder
 
 log = logging.getLogger("callgate")
 

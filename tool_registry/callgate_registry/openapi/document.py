@@ -31,11 +31,14 @@ class Encoding(msgspec.Struct, rename="camel"):
     content_type: str = ""
     style: str | None = None
     explode: bool | None = None
+    allow_reserved: bool = False
+    headers: dict[str, Any] = {}
 
 
-class Media(msgspec.Struct):
+class Media(msgspec.Struct, rename="camel"):
     schema: Any = None
     encoding: dict[str, Encoding] = {}
+    item_schema: Any = None
 
 
 class Payload(msgspec.Struct):
@@ -55,6 +58,7 @@ class Parameter(msgspec.Struct):
     explode: bool | None = None
     schema: Any = None
     content: dict[str, Media] = {}
+    allow_reserved: bool = msgspec.field(default=False, name="allowReserved")
 
 
 class Heading(msgspec.Struct, rename="camel"):

@@ -81,7 +81,9 @@ def import_openapi(upstream: str, content: bytes, options: Options, folder: Fold
     entries = list(_entries(document, imported))
     _name(entries)
     compiler = _Compiler(upstream, document, options)
-    for entry in _chosen(entries, options, imported.warnings):
+    chosen = _chosen(entries, options, imported.warnings)
+    imported.warnings += _own_servers(document, chosen)
+    for entry in chosen:
         try:
             imported.tools.append(compiler.tool(entry))
         except Unsupported as reason:
@@ -143,6 +145,24 @@ def _chosen(entries: list[_Entry], options: Options, warnings: list[str]) -> lis
     return [entries[at] for at in sorted(chosen)]
 
 
+def _own_servers(document: Document, entries: list[_Entry]) -> Iterator[str]:
+    def urls(holder: Any) -> list[str]:
+        servers = holder.get("servers") if isinstance(holder, dict) else None
+        listed = [each for each in servers if isinstance(each, dict)] if isinstance(servers, list) else []
+        return [str(each.get("url")).rstrip("/") for each in listed]
+
+    usual = set(urls(document.root))
+    names: dict[str, list[str]] = {}
+    for entry in entries:
+        if (own := urls(entry.written) or urls(entry.item)) and usual.isdisjoint(own):
+            names.setdefault(own[0], []).append(entry.name)
+    for url, (first, *rest) in names.items():
+        yield (
+            f"servers: the document gives {first}{f' and {len(rest)} more' if rest else ''} the server {quote(url)}, "
+            "but every call goes to the upstream's url. If that is wrong, use a second upstream with `operations`"
+        )
+
+
 class _Compiler:
     def __init__(self, upstream: str, document: Document, options: Options) -> None:
         self._upstream = upstream
@@ -160,17 +180,16 @@ class _Compiler:
         if not _METHOD.fullmatch(entry.method):
             raise Unsupported(f"its method {quote(entry.method)} should be one word in capitals")
         heading = self._document.read(entry.written, Heading, "the operation")
-        path = _sent_path(entry.path)
-        template = _template(path)
+        template = _template(_sent_path(entry.path))
         operation = read_operation(self._document, entry.item, entry.written)
         arguments = self._arguments(template, operation, entry.method)
         in_query = {name for place, name in self._withheld if place == "query"}
         in_query |= {name.casefold() for name in arguments.slots["query"]}
         accept = next(iter(operation.answers), None)
-        route = OperationRoute(entry.method, path, template, arguments.slots, in_query, arguments.payload, accept)
+        route = OperationRoute(entry.method, entry.path, template, arguments.slots, in_query, arguments.payload, accept)
         effect, labels = effect_of_method("GET" if entry.method == "QUERY" else entry.method)
         texts = dict.fromkeys(text.strip() for text in (heading.summary, heading.description) if text)
-        description = "\n\n".join(texts) or f"{entry.method} {path}"
+        description = "\n\n".join(texts) or f"{entry.method} {template.text}"
         self.definitions[entry.name] = self._definition(entry, operation)
         return Tool(
             entry.name,
@@ -185,7 +204,7 @@ class _Compiler:
 
     def _definition(self, entry: _Entry, operation: Operation) -> dict[str, Any]:
         definition = {key: entry.written.get(key) for key in _PINNED} | {
-            "route": f"{entry.method} {_sent_path(entry.path)}",
+            "route": f"{entry.method} {entry.path}",
             "path parameters": entry.item.get("parameters"),
             "version": self._document.version,
             "credentials": sorted(self._document.credentials),
