@@ -11,6 +11,8 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.snapshot import Snapshot, build_snapshot
+from callgate_gateway.upstreams.credentials import credentials_for
+from callgate_gateway.upstreams.credentials.vault import Vault
 from callgate_gateway.upstreams.mcp.context import gateway_files
 from callgate_gateway.upstreams.mcp.session import SessionHistory
 from callgate_gateway.upstreams.mcp.upstream import McpUpstream
@@ -29,6 +31,7 @@ _RETRY_SECONDS = 1
 class SnapshotManager:
     def __init__(self, deployment: Deployment, clock: Clock) -> None:
         self.session_history = SessionHistory()
+        self.vault = Vault()
         self._clock = clock
         self.listeners: list[Callable[[], None]] = []
         # Also told when only a list of resources has changed, which makes no new snapshot.
@@ -134,8 +137,13 @@ class SnapshotManager:
 
         settings, folder, history = deployment.settings.upstreams[name], deployment.folder, self.session_history
         own_files = gateway_files(deployment)
-        mcp = McpUpstream(name, settings, folder, on_listing, self._clock, history, own_files) if settings.mcp else None
-        upstream = Upstream(name, settings, mcp, folder, on_listing, self._tell_of_offers)
+        credentials = credentials_for(name, deployment, self.vault)
+        mcp = None
+        if settings.mcp:
+            mcp = McpUpstream(
+                name, settings, folder, on_listing, self._clock, history, own_files, credentials=credentials
+            )
+        upstream = Upstream(name, settings, mcp, folder, on_listing, self._tell_of_offers, credentials=credentials)
         if upstream._document:
             upstream._document.start(own_files)
         return upstream

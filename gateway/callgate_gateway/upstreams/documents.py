@@ -46,7 +46,7 @@ class DocumentLoader:
         self._settings = settings
         self._headers = headers
         self._folder = folder
-        supplied = [*headers, *settings.caller_headers, *(["Authorization"] if settings.auth else [])]
+        supplied = list(headers)
         self._options = Options(settings.operations, settings.tags, supplied, list(URL(settings.url).query))
         self._on_listing = on_listing
         self._tasks = BackgroundTasks()

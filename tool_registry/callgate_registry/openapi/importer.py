@@ -196,9 +196,10 @@ class _Compiler:
             self._upstream,
             route,
             effect,
-            Schema(arguments.schema()),
+            self._requests.compile(arguments.schema()),
             description=f"Deprecated. {description}" if heading.deprecated else description,
             labels=labels,
+            response_headers=self._response_headers(entry.written),
             documented_output=self._answer(operation.answers[accept]) if accept else None,
         )
 
@@ -255,7 +256,7 @@ class _Compiler:
             try:
                 forms = [self._responses.convert(schema) for schema in schemas]
                 whole = forms[0] if all(form == forms[0] for form in forms) else {"anyOf": forms}
-                self._answers[key] = Schema(self._responses.standalone(whole))
+                self._answers[key] = self._responses.compile(self._responses.standalone(whole))
             except (Unsupported, SchemaError, *_MALFORMED):
                 self._answers[key] = None
         return self._answers[key]
