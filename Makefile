@@ -6,7 +6,7 @@ CLIENTS_INSTALLED := tests/clients/node_modules/.installed
 FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
 FASTMCP_INSTALLED := .venv-fastmcp/.installed
 
-.PHONY: run test test-quick check bench stalls faults sessions conformance clients install install-peers
+.PHONY: run test test-quick check bench stalls catalogues faults sessions conformance clients install install-peers
 
 run: install
 	$(BIN)/callgate demo
@@ -35,6 +35,10 @@ bench: install $(FASTMCP_INSTALLED)
 
 stalls: install
 	$(BIN)/python -m benchmarks.stalls
+
+# With DOCUMENTS=folder, also the OpenAPI documents of Stripe, Kubernetes and DigitalOcean.
+catalogues: install
+	$(BIN)/python -m benchmarks.catalogues $(if $(DOCUMENTS),--documents "$(DOCUMENTS)")
 
 sessions: install
 	$(BIN)/python -m benchmarks.sessions

@@ -49,7 +49,7 @@ class Gateway:
         requests = [each.replace(KEY.encode(), HEAVY_KEY.encode(), 1) for each in self._requests(name, protocol)]
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                answers, reads = await _beside_reads(self.port, requests)
+                answers, reads = await beside_reads(self.port, requests)
         except TimeoutError:
             raise BenchmarkError(f"{name} over {protocol} had no answer in {TIMEOUT_SECONDS} seconds") from None
         expected = "success" if name == LIST else INPUTS[name].outcome
@@ -77,7 +77,7 @@ class Gateway:
         return "success", ""
 
 
-async def _beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tuple[bytes, float]], Tally]:
+async def beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tuple[bytes, float]], Tally]:
     async def send_all() -> list[tuple[bytes, float]]:
         answers: list[tuple[bytes, float]] = []
         async with connect(port) as connection:
@@ -111,7 +111,7 @@ async def _beside_reads(port: int, requests: Sequence[bytes]) -> tuple[list[tupl
         return sending.result(), reads
 
 
-async def _until_idle(process: Process) -> None:
+async def until_idle(process: Process) -> None:
     """A gateway reads its files again just after it starts, which would be blamed on the first input."""
     for _ in range(TIMEOUT_SECONDS):
         before = process.cpu_seconds()
@@ -139,6 +139,6 @@ async def open_gateways(
                 for dialect in PROTOCOLS.values():
                     await drive(port, dialect, islice(calls(["lookup"]), 20))
                 if settle:
-                    await _until_idle(process)
+                    await until_idle(process)
                 gateways.append(Gateway(port, scale, listed))
             yield gateways

@@ -59,8 +59,7 @@ class Tool:
     @cached_property
     def published_schema(self) -> dict[str, Any]:
         """Arguments are always an object, and clients insist on being told so."""
-        document = self.schema.document
-        return {**(document if isinstance(document, dict) else {}), "type": "object"}
+        return self.schema.abridged.document | {"type": "object"}
 
     @cached_property
     def mirrors_arguments(self) -> bool:

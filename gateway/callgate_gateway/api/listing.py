@@ -1,5 +1,6 @@
 """Lists of tools as JSON. An entry is written once, and writing thousands holds up no call."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,6 +13,8 @@ from callgate_registry.tool import Tool
 
 log = logging.getLogger(__name__)
 
+_LARGE_BYTES = 16 * 1024  # A schema of this size can take milliseconds to export, and pacing cannot split that.
+
 
 class Listing:
     def __init__(self, describe: Callable[[Tool], dict[str, Any]]) -> None:
@@ -19,13 +22,15 @@ class Listing:
         self._entries: WeakKeyDictionary[Tool, bytes | None] = WeakKeyDictionary()
 
     async def of(self, tools: Iterable[Tool]) -> msgspec.Raw:
-        entries = [entry async for tool in paced(tools) if (entry := self._entry(tool))]
+        entries = [entry async for tool in paced(tools) if (entry := await self._entry(tool))]
         return msgspec.Raw(b"[%s]" % b",".join(entries))
 
-    def _entry(self, tool: Tool) -> bytes | None:
+    async def _entry(self, tool: Tool) -> bytes | None:
         if tool not in self._entries:
             try:
-                self._entries[tool] = msgspec.json.encode(self._describe(tool))
+                is_large = len(msgspec.json.encode((tool.schema.document, dict(tool.mcp_fields)))) > _LARGE_BYTES
+                entry = await asyncio.to_thread(self._describe, tool) if is_large else self._describe(tool)
+                self._entries[tool] = msgspec.json.encode(entry)
             except Exception:  # Its definition is an upstream's, and must not cost the list.
                 log.exception("%s is left out of a list of tools, since it cannot be described", tool.name)
                 self._entries[tool] = None

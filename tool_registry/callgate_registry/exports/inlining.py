@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from callgate_registry.schemas import Schema
+from callgate_registry.schemas.abridging import NOT_SHOWN
 from callgate_registry.schemas.compiling import compile_schema
 from callgate_registry.schemas.nodes import Node
 from callgate_registry.schemas.values import type_of
@@ -33,8 +34,8 @@ class Inlined(NamedTuple):
 
 def inline(schema: Schema) -> Inlined:
     """Of arguments, which are always an object."""
-    inlined = inline_value(schema.document)
-    return Inlined(inlined.schema | {"type": "object"}, inlined.whole)
+    inlined = inline_value(schema.document and schema.abridged.document)
+    return Inlined(inlined.schema | {"type": "object"}, inlined.whole and schema.abridged.whole)
 
 
 def inline_value(document: Json | bool) -> Inlined:
@@ -86,7 +87,7 @@ class _Writer:
         if stated := node.get("type"):
             schema["type"] = stated
         recurs = node in self._path
-        return add_sentence(schema, "Has the same form as above." if recurs else "Its form is not shown here.")
+        return add_sentence(schema, "Has the same form as above." if recurs else NOT_SHOWN)
 
     def _own_keywords(self, node: Node) -> Json:
         if len(node.parts) < len(node.references) + len(node.listed("allOf")):  # It refers to a metaschema.

@@ -12,6 +12,7 @@ import msgspec
 
 from callgate_registry.nearest import nearest
 from callgate_registry.schemas import annotations, repairs, wording
+from callgate_registry.schemas.abridging import Abridged
 from callgate_registry.schemas.allowance import Size, allowance, is_light, size_of
 from callgate_registry.schemas.compiling import SchemaError, compile_schema
 from callgate_registry.schemas.dialects import without_old_forms
@@ -60,7 +61,7 @@ class Schema:
     ) -> None:
         """A `lenient` one takes the formats that servers take. With `shared`, every reference is to one of `$defs`."""
         self.document = document
-        self.is_generated = shared is not None  # Then its size is nobody's choice.
+        self._shared = shared
         linked = shared.link(document) if shared and isinstance(document, dict) else None
         self._graph = linked or compile_schema(document, lenient=lenient)
 
@@ -165,6 +166,12 @@ class Schema:
         unions = [union for node in root.always for union in node.unions.values()]
         shared = [set.intersection(*(set(branch.required) for branch in union)) for union in unions]
         return frozenset(root.required).union(*shared)
+
+    @cached_property
+    def abridged(self) -> Abridged:
+        """What to publish. Only shared definitions are cut, since nobody chose how many a schema reaches."""
+        document = self.document if isinstance(self.document, dict) else {}
+        return self._shared.abridger.abridge(document) if self._shared else Abridged(document)
 
     @cached_property
     def shape(self) -> Shape:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from callgate_registry.schemas.abridging import Abridger
 from callgate_registry.schemas.compiling import SchemaError, compile_schema
 from callgate_registry.schemas.keywords import LOCAL, keyword_for, objects_in
 from callgate_registry.schemas.nodes import Document, Node, closure
@@ -17,6 +18,7 @@ class SharedDefinitions:
     """A name must stand for the same definition in every schema that is given to `link`."""
 
     def __init__(self) -> None:
+        self.abridger = Abridger()
         self._alone: dict[str, Document | None] = {}
         self._variants: dict[tuple[str, bool, bool], Document] = {}
         self._keywords: dict[tuple[bool, bool], type] = {}

@@ -1,0 +1,1 @@
+"""What a large catalogue of tools costs to start, list and call."""
