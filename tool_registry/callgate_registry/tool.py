@@ -1,7 +1,7 @@
 """A tool as the gateway serves it: compiled, with every default filled in."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -120,7 +120,15 @@ class Tool:
     def check(self, arguments: dict[str, Any], *, keep_nulls: bool = False) -> Checked:
         """`keep_nulls` is for a caller that means every null that it sends, as a program does."""
         keeps_null = (lambda _: True) if keep_nulls else self.null_may_clear
-        return self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
+        checked = self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
+        if self._completed and not checked.violations:
+            checked.arguments = self._completed(checked.arguments)
+        return checked
+
+    @cached_property
+    def _completed(self) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
+        """Adds what its route chooses when the caller does not, so that policy sees what will be sent."""
+        return getattr(self.route, "completed", None)
 
     def example(self, given: dict[str, Any] | None = None, refused: Collection[str] = ()) -> dict[str, Any] | None:
         return self.examples[0] if self.examples else self.schema.example(given, refused)

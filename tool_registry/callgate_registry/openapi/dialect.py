@@ -16,8 +16,11 @@ _NAMED = {"properties", "patternProperties", "dependentSchemas"}
 ANNOTATIONS = {*vocabulary.ANNOTATIONS, "readOnly", "writeOnly"}
 _KEPT = ANNOTATIONS.union(_LISTED, _NAMED, vocabulary.LIMITS)
 _KEPT |= {"type", "enum", "const", "required", "dependentRequired", "minContains", "maxContains"}
+_BRANCHING = ("allOf", "anyOf", "oneOf")
 _LOCAL = "#/$defs/"
 _AS_PATCH = ":patch"  # No other name has a colon.
+
+_Source = tuple[str, frozenset[str]]  # A reference, and what is left out of its target at that place.
 
 
 class Converter:
@@ -26,31 +29,38 @@ class Converter:
     def __init__(self, document: Document, *, leave_out: str) -> None:
         self._document = document
         self._leave_out = leave_out
-        self._names: dict[str, str] = {}
-        self._references: dict[str, str] = {}
+        self._names: dict[_Source, str] = {}
+        self._sources: dict[str, _Source] = {}
         self._definitions: dict[str, tuple[Any, list[str]]] = {}
         self._shared = SharedDefinitions()
 
-    def convert(self, schema: Any) -> Any:
-        """Its references lead to `$defs` that `standalone` adds. Raises Unsupported."""
+    def convert(self, schema: Any, inherited: frozenset[str] = frozenset()) -> Any:
+        """Its references lead to `$defs` that `standalone` adds. Raises Unsupported.
+
+        `inherited` names the properties that another schema of the same value leaves out.
+        """
         if not isinstance(schema, dict):
             return {} if schema is None else schema  # Compiling reports what is no schema.
         if "$dynamicRef" in schema:
             raise Unsupported("a schema uses $dynamicRef")
-        before_3_1 = self._document.version != "3.1"
+        before_3_1 = self._document.version < "3.1"
         heeded = ANNOTATIONS if "$ref" in schema and before_3_1 else schema.keys()
         kept = [key for key in schema if key in heeded and _is_kept(key, schema[key])]
-        converted = {key: self._keyword(key, schema[key]) for key in kept}
+        names_properties = not {"properties", "required", *_BRANCHING}.isdisjoint(kept)
+        unwanted = inherited | self._unwanted(schema) if names_properties else inherited
+        converted = {key: self._keyword(key, schema[key], unwanted) for key in kept}
         if "$ref" in schema:
-            converted["$ref"] = _LOCAL + self._name(schema["$ref"])
+            converted["$ref"] = _LOCAL + self._name(schema["$ref"], unwanted)
         if "example" in schema:
             converted.setdefault("examples", [schema["example"]])
-        if "discriminator" in schema and "oneOf" in converted and "anyOf" not in converted:
-            converted["anyOf"] = converted.pop("oneOf")  # Branches may overlap, since the server goes by the tag.
+        # Branches may overlap if the server goes by a tag, or if what told them apart is left out.
+        is_choice = "oneOf" in converted and "anyOf" not in converted
+        if is_choice and ("discriminator" in schema or self._named_in({"oneOf": schema["oneOf"]}, unwanted)):
+            converted["anyOf"] = converted.pop("oneOf")
         _modernise(converted)
         if is_int_or_string(schema) and converted.get("type", "string") == "string":
             converted["type"] = ["integer", "string"]  # Swagger 2.0 had no way to say so.
-        self._leave_out_properties(schema, converted)
+        _leave_out(converted, unwanted)
         return _or_null(converted) if True in (schema.get("nullable"), schema.get("x-nullable")) else converted
 
     def as_merge_patch(self, converted: Any) -> Any:
@@ -60,7 +70,7 @@ class Converter:
         patch = dict(converted)
         if "$ref" in patch:
             patch["$ref"] += _AS_PATCH
-        for key in patch.keys() & {"allOf", "anyOf", "oneOf"}:
+        for key in patch.keys() & _BRANCHING:
             patch[key] = [self.as_merge_patch(each) for each in patch[key]]
         if "additionalProperties" in patch:
             patch["additionalProperties"] = self._removable(patch["additionalProperties"])
@@ -90,51 +100,68 @@ class Converter:
         """A converted schema, and all that its `$ref` and `allOf` bring."""
         return _parts(converted, lambda reference: self._definition(reference.removeprefix(_LOCAL))[0])
 
-    def _keyword(self, key: str, value: Any) -> Any:
+    def _keyword(self, key: str, value: Any, unwanted: frozenset[str]) -> Any:
+        if key in _BRANCHING and isinstance(value, list):
+            return [self.convert(each, unwanted) for each in value]
         if key in _NAMED and isinstance(value, dict):
             return {name: self.convert(each) for name, each in value.items()}
         if (key in _LISTED or key == "items") and isinstance(value, list):
             return [self.convert(each) for each in value]
         return self.convert(value) if key in _ONE else value
 
-    def _name(self, reference: Any) -> str:
+    def _name(self, reference: Any, unwanted: frozenset[str]) -> str:
         self._document.follow({"$ref": reference})
-        if reference not in self._names:
+        if unwanted := self._named_in({"$ref": reference}, unwanted):
+            unwanted -= self._unwanted({"$ref": reference})
+        if (source := (reference, unwanted)) not in self._names:
             name = re.sub(r"[^A-Za-z0-9_.-]", "_", reference.rpartition("/")[2])
-            while name in self._references:
+            while name in self._sources:
                 name += "_"
-            self._names[reference], self._references[name] = name, reference
-        return self._names[reference]
+            self._names[source], self._sources[name] = name, source
+        return self._names[source]
 
     def _definition(self, name: str) -> tuple[Any, list[str]]:
         if name not in self._definitions:
-            converted = self.convert(self._document.target(self._references[name.removesuffix(_AS_PATCH)]))
+            reference, unwanted = self._sources[name.removesuffix(_AS_PATCH)]
+            converted = self.convert(self._document.target(reference), unwanted)
             if name.endswith(_AS_PATCH):
                 converted = self.as_merge_patch(converted)
             self._definitions[name] = converted, list(dict.fromkeys(_names_in(converted)))
         return self._definitions[name]
 
-    def _leave_out_properties(self, schema: dict[str, Any], converted: dict[str, Any]) -> None:
-        if not isinstance(converted.get("properties", {}), dict) or not converted.keys() & {"properties", "required"}:
-            return
-        unwanted = {  # With those that are inherited.
+    def _unwanted(self, schema: Any) -> frozenset[str]:
+        """The properties to leave out, whichever part of the schema says so."""
+        return frozenset(
             name
             for part in _parts(schema, self._document.target)
             if isinstance(part, dict) and isinstance(part.get("properties"), dict)
             for name, each in part["properties"].items()
-            if isinstance(target := self._document.follow(each), dict) and target.get(self._leave_out) is True
-        }
-        if "properties" in converted:
-            converted["properties"] = {k: each for k, each in converted["properties"].items() if k not in unwanted}
-        if isinstance(converted.get("required"), list):
-            converted["required"] = [name for name in converted["required"] if str(name) not in unwanted]
+            if isinstance(each, dict) and each.get(self._leave_out) is not False
+            if any(isinstance(own, dict) and own.get(self._leave_out) is True for own in self._own_parts(each))
+        )
+
+    def _own_parts(self, schema: dict[str, Any]) -> list[Any]:
+        return _parts(schema, self._document.target) if "$ref" in schema or "allOf" in schema else [schema]
+
+    def _named_in(self, schema: Any, names: frozenset[str]) -> frozenset[str]:
+        """Those of the names that it, or any of its branches, declares or requires."""
+        parts = _parts(schema, self._document.target, _BRANCHING) if names else []
+        stated = [part.get(key) for part in parts if isinstance(part, dict) for key in ("properties", "required")]
+        return names.intersection(str(name) for each in stated if isinstance(each, dict | list) for name in each)
 
 
-def _parts(schema: Any, target: Callable[[Any], Any]) -> list[Any]:
+def _leave_out(converted: dict[str, Any], unwanted: frozenset[str]) -> None:
+    if isinstance(converted.get("properties"), dict):
+        converted["properties"] = {k: each for k, each in converted["properties"].items() if k not in unwanted}
+    if isinstance(converted.get("required"), list):
+        converted["required"] = [name for name in converted["required"] if str(name) not in unwanted]
+
+
+def _parts(schema: Any, target: Callable[[Any], Any], through: tuple[str, ...] = ("allOf",)) -> list[Any]:
     found, seen = [schema], set()
     for part in found:
         if isinstance(part, dict):
-            found += part["allOf"] if isinstance(part.get("allOf"), list) else []
+            found += [each for key in through if isinstance(part.get(key), list) for each in part[key]]
             if "$ref" in part and str(part["$ref"]) not in seen:
                 seen.add(str(part["$ref"]))
                 found.append(target(part["$ref"]))
