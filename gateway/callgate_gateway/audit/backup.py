@@ -104,7 +104,7 @@ def _copy_databases(folder: Path, draft: Path) -> None:
             with closing(connect(draft / name, busy_seconds=0)) as copy:
                 with copy.backup("main", source, "main") as backup:
                     backup.step()
-                if (damage := copy.pragma("quick_check(1)")) != "ok":
+                if (damage := copy.pragma("quick_check", 1)) != "ok":
                     raise BackupError(f"{folder / name} is damaged: {damage}")
                 if name == FILE_NAME:
                     # The original goes on. A copy that went on too would fork chains that are shipped or have heads.

@@ -23,7 +23,7 @@ from callgate_gateway.core.locks import try_lock
 
 LOCK_NAME = "prune.lock"
 _BATCH_ROWS = 100  # A running gateway may wait for one batch.
-_PAUSE_SECONDS = 0.005
+_REST = 3  # After a batch, for this many times as long as it took: SQLite gives a waiting writer no turn.
 
 Record = Callable[[EventRecord], None]  # Returns once the event is on disk.
 
@@ -79,8 +79,7 @@ class Pruning:
                 with closing(database_class()(self.target, writable=True)) as database:
                     ship(self.folder, database)
             for start, _ in starts:
-                while not stopping() and _delete_batch(source, start):
-                    time.sleep(_PAUSE_SECONDS)
+                _delete_through(source, start, stopping)
         return total
 
     @contextmanager
@@ -102,7 +101,8 @@ class Pruning:
         """Where each chain would start, and how many of its records would go."""
         chains, recorded, shipped = log.chains(), recorded_starts(log), None
         if self.database and self.local:
-            with closing(open_source(self.folder, self.database)) as database:
+            # Writable, since at a first start the database may have no tables yet.
+            with closing(open_source(self.folder, self.database, writable=True)) as database:
                 shipped = {chain.chain: shipped_through(log.source, database, chain) for chain in chains}
         for chain in chains:
             start = recorded.get(chain.chain, Head(chain.chain, 0, chain.chain))
@@ -123,6 +123,14 @@ class Pruning:
                 head = Head(chain.chain, row.seq, row.hash)
             count += 1
         return max(start, head), count
+
+
+def _delete_through(source: Source, start: Head, stopping: Callable[[], bool]) -> None:
+    while not stopping():
+        began = time.monotonic()
+        if not _delete_batch(source, start):
+            return
+        time.sleep(min(1, _REST * (time.monotonic() - began)))
 
 
 def _delete_batch(source: Source, start: Head) -> bool:

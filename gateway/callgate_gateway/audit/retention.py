@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from math import inf
 from pathlib import Path
 
@@ -23,6 +22,7 @@ log = logging.getLogger("callgate")
 POLL_SECONDS = 1
 STEP_ROWS = 20_000  # Of each chain, under one event.
 _MAX_PERIOD_SECONDS = 3600
+_RETRY_SECONDS = 60
 _CLOSING_SECONDS = 2
 
 
@@ -45,28 +45,31 @@ class Pruner:
         if self._thread.is_alive():
             await asyncio.to_thread(self._thread.join, _CLOSING_SECONDS)
 
-    def prune(self, database: str | None, retention: float) -> None:
-        """One round, over this folder's log and then the fleet's. It blocks."""
-        problem = None
+    def prune(self, database: str | None, retention: float) -> bool:
+        """One round, over this folder's log and then the fleet's. False if another process had the turn."""
+        problem, had_turn = None, True
         for local in (True, False) if database else (True,):
             try:
-                with suppress(AlreadyPruning):
-                    self._prune_copy(database, retention, local=local)
+                self._prune_copy(database, retention, local=local)
+            except AlreadyPruning:
+                had_turn = False
             except Exception as error:
                 problem = f"audit.retention is not being applied: {error}"
         if problem and problem != self.problem:
             log.error("%s", problem)
         self.problem = problem
+        return had_turn
 
     def _run(self) -> None:
-        last = -inf
+        last, applied = -inf, None
         while True:
             settings, now = self._settings(), self._clock.monotonic()
-            if settings.retention is None:
-                self.problem = None
-            elif now - last >= min(settings.retention / 10, _MAX_PERIOD_SECONDS):
-                last = now
-                self.prune(settings.database, settings.retention)
+            if (retention := settings.retention) is None:
+                self.problem = applied = None
+            else:
+                period = min(retention / 10, _RETRY_SECONDS if self.problem else _MAX_PERIOD_SECONDS)
+                if (retention != applied or now - last >= period) and self.prune(settings.database, retention):
+                    last, applied = now, retention
             if self._closing.wait(POLL_SECONDS):
                 return
 

@@ -31,6 +31,8 @@ def backup(
     except BackupError as error:
         raise Failure(str(error)) from None
     elsewhere = _kept_elsewhere(config_path(config))
+    if (key := state / "token.key").exists():
+        elsewhere.append(f"{key}, without which stored upstream tokens cannot be read; keep it apart")
     answer = {"folder": str(folder), "time": manifest.time, "files": list(manifest.files), "not_included": elsewhere}
     done = f"Backed up {state} to {folder}: {', '.join(manifest.files)}. Guard it as you would the state folder."
     print_answer(json, answer, done, *(f"Not included: {each}." for each in elsewhere))
