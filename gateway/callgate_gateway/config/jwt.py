@@ -45,6 +45,7 @@ def _scope(value: str) -> str:
 Scope = Annotated[str, AfterValidator(_scope)]
 SecureUrl = Annotated[str, AfterValidator(secure_url)]
 Filled = Annotated[str, Field(min_length=1)]
+Origin = Annotated[str, AfterValidator(_origin)]
 TokenType = Annotated[Filled, AfterValidator(token_type)]
 
 
@@ -67,5 +68,5 @@ class JwtSettings(Section):
     """Values of the roles claim that make a token an operator's, each with the role it gives. The highest wins."""
     outage_grace: Seconds = 3_600
     """How long known keys keep working once they are due for a refresh that the provider does not answer."""
-    public_url: Annotated[str, AfterValidator(_origin)] | None = None
+    public_url: Origin | None = None
     """The gateway's scheme and host as clients know them; by default, each request's. Set it behind a proxy."""

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from callgate_gateway.api import requests
 from callgate_gateway.api.mcp.entries import listed_output_schema
-from callgate_gateway.api.responses import identify_answer
+from callgate_gateway.api.responses import http_fields, http_notes, identify_answer
 from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Refused
 from callgate_gateway.core.offload import offload
@@ -23,6 +23,7 @@ MCP = Api("mcp")
 RUN_KEY = "dev.callgate/run"
 IDEMPOTENCY_KEY = "dev.callgate/idempotency-key"
 CALL_KEY = "dev.callgate/call"
+HTTP_KEY = "dev.callgate/http"
 ERROR_KEY = "dev.callgate/error"
 
 
@@ -57,7 +58,10 @@ def write_answer(outcome: Outcome, *, modern: bool) -> Awaitable[dict[str, Any]]
 
 def _write_answer(outcome: Outcome, modern: bool) -> dict[str, Any]:
     meta: dict[str, Any] = {CALL_KEY: identify_answer(outcome)}
-    notes = [_text("\n".join(f"Note: {note}" for note in outcome.notes))] if outcome.notes else []
+    if fields := http_fields(outcome):
+        meta[HTTP_KEY] = fields
+    told = http_notes(outcome) + outcome.notes
+    notes = [_text("\n".join(f"Note: {note}" for note in told))] if told else []
     if outcome.error is None:
         assert outcome.result
         result = (outcome.preview or outcome.result).for_mcp()
@@ -68,7 +72,7 @@ def _write_answer(outcome: Outcome, modern: bool) -> dict[str, Any]:
             content = [_text(error.to_text()), *_as_content(result), *notes]
             return {"content": content, "isError": True, "_meta": {**result["_meta"], ERROR_KEY: error.to_json()}}
         if notes and result.get("structuredContent") is not None:  # Many clients show their model nothing else.
-            result["structuredContent"] = with_notes(result["structuredContent"], outcome.notes)
+            result["structuredContent"] = with_notes(result["structuredContent"], told)
         return {**result, "content": [*result.get("content", ()), *notes]}
     content = [_text(outcome.error.to_text())]
     if outcome.error.code is Code.TOOL_ERROR and outcome.result and outcome.result.kind == "mcp":

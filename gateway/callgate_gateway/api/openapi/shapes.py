@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
+from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
 from callgate_gateway.core.run import Status
@@ -39,8 +40,11 @@ def _list_of(item: Any) -> Any:
 _ERROR = _shown("Error", errors.Error, sparse=True)
 APPROVAL = _shown("Approval", approvals.Approval, "binding", "for_approver", requested=str, expires=str)
 _LINKS = {"replay_of": NotRequired[str], "answered_by": NotRequired[str]}
+_HTTP = {"status": NotRequired[int], "headers": NotRequired[dict[str, str]]}
 
-SUCCESS = _object("Success", success=Literal[True], result=Any, notes=list[str], call_id=str, run_id=str, **_LINKS)
+SUCCESS = _object(
+    "Success", success=Literal[True], result=Any, notes=list[str], call_id=str, run_id=str, **_LINKS, **_HTTP
+)
 FAILURE = _object(
     "Failure",
     success=Literal[False],
@@ -49,6 +53,7 @@ FAILURE = _object(
     call_id=NotRequired[str | None],
     run_id=NotRequired[str | None],
     **_LINKS,
+    **_HTTP,
 )
 
 _TOOL = _object(
@@ -100,6 +105,8 @@ APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
 HALTS = _object("Halts", halts=list[Halt])
 RESUMED = _object("Resumed", agent=str, run_id=str, renewed=bool)
 CLEARED = _object("Cleared", agent=str, run_id=str)
+TOKENS = _object("StoredTokens", tokens=list[StoredToken])
+REVOKED = _object("RevokedTokens", revoked=list[RevokedToken])
 OWNERS = _object("Owners", agents=list[str])
 
 _CHANGE = _object("ToolChange", tool=str, upstream=str, change=Literal["new", "changed"], digest=str, diff=list[str])
@@ -121,7 +128,7 @@ STATUS = _object(
 HEALTH = _object("Health", status=Literal["alive"])
 READINESS = _object(
     "Readiness",
-    status=Literal["ready", "unavailable"],
+    status=Literal["ready", "degraded", "unavailable"],
     problems=list[str],
     upstreams=dict[str, str],
     files=str,
