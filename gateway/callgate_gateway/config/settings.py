@@ -10,8 +10,11 @@ from callgate_gateway.config.checks import ListenAddress, is_http, must, parse_u
 from callgate_gateway.config.env_file import read_environment
 from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.jwt import JwtSettings, Role
+from callgate_gateway.config.network import ListenerTls, Proxy, UpstreamTls
+from callgate_gateway.config.retention import Retention
 from callgate_gateway.config.store import StoreSettings
 from callgate_gateway.config.telemetry import TelemetrySettings, WebhookSettings
+from callgate_gateway.core.network import Network
 from callgate_registry.files import Problem, parse_documents
 from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section, parse_model
 from callgate_registry.paths import PLACEHOLDER, foreign_placeholder
@@ -95,7 +98,7 @@ class McpSettings(Section):
     cwd: Annotated[str, Field(min_length=1)] | None = None
     """The folder in which the command starts. By default the deployment's, which is also where a relative one is."""
     env: dict[str, Text] = Field({}, repr=False)
-    """The command's environment. Beyond these it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    """The command's environment. Beyond these it gets HOME, LOGNAME, PATH, SHELL, TERM, USER and proxy variables."""
     url: UpstreamUrl | None = None
     """The endpoint of a server that speaks Streamable HTTP, or the older HTTP+SSE."""
     startup_timeout: Seconds = 120
@@ -123,6 +126,10 @@ class UpstreamSettings(CallSettings):
     """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     """Sent with every request. Agents never see them."""
+    tls: UpstreamTls | None = None
+    """Its own certificate authority, and a client certificate. The files are read again when they change."""
+    proxy: Proxy | None = Field(default=None, repr=False)
+    """An HTTP proxy's URL, which may hold a login, or `false` for none. By default the proxy variables decide."""
     openapi: PathOrUrl | None = None
     """A Swagger or OpenAPI document, as a file or a URL. Each operation becomes a tool. Its servers are never used."""
     operations: tuple[str, ...] | None = None
@@ -164,6 +171,10 @@ class UpstreamSettings(CallSettings):
             raise ValueError("needs either url or mcp")
         if self.mcp and self.mcp.command and self.headers:
             raise ValueError("headers cannot reach a command; use mcp.env")
+        if self.mcp and self.mcp.command and (self.tls or self.proxy is not None):
+            raise ValueError("tls and proxy cannot reach a command; set its variables in mcp.env")
+        if self.tls and parse_url(self.address).scheme != "https" and not self.model_fields_set & {"auth", "openapi"}:
+            raise ValueError("tls needs a url that starts with https://")
         if self.mcp and self.idempotency_header:
             raise ValueError("idempotency_header is only for an HTTP upstream")
         for key in _ONLY_FOR_MCP:
@@ -172,6 +183,14 @@ class UpstreamSettings(CallSettings):
         if self.prefix is not None and not self.imports:
             raise ValueError("prefix is only for an upstream whose tools are imported")
         return self
+
+    @property
+    def address(self) -> str:
+        """The URL of either kind of upstream. Empty for a command."""
+        return self.url or (self.mcp and self.mcp.url) or ""
+
+    def network(self, name: str, folder: Path) -> Network:
+        return Network(name, self.address, self.tls.files(folder) if self.tls else None, self.proxy)
 
     @property
     def imports(self) -> bool:
@@ -189,6 +208,8 @@ class AuditSettings(Section):
     """Regular expressions for more text that is never stored."""
     max_bytes: int = Field(default=8192, ge=256)
     """Arguments or a result of more bytes than this are stored cut, with their size and hash."""
+    retention: Retention | None = None
+    """How long records are kept, as in `90d`. By default nothing is deleted."""
 
 
 class ApprovalSettings(FileModel):
@@ -201,6 +222,8 @@ class ApprovalSettings(FileModel):
 class Settings(Section):
     listen: ListenAddress = "127.0.0.1:8080"
     """The host and port to serve on. A port alone is on 127.0.0.1."""
+    tls: ListenerTls | None = None
+    """Serve HTTPS with this certificate."""
     tools: str = "tools"
     """The folder of tool definitions."""
     policies: str = "policies"

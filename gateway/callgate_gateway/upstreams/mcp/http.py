@@ -20,6 +20,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from multidict import CIMultiDict
 from yarl import URL
 
+from callgate_gateway.core.network_errors import describe_network_error
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault, parse_retry_after
@@ -357,12 +358,7 @@ class HttpChannel(InboxChannel):
         if attempt.sent:
             not_http = isinstance(error, aiohttp.ClientResponseError)
             return ChannelError("The server's answer is not valid HTTP." if not_http else _DROPPED, Fault.DROPPED)
-        problem = "The server does not accept connections."
-        if isinstance(error, aiohttp.ClientSSLError):
-            problem = "A secure connection to the server could not be made."
-        elif isinstance(error, aiohttp.ClientConnectorDNSError):
-            problem = "The server's host name was not found."
-        self.lose(problem)
+        self.lose(problem := describe_network_error(error))
         return ChannelError(problem, Fault.UNREACHABLE)
 
 

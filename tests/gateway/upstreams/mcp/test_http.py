@@ -95,7 +95,7 @@ async def test_a_server_that_comes_late_joins_and_one_that_leaves_keeps_its_tool
     listings = []
     async with running(http(f"http://127.0.0.1:{closed_port}/mcp"), lambda: listings.append(1)) as upstream:
         assert (upstream.state, upstream.tools) == ("down", None)
-        assert upstream.problem == "The server does not accept connections."
+        assert upstream.problem == "The server refused the connection."
         async with http_server(port=closed_port):
             await until(lambda: upstream.state == "up")
         await until(lambda: upstream.state == "down")
