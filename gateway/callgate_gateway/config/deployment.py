@@ -13,14 +13,16 @@ from callgate_gateway.auth.identity import Keyring
 from callgate_gateway.config.env_file import env_file, read_environment
 from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.folders import Signature, is_data, signature_of, walk, why_not_loaded
+from callgate_gateway.config.retention import SHORT_SECONDS
 from callgate_gateway.config.secrets import find_secrets
 from callgate_gateway.config.settings import Settings
 from callgate_gateway.config.state_location import State, state_folder
+from callgate_gateway.config.tls_check import check_tls_files
 from callgate_gateway.core.secrets import Secrets
 from callgate_gateway.policy.files import PolicyFiles
 from callgate_registry.definition import Written, parse_definitions
 from callgate_registry.files import Problem, Source, has_errors, parse_documents
-from callgate_registry.models import parse_model
+from callgate_registry.models import format_duration, parse_model
 
 Documents = list[tuple[Any, Source]]
 
@@ -121,6 +123,10 @@ def _load_settings(deployment: Deployment, reader: "_Reader") -> None:
     if settings:
         deployment.settings, deployment.settings_sound = settings, True
         deployment.secrets = find_secrets(settings, expander.used)
+        check_tls_files(deployment)
+        if (retention := settings.audit.retention) and retention < SHORT_SECONDS:
+            doubt = f"audit.retention is under a day: records are deleted after {format_duration(retention)}"
+            problems.append(source.at("audit", "retention").warning(doubt))
         for section in ("agents", "operators"):
             for name, holder in getattr(settings, section).items():
                 if other := deployment.keyring.add(name, holder):

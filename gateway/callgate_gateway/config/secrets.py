@@ -11,6 +11,7 @@ from yarl import URL
 
 from callgate_gateway.config.settings import McpSettings, Settings, UpstreamSettings
 from callgate_gateway.config.telemetry import SECRET_PREFIX
+from callgate_gateway.core.proxies import parse_proxy, proxy_variables_in
 from callgate_gateway.core.secret_forms import Finder
 from callgate_gateway.core.secret_names import (
     SHORT_CHARS,
@@ -58,6 +59,8 @@ def _gateways_own(settings: Settings) -> Iterator[Secret]:
     # Not parsed as a URL, since PostgreSQL's may list several hosts.
     for found in re.finditer(r"://[^:/]*:(.*)@|[?&]password=([^&]*)", settings.audit.database or ""):
         yield from map(Secret, (password := found[1] or found[2] or "", unquote(password)))
+    for proxy in proxy_variables_in(os.environ).values():
+        yield from _in_proxy(proxy)
     for webhook in settings.webhooks.values():
         yield from (Secret(secret.removeprefix(SECRET_PREFIX).rstrip("=")) for secret in webhook.secret)
         yield from _in_endpoint(webhook.url)
@@ -65,6 +68,12 @@ def _gateways_own(settings: Settings) -> Iterator[Secret]:
         yield from _in_endpoint(otlp.url)
         for name, value in otlp.headers.items():
             yield from _named(name, value)
+
+
+def _in_proxy(value: str) -> Iterator[Secret]:
+    if url := parse_proxy(value):
+        yield Secret(url.host_port_subcomponent or "", sure=False)
+        yield from _in_url(url)
 
 
 def _in_endpoint(endpoint: str) -> list[Secret]:
@@ -84,6 +93,8 @@ def _upstreams_own(upstream: UpstreamSettings, variables: list[tuple[Location, s
         if url.explicit_port:
             yield Secret(url.host_port_subcomponent or "", sure=False)
         yield from _in_url(url)
+    if upstream.proxy:
+        yield from _in_proxy(upstream.proxy)
     if upstream.mcp:
         yield from _handed_to(upstream.mcp)
     for location, name, value in variables:
