@@ -9,11 +9,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 from callgate_gateway.config.checks import ListenAddress, is_http, must, parse_url
 from callgate_gateway.config.env_file import read_environment
 from callgate_gateway.config.environment import Expander
-from callgate_gateway.config.jwt import JwtSettings, Role
+from callgate_gateway.config.jwt import JwtSettings, Origin, Role
 from callgate_gateway.config.network import ListenerTls, Proxy, UpstreamTls
 from callgate_gateway.config.retention import Retention
 from callgate_gateway.config.store import StoreSettings
 from callgate_gateway.config.telemetry import TelemetrySettings, WebhookSettings
+from callgate_gateway.config.upstream_auth import (
+    CallerHeaders,
+    TokenKeys,
+    UpstreamAuth,
+    check_credentials,
+    check_token_key,
+)
 from callgate_gateway.core.network import Network
 from callgate_registry.files import Problem, parse_documents
 from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section, parse_model
@@ -116,7 +123,7 @@ class McpSettings(Section):
 
 
 _ONLY_FOR_MCP = (
-    *("repeat_prefix", "include_tools", "exclude_tools", "pin", "trust_hints"),
+    *("repeat_prefix", "include_tools", "exclude_tools", "trust_hints"),
     *("session", "max_sessions", "session_idle", "roots"),
 )
 
@@ -126,12 +133,18 @@ class UpstreamSettings(CallSettings):
     """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     """Sent with every request. Agents never see them."""
+    auth: UpstreamAuth | None = None
+    """How the gateway gets an OAuth token for this upstream."""
+    caller_headers: CallerHeaders = Field(default={})
+    """Headers that tell the upstream who is calling, each a CEL expression. Agents cannot set them."""
     tls: UpstreamTls | None = None
     """Its own certificate authority, and a client certificate. The files are read again when they change."""
     proxy: Proxy | None = Field(default=None, repr=False)
     """An HTTP proxy's URL, which may hold a login, or `false` for none. By default the proxy variables decide."""
     openapi: PathOrUrl | None = None
     """A Swagger or OpenAPI document, as a file or a URL. Each operation becomes a tool. Its servers are never used."""
+    openapi_refresh: Seconds = 60
+    """How often a document given by URL is read again."""
     operations: tuple[str, ...] | None = None
     """Import only the operations whose id matches one of these globs."""
     tags: tuple[str, ...] | None = None
@@ -149,7 +162,7 @@ class UpstreamSettings(CallSettings):
     concurrency: int = Field(default=256, ge=1)
     """The most calls that one process has open to this upstream. One of several tools may take three quarters."""
     pin: bool = True
-    """Hold back an MCP tool that is new or changed until an operator accepts it."""
+    """Hold back a new or changed tool, of an MCP server or a document given by URL, until an operator accepts it."""
     trust_hints: bool = True
     """Believe an MCP server's annotations. With `false`, each of its tools is a destructive write."""
     session: Annotated[Literal["agent", "run", "shared"], AnyCase] = "agent"
@@ -180,8 +193,14 @@ class UpstreamSettings(CallSettings):
         for key in _ONLY_FOR_MCP:
             if key in self.model_fields_set and not self.mcp:
                 raise ValueError(f"{key} is only for an MCP upstream")
+        is_fetched = "://" in (self.openapi or "")
+        if "pin" in self.model_fields_set and not (self.mcp or is_fetched):
+            raise ValueError("pin is only for an MCP upstream or an OpenAPI document given by URL")
+        if "openapi_refresh" in self.model_fields_set and not is_fetched:
+            raise ValueError("openapi_refresh is only for an OpenAPI document given by URL")
         if self.prefix is not None and not self.imports:
             raise ValueError("prefix is only for an upstream whose tools are imported")
+        check_credentials(self)
         return self
 
     @property
@@ -222,6 +241,8 @@ class ApprovalSettings(FileModel):
 class Settings(Section):
     listen: ListenAddress = "127.0.0.1:8080"
     """The host and port to serve on. A port alone is on 127.0.0.1."""
+    public_url: Origin | None = None
+    """The gateway's origin as browsers know it, for sign-in links. By default `jwt.public_url`, or `listen`."""
     tls: ListenerTls | None = None
     """Serve HTTPS with this certificate."""
     tools: str = "tools"
@@ -234,6 +255,8 @@ class Settings(Section):
     """Web origins, beside loopback ones, whose pages may use the MCP endpoint."""
     store: StoreSettings | None = None
     """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
+    token_key: TokenKeys = Field((), repr=False)
+    """Encrypts stored OAuth tokens. In a list the first encrypts and all decrypt. By default, see credentials.md."""
     concurrency: int = Field(default=1024, ge=1)
     """The most calls that one process handles at once. More are refused, not queued."""
     linger: SecondsOrZero | None = None
@@ -256,6 +279,11 @@ class Settings(Section):
     """The form of log lines, and where spans go."""
     webhooks: dict[Name, WebhookSettings] = Field(default={})
     """Who is told when something needs a person, by name."""
+
+    @model_validator(mode="after")
+    def _can_encrypt(self) -> Self:
+        check_token_key(self)
+        return self
 
     @property
     def linger_seconds(self) -> float:

@@ -43,7 +43,8 @@ def describe_network_error(error: BaseException, peer: str = "server") -> str:
             case Unreachable():
                 return str(cause)
             case ssl.SSLCertVerificationError(verify_code=code):
-                return f"The {peer}'s TLS certificate {_CERTIFICATE_FAULTS.get(code, f'is not valid: X.509 error {code}')}."
+                fault = _CERTIFICATE_FAULTS.get(code, f"is not valid: X.509 error {code}")
+                return f"The {peer}'s TLS certificate {fault}."
             case ssl.SSLError(reason="WRONG_VERSION_NUMBER" | "RECORD_LAYER_FAILURE"):
                 return f"The {peer} does not speak TLS on that port."
             case ssl.SSLError(reason=str(reason)) if reason.endswith("ALERT_HANDSHAKE_FAILURE"):
