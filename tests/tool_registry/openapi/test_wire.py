@@ -62,7 +62,7 @@ def refusal(tool, arguments):
         (array(STRING), {}, ["a,b"], "v=a%2Cb"),
         (array(STRING), {"explode": False}, ["s", "m"], "v=s,m"),
         (array(STRING), {"explode": False}, [], "v="),
-        (array(STRING), {"style": "pipeDelimited"}, ["s", "m"], "v=s|m"),
+        (array(STRING), {"style": "pipeDelimited"}, ["s", "m"], "v=s%7Cm"),
         (array(STRING), {"style": "spaceDelimited"}, ["s", "m"], "v=s%20m"),
         (POINT, {}, {"x": 1, "y": 2}, "x=1&y=2"),
         (POINT, {"explode": False}, {"x": 1, "y": 2}, "v=x,1,y,2"),
@@ -187,6 +187,6 @@ def test_swagger_2_parameters_bodies_and_forms():
     post, put, patch = imported(source).tools
     request = both_ways(post, {"ids": [1, 2], "all": [3, 4], "x": 5})
     assert (request.query, request.body) == ("ids=1,2&all=3&all=4", b'{"x":5}')
-    assert both_ways(put, {"n": [1, 2]}).body == b"n=1|2"
+    assert both_ways(put, {"n": [1, 2]}).body == b"n=1%7C2"
     file = {"base64": "aGk=", "filename": "a.txt", "content_type": "text/plain"}
     assert both_ways(patch, {"f": file}).headers["Content-Type"].startswith(MULTIPART)

@@ -1,51 +1,48 @@
 """Gathering an operation's parameters and body into one object of arguments."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from callgate_registry.incoming import is_json, media_type
 from callgate_registry.openapi import bodies, styles
 from callgate_registry.openapi.bodies import Body, FlatBody, WholeBody
-from callgate_registry.openapi.dialect import ANNOTATIONS, Converter
-from callgate_registry.openapi.document import Encoding, Media, Parameter, Payload, Unsupported
+from callgate_registry.openapi.choice import BodyChoice, Option
+from callgate_registry.openapi.dialect import Converter
+from callgate_registry.openapi.document import Document, Encoding, Media, Parameter, Payload, Unsupported
+from callgate_registry.openapi.offers import Fields, Offer, OfferReader, described
 from callgate_registry.openapi.route import PLACES
 from callgate_registry.openapi.styles import Slot
+from callgate_registry.routes import as_text
 from callgate_registry.schemas.values import quote
 
 _STYLES = {  # The first is the default.
     "path": ("simple", "label", "matrix", *styles.DELIMITERS),
     "query": ("form", "deepObject", *styles.DELIMITERS),
+    "querystring": ("form",),
     "header": ("simple", *styles.DELIMITERS),
-    "cookie": ("form",),
+    "cookie": ("form", "cookie"),
 }
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_FLAT_KEYWORDS = ANNOTATIONS | {"type", "properties", "required", "additionalProperties", "allOf", "$ref"}
-
-
-@dataclass
-class _Fields:
-    """A schema that says no more than what fields an object has."""
-
-    properties: dict[str, Any] = field(default_factory=dict)
-    required: list[str] = field(default_factory=list)
-    others: Any = True
+_PART_FRAMING = ("content-type", "content-disposition", "content-length", "content-transfer-encoding")
 
 
 class Arguments:
-    def __init__(self, converter: Converter) -> None:
+    def __init__(self, converter: Converter, document: Document | None = None, answers: Sequence[str] = ()) -> None:
+        """`answers` has the JSON media types of the operation's responses."""
         self.slots: dict[str, dict[str, Slot]] = {place: {} for place in PLACES}
-        self.payload: WholeBody | FlatBody | None = None
+        self.payload: WholeBody | FlatBody | BodyChoice | None = None
         self._converter = converter
-        self._properties: dict[str, Any] = {}
-        self._required: list[str] = []
-        self._others: Any = False
+        self._document = document or converter._document
+        self._answers = answers
+        self._offers = OfferReader(converter)
+        self._fields = Fields(others=False)
+        self._names: dict[tuple[str, str], str] = {}
+        self._taken: set[str] = set()
 
     def schema(self) -> dict[str, Any]:
-        schema: dict[str, Any] = {"type": "object", "properties": self._properties}
-        schema |= {"required": self._required} if self._required else {}
-        schema |= {} if self._others is True else {"additionalProperties": self._others}
-        return self._converter.standalone(schema)
+        return self._standalone(self._fields)
 
     def add_parameter(self, parameter: Parameter) -> None:
         name, place, schema = parameter.name, parameter.place, parameter.schema
@@ -54,154 +51,185 @@ class Arguments:
             raise Unsupported(f"{quote(name)} has the style {quote(style)}, which a {place} parameter cannot have")
         if place in ("header", "cookie") and not _TOKEN.fullmatch(name):
             raise Unsupported(f"{quote(name)} is not a valid name for a {place}")
+        explode = style in ("form", "cookie") if parameter.explode is None else parameter.explode
+        # An exploded form would join cookies with "&", which no server divides.
+        explode = explode and (place, style) != ("cookie", "form")
+        slot = Slot(self._name(name, place), name, style, explode, parameter.allow_reserved)
         for content_type, media in parameter.content.items():
-            schema, style = media.schema, styles.JSON if is_json(content_type) else style
-        explode = style == "form" if parameter.explode is None else parameter.explode
-        described = _described(self._converter.convert(schema), parameter.description)
-        argument = self._add(name, place, described, required=parameter.required or place == "path")
-        self.slots[place][name] = Slot(argument, name, style, explode and place != "cookie")
+            schema, slot = media.schema, self._with_content(slot, place, content_type, media)
+        schema = described(self._converter.convert(schema), parameter.description)
+        if style == "cookie":
+            slot = replace(slot, fields={key: Slot(slot.argument, key) for key in self._offers.declared(schema)})
+        if (place, name.lower()) == ("header", "accept"):
+            slot = replace(slot, name="Accept", default=self._accept(schema))
+            schema = schema | {"default": slot.default}
+        elif parameter.required or place == "path":
+            self._fields.required.append(slot.argument)
+        self._fields.properties[slot.argument] = schema
+        self.slots[place][name] = slot
 
-    def add_body(self, payload: Payload, method: str) -> None:
-        offers: dict[str, list[tuple[str, Media]]] = {}
-        for content_type, media in payload.content.items():
-            if kind := self._kind(content_type, media or Media()):
-                offers.setdefault(kind, []).append((content_type, media or Media()))
-        if not offers:
-            raise Unsupported(f"its body can only be {' or '.join(payload.content)}, which the gateway cannot write")
-        kind = min(offers, key=bodies.KINDS.index)
-        if kind in (bodies.TEXT, bodies.BINARY):
-            self._add_raw_body(kind, offers[kind], payload)
+    def add_body(self, payload: Payload, method: str, *, closed: bool = False) -> None:
+        """`closed` allows no field but those that the document names."""
+        first, *others = offers = self._offers.read(payload, method)
+        alike = [offer for offer in offers if offer.kind == first.kind]
+        # Bytes under a label of the caller's choosing, or XML, could carry the same fields past policy.
+        others = [each for each in others if not (each.is_raw and (each.is_range or "xml" in each.content_type))]
+        if first.is_raw and (all(each.kind == first.kind for each in others) or any(each.is_range for each in alike)):
+            self._add_raw_body(alike, payload)
             return
-        content_type, media = min(offers[kind], key=lambda offer: media_type(offer[0]) != kind)
-        schema = self._converter.convert(media.schema)
-        if media_type(content_type).endswith("merge-patch+json"):
-            schema = self._converter.as_merge_patch(schema)
-        fields = self._fields(schema)
-        files = self._take_files(fields, media) if fields and kind == bodies.MULTIPART else {}
-        if fields is None:
-            argument = self._add("body", "request", _described(schema, payload.description), required=payload.required)
-            names = dict.fromkeys(media.encoding, argument)
-        else:
-            names = self._add_fields(fields, required=payload.required)
-        slots = {name: _field_slot(names[name], name, media.encoding.get(name)) for name in names}
-        body = Body(kind, kind if "*" in content_type else content_type, frozenset(offers), slots, files)
-        if fields is None:
-            parts = [part for part in self._converter.parts(schema) if isinstance(part, dict)]
-            declared = frozenset(name for part in parts for name in part.get("properties", ()))
-            self.payload = WholeBody(body, argument, declared)
-        else:
-            always = payload.required or (not fields.required and method in ("POST", "PUT", "PATCH"))
-            required = tuple(names[name] for name in fields.required)
-            self.payload = FlatBody(body, names, required, fields.others is not False, always)
+        made = [self._payload(offer, payload, method, closed=closed) for offer in (first, *others)]
+        self.payload = made[0][0]
+        self._add_fields([fields for _, fields in made], required=payload.required)
+        if others:
+            self._add_choice(made, required=payload.required)
 
-    def _add(self, name: str, place: str, schema: Any, *, required: bool) -> str:
-        """Gives it a name that model providers accept, and that no other argument has in any case."""
-        argument = name.replace("<", "_lt").replace(">", "_gt")
-        argument = re.sub(r"[^A-Za-z0-9_.-]+", "_", re.sub(r"^[^\w.-]+|[^\w.-]+$", "", argument))[:64] or place
-        taken = {other.casefold() for other in self._properties}
-        if argument.casefold() in taken:
-            argument = f"{place}_{argument}"[:60]
-        while argument.casefold() in taken:
-            argument += "_"
-        self._properties[argument] = schema
-        self._required += [argument] if required else []
-        return argument
+    def _name(self, name: str, place: str) -> str:
+        """One that model providers accept, and that no other argument has in any case."""
+        if (place, name) not in self._names:
+            argument = name.replace("<", "_lt").replace(">", "_gt")
+            argument = re.sub(r"[^A-Za-z0-9_.-]+", "_", re.sub(r"^[^\w.-]+|[^\w.-]+$", "", argument))[:64] or place
+            if argument.casefold() in self._taken:
+                argument = f"{place}_{argument}"[:60]
+            stem, count = argument[:56], 0
+            while argument.casefold() in self._taken:
+                count += 1
+                argument = argument + "_" if len(argument) < 64 else f"{stem}_{count}".ljust(64, "_")
+            self._taken.add(argument.casefold())
+            self._names[place, name] = argument
+        return self._names[place, name]
 
-    def _add_fields(self, fields: _Fields, *, required: bool) -> dict[str, str]:
-        names = {}
-        self._others = fields.others
-        for name, schema in fields.properties.items():
-            if name in fields.required and not required and isinstance(schema, dict):
-                said = f"{schema.get('description', '')} Required with any other field of the body."
-                schema = _described(schema, said.strip())
-            names[name] = self._add(name, "body", schema, required=required and name in fields.required)
-        return names
+    def _standalone(self, fields: Fields) -> dict[str, Any]:
+        schema: dict[str, Any] = {"type": "object", "properties": fields.properties}
+        schema |= {"required": fields.required} if fields.required else {}
+        schema |= {} if fields.others is True else {"additionalProperties": fields.others}
+        return self._converter.standalone(schema)
 
-    def _add_raw_body(self, kind: str, offers: list[tuple[str, Media]], payload: Payload) -> None:
-        content_type, media = offers[0]
-        schema = self._converter.convert(media.schema or {"type": "string"}) if kind == bodies.TEXT else bodies.BASE64
-        argument = self._add("body", "request", _described(schema, payload.description), required=payload.required)
-        self.payload = WholeBody(Body(kind, kind if "*" in content_type else content_type), argument)
-        if len(offers) > 1 or "*" in content_type:
-            types = [media_type(name) for name, _ in offers]
+    def _with_content(self, slot: Slot, place: str, content_type: str, media: Media) -> Slot:
+        if is_json(content_type):
+            return replace(slot, style=styles.JSON)
+        if place != "querystring":
+            return slot
+        if media_type(content_type) != bodies.FORM:
+            return replace(slot, style="simple")
+        names = [*self._offers.declared(self._converter.convert(media.schema)), *media.encoding]
+        fields = {name: _field_slot(slot.argument, name, media.encoding.get(name)) for name in names}
+        return replace(slot, fields=fields)
+
+    def _accept(self, schema: Any) -> str:
+        allowed = self._stated(schema, "const", "enum")
+        answers = [each for each in self._answers if each in allowed or not allowed]
+        return (self._stated(schema, "default") or answers or allowed or self._stated(schema, "examples") or ["*/*"])[0]
+
+    def _stated(self, schema: Any, *keywords: str) -> list[str]:
+        values = [part[key] for part in self._offers.parts(schema) for key in keywords if key in part]
+        return [as_text(each) for value in values for each in (value if isinstance(value, list) else [value])]
+
+    def _add_fields(self, ways: list[Fields], *, required: bool) -> None:
+        """Allows what any of the ways to write the body does."""
+        for name in dict.fromkeys(name for fields in ways for name in fields.properties):
+            self._fields.properties[name] = _either([each.properties[name] for each in ways if name in each.properties])
+        self._fields.others = _either([fields.others for fields in ways])
+        if required:
+            self._fields.required += [name for name in ways[0].required if all(name in each.required for each in ways)]
+
+    def _add_choice(self, made: list[tuple[WholeBody | FlatBody, Fields]], *, required: bool) -> None:
+        foreign = {name: False for _, fields in made for name in fields.properties}
+        options, lines = [], []
+        for payload, fields in made:
+            own = replace(fields, properties=foreign | fields.properties)
+            options.append(Option(payload, self._converter.compile(self._standalone(own))))
+            if fields.properties.keys() != foreign.keys():
+                lines.append(f"{payload.body.content_type} takes {', '.join(fields.properties)}.")
+        argument = self._name("content_type", "header")
+        self._fields.properties[argument] = {
+            "type": "string",
+            "enum": list(dict.fromkeys(option.content_type for option in options)),
+            "description": " ".join(["The body's media type. If left out, the first that the body fits.", *lines]),
+        }
+        self.payload = BodyChoice(argument, options, required)
+
+    def _add_raw_body(self, offers: list[Offer], payload: Payload) -> None:
+        first = next((offer for offer in offers if not offer.is_range), offers[0])
+        self.payload, fields = self._payload(first, payload, "", closed=False)
+        self._add_fields([fields], required=payload.required)
+        if len(offers) > 1 or first.is_range:
+            types = [media_type(offer.content_type) for offer in offers]
             choices = "|".join(re.sub(r"[^\w/*-]", r"\\\g<0>", name).replace("*", r"[^/;,\s]+") for name in types)
             choice = {"type": "string", "pattern": f"^({choices})(;[^,]*)?$", "description": " or ".join(types)}
-            argument = self._add("content_type", "header", choice, required=False)
+            argument, default = self._name("content_type", "header"), self.payload.body.content_type
+            if re.fullmatch(choice["pattern"], default):
+                choice["default"] = default
+            elif first.is_range and payload.required:
+                self._fields.required.append(argument)
+            self._fields.properties[argument] = choice
             self.slots["header"]["Content-Type"] = Slot(argument, "Content-Type", "simple")
 
-    def _kind(self, content_type: str, media: Media) -> str | None:
-        name, schema = media_type(content_type), self._converter.convert(media.schema)
-        if name in (bodies.FORM, bodies.MULTIPART):
-            return name
-        parts = [part for part in self._converter.parts(schema) if isinstance(part, dict)]
-        structured = any(
-            part.get("type", "string") != "string" or part.keys() & {"properties", "oneOf", "anyOf"} for part in parts
-        )
-        if is_json(name) or (structured and name in ("*/*", "application/*")):
-            return bodies.JSON
-        if name == bodies.BINARY or self._is_file(schema):
-            return bodies.BINARY
-        if structured or name.startswith("multipart/"):
-            return None
-        return bodies.TEXT if name.startswith("text/") or any("type" in part for part in parts) else bodies.BINARY
-
-    def _is_file(self, schema: Any) -> bool:
-        return any(
-            part.get("format") == "binary"
-            or part.get("contentEncoding") == "binary"
-            or ("contentEncoding" not in part and not is_json(str(part.get("contentMediaType", bodies.JSON))))
-            for part in self._converter.parts(schema)
-            if isinstance(part, dict)
-        )
-
-    def _take_files(self, fields: _Fields, media: Media) -> dict[str, str]:
-        """Gives each field that holds files a schema that JSON arguments can meet."""
-        files = {}
+    def _payload(
+        self, offer: Offer, payload: Payload, method: str, *, closed: bool
+    ) -> tuple[WholeBody | FlatBody, Fields]:
+        """How one offer is written, and the arguments that it takes."""
+        fields = None if offer.is_raw else self._offers.fields(offer.schema)
+        if fields is None:
+            argument = self._name("body", "request")
+            declared = self._offers.declared(offer.schema)
+            own = Fields({argument: described(offer.schema, payload.description)}, [argument], False)
+            body = self._body(offer, dict.fromkeys([*declared, *offer.encoding], argument), own)
+            return WholeBody(body, argument, frozenset(declared)), own
+        names = {name: self._name(name, "body") for name in fields.properties}
+        others = False if closed and fields.others is True else fields.others
+        own = Fields({}, [names[name] for name in fields.properties if name in fields.required], others)
         for name, schema in fields.properties.items():
-            if not isinstance(schema, dict):
+            if name in fields.required and not payload.required and isinstance(schema, dict):
+                said = f"{schema.get('description', '')} Required with any other field of the body."
+                schema = described(schema, said.strip())
+            own.properties[names[name]] = schema
+        always = payload.required or (not fields.required and method in ("POST", "PUT", "PATCH"))
+        return FlatBody(self._body(offer, names, own), names, tuple(own.required), others is not False, always), own
+
+    def _body(self, offer: Offer, names: dict[str, str], own: Fields) -> Body:
+        slots, headers = {}, {}
+        for name, argument in names.items():
+            encoding = offer.encoding.get(name)
+            if encoding and offer.kind == bodies.MULTIPART:
+                if encoding.content_type and self._document.version == "3.0":  # There a part has no style.
+                    encoding = Encoding(encoding.content_type, headers=encoding.headers)
+                if found := self._part_headers(name, encoding, own):
+                    headers[name] = found
+            slots[name] = _field_slot(argument, name, encoding)
+        content_type = offer.kind if offer.is_range else offer.content_type
+        return Body(offer.kind, content_type, frozenset(offer.also_read), slots, offer.files, headers)
+
+    def _part_headers(self, part: str, encoding: Encoding, own: Fields) -> list[Slot]:
+        slots = []
+        for name, written in encoding.headers.items():
+            if name.lower() in _PART_FRAMING or not _TOKEN.fullmatch(name):
                 continue
-            forms = [schema, *(each for each in schema.get("anyOf", ()) if isinstance(each, dict))]
-            if any(map(self._is_file, forms)):
-                replacement: dict[str, Any] = bodies.FILE
-            elif any(self._is_file(form.get("items")) for form in forms):
-                replacement = {key: schema[key] for key in ("minItems", "maxItems") if key in schema}
-                replacement |= {"type": "array", "items": bodies.FILE}
-            else:
-                continue
-            fields.properties[name] = _described(replacement, schema.get("description"))
-            stated = media.encoding.get(name, Encoding()).content_type.partition(",")[0]
-            files[name] = stated if stated and "*" not in stated else bodies.BINARY
-        return files
-
-    def _fields(self, schema: Any) -> _Fields | None:
-        """None if spreading its fields among the arguments would lose one of its rules."""
-        fields, parts = _Fields(), self._converter.parts(schema)
-        for part in parts:
-            if not isinstance(part, dict) or part.keys() - _FLAT_KEYWORDS or "object" not in part.get("type", "object"):
-                return None
-            for name, each in part.get("properties", {}).items():
-                earlier = fields.properties.get(name, each)
-                fields.properties[name] = each if earlier == each else {"allOf": [earlier, each]}
-            fields.required += [name for name in part.get("required", ()) if name not in fields.required]
-        for part in parts:
-            if (others := part.get("additionalProperties", True)) not in (True, {}):
-                if fields.others is not True or part.get("properties", {}).keys() != fields.properties.keys():
-                    return None
-                fields.others = others
-        if not fields.properties:
-            return None
-        fields.properties |= {name: fields.others for name in fields.required if name not in fields.properties}
-        return fields
+            stated = self._document.read(written, dict[str, Any], "a part's header")
+            header = self._document.read(stated | {"name": name, "in": "header"}, Parameter, "a part's header")
+            schema = described(self._converter.convert(header.schema), header.description)
+            allowed = self._stated(schema, "const", "enum")
+            known = self._stated(schema, "default") or (allowed if len(allowed) == 1 else [])
+            slot = Slot(self._name(f"{part}_{name}", "part"), name, "simple", bool(header.explode))
+            slots.append(replace(slot, default=next(iter(known), None), required=True) if header.required else slot)
+            own.properties[slot.argument] = schema
+        return slots
 
 
-def _described(schema: Any, description: str | None) -> Any:
-    return schema | {"description": description} if description and isinstance(schema, dict) else schema
+def _either(schemas: list[Any]) -> Any:
+    distinct = [each for at, each in enumerate(schemas) if each is not False and each not in schemas[:at]]
+    if True in distinct or len(distinct) < 2:
+        return True in distinct or next(iter(distinct), False)
+    return {key: distinct[0][key] for key in ("description", "default") if key in distinct[0]} | {"anyOf": distinct}
 
 
 def _field_slot(argument: str, name: str, encoding: Encoding | None) -> Slot:
-    if encoding is None or (encoding.style is None and encoding.explode is None):
-        return Slot(argument, name, styles.JSON if encoding and is_json(encoding.content_type) else styles.FIELD)
+    if encoding is None:
+        return Slot(argument, name)
+    if encoding.style is None and encoding.explode is None and not encoding.allow_reserved:
+        content_type = bodies.first_concrete(encoding.content_type)
+        return Slot(argument, name, styles.JSON if is_json(content_type) else styles.FIELD, content_type=content_type)
     style = encoding.style or "form"
     if style not in _STYLES["query"]:
         raise Unsupported(f"{quote(name)} has the style {quote(style)}, which a form field cannot have")
-    return Slot(argument, name, style, style == "form" if encoding.explode is None else encoding.explode)
+    explode = style == "form" if encoding.explode is None else encoding.explode
+    return Slot(argument, name, style, explode, encoding.allow_reserved)

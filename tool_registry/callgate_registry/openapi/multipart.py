@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
@@ -19,6 +19,7 @@ class Part:
     content: bytes
     filename: str | None = None
     content_type: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)  # When read, all of them, by lower-case name.
 
 
 def encode(parts: list[Part]) -> tuple[str, bytes]:
@@ -29,6 +30,7 @@ def encode(parts: list[Part]) -> tuple[str, bytes]:
         head = f"--{boundary}\r\nContent-Disposition: form-data; name={_quoted(part.name)}"
         head += "" if part.filename is None else f"; filename={_quoted(part.filename)}"
         head += f"\r\nContent-Type: {part.content_type}" if part.content_type else ""
+        head += "".join(f"\r\n{name}: {text}" for name, text in part.headers.items())
         chunks += [f"{head}\r\n\r\n".encode(), part.content, b"\r\n"]
     return f"multipart/form-data; boundary={boundary}", b"".join([*chunks, f"--{boundary}--\r\n".encode()])
 
@@ -49,7 +51,8 @@ def _part(chunk: bytes) -> Part:
         headers = HeaderParser().parsestr(head.decode().lstrip())
         name, filename = (_parameter(headers, "Content-Disposition", key) for key in ("name", "filename"))
         if name and headers.get("Content-Transfer-Encoding", "binary").lower() in ("binary", "8bit", "7bit"):
-            return Part(name, content, filename, headers.get("Content-Type"))
+            found = {key.lower(): text for key, text in headers.items()}
+            return Part(name, content, filename, headers.get("Content-Type"), found)
     raise Unreadable("A part of the multipart body has no name, too long a head, or a transfer encoding.")
 
 

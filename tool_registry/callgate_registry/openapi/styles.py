@@ -1,9 +1,11 @@
 """How one value is spelt in a path, a header, a query or a form, and how it is read back."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 from callgate_registry import incoming
 from callgate_registry.incoming import Pairs, Unreadable
@@ -15,6 +17,10 @@ JSON = "json"  # The whole value as JSON text.
 FIELD = "field"  # A form field with no style: repeated for each item, and an object is JSON text.
 DELIMITERS = {"spaceDelimited": " ", "tabDelimited": "\t", "pipeDelimited": "|"}
 
+# What allowReserved leaves alone. Never "&", ";", "=", "+", "#" or "%": they would add a parameter or change the value.
+_RESERVED = re.compile("|".join(map(escape, ":/?@!$'()*,")))
+_HEADER_VALUE = re.compile(r"(?! )[ -~]*(?<! )")
+_NOT_ASCII = re.compile(r"[^ -~]+")
 _BRACKETS = re.compile(r"(\[[^\[\]]*\])+")
 
 
@@ -26,6 +32,11 @@ class Slot:
     name: str  # On the wire.
     style: str = FIELD
     explode: bool = True
+    allow_reserved: bool = False
+    content_type: str = ""  # Of a multipart body's part.
+    default: str | None = None  # Sent if the argument is left out.
+    required: bool = False  # A header that its part cannot go without.
+    fields: Mapping[str, "Slot"] = field(default_factory=dict)  # Of a whole query, or of an object of cookies.
 
     def affixes(self, *, of_object: bool) -> tuple[str, str]:
         """What comes before the value, and what comes between its items."""
@@ -58,7 +69,16 @@ def join(slot: Slot, value: Any, encode: Callable[[str], str]) -> str:
         items = [f"{item(key, delimiter[0] + '=')}={item(member)}" for key, member in value.items()]
     else:
         items = [item(part) for pair in value.items() for part in pair]
-    return prefix + (encode(delimiter) if delimiter.isspace() else delimiter).join(items)
+    return prefix + (encode(delimiter) if slot.style in DELIMITERS else delimiter).join(items)
+
+
+def header_text(slot: Slot, value: Any) -> str:
+    text = join(slot, value, str)
+    if slot.style == JSON:
+        text = _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
+    if not _HEADER_VALUE.fullmatch(text):
+        raise Unsendable(slot.argument, "Must be printable ASCII on one line, with no space at either end.")
+    return text
 
 
 def split(slot: Slot, text: str, shape: Shape) -> Any:
@@ -83,10 +103,15 @@ def split(slot: Slot, text: str, shape: Shape) -> Any:
     return {key: incoming.typed(incoming.only(key, texts), shape.member(key)) for key, texts in members.items()}
 
 
+def _escape_all_but_reserved(text: str) -> str:
+    return _RESERVED.sub(lambda found: unquote(found[0]), escape(text))
+
+
 def to_pairs(
-    slot: Slot, value: Any, taken: Collection[str], writer: FieldWriter, encode: Callable[[str], str] = escape
+    slot: Slot, value: Any, taken: Collection[str], writer: FieldWriter, encode: Callable[[str], str] | None = None
 ) -> Pairs:
     """Plain names with encoded values. `taken` has the folded names that an object's own keys may not take."""
+    encode = encode or (_escape_all_but_reserved if slot.allow_reserved else escape)
     if value is None:
         pairs = []
     elif slot.style == "deepObject":
@@ -146,6 +171,11 @@ def from_pairs(
     for name, tree in deep.items():
         incoming.put(values, name, _harvest(name, tree, shape_of(name)))
     return values, strays
+
+
+def read_form(slots: Mapping[str, Slot], pairs: Pairs, shape_of: Callable[[str], Shape]) -> dict[str, Any]:
+    values, strays = from_pairs(slots, pairs, shape_of)
+    return values | {name: incoming.typed_repeats(name, texts, shape_of(name)) for name, texts in strays.items()}
 
 
 def _owner(key: str, spread: Mapping[str, Shape]) -> str | None:
