@@ -24,7 +24,7 @@ async def test_delimited_arrays_reach_the_server_as_written(start_with, api):
     ]
     gateway = await start_with(document({"/shirts": {"get": operation(*sizes)}}))
     await gateway.call("op", {"a": ["s", "m"], "b": ["s", "m"]})
-    assert api.received[0].target == "/shirts?a=s,m&b=s|m"
+    assert api.received[0].target == "/shirts?a=s,m&b=s%7Cm"
 
 
 async def test_a_clashing_name_and_an_array_body_can_be_sent(start_with, api):
