@@ -1,5 +1,6 @@
 """What operators can do. Each action checks the operator's role, and is recorded with their name."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
@@ -99,7 +100,8 @@ class Operations:
         """A name is a tool's, an upstream's, or the digest of one reviewed change. None accepts them all."""
         await self._require("admin", "accept_tool")
         snapshots = self._gateway.snapshots
-        known = [(change, self._describe_change(change)) for change in snapshots.snapshot.held_back]
+        held = snapshots.snapshot.held_back
+        known = await asyncio.to_thread(lambda: [(change, self._describe_change(change)) for change in held])
         handles = [(entry["tool"], change.name, change.upstream, change.digest) for change, entry in known]
         for name in names or ():
             if not any(name in each for each in handles):
@@ -121,7 +123,7 @@ class Operations:
         prefix = f"{change.upstream}_" if settings.prefix is None else settings.prefix
         old, new = (
             msgspec.json.format(msgspec.json.encode(entry, order="sorted")).decode().split("\n") if entry else []
-            for entry in (change.pinned, change.offered)
+            for entry in change.in_full()
         )
         return {
             "tool": change.handle(prefixed(prefix, change.name, repeat=settings.repeat_prefix)),

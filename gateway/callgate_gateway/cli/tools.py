@@ -21,7 +21,7 @@ AsAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only what thi
 
 @app.command()
 def diff(config: Config = None, json: Json = False) -> None:
-    """Show the MCP definitions that the running gateway holds back because they are new or changed."""
+    """Show the definitions that the running gateway holds back because they are new or changed."""
     answer = ask_gateway(config, "GET", "/admin/tools/changes")
     if json or not answer["changes"]:
         print_answer(json, answer, "Nothing is held back.")

@@ -67,7 +67,7 @@ class SnapshotManager:
         """A server may have listed its tools while the store was opening. Those are withdrawn until pins are read."""
         self.pins = pins
         upstreams = self.snapshot.upstreams.items()
-        if listed := [name for name, upstream in upstreams if upstream.mcp and upstream.mcp.tools is not None]:
+        if listed := [name for name, upstream in upstreams if _has_pins(upstream)]:
             self.rebuild()
             for name in listed:
                 self._want_pins(name)
@@ -157,12 +157,9 @@ class SnapshotManager:
             name = self._relisted.pop()
             upstream = self.snapshot.upstreams.get(name)
             pinning = upstream and self.snapshot.deployment.settings.upstreams[name].pin
-            if self.pins and pinning and upstream and upstream.mcp and upstream.mcp.tools is not None:
+            if self.pins and pinning and upstream and _has_pins(upstream):
                 try:
-                    unread = upstream.mcp.unread
-                    for kind, listing in {TOOL: upstream.mcp.tools, **upstream.steering()}.items():
-                        if listing or kind not in unread:
-                            await self.pins.load(name, listing, kind)
+                    await _read_pins(self.pins, upstream)
                     self.rebuild()
                 except Unavailable:
                     self._relisted.add(name)
@@ -186,6 +183,21 @@ class SnapshotManager:
                 if problem not in self._reported:
                     log.log(logging.WARNING if problem.warning else logging.ERROR, "%s", problem)
             self._reported = set(self.snapshot.problems)
+
+
+def _has_pins(upstream: Upstream) -> bool:
+    """Whether it has listed tools that someone other than the operator can change."""
+    return upstream.has_listed or ("://" in (upstream.settings.openapi or "") and upstream.imported() is not None)
+
+
+async def _read_pins(pins: Pins, upstream: Upstream) -> None:
+    if upstream.mcp:
+        unread = upstream.mcp.unread
+        for kind, listing in {TOOL: upstream.mcp.tools or [], **upstream.steering()}.items():
+            if listing or kind not in unread:
+                await pins.load(upstream.name, listing, kind)
+    elif imported := upstream.imported():
+        await pins.load_document(upstream.name, imported)
 
 
 def _link(deployment: Deployment, name: str) -> object:

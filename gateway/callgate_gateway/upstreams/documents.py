@@ -1,8 +1,9 @@
-"""An upstream's OpenAPI document, read or fetched in the background."""
+"""An upstream's OpenAPI document, read or fetched in the background, and again when it changes."""
 
 import asyncio
 import logging
 import os
+import ssl
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 
@@ -10,15 +11,14 @@ import httpx
 from yarl import URL
 
 from callgate_gateway.config.settings import UpstreamSettings
-from callgate_gateway.core.download import download
 from callgate_gateway.core.tasks import BackgroundTasks, reconnect_delays
 from callgate_gateway.upstreams.document_files import DocumentFiles
+from callgate_gateway.upstreams.document_urls import RemoteDocument
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedDocument, Options, import_openapi
 from callgate_registry.openapi.references import Folder
 
 log = logging.getLogger("callgate")
 
-FETCH_SECONDS = 30.0
 POLL_SECONDS = 0.5
 MIN_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 15.0
@@ -46,8 +46,10 @@ class DocumentLoader:
         self._settings = settings
         self._headers = headers
         self._folder = folder
-        supplied = list(headers)
-        self._options = Options(settings.operations, settings.tags, supplied, list(URL(settings.url).query))
+        supplied = [*headers, *settings.caller_headers]
+        self._options = Options(
+            settings.operations, settings.tags, supplied, list(URL(settings.url).query), outline=not self.is_file
+        )
         self._on_listing = on_listing
         self._tasks = BackgroundTasks()
 
@@ -58,7 +60,7 @@ class DocumentLoader:
         if not self.is_file:
             # Compared as text, which leaves out a default port.
             same_origin = str(URL(self._address).origin()) == str(URL(settings.url).origin())
-            self._start(self._fetch_until_imported(headers if same_origin else {}))
+            self._start(self._follow_url(RemoteDocument(self._address, headers if same_origin else {}, _new_client)))
             return
         try:
             with (folder / self._address).open("rb") as file:
@@ -78,7 +80,9 @@ class DocumentLoader:
         while True:
             files = DocumentFiles(path, own_files)
             try:
-                await self._import(content, Folder(Path(os.path.abspath(path)).as_uri(), files.read))
+                folder = Folder(Path(os.path.abspath(path)).as_uri(), files.read)
+                self.imported = await asyncio.to_thread(self._import, content, folder)
+                self.state, self.problem = "up", None
             except BadDocument as fault:
                 self._fail(f"{self._address}{f':{fault.line}' if fault.line else ''} {fault}")
             self._on_listing()
@@ -88,22 +92,30 @@ class DocumentLoader:
             await _edited(files)
             log.info("%s: a file that its OpenAPI document refers to was edited", self._name)
 
-    async def _fetch_until_imported(self, headers: Mapping[str, str]) -> None:
-        for delay in reconnect_delays(MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS):
-            try:
-                await self._import(await _fetch(self._address, headers))
-                break
-            except BadDocument as fault:
-                problem = f"Its OpenAPI document {fault}{f' (line {fault.line})' if fault.line else ''}."
-            if problem != self.problem:
-                log.warning("%s is down. %s", self._name, problem)
-            self._fail(problem)
-            await asyncio.sleep(delay)
-        self._on_listing()
+    async def _follow_url(self, remote: RemoteDocument) -> None:
+        delays = reconnect_delays(MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
+        while True:
+            await self._read_url(remote)
+            self.contacted.set()
+            await asyncio.sleep(self._settings.openapi_refresh if self.imported else next(delays))
 
-    async def _import(self, content: bytes, folder: Folder | None = None) -> None:
-        self.imported = await asyncio.to_thread(import_openapi, self._name, content, self._options, folder)
+    async def _read_url(self, remote: RemoteDocument) -> None:
+        try:
+            imported = await remote.read(self._import)
+        except BadDocument as fault:
+            problem = f"Its OpenAPI document {fault}{f' (line {fault.line})' if fault.line else ''}."
+            problem += " The last good one is still served." if self.imported else ""
+            if problem != self.problem:
+                log.warning("%s is %s. %s", self._name, "up" if self.imported else "down", problem)
+            self.state, self.problem = "up" if self.imported else "down", problem
+            return
         self.state, self.problem = "up", None
+        if imported:
+            self.imported = imported
+            self._on_listing()
+
+    def _import(self, content: bytes, folder: Folder) -> ImportedDocument:
+        return import_openapi(self._name, content, self._options, folder)
 
     def _fail(self, problem: str) -> None:
         self.state, self.problem = "down", problem
@@ -120,15 +132,5 @@ async def _edited(files: DocumentFiles) -> None:
         previous = edits
 
 
-async def _fetch(address: str, headers: Mapping[str, str]) -> bytes:
-    """No message names the URL, which may hold a key."""
-    try:
-        async with asyncio.timeout(FETCH_SECONDS):
-            status, content = await download(address, MAX_DOCUMENT_BYTES, headers)
-    except TimeoutError:
-        raise BadDocument(f"did not arrive within {FETCH_SECONDS:.0f} s") from None
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise BadDocument(f"could not be fetched ({type(error).__name__})") from None
-    if status != 200:
-        raise BadDocument(f"could not be fetched: the answer was HTTP {status}")
-    return content
+def _new_client() -> httpx.AsyncClient:
+    return httpx.AsyncClient(verify=ssl.create_default_context(), trust_env=False, timeout=None)

@@ -4,6 +4,7 @@ It is taken from the document's own words, so a release that imports them better
 """
 
 import re
+import zlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from hashlib import sha256
@@ -18,25 +19,34 @@ class Outline:
     """Each part is kept once, as JSON, however many operations refer to it."""
 
     def __init__(self, operations: dict[str, bytes], targets: dict[str, bytes]) -> None:
+        self.digests: dict[str, str] = {}  # By operation. Each covers all that it refers to, at any depth.
         self._operations = operations
         self._targets = targets
         self._links = {reference: self._references(text) for reference, text in targets.items()}
 
     @classmethod
     def of(cls, operations: Mapping[str, Any], targets: Mapping[str, Any]) -> "Outline":
-        return cls(_encoded(operations), _encoded(targets))
+        outline = cls(_encoded(operations), _encoded(targets))
+        outline.digests = outline._digests()
+        return outline
 
     @classmethod
     def decode(cls, content: bytes) -> "Outline":
-        return cls.of(*msgspec.json.decode(content))
-
-    def encode(self) -> bytes:
-        parts = self._operations, self._targets
-        return msgspec.json.encode([{key: msgspec.Raw(text) for key, text in part.items()} for part in parts])
+        """Good for `describe` only."""
+        parts = msgspec.json.decode(zlib.decompress(content), type=list[dict[str, msgspec.Raw]])
+        return cls(*({key: bytes(text) for key, text in part.items()} for part in parts))
 
     @cached_property
-    def digests(self) -> dict[str, str]:
-        """By operation. Each covers all that the operation refers to, at any depth."""
+    def compressed(self) -> bytes:
+        parts = self._operations, self._targets
+        whole = [{key: msgspec.Raw(text) for key, text in part.items()} for part in parts]
+        return zlib.compress(msgspec.json.encode(whole))
+
+    @cached_property
+    def version(self) -> str:
+        return sha256(msgspec.json.encode(self.digests, order="sorted")).hexdigest()[:16]
+
+    def _digests(self) -> dict[str, str]:
         hashes = {key: sha256(msgspec.json.encode(key) + text).digest() for key, text in self._targets.items()}
         return {
             name: sha256(text + b"".join(map(hashes.__getitem__, sorted(self._reached(name))))).hexdigest()[:32]
