@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+from callgate_gateway.api import stored_tokens
+from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.clock import timestamp
@@ -21,6 +23,7 @@ from callgate_registry.nearest import did_you_mean
 from callgate_registry.prefixes import prefixed
 
 _ROLES: tuple[Role, ...] = ("auditor", "approver", "admin")
+_REVOCATIONS_AT_ONCE = 16
 
 
 def may(operator: Operator, needed: Role) -> bool:
@@ -92,6 +95,27 @@ class Operations:
         }
         if wanted and kind in known and wanted not in known[kind] and not snapshot.may_have(kind, wanted):
             raise not_found(f'No {kind} is named "{wanted}".{did_you_mean(wanted, known[kind])}')
+
+    async def stored_tokens(self, upstream: str | None, user: str | None) -> list[StoredToken]:
+        return await stored_tokens.find(self._gateway.snapshots.snapshot, upstream, user)
+
+    async def revoke_tokens(self, upstream: str | None, user: str | None) -> list[RevokedToken]:
+        """Those of an upstream, of a user, or of a user at an upstream."""
+        await self._require("admin", "revoke_token")
+        if upstream is None and user is None:
+            message = "Name an upstream, a user, or both."
+            raise Refused(Error(Code.MALFORMED_REQUEST, message, "Correct the request and send it again."))
+        snapshot, turns = self._gateway.snapshots.snapshot, asyncio.Semaphore(_REVOCATIONS_AT_ONCE)
+        if not (found := await stored_tokens.find(snapshot, upstream, user)):
+            raise not_found("No stored token matches.")
+
+        async def revoke(token: StoredToken) -> RevokedToken:
+            async with turns, self._changing("revoke_token", upstream=token.upstream, user=token.user):
+                revoked = await stored_tokens.revoke(snapshot, token)
+            await self._record("revoke_token", **msgspec.to_builtins(revoked))
+            return revoked
+
+        return await asyncio.gather(*map(revoke, found))
 
     def held_back(self) -> list[dict[str, Any]]:
         return [self._describe_change(change) for change in self._gateway.snapshots.snapshot.held_back]

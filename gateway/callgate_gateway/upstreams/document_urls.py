@@ -9,6 +9,8 @@ from urllib.parse import quote
 import httpx
 from yarl import URL
 
+from callgate_gateway.core.download import describe_httpx_error, new_client
+from callgate_gateway.core.network import Network
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument
 from callgate_registry.openapi.references import MAX_TOTAL_BYTES, Folder, NoFile
 
@@ -30,17 +32,17 @@ class _File:
 
 
 class RemoteDocument:
-    def __init__(self, address: str, headers: Mapping[str, str], new_client: Callable[[], httpx.AsyncClient]) -> None:
+    def __init__(self, address: str, headers: Mapping[str, str], network: Network) -> None:
         self._address = address
         self._plain_address = str(URL(address).with_query(None).with_fragment(None))
         self._headers = headers
-        self._new_client = new_client
+        self._network = network
         self._files: dict[str, _File] = {}  # As the last good reading found them.
 
     async def read(self, use: Callable[[bytes, Folder], T]) -> T | None:
         """What `use`, run in a thread, makes of it. None if nothing has changed. Raises BadDocument."""
         try:
-            async with asyncio.timeout(READING_SECONDS), await asyncio.to_thread(self._new_client) as client:
+            async with asyncio.timeout(READING_SECONDS), await new_client(self._address, self._network) as client:
                 files = await self._fetch_known(client)
                 if files == self._files:
                     self._files = files
@@ -48,6 +50,11 @@ class RemoteDocument:
                 return await self._use(client, files, use)
         except TimeoutError:
             raise BadDocument(f"did not arrive with all its files within {READING_SECONDS:.0f} s") from None
+        except OSError as error:
+            raise BadDocument(self._why(error)) from None
+
+    def _why(self, error: Exception) -> str:
+        return f"could not be fetched. {describe_httpx_error(error, self._address, self._network)}"
 
     async def _fetch_known(self, client: httpx.AsyncClient) -> dict[str, _File]:
         files = {_DOCUMENT: await self._fetch(client, _DOCUMENT)}
@@ -102,8 +109,8 @@ class RemoteDocument:
                 return await _received(response)
         except TimeoutError:
             return _File(fault=f"did not arrive within {FETCH_SECONDS:.0f} s")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            return _File(fault=f"could not be fetched ({type(error).__name__})")
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            return _File(fault=self._why(error))
 
 
 async def _received(response: httpx.Response) -> _File:

@@ -3,11 +3,9 @@
 import asyncio
 import logging
 import os
-import ssl
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 
-import httpx
 from yarl import URL
 
 from callgate_gateway.config.settings import UpstreamSettings
@@ -60,7 +58,8 @@ class DocumentLoader:
         if not self.is_file:
             # Compared as text, which leaves out a default port.
             same_origin = str(URL(self._address).origin()) == str(URL(settings.url).origin())
-            self._start(self._follow_url(RemoteDocument(self._address, headers if same_origin else {}, _new_client)))
+            network = settings.network(self._name, folder)
+            self._start(self._follow_url(RemoteDocument(self._address, headers if same_origin else {}, network)))
             return
         try:
             with (folder / self._address).open("rb") as file:
@@ -103,7 +102,9 @@ class DocumentLoader:
         try:
             imported = await remote.read(self._import)
         except BadDocument as fault:
-            problem = f"Its OpenAPI document {fault}{f' (line {fault.line})' if fault.line else ''}."
+            problem = (
+                f"Its OpenAPI document {str(fault).removesuffix('.')}{f' (line {fault.line})' if fault.line else ''}."
+            )
             problem += " The last good one is still served." if self.imported else ""
             if problem != self.problem:
                 log.warning("%s is %s. %s", self._name, "up" if self.imported else "down", problem)
@@ -130,7 +131,3 @@ async def _edited(files: DocumentFiles) -> None:
         if (edits := await asyncio.to_thread(files.edits)) and edits == previous:
             return
         previous = edits
-
-
-def _new_client() -> httpx.AsyncClient:
-    return httpx.AsyncClient(verify=ssl.create_default_context(), trust_env=False, timeout=None)

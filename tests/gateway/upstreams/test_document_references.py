@@ -145,7 +145,7 @@ def test_an_operation_with_a_server_of_its_own_is_a_warning():
 
 
 @pytest.mark.parametrize(
-    ("archive", "operations"), [("digitalocean.tar.gz", 659), ("kubernetes.json.gz", KCOUNT), ("stripe.yaml.gz", SCOUNT)]
+    ("archive", "operations"), [("digitalocean.tar.gz", 659), ("kubernetes.json.gz", 1123), ("stripe.yaml.gz", 468)]
 )
 async def test_nearly_every_operation_of_a_large_document_is_imported(tmp_path, archive, operations):
     source, name = shared_data(f"openapi-large/{archive}"), archive.removesuffix(".gz")

@@ -80,7 +80,7 @@ def import_openapi(upstream: str, content: bytes, options: Options, folder: Fold
     imported = ImportedDocument(paths=list(dict.fromkeys(map(_sent_path, document.paths))))
     entries = list(_entries(document, imported))
     _name(entries)
-    compiler = _Compiler(upstream, document, options)
+    compiler = _Compiler(upstream, document, options, entries)
     chosen = _chosen(entries, options, imported.warnings)
     imported.warnings += _own_servers(document, chosen)
     for entry in chosen:
@@ -164,9 +164,10 @@ def _own_servers(document: Document, entries: list[_Entry]) -> Iterator[str]:
 
 
 class _Compiler:
-    def __init__(self, upstream: str, document: Document, options: Options) -> None:
+    def __init__(self, upstream: str, document: Document, options: Options, entries: list[_Entry]) -> None:
         self._upstream = upstream
         self._document = document
+        self._routes = Counter((entry.method, _sent_path(entry.path)) for entry in entries)
         self._requests = Converter(document, leave_out="readOnly")
         self._responses = Converter(document, leave_out="writeOnly")
         self.definitions: dict[str, Any] = {}  # All of the document that each tool was made from.
@@ -182,7 +183,7 @@ class _Compiler:
         heading = self._document.read(entry.written, Heading, "the operation")
         template = _template(_sent_path(entry.path))
         operation = read_operation(self._document, entry.item, entry.written)
-        arguments = self._arguments(template, operation, entry.method)
+        arguments = self._arguments(template, operation, entry)
         in_query = {name for place, name in self._withheld if place == "query"}
         in_query |= {name.casefold() for name in arguments.slots["query"]}
         accept = next(iter(operation.answers), None)
@@ -207,6 +208,7 @@ class _Compiler:
         definition = {key: entry.written.get(key) for key in _PINNED} | {
             "route": f"{entry.method} {entry.path}",
             "path parameters": entry.item.get("parameters"),
+            "shares its route": self._shares_route(entry),
             "version": self._document.version,
             "credentials": sorted(self._document.credentials),
             # Their order chooses among them, and the order of keys is not otherwise pinned.
@@ -224,11 +226,11 @@ class _Compiler:
                     names.update(map(str.lower, self._document.read(headers, dict[str, Any], "headers")))
         return frozenset(names)
 
-    def _arguments(self, template: Template, operation: Operation, method: str) -> Arguments:
+    def _arguments(self, template: Template, operation: Operation, entry: _Entry) -> Arguments:
         for content_type in (*operation.answers, *(operation.body.content if operation.body else ())):
             if not (content_type.isascii() and content_type.isprintable()):
                 raise Unsupported(f"{quote(content_type)} is not a media type")
-        arguments = Arguments(self._requests)
+        arguments = Arguments(self._requests, self._document, list(operation.answers))
         in_path = {each.name: each for each in operation.parameters if each.place == "path"}
         for name in dict.fromkeys(template.names):
             arguments.add_parameter(in_path.get(name) or Parameter(name, "path", schema={"type": "string"}))
@@ -238,11 +240,17 @@ class _Compiler:
             if parameter.place != "path" and not self._is_withheld(parameter):
                 arguments.add_parameter(parameter)
         if operation.body:
-            arguments.add_body(operation.body, method)
+            arguments.add_body(operation.body, entry.method, closed=self._shares_route(entry))
         return arguments
+
+    def _shares_route(self, entry: _Entry) -> bool:
+        """If so it takes no field that it does not declare, or it could send the other operation's past a rule."""
+        return self._routes[entry.method, _sent_path(entry.path)] > 1
 
     def _is_withheld(self, parameter: Parameter) -> bool:
         place, name = key = _key(parameter.place, parameter.name)
+        if key == ("header", "accept") and parameter.required:
+            return key in self._withheld
         return (
             key in self._withheld
             or (place == "header" and bool(_GATEWAY_HEADERS.fullmatch(name)))
