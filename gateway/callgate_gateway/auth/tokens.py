@@ -10,7 +10,7 @@ import msgspec
 from callgate_gateway.auth.identity import Operator, hash_key
 from callgate_gateway.config.jwt import JwtSettings, Role, token_type
 from callgate_gateway.config.settings import Settings
-from callgate_gateway.core.call import Agent
+from callgate_gateway.core.call import Agent, Jwt
 from callgate_gateway.core.clock import Clock
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _verify(token: str, key_id: str | None, algorithm: str, keys: "list[Jwk]", s
             starts, expires = claims.get("nbf", 0), claims.get("exp")
             if not _is_time(expires) or not _is_time(starts):
                 raise BadToken("needs an exp claim; exp and nbf are times in seconds")
-            return _Verified(_holder(claims, settings), settings, key_id, key, starts, claims["exp"])
+            return _Verified(_holder(token, claims, settings), settings, key_id, key, starts, claims["exp"])
     raise BadToken("is not signed by a key of the identity provider")
 
 
@@ -145,7 +145,7 @@ def _is_time(value: object) -> bool:
     return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
-def _holder(claims: dict[str, Any], settings: JwtSettings) -> Agent | Operator:
+def _holder(token: str, claims: dict[str, Any], settings: JwtSettings) -> Agent | Operator:
     name = _claim(claims, settings.name_claim)
     if not isinstance(name, str) or not name.isprintable() or not _NAME.fullmatch(name):
         raise BadToken(
@@ -160,7 +160,7 @@ def _holder(claims: dict[str, Any], settings: JwtSettings) -> Agent | Operator:
     if not settings.operator_roles.keys().isdisjoint(roles):
         raise BadToken("has an operator's role that was revoked")
     try:
-        return Agent(name, roles, msgspec.json.encode(claims, order="sorted"))
+        return Agent(name, roles, msgspec.json.encode(claims, order="sorted"), Jwt(token))
     except UnicodeEncodeError:
         raise BadToken("has a claim that is not valid Unicode") from None
 

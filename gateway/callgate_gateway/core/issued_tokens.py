@@ -21,6 +21,10 @@ class IssuedTokens:
         self._lengths: frozenset[int] = frozenset()
         self._lock = threading.Lock()  # Large texts are searched in threads.
 
+    @property
+    def any(self) -> bool:
+        return bool(self._marks)
+
     def add(self, token: str) -> None:
         with self._lock:
             mark = self._marks[token] = self._marks.pop(token, None) or _mark_of(token)

@@ -10,6 +10,7 @@ from urllib.parse import quote, quote_plus
 
 import msgspec
 
+from callgate_gateway.core.issued_tokens import IssuedTokens
 from callgate_gateway.core.secret_names import SHORT_CHARS, is_ordinary, is_short_word
 
 REDACTED = "[redacted]"
@@ -30,6 +31,7 @@ class Scrubber:
     """
 
     def __init__(self, values: Iterable[str]) -> None:
+        self.issued: IssuedTokens | None = None
         # A value's longest run of letters and digits is in all its spellings, so one search rules them all out.
         self._replacements: list[tuple[str, list[str], re.Pattern[str] | None]] = []
         for value in sorted(set(values), key=lambda value: (-len(value), value)):
@@ -40,6 +42,8 @@ class Scrubber:
 
     def text(self, text: str, nesting: int = 0, *, claims_json: bool = False) -> str:
         """If the text is JSON, or lines of it, so is the answer. A lone string or number counts only if claimed."""
+        if self.issued and (tokens := self.issued.suspects(text.encode(errors="replace"))):
+            text = Scrubber(tokens).text(text, nesting, claims_json=claims_json)
         for run in self._runs:
             if run in text:
                 break
@@ -60,6 +64,8 @@ class Scrubber:
 
     def data(self, data: bytes) -> bytes:
         """For bytes that are not text."""
+        if self.issued and (tokens := self.issued.suspects(data)):
+            data = Scrubber(tokens).data(data)
         if not any(run.encode() in data for run in self._runs):
             return data
         text = data.decode(errors="surrogateescape")
@@ -108,6 +114,11 @@ class Secrets:
         self._shared = cache(Scrubber)  # Most upstreams have no secret that is theirs alone.
         self.elsewhere = Scrubber(secret.value for secret in self._secrets)
 
+    def include(self, issued: IssuedTokens) -> None:
+        """From now on every scrubber also takes out the tokens that are obtained at run time."""
+        for scrubber in (self.elsewhere, *self._scrubbers.values()):
+            scrubber.issued = issued
+
     def for_reply(self, upstream: str | None, *, failed: bool) -> Scrubber:
         use = "error" if failed else "result"
         return self._scrubbers.get((upstream, use)) or self._make(upstream, use)
@@ -122,6 +133,7 @@ class Secrets:
         elif use == "result":  # A password such as `redis` is too common a word to take out of every upstream's data.
             secrets = [each for each in secrets if each.sure and (each.upstream or not is_short_word(each.value))]
         scrubber = self._scrubbers[upstream, use] = self._shared(frozenset(secret.value for secret in secrets))
+        scrubber.issued = self.elsewhere.issued
         return scrubber
 
 

@@ -1,9 +1,11 @@
 """What the built-in tools do."""
 
+from contextlib import suppress
 from typing import Any
 
-from callgate_gateway.core.call import Call
+from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.clock import timestamp
+from callgate_gateway.core.errors import Refused
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -13,6 +15,8 @@ from callgate_registry.tool import Tool
 
 
 async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, services: Services) -> Any:
+    if call.tool_name not in snapshot.tools:  # The tool for signing in, whose user has a token by now.
+        return {"signed_in": True, "next_step": "List your tools again."}
     arguments = snapshot.tools[call.tool_name].schema.with_defaults(call.arguments)
     agent, runs = call.agent.name, services.runs
 
@@ -37,8 +41,16 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
             return {"stored": "checkpoint"}
         case "gate_read_result":
             page = arguments["result_id"], arguments["offset"], arguments.get("length")
-            return await services.results.page(call, lineage[-1].id, *page)
+            principals = {principal_at(snapshot, name, call.agent) for name in snapshot.upstreams}
+            return await services.results.page(call, lineage[-1].id, *page, principals)
     raise NotImplementedError(call.tool_name)
+
+
+def principal_at(snapshot: Snapshot, upstream: str, agent: Agent) -> str:
+    with suppress(Refused):
+        if upstream and (credentials := snapshot.upstreams[upstream].credentials):
+            return credentials.identify(agent).principal
+    return ""
 
 
 def _find_tools(call: Call, arguments: dict[str, Any], scope: Scope, snapshot: Snapshot) -> list[dict[str, Any]]:

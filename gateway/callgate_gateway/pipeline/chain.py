@@ -53,6 +53,7 @@ class Chain:
         self.tool = None if context.tool is UNKNOWN_TOOL else context.tool
         self.circuits = context.services.circuits.of(context.tool)
         self.send = context.upstream.sender_for(context.tool) if context.upstream else None
+        self.credentials = context.upstream.credentials if context.upstream else None
         self.recording = Recording.of(self.tool, context.deployment, context.redactor)
         secrets, upstream = context.deployment.secrets, context.tool.upstream
         self.scrubbers = {failed: secrets.for_reply(upstream, failed=failed) for failed in (False, True)}
@@ -76,8 +77,11 @@ class Chain:
             call = hook(call)
         return call
 
-    async def begin(self, call: Call, outcome: Outcome, recorder: Recorder) -> Ticket:
-        """Admits the call and records its intent: a crash after sending must leave evidence."""
+    async def begin(self, call: Call, outcome: Outcome, recorder: Recorder, otherwise: Refused | None = None) -> Ticket:
+        """Admits the call and records its intent: a crash after sending must leave evidence.
+
+        With `otherwise` it is refused in any case: so, unless a guard refuses or replays it. Nobody is asked to approve.
+        """
         services, arguments, waits = self.context.services, recorder.arguments(call), iter(_WAITS_SECONDS)
 
         def admit(txn: Transaction) -> Admission:
@@ -86,6 +90,8 @@ class Chain:
                 for place, hook, _ in self._admit:
                     if (hold := hook(call, txn, admission)) is not None:
                         admission.holds[place] = hold
+                if otherwise:
+                    raise otherwise
             except (Refused, Replay) as refusal:
                 admission.refusal, txn.dry_run = refusal.with_traceback(None), True
             txn.undo = partial(self._undo, call, admission)

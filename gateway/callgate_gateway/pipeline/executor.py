@@ -12,29 +12,32 @@ from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome, Replay
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.alternatives import advise, fall_back
+from callgate_gateway.pipeline.authorizing import Authorizer
+from callgate_gateway.pipeline.builtin_tools import principal_at
 from callgate_gateway.pipeline.chain import NO_STORE, Chain, crashed
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.sender import Sender
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.telemetry.observer import Observer
-from callgate_registry.offering import Offering
+from callgate_registry.tool import Tool
 
 _CHECKING_COST = 4  # A pattern can cost far more for each byte than reading does.
 
 
 @dataclass(frozen=True)
 class Executor:
-    chain_for: Callable[[Call, Snapshot, Offering | None], Chain]
+    chain_for: Callable[[Call, Snapshot, Tool | None], Chain]
     services: Services
     poller: StatePoller
     sender: Sender
     observer: Observer
+    authorizer: Authorizer
 
-    async def call(self, call: Call, snapshot: Snapshot, offering: Offering | None = None) -> Outcome:
+    async def call(self, call: Call, snapshot: Snapshot, unlisted: Tool | None = None) -> Outcome:
         """However the call ends, it is settled and recorded. Never cancel this; use `call.caller.leave()`."""
         services, clock = self.services, self.services.clock
         now, began = clock.now(), clock.monotonic()
-        chain = self.chain_for(call, snapshot, offering)
+        chain = self.chain_for(call, snapshot, unlisted)
         trace, end_span = self.observer.spans.begin(call) if self.observer.spans else (call.trace, None)
         call = replace(call, id=new_id(now), started=now, trace=trace)
         outcome = Outcome(call.id, call.run_id, chain.tool)
@@ -42,7 +45,7 @@ class Executor:
         services.callers[call.id] = call.caller
 
         # Check it, admit it, and send it.
-        ticket = None
+        ticket = credential = None
         try:
             if call.error:
                 raise Refused(call.error)
@@ -53,8 +56,10 @@ class Executor:
             with chain.bulkhead:
                 call = await offload(call.size_bytes * _CHECKING_COST, chain.check, call)
                 outcome.notes += call.notes
-                ticket = await chain.begin(call, outcome, recorder)
-                await self.sender.send(ticket, call, chain, snapshot, outcome)
+                if chain.credentials:
+                    call, credential = await self.authorizer.prepare(call, chain, chain.credentials)
+                ticket = await chain.begin(call, outcome, recorder, credential.refusal if credential else None)
+                await self.sender.send(ticket, call, chain, snapshot, outcome, credential)
         except Refused as refusal:
             outcome.error = refusal.error
         except Replay as first:
@@ -72,6 +77,9 @@ class Executor:
                 await chain.finish(ticket, call, outcome, recorder)
                 if outcome.error:
                     await fall_back(call, outcome, snapshot, self.call)
+                    if outcome.answered_by:  # A long result is stored for the user whose it is.
+                        upstream = snapshot.tools[outcome.answered_by].upstream
+                        call = replace(call, principal=principal_at(snapshot, upstream, call.agent))
                 for after in chain.after:
                     await after(call, outcome)
             if outcome.error:

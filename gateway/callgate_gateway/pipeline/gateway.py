@@ -7,22 +7,28 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from callgate_gateway import guards
 from callgate_gateway.audit.events import Events
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.retention import Pruner
 from callgate_gateway.audit.shipping import Shipper
 from callgate_gateway.audit.unauthenticated import UnauthenticatedLog
 from callgate_gateway.auth.tokens import Tokens
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.core.call import Agent, Call, Caller
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.core.errors import Unavailable
+from callgate_gateway.core.errors import Refused, Unavailable, unavailable
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.pacing import paced
 from callgate_gateway.guards.access import UNKNOWN_TOOL
 from callgate_gateway.guards.guard import Services
-from callgate_gateway.pipeline.chain import Chain
+from callgate_gateway.guards.halt import KillSwitch
+from callgate_gateway.pipeline.authorizing import Authorizer
+from callgate_gateway.pipeline.user_listings import UserListings
+from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.executor import Executor
 from callgate_gateway.pipeline.offers import Offers
 from callgate_gateway.pipeline.poller import StatePoller
@@ -81,10 +87,13 @@ class Gateway:
         for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
         self._services = Services(store, audit, clock, *for_guards, self._callers)
         self._bulkhead = Bulkhead()
-        sender = Sender(self.halts, self.poller, clock)
-        self._executor = Executor(self._chain_for, self._services, self.poller, sender, self.observer)
+        self.authorizer = Authorizer()
+        self._user_listings = UserListings(snapshots, self.authorizer)
+        sender = Sender(self.halts, self.poller, clock, self.authorizer)
+        self._executor = Executor(self._chain_for, self._services, self.poller, sender, self.observer, self.authorizer)
         self.offers = Offers(snapshots, self._services, self._executor.call)
         self.shipper: Shipper | None = None
+        self.pruner = Pruner(state_folder, audit, lambda: snapshots.snapshot.deployment.settings.audit, clock)
         self.stopping = False
         # Threads of their own, so that a slow review cannot hold up the syncing of an intent.
         self.reviewers = ThreadPoolExecutor(_REVIEW_THREADS, "review")
@@ -101,17 +110,27 @@ class Gateway:
         if call.method:
             return await self.offers.call(call)
         await self.snapshots.first_listings()
-        return await self._executor.call(call, self.snapshots.snapshot)
+        sign_in = None
+        try:
+            if not call.error and call.tool_name not in self.snapshots.snapshot.tools:
+                sign_in = await self._user_listings.before_call(call)
+        except Refused as refusal:
+            call = replace(call, error=refusal.error)
+        except Unavailable:
+            call = replace(call, error=unavailable(NO_STORE))
+        return await self._executor.call(call, self.snapshots.snapshot, sign_in)
 
-    def _chain_for(self, call: Call, snapshot: Snapshot, offering: Offering | None) -> Chain:
-        agent, tool = snapshot.policy.as_seen(call.agent), offering or snapshot.tools.get(call.tool_name, UNKNOWN_TOOL)
+    def _chain_for(self, call: Call, snapshot: Snapshot, unlisted: Tool | None) -> Chain:
+        agent, tool = snapshot.policy.as_seen(call.agent), unlisted or snapshot.tools.get(call.tool_name, UNKNOWN_TOOL)
         if (chain := snapshot.chains.pop((agent, tool), None)) is None:
             settings, has_siblings = (
                 snapshot.deployment.settings,
-                snapshot.tool_counts[tool.upstream] + bool(offering) > 1,
+                snapshot.tool_counts[tool.upstream] + bool(unlisted) > 1,
             )
             pools = self._bulkhead.pools(agent.name, tool, settings, has_siblings=has_siblings)
-            chosen = guards.OFFERING_GUARDS[offering.method] if offering else guards.GUARDS
+            chosen = (KillSwitch,) if unlisted else guards.GUARDS  # The tool for signing in calls no upstream.
+            if isinstance(unlisted, Offering):
+                chosen = guards.OFFERING_GUARDS[unlisted.method]
             chain = Chain(chosen, snapshot.context(agent, tool, self._services), pools)
             if chain.is_broken:
                 return chain
@@ -121,14 +140,16 @@ class Gateway:
         return chain
 
     def _follow_snapshot(self) -> None:
+        self.snapshots.vault.follow(self.snapshots.snapshot.deployment)
         self.observer.follow(self.snapshots.snapshot.deployment, self.snapshots.snapshot.entries)
 
     async def tools_for(self, agent: Agent, run_id: str) -> list[Tool]:
         await self.snapshots.first_listings()
+        sign_ins = await self._user_listings.before_listing(agent, run_id)
         scope = await self.runs.scope(agent.name, run_id)
         snapshot = self.snapshots.snapshot
         tools = paced(snapshot.tools.values())
-        return [tool async for tool in tools if snapshot.offers(agent, tool) and in_scope(scope, tool)]
+        return [tool async for tool in tools if snapshot.offers(agent, tool) and in_scope(scope, tool)] + sign_ins
 
     async def read_audit(self, query: Callable[[AuditReader], T]) -> T:
         """Off the event loop, so that review never delays a call."""
@@ -158,6 +179,8 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
     folder = state.folder
     async with AsyncExitStack() as stack:
         snapshots = SnapshotManager(deployment, clock)
+        snapshots.vault.expect_store()
+        snapshots.vault.follow(deployment)
         stack.push_async_callback(snapshots.close)
         for upstream in snapshots.snapshot.upstreams.values():
             await upstream.file_read()
@@ -165,6 +188,8 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         state.check()
         store = await stack.enter_async_context(open_store(state.store, deployment.folder, folder, clock))
         snapshots.session_history.store = store
+        snapshots.vault.keep_in(store, folder)
+        stack.push_async_callback(snapshots.vault.close)
         snapshots.hold_to(Pins(store))
         database = deployment.settings.audit.database
         if shipper := Shipper(folder, database) if database else None:
@@ -190,4 +215,6 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         stack.push_async_callback(gateway.offers.close)
         stack.push_async_callback(gateway.drain)
         stack.callback(asyncio.create_task(gateway.reloader.watch()).cancel)
+        gateway.pruner.start()
+        stack.push_async_callback(gateway.pruner.close)
         yield gateway

@@ -203,5 +203,5 @@ class Offers:
 
 
 async def _listings(snapshot: Snapshot, agent: Agent, run_id: str, names: Sequence[str]) -> "dict[str, Resources]":
-    listings = await asyncio.gather(*(snapshot.upstreams[name].resources_for(agent.name, run_id) for name in names))
+    listings = await asyncio.gather(*(snapshot.upstreams[name].resources_of(agent, run_id) for name in names))
     return dict(zip(names, listings, strict=True))

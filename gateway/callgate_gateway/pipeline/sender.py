@@ -10,14 +10,15 @@ import msgspec
 
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.core.errors import Executed, Refused, Unavailable
+from callgate_gateway.core.errors import Executed, Refused, Unavailable, unavailable
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome, Try
 from callgate_gateway.core.result import REMOVED, HttpReply, Result, json_result, scrubbed
 from callgate_gateway.core.trace import TRACEPARENT
 from callgate_gateway.pipeline.asking import Asking, Countdown
+from callgate_gateway.pipeline.authorizing import Authorizer, Credential
 from callgate_gateway.pipeline.builtin_tools import run_builtin
-from callgate_gateway.pipeline.chain import Chain
+from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.resilience.breaker import Permits
@@ -32,13 +33,14 @@ from callgate_registry.routes import McpRoute
 
 
 class Sender:
-    def __init__(self, halts: Halts, poller: StatePoller, clock: Clock) -> None:
+    def __init__(self, halts: Halts, poller: StatePoller, clock: Clock, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
         self._halts = halts
         self._poller = poller
         self._clock = clock
         self._budgets: dict[str, RetryBudget] = defaultdict(RetryBudget)
 
-    async def send(self, _: Ticket, call: Call, chain: Chain, snapshot: Snapshot, outcome: Outcome) -> None:
+    async def send(self, _: Ticket, call: Call, chain: Chain, snapshot: Snapshot, outcome: Outcome, credential: Credential | None) -> None:
         """Sets the result, or raises Refused. Either way `outcome.executed` is true to what happened."""
         tool, agent = chain.context.tool, call.agent.name
         if self._halts.active or monotonic() > self._poller.good_until:
@@ -52,7 +54,7 @@ class Sender:
             raise Refused(circuit_open(tool, chain.circuits.wait_seconds(agent)))
         ended = None
         try:
-            delivery, ended, asking = await self._attempts(call, chain, outcome, permits)
+            delivery, ended, asking = await self._attempts(call, chain, outcome, permits, credential)
         finally:
             if ended is not SUCCESS or not chain.circuits.all_healthy:
                 chain.circuits.settle(agent, permits, ended)
@@ -73,16 +75,16 @@ class Sender:
             raise Refused(error)
 
     async def _attempts(
-        self, call: Call, chain: Chain, outcome: Outcome, permits: Permits
+        self, call: Call, chain: Chain, outcome: Outcome, permits: Permits, credential: Credential | None
     ) -> tuple[Delivery, Classification, Asking | None]:
         tool, clock, tries = chain.context.tool, self._clock, outcome.tries
         retry, budget, began = tool.settings.retry, self._budgets[tool.upstream], clock.monotonic()
-        deadline, wait = began + tool.settings.timeout, 0.0
+        deadline, wait, renewals = began + tool.settings.timeout, 0.0, 0
         budget.count_call(began)
         while True:
             in_doubt = outcome.executed is Executed.UNKNOWN
             outcome.executed = Executed.UNKNOWN  # Stays so if the attempt ends in a way that nobody foresaw.
-            delivery, ended, asking = await self._attempt(call, chain, outcome, deadline - began)
+            delivery, ended, asking = await self._attempt(call, chain, outcome, credential, deadline - began)
             outcome.executed = Executed.UNKNOWN if in_doubt and ended is not SUCCESS else ended.executed
             now = clock.monotonic()
             tries.append(Try(ended.label, round((now - began) * 1e5) / 100, round(wait * 1e5) / 100))
@@ -91,8 +93,14 @@ class Sender:
                 deadline += asking.countdown.paused_seconds
                 if asking.is_dropped and asking.was_halted:
                     await self._check_halts(call, chain, outcome)
+            if credential and credential.token and not renewals and ended.label == "http_401":
+                # The request was turned away unread, so even a write can go again.
+                outcome.executed, renewals, wait = Executed.UNKNOWN if in_doubt else Executed.NO, 1, 0.0
+                await self._renew(call, chain, outcome, credential, deadline - now)
+                began = clock.monotonic()
+                continue
             # A probe is a single request: its job is to find out, not to add load.
-            if ended is SUCCESS or not may_resend(tool, ended) or len(tries) >= retry.attempts or permits.probe:
+            if ended is SUCCESS or not may_resend(tool, ended) or len(tries) - renewals >= retry.attempts or permits.probe:
                 return delivery, ended, asking
             wait = max(backoff_seconds(retry, len(tries), random.random()), delivery.retry_after or 0)
             if call.caller.has_left or now + wait >= deadline or not budget.take_retry(now):
@@ -106,8 +114,23 @@ class Sender:
             if call.caller.has_left or not permits.is_current or began >= deadline:
                 return delivery, ended, asking
 
+    async def _renew(self, call: Call, chain: Chain, outcome: Outcome, credential: Credential, seconds: float) -> None:
+        assert chain.credentials
+        tool = chain.context.tool
+        try:
+            await self._authorizer.fetch(call, tool, chain.credentials, credential, seconds)
+        except (Refused, Unavailable) as failure:
+            error = failure.error if isinstance(failure, Refused) else unavailable(NO_STORE)
+            error.executed = outcome.executed
+            if outcome.executed is Executed.UNKNOWN:
+                error.message = f"An earlier attempt got no answer. On the next, {error.message}"
+                if not tool.effect.repeatable:
+                    error.next_step, error.retryable, error.retry_after = CHECK_FIRST, False, None
+            raise Refused(error) from None
+        await self._check_halts(call, chain, outcome)
+
     async def _attempt(
-        self, call: Call, chain: Chain, outcome: Outcome, seconds: float
+        self, call: Call, chain: Chain, outcome: Outcome, credential: Credential | None, seconds: float
     ) -> tuple[Delivery, Classification, Asking | None]:
         tool, caller = chain.context.tool, call.caller
         assert chain.send
@@ -124,6 +147,9 @@ class Sender:
         attempt = Attempt(
             call.arguments, headers, *listeners, call.request, call.agent.name, call.run_id, outcome.notes
         )
+        if credential:
+            headers |= credential.headers
+            attempt.identity = credential.identity
         task, is_cut = asyncio.current_task(), False
         assert task
 

@@ -77,6 +77,14 @@ class CompiledPolicy:
         return [Shadow(rule.id, rule.decision, decide([*self.rules, rule], facts).verdict) for rule in matched]
 
 
+def agent_facts(agent: Agent) -> Facts:
+    return {"name": agent.name, "roles": list(agent.roles), "claims": cel_view(msgspec.json.decode(agent.claims_json))}
+
+
+def tool_facts(tool: Tool) -> Facts:
+    return {"name": tool.name, "effect": tool.effect.value, "upstream": tool.upstream, "labels": sorted(tool.labels)}
+
+
 def run_facts(run_id: str, succeeded: Iterable[str], labels: Iterable[str]) -> Facts:
     """The implicit run may be many tasks, so what succeeded in it proves nothing about this one."""
     facts = {"id": run_id, "labels": sorted(labels)}
@@ -139,7 +147,7 @@ class Policy:
         """Without the claims that no expression reads, so that each new token of an agent is not a new key."""
         read = self._agent_reads["claims"]
         if self._agent_reads.uses or read.uses:  # As a whole.
-            return agent
+            return Agent(agent.name, agent.roles, agent.claims_json)
         claims = {name: value for name, value in msgspec.json.decode(agent.claims_json).items() if name in read.fields}
         return Agent(agent.name, agent.roles, msgspec.json.encode(claims))
 
@@ -148,16 +156,7 @@ class Policy:
         if isinstance(tool, Offering):  # A sum is of tools' arguments, unless its limit says otherwise.
             limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         live = [rule for rule in rules if not rule.shadow]
-        claims = cel_view(msgspec.json.decode(agent.claims_json))
-        facts = {
-            "agent": {"name": agent.name, "roles": list(agent.roles), "claims": claims},
-            "tool": {
-                "name": tool.name,
-                "effect": tool.effect.value,
-                "upstream": tool.upstream,
-                "labels": sorted(tool.labels),
-            },
-        }
+        facts = {"agent": agent_facts(agent), "tool": tool_facts(tool)}
         reads = _reads(rules, limits)
         best = decide(live, facts, partial=True)
         return CompiledPolicy(

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 from callgate_gateway.core.call import Agent
-from callgate_gateway.policy.files import Audience, Selector
+from callgate_gateway.policy.files import Audience, Rule, Selector
 from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
@@ -78,3 +78,18 @@ class Index(Generic[S]):
 
     def select(self, agent: Agent, tool: Tool) -> list[S]:
         return [selector for selector in self.for_tool(tool) if selects_agent(selector, agent)]
+
+
+def may_allow(rules: Iterable[Rule], agent: Agent, upstream: str, prefix: str) -> bool:
+    """Whether the agent could be granted anything of an upstream whose tools are not known."""
+    allowed = False
+    for rule in rules:
+        if rule.shadow or not (selects_agent(rule, agent) and matches(rule.upstreams, upstream)):
+            continue
+        if rule.decision == "allow":
+            starts = [(_WILDCARD.split(each)[0], is_glob(each)) for each in rule.tools or ("*",)]
+            allowed |= any(start.startswith(prefix) or (wild and prefix.startswith(start)) for start, wild in starts)
+        elif rule.decision == "deny" and not (rule.when or rule.effects or rule.names_offerings):
+            if rule.tools is None or not {"*", f"{prefix}*"}.isdisjoint(rule.tools):
+                return False
+    return allowed

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from aiohttp import ClientResponse
 from multidict import CIMultiDict
@@ -13,6 +13,9 @@ from yarl import URL
 from callgate_gateway.core.call import LogListener, OnProgress, RoundTrip
 from callgate_gateway.core.result import Reply
 from callgate_registry.routes import HttpRequest
+
+if TYPE_CHECKING:
+    from callgate_gateway.upstreams.credentials.identity import Identity
 
 MAX_RESULT_BYTES = 16 * 1024 * 1024
 
@@ -37,6 +40,7 @@ class Attempt:
     ask: Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]] | None = None
     tell: Callable[[str, dict[str, Any]], None] | None = None
     conversation: str | None = None  # The same for the calls of one client's connection, if that is known.
+    identity: "Identity | None" = None  # Whose credentials are among the headers. It too chooses the session.
 
 
 class Requester(Protocol):

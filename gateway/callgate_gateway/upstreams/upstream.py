@@ -14,6 +14,8 @@ from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.errors import Error, Refused, unavailable
 from callgate_gateway.core.result import McpReply
+from callgate_gateway.core.call import Agent
+from callgate_gateway.upstreams.credentials import Credentials
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.http import HttpUpstream
 from callgate_gateway.upstreams.mcp.listing import Resources
@@ -76,7 +78,7 @@ class Upstream:
         folder: Path,
         listed: Callable[[], None],
         resources_listed: Callable[[], None] = lambda: None,
-        credentials: None = None,
+        credentials: Credentials | None = None,
     ) -> None:
         self._watching = ExitStack()
         if mcp:
@@ -85,12 +87,13 @@ class Upstream:
         self.settings = settings
         self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None
         self.mcp = mcp
-        self._document: DocumentLoader | None = None
+        self.credentials = credentials
+        self.document: DocumentLoader | None = None
         if self._http and settings.openapi:
             from callgate_gateway.upstreams import documents  # Slow to import, and most deployments have none.
 
-            self._document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
-        self._lister = self.mcp or self._document
+            self.document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
+        self._lister = self.mcp or self.document
         self.fixed_query = self._http.fixed_query if self._http else []
 
     @property
@@ -106,12 +109,12 @@ class Upstream:
     @property
     def document_error(self) -> str | None:
         """Why its OpenAPI file cannot be used."""
-        return self._document.problem if self._document and self._document.is_file else None
+        return self.document.problem if self.document and self.document.is_file else None
 
     @property
     def listing_problems(self) -> list[str]:
-        if self._document and self._document.imported:
-            return self._document.imported.warnings
+        if self.document and self.document.imported:
+            return self.document.imported.warnings
         return self.mcp.listing_problems if self.mcp else []
 
     @property
@@ -127,6 +130,15 @@ class Upstream:
         """With those that exist only in the caller's own session."""
         assert self.mcp
         return await self.mcp.list_resources(agent, run_id)
+
+    async def resources_of(self, agent: Agent, run_id: str) -> Resources:
+        """With those that exist only in the caller's own session."""
+        assert self.mcp
+        try:
+            identity = self.credentials.identify(agent) if self.credentials else None
+        except Refused:
+            return self.resources
+        return await self.mcp.list_resources(agent.name, run_id, identity)
 
     def has(self, uri: str) -> bool:
         return uri in self.resources.resources or has_template_for(self.resources, uri)
@@ -146,8 +158,8 @@ class Upstream:
 
     async def file_read(self) -> None:
         """Returns when its OpenAPI file, if it has one, is imported or found faulty."""
-        if self._document and self._document.is_file:
-            await self._document.contacted.wait()
+        if self.document and self.document.is_file:
+            await self.document.contacted.wait()
 
     async def first_contact(self) -> None:
         """Returns when the first attempt to import its tools has ended."""
@@ -155,8 +167,8 @@ class Upstream:
             await self._lister.contacted.wait()
 
     def imported(self) -> Imported | None:
-        if self._document:
-            return self._document.imported
+        if self.document:
+            return self.document.imported
         return import_mcp(self.name, self.mcp.tools) if self.mcp and self.mcp.tools is not None else None
 
     def prepare(self, tool: Tool, arguments: dict[str, Any]) -> HttpRequest | None:
@@ -207,7 +219,7 @@ class Upstream:
     async def _subscribe(self, attempt: Attempt) -> Delivery:
         assert self.mcp
         subscriber, uri = SUBSCRIBER.get(), attempt.arguments["uri"]
-        opening = self.mcp.subscribe(uri, attempt.agent, attempt.run_id, partial(subscriber.hear, self.name))
+        opening = self.mcp.subscribe(uri, attempt.agent, attempt.run_id, partial(subscriber.hear, self.name), attempt.identity)
         attempt.sent, subscriber.upstream = True, self
         try:
             await subscriber.held.enter_async_context(opening)

@@ -6,6 +6,7 @@ import secrets
 from functools import cached_property
 from pathlib import Path
 
+from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.issued_tokens import IssuedTokens
 from callgate_gateway.core.locks import folder_locked
@@ -29,6 +30,11 @@ class Vault:
         self._ready = asyncio.Event()
         self._ready.set()
         self._closed = False
+
+    def follow(self, deployment: Deployment) -> None:
+        self.keys = deployment.settings.token_key
+        if self.issued.any or any(each.auth for each in deployment.settings.upstreams.values()):
+            deployment.secrets.include(self.issued)
 
     def expect_store(self) -> None:
         """Upstreams connect while it opens."""

@@ -37,11 +37,11 @@ class ResourceLists:
         self.announce(owner)
 
     async def listed_to(self, owner: Owner | None) -> Resources:
+        session = self._pool.of(owner) if owner else None
+        if session and session.is_up and session.is_private and (self.common or (owner and owner.identity)):
+            return await session.own_resources(self.common or Resources())
         if self.common is None:
             return Resources()
-        session = self._pool.of(owner) if owner else None
-        if session and session.is_up and session.is_private:
-            return await session.own_resources(self.common)
         if time.monotonic() > self._fresh_until and (spare := self._pool.spare()):
             await _briefly(spare)
         return self.common

@@ -5,18 +5,22 @@ import secrets
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple, NoReturn, Protocol
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 from mcp.shared.exceptions import MCPError
 
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.store.protocol import Store, Transaction
+from callgate_gateway.upstreams.credentials.identity import Identity
 from callgate_gateway.upstreams.delivery import Fault
 from callgate_gateway.upstreams.mcp.channel import ChannelError, describe, log
 from callgate_gateway.upstreams.mcp.connection import Connection
 from callgate_gateway.upstreams.mcp.listing import Listing, Resources, read_resources
 from callgate_registry.models import format_duration
+
+if TYPE_CHECKING:
+    from callgate_gateway.upstreams.credentials.session_requests import SessionRequests
 
 LISTING_SECONDS = 30.0
 SIDE_LIST_SECONDS = 5.0  # For prompts and resources, while a caller waits.
@@ -29,6 +33,12 @@ MIN_PAUSE_SECONDS = 0.25
 class Owner(NamedTuple):
     agent: str
     run_id: str | None  # None when all of the agent's runs share the session.
+    identity: Identity | None = None  # Where the upstream tells apart the users of an agent.
+
+    @property
+    def party(self) -> tuple[str, Identity | None]:
+        """Whose share of the sessions it counts against."""
+        return self.agent, self.identity
 
 
 class SessionHistory:
@@ -86,6 +96,7 @@ class Session:
         self.listing: Listing | None = None
         self.began = time.monotonic()
         self.owner: Owner | None = None
+        self.requests: SessionRequests | None = None  # If it has credentials.
         self.calls = 0  # Including those that wait for it to start.
         self.last_used = 0.0
         self.callers: dict[tuple[str, str], float] = {}  # When each agent's run was last put in the history.

@@ -14,9 +14,10 @@ from callgate_gateway.upstreams.mcp.session import Owner, Session
 
 MIN_REST_SECONDS = 2.0  # A session that was used more recently is between two calls, and not at rest.
 QUEUE_SECONDS = 5.0  # Newcomers wait until their queue has stood still for this long.
+MAX_USER_SESSIONS = 1024  # The default where each user has their own.
 _QUEUE_POLL_SECONDS = 0.05
 
-Start = Callable[[list[Session]], Session]  # Takes the sessions that must be closed first.
+Start = Callable[[list[Session], Owner | None], Session]  # Takes the sessions that must be closed first.
 
 
 class NoSession(Exception):
@@ -29,6 +30,8 @@ class SessionPool:
         self._by_owner: dict[Owner | None, Session] = {}
         self._name = name
         self._settings = settings
+        has_users = settings.auth and settings.auth.per_user and "max_sessions" not in settings.model_fields_set
+        self._most = MAX_USER_SESSIONS if has_users else settings.max_sessions
         self._clock = clock
         self._start = start
         self._queue = asyncio.Lock()
@@ -44,23 +47,23 @@ class SessionPool:
         if owner is None:
             return self.of(None) or self.open(None)
         # Nobody overtakes the queue, but an agent that has sessions is never in it.
-        may_try = not self._queued or any(other.agent == owner.agent for other, _ in self._in_use())
+        may_try = not self._queued or any(other.party == owner.party for other, _ in self._in_use())
         if session := self.of(owner) or (self._assign(owner, displace) if may_try else None):
             return session
         if displace and (session := await self._wait_in_queue(owner)):
             return session
-        raise NoSession(f"all {self._settings.max_sessions} sessions with {self._name} are in use (max_sessions)")
+        raise NoSession(f"all {self._most} sessions with {self._name} are in use (max_sessions)")
 
     def spare(self) -> Session | None:
         """The session that is nobody's yet, which is started if there is room."""
-        has_room = not self._queued and len(self.sessions) < self._settings.max_sessions
+        has_room = not self._queued and len(self.sessions) < self._most
         return self.of(None) or (self.open(None) if has_room else None)
 
     def open(self, owner: Owner | None) -> Session:
-        full = len(self.sessions) >= self._settings.max_sessions
+        full = len(self.sessions) >= self._most
         ending = (each for each in self.sessions if each.problem)
         session = self._start(
-            [each for each in ending if full or not (owner and each.owner) or each.owner.agent == owner.agent]
+            [each for each in ending if full or not (owner and each.owner) or each.owner.party == owner.party], owner
         )
         session.owner, self._by_owner[owner] = owner, session
         self.sessions.append(session)
@@ -92,19 +95,19 @@ class SessionPool:
             self._queued -= 1
 
     def _assign(self, owner: Owner, displace: bool) -> Session | None:
-        if not self._make_room(owner.agent, displace):
+        if not self._make_room(owner, displace):
             return None
-        if (spare := self.of(None)) is None:
+        if owner.identity or (spare := self.of(None)) is None:  # The spare began with nobody's credentials.
             return self.open(owner)
         spare.owner, self._by_owner[owner] = owner, self._by_owner.pop(None)
         return spare
 
-    def _make_room(self, agent: str, displace: bool) -> bool:
+    def _make_room(self, wanting: Owner, displace: bool) -> bool:
         """An agent gets one more session while it has fewer than are free. Past that, it gives up one of its own."""
         self.end_idle()
         in_use = self._in_use()
-        own = [each for owner, each in in_use if owner.agent == agent]
-        if len(own) < self._settings.max_sessions - len(in_use):
+        own = [each for owner, each in in_use if owner.party == wanting.party]
+        if len(own) < self._most - len(in_use):
             return True
         if not displace:
             return False

@@ -1,7 +1,8 @@
 """One MCP upstream: what its sessions offer, and each call sent in its caller's session.
 
 There is always one session, or an attempt at one, so that the tools are known. It has no owner until an agent calls,
-and keeps none if the upstream is `shared` or the server is stateless.
+and keeps none if the upstream is `shared` or the server is stateless. Where each user has their own token, each
+also has their own session, and the server may refuse one that has no owner.
 """
 
 import asyncio
@@ -16,6 +17,12 @@ from mcp.shared.exceptions import MCPError
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.tasks import reconnect_delays
+from callgate_gateway.core.errors import Unavailable
+from callgate_gateway.core.result import HttpReply
+from callgate_gateway.upstreams.credentials import Credentials
+from callgate_gateway.upstreams.credentials.errors import NoToken
+from callgate_gateway.upstreams.credentials.identity import Identity
+from callgate_gateway.upstreams.credentials.session_requests import SessionRequests
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, log
 from callgate_gateway.upstreams.mcp.connection import Connection
@@ -25,7 +32,7 @@ from callgate_gateway.upstreams.mcp.listing import Listing, Pinned, Resources, m
 from callgate_gateway.upstreams.mcp.renewal import lasting_subscription
 from callgate_gateway.upstreams.mcp.resource_lists import OnChange, ResourceLists
 from callgate_gateway.upstreams.mcp.roots import RootsMissed
-from callgate_gateway.upstreams.mcp.session import MIN_PAUSE_SECONDS, Owner, Session, SessionHistory
+from callgate_gateway.upstreams.mcp.session import MIN_PAUSE_SECONDS, SIDE_LIST_SECONDS, Owner, Session, SessionHistory
 from callgate_gateway.upstreams.mcp.session_pool import NoSession, SessionPool
 from callgate_gateway.upstreams.mcp.stdio import StdioChannel
 from callgate_gateway.upstreams.mcp.subscriptions import OnUpdate
@@ -36,6 +43,7 @@ IDLE_CHECK_SECONDS = 1.0
 _STEADY_SECONDS = 45.0  # A server that stayed up for this long is not in a crash loop.
 _RECORD_AGAIN_SECONDS = 86_400  # Well before the history forgets.
 _MAX_CALLERS = 10_000
+_NEEDS_USER = "It lists its tools only to a user with a token, so they appear once such a user has connected."
 
 
 class McpUpstream:
@@ -48,7 +56,7 @@ class McpUpstream:
         clock: Clock,
         history: SessionHistory,
         own_files: Sequence[Path] = (),
-        credentials: None = None,
+        credentials: Credentials | None = None,
     ) -> None:
         assert settings.mcp
         self.name = name
@@ -73,6 +81,11 @@ class McpUpstream:
         self._listings: dict[bytes, Listing] = {}  # The different ones that sessions have, by checksum.
         self._listing = Listing()  # Those, merged.
         self._stateful = bool(self._server.command)  # As the last handshake showed.
+        self._credentials = credentials
+        self._per_user = credentials is not None and credentials.per_user
+        self.needs_user = False  # It refused a session that had no user's token.
+        if credentials and credentials.oauth:
+            credentials.oauth.on_sign_in, credentials.oauth.on_revoke = self._signed_in, self._revoked
         self._not_before = 0.0
         self._closed = False
         self._supervisor = asyncio.create_task(self._supervise(), name=f"mcp upstream {self.name}")
@@ -113,11 +126,25 @@ class McpUpstream:
         """Whether some session has the tool or prompt with this definition."""
         return any(listing.digest(name, kind) == digest for listing in self._listings.values())
 
-    async def list_resources(self, agent: str, run_id: str) -> Resources:
+    async def list_resources(self, agent: str, run_id: str, identity: Identity | None = None) -> Resources:
         """Those of the caller's own session, or else the common ones."""
+        if self._per_user and identity and (self.tools is None or "resources" in self.capabilities):
+            with suppress(NoToken, Unavailable):
+                await self.list_as(agent, run_id, identity, SIDE_LIST_SECONDS)
         if self._closed or "resources" not in self.capabilities:
             return self.resources
-        return await self._resource_lists.listed_to(self._owner_of(agent, run_id))
+        return await self._resource_lists.listed_to(self._owner_of(agent, run_id, identity))
+
+    async def list_as(self, agent: str, run_id: str, identity: Identity, seconds: float) -> None:
+        """Starts the user's session, and waits a while for its lists. Raises NoToken or Unavailable."""
+        assert self._credentials
+        assert self._credentials.oauth
+        with suppress(TimeoutError, NoSession, ChannelError):
+            async with asyncio.timeout(seconds):
+                await self._credentials.oauth.token(identity)
+                session = await self._acquire(agent, run_id, identity, displace=False)
+                session.last_used = self._clock.monotonic()
+                await session.settled.wait()
 
     def watch_resources(self, on_change: OnChange) -> AbstractContextManager[None]:
         """`on_change` is given the owner of a session whose own list changed, or None for the common list."""
@@ -134,18 +161,18 @@ class McpUpstream:
                 session.connection.roots.client_changed()
 
     @asynccontextmanager
-    async def subscribe(self, uri: str, agent: str, run_id: str, on_update: OnUpdate) -> AsyncIterator[None]:
+    async def subscribe(self, uri: str, agent: str, run_id: str, on_update: OnUpdate, identity: Identity | None = None) -> AsyncIterator[None]:
         """Watch a resource in the caller's session, and in each that follows it. Raises NotSubscribed."""
 
         async def session_for(displace: bool) -> Session:
-            session = await self._acquire(agent, run_id, displace=displace)
+            session = await self._acquire(agent, run_id, identity, displace=displace)
             session.calls += 1
             try:
                 await session.settled.wait()
             finally:
                 session.calls -= 1
                 session.last_used = self._clock.monotonic()
-            if not session.is_up or session.owner != self._owner_of(agent, run_id):
+            if not session.is_up or session.owner != self._owner_of(agent, run_id, identity):
                 raise NoSession(f"no session with {self.name} could be started for you")
             session.is_private = session.owner is not None
             return session
@@ -164,7 +191,7 @@ class McpUpstream:
         try:
             # A session may prove to be over only when it is used. Nothing was sent then, so the next one gets the call.
             for _ in range(2):
-                session = await self._acquire(attempt.agent, attempt.run_id)
+                session = await self._acquire(attempt.agent, attempt.run_id, attempt.identity)
                 session.calls += 1
                 try:
                     await session.settled.wait()
@@ -181,12 +208,15 @@ class McpUpstream:
                     session.last_used = self._clock.monotonic()
                     if method == "tools/call":  # A server need not announce what a tool made.
                         session.expire_own_resources()
-            if any(other.is_up for other in self._sessions):
+            refusal = session.requests.refusal if session.requests else None
+            if refusal:  # The sender renews the token, or has its user sign in again.
+                return Delivery(HttpReply(refusal, "", b""), Fault.STATUS)
+            if refusal == 0 or any(other.is_up for other in self._sessions):
                 problem = (session.problem or "The server changed.").removesuffix(".")
                 raise NoSession(f"no session with {self.name} could be started for you ({problem})")
             return Delivery(fault=Fault.UNREACHABLE, cause=session.problem or "")
-        except NoSession as refusal:
-            return Delivery(fault=Fault.NO_SESSION, cause=str(refusal))
+        except NoSession as why:
+            return Delivery(fault=Fault.NO_SESSION, cause=str(why))
         except ChannelError as error:
             return error.delivery
         except Exception as error:
@@ -200,7 +230,7 @@ class McpUpstream:
         """None if nothing was sent, and the caller needs another session."""
         channel = session.connection.channel
         if channel.stateful:
-            if session.owner != self._owner_of(attempt.agent, attempt.run_id):
+            if session.owner != self._owner_of(attempt.agent, attempt.run_id, attempt.identity):
                 return None  # It was taken for stateless before its handshake.
             session.is_private = session.owner is not None
             await self._tell_of_restart(session, attempt)
@@ -241,9 +271,10 @@ class McpUpstream:
         if caller in session.callers and now - session.callers[caller] < _RECORD_AGAIN_SECONDS:
             return
         # Each run that used an earlier session is told, and so is the first to use this one.
-        keys = [f"session:{self.name}:{attempt.run_id}"]
+        whose = attempt.identity.principal if attempt.identity else ""
+        keys = [f"session:{self.name}{whose}:{attempt.run_id}"]
         if self._settings.session != "run":
-            keys.append(f"session:{self.name}")
+            keys.append(f"session:{self.name}{whose}")
         restarted = await self._history.record(attempt.agent, keys, session.id)
         if restarted is not None:
             if len(session.callers) >= _MAX_CALLERS:
@@ -253,33 +284,53 @@ class McpUpstream:
         if restarted and note not in attempt.notes:
             attempt.notes.append(note)
 
-    def _owner_of(self, agent: str, run_id: str) -> Owner | None:
-        scope = self._settings.session
-        return Owner(agent, run_id if scope == "run" else None) if self._stateful and scope != "shared" else None
+    def _owner_of(self, agent: str, run_id: str, identity: Identity | None) -> Owner | None:
+        scope = self._settings.session if self._stateful else "shared"
+        if scope == "shared":
+            return Owner("", None, identity) if self._per_user and identity else None
+        told = self._per_user or self._settings.caller_headers
+        return Owner(agent, run_id if scope == "run" else None, identity if told else None)
 
-    async def _acquire(self, agent: str, run_id: str, *, displace: bool = True) -> Session:
-        owner = self._owner_of(agent, run_id)
-        return self._pool.of(owner) or await self._pool.acquire(owner, displace=displace)
+    async def _acquire(self, agent: str, run_id: str, identity: Identity | None, *, displace: bool = True) -> Session:
+        owner = self._owner_of(agent, run_id, identity)
+        session = self._pool.of(owner) or await self._pool.acquire(owner, displace=displace)
+        if owner and owner.identity and session.requests:
+            session.requests.identity = identity  # With the caller's latest JWT.
+        return session
 
-    def _start_session(self, after: list[Session]) -> Session:
+    def _signed_in(self, user: str) -> None:
+        self._revoked(user)  # They may have signed in to another account.
+        if self._credentials and self.tools is None and not self._closed:
+            session = self._pool.open(Owner("", None, self._credentials.identities.named(user)))
+            session.last_used = self._clock.monotonic()
+
+    def _revoked(self, user: str) -> None:
+        for session in self._sessions:
+            if self._per_user and session.owner and session.owner.identity and session.owner.identity.user == user:
+                session.end("Its user's token was withdrawn.")
+
+    def _start_session(self, after: list[Session], owner: Owner | None) -> Session:
         if self._closed:
             raise ChannelError("The upstream is down.", Fault.UNREACHABLE)
         # A legacy server may ignore the probe for seconds, and a call is waiting.
         legacy = any(each.is_up and not each.connection.modern_version for each in self._sessions)
+        identity = owner.identity if owner else None
+        requests = SessionRequests(self._connections, self._credentials, identity) if self._credentials else None
         session = Session(
             self,
-            Connection(self._new_channel(), self._context, probe=self._probe and not legacy),
+            Connection(self._new_channel(requests), self._context, probe=self._probe and not legacy),
             after=after,
             not_before=self._not_before,
             startup_seconds=self._server.startup_timeout,
-            resources_first=self._resource_lists.common is None,
+            resources_first=self._resource_lists.common is None and not identity,
         )
+        session.requests, session.is_private = requests, identity is not None
         session.closed.add_done_callback(lambda _: self._forget(session))
         return session
 
-    def _new_channel(self) -> Channel:
+    def _new_channel(self, requests: SessionRequests | None) -> Channel:
         if self._server.url:
-            return HttpChannel(self._server.url, self._settings.headers, self._connections)
+            return HttpChannel(self._server.url, self._settings.headers, requests or self._connections)
         return StdioChannel(self.name, self._server, self._folder)
 
     def _forget(self, session: Session) -> None:
@@ -290,7 +341,7 @@ class McpUpstream:
         delays = reconnect_delays(MIN_PAUSE_SECONDS, MAX_BACKOFF_SECONDS)
         while True:
             began = time.monotonic()
-            if not self._sessions:
+            if not self._sessions and not self.needs_user:
                 self._pool.open(None)
             while self._sessions:
                 await asyncio.wait([each.closed for each in self._sessions], timeout=IDLE_CHECK_SECONDS)
@@ -300,6 +351,13 @@ class McpUpstream:
             await asyncio.sleep(next(delays))
 
     def note_failure(self, session: Session) -> None:
+        if self._per_user and session.requests and session.requests.refusal is not None:
+            if session.owner:  # One user's token says nothing of the server.
+                log.warning("%s: the session of a user failed. %s", self.name, session.problem)
+            else:
+                self.state, self.problem, self.needs_user = "up", _NEEDS_USER if self.tools is None else None, True
+            self.contacted.set()
+            return
         if session.timed_out and self._server.command:
             self._probe = not session.connection.probe  # Some servers hang on the probe for good.
         self._not_before = max(self._not_before, session.began + MIN_PAUSE_SECONDS)

@@ -1,0 +1,147 @@
+"""One upstream's tokens in the gateway's store: encrypted, each bound to its key, and listed by user."""
+
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from mcp.client.oauth import StoreKey
+
+from callgate_gateway.store.protocol import FOREVER, Transaction
+from callgate_gateway.upstreams.credentials.vault import Vault
+
+KEEP_SECONDS = 90 * 86_400  # Since it was last renewed.
+
+_NONCE_BYTES = 12
+_SHARDS = 64  # The store cannot list its keys. Many small lists keep each renewal's write small.
+
+
+class Listed(msgspec.Struct, array_like=True):
+    user_id: str
+    account: str | None
+    since: float
+    renewed: float
+    expires: float
+
+
+class _Tokens(msgspec.Struct):
+    access_token: str
+    refresh_token: str | None = None
+
+
+class _Value(msgspec.Struct):
+    tokens: _Tokens | None = None
+
+
+@lru_cache(maxsize=256)
+def _cipher(secret: str) -> AESGCM:
+    return AESGCM(HKDF(SHA256(), 32, salt=None, info=b"callgate stored tokens").derive(secret.encode()))
+
+
+class TokenStore:
+    """The SDK's `OAuthStore`. A value that no key opens counts as absent, so its user signs in again."""
+
+    def __init__(self, upstream: str, vault: Vault, client_secrets: Callable[[], Sequence[str]]) -> None:
+        self._prefix, self._vault, self._client_secrets = f"oauth:{upstream}:", vault, client_secrets
+
+    async def get(self, key: StoreKey, /) -> str | None:
+        name, ciphers = f"{self._prefix}{key}", await self._ciphers()
+
+        def body(txn: Transaction) -> str | None:
+            value, is_current = _open(txn.get(name), name, ciphers)
+            if value and not is_current and key.kind == "tokens":  # The others soon expire.
+                txn.put(name, _seal(value, name, ciphers[0]), KEEP_SECONDS)
+            return value
+
+        value = await self._vault.transact(body)
+        self._note(value)
+        return value
+
+    async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None, /) -> bool:
+        name, ciphers, has_tokens = f"{self._prefix}{key}", await self._ciphers(), self._note(value)
+
+        def body(txn: Transaction) -> bool:
+            if _open(txn.get(name), name, ciphers)[0] != expected:
+                return False
+            txn.put(name, None if value is None else _seal(value, name, ciphers[0]), ttl or KEEP_SECONDS)
+            if key.context and (has_tokens or value is None):
+                listed = self._listed(txn, shard := self._shard(key.context.user_id))
+                since = listed.pop(name).since if name in listed else txn.now
+                if has_tokens:
+                    times = since, txn.now, txn.now + (ttl or KEEP_SECONDS)
+                    listed[name] = Listed(key.context.user_id, key.context.account, *times)
+                txn.put(shard, msgspec.json.encode(listed), KEEP_SECONDS)
+            return True
+
+        return await self._vault.transact(body, sync=True)
+
+    async def listed(self, user_id: str | None = None) -> list[Listed]:
+        shards = [self._shard(user_id)] if user_id else [f"{self._prefix}users:{each}" for each in range(_SHARDS)]
+        found: list[Listed] = []
+        for shard in shards:  # One at a time, so that thousands hold up no call.
+            found += (await self._vault.transact(partial(self._listed, shard=shard))).values()
+        return [each for each in found if user_id in (None, each.user_id)]
+
+    async def delete_all(self, user_id: str) -> None:
+        """Also what was stored under earlier settings."""
+
+        def body(txn: Transaction) -> None:
+            listed = self._listed(txn, shard := self._shard(user_id))
+            for name in [name for name, each in listed.items() if each.user_id == user_id]:
+                txn.delete(name)
+                del listed[name]
+            txn.put(shard, msgspec.json.encode(listed), KEEP_SECONDS)
+
+        await self._vault.transact(body, sync=True)
+
+    async def remember(self, what: str, value: str | None = None) -> str | None:
+        """The first value that was given, which is no secret."""
+        name = f"{self._prefix}{what}"
+
+        def body(txn: Transaction) -> str | None:
+            if (stored := txn.get(name)) is None and value:
+                txn.put(name, value.encode(), FOREVER)
+            return stored.decode() if stored else value
+
+        return await self._vault.transact(body)
+
+    async def _ciphers(self) -> list[AESGCM]:
+        """The first encrypts. The default key stays among them, so that setting `token_key` signs nobody out."""
+        vault = self._vault
+        await vault.opened()
+        return [*map(_cipher, (*vault.keys, *(self._client_secrets() if vault.shared else [vault.local_key])))]
+
+    def _note(self, value: str | None) -> bool:
+        """Gives its tokens to the scrubber, and says whether it has any."""
+        if tokens := value and msgspec.json.decode(value, type=_Value).tokens:
+            for token in filter(None, (tokens.access_token, tokens.refresh_token)):
+                self._vault.issued.add(token)
+        return bool(tokens)
+
+    def _shard(self, user_id: str) -> str:
+        return f"{self._prefix}users:{zlib.crc32(user_id.encode()) % _SHARDS}"
+
+    def _listed(self, txn: Transaction, shard: str) -> dict[str, Listed]:
+        listed = msgspec.json.decode(txn.get(shard) or b"{}", type=dict[str, Listed])
+        return {name: each for name, each in listed.items() if each.expires > txn.now}
+
+
+def _seal(value: str, name: str, cipher: AESGCM) -> bytes:
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + cipher.encrypt(nonce, value.encode(), name.encode())
+
+
+def _open(sealed: bytes | None, name: str, ciphers: list[AESGCM]) -> tuple[str | None, bool]:
+    """The value, and whether the first cipher sealed it."""
+    for cipher in ciphers:
+        with suppress(InvalidTag, ValueError):
+            if sealed:
+                value = cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], name.encode())
+                return value.decode(), cipher is ciphers[0]
+    return None, False
