@@ -306,7 +306,8 @@ class McpUpstream:
 
     def _revoked(self, user: str) -> None:
         for session in self._sessions:
-            if self._per_user and session.owner and session.owner.identity and session.owner.identity.user == user:
+            identity = session.owner.identity if session.owner else None
+            if self._per_user and identity and identity.user == user and not session.calls:
                 session.end("Its user's token was withdrawn.")
 
     def _start_session(self, after: list[Session], owner: Owner | None) -> Session:
