@@ -35,7 +35,10 @@ class Authorizer:
     async def prepare(self, call: Call, chain: Chain, credentials: Credentials) -> tuple[Call, Credential]:
         tool, identity = chain.context.tool, credentials.identify(call.agent)
         headers = identity.headers | credentials.identities.call_headers(call.agent, tool, call.run_id)
-        call, credential = _as_user(_without(call, credentials.reserved), identity.principal), Credential(identity, headers)
+        call, credential = (
+            _as_user(_without(call, credentials.reserved), identity.principal),
+            Credential(identity, headers),
+        )
         if credentials.oauth is None:
             return call, credential
         try:
@@ -67,11 +70,7 @@ def _is_denied(call: Call, chain: Chain) -> bool:
     if all(rule.when is None for rule in policy.rules) or call.method == "completion/complete":
         return False
     facts = policy.facts_for(chain.context.tool, call.arguments, call.started)
-    rules = [
-        rule
-        for rule in policy.rules
-        if rule.decision == "allow" or not (rule.when and rule.when.reads("run"))
-    ]
+    rules = [rule for rule in policy.rules if rule.decision == "allow" or not (rule.when and rule.when.reads("run"))]
     hangs_on_run = any(rule.when and rule.when.reads("run") for rule in rules)
     return decide(rules, facts, partial=hangs_on_run).verdict == "deny"
 

@@ -27,7 +27,6 @@ from callgate_gateway.guards.access import UNKNOWN_TOOL
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.guards.halt import KillSwitch
 from callgate_gateway.pipeline.authorizing import Authorizer
-from callgate_gateway.pipeline.user_listings import UserListings
 from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.executor import Executor
 from callgate_gateway.pipeline.offers import Offers
@@ -36,6 +35,7 @@ from callgate_gateway.pipeline.reload import Reloader
 from callgate_gateway.pipeline.sender import Sender
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
+from callgate_gateway.pipeline.user_listings import UserListings
 from callgate_gateway.resilience.breaker import Circuits
 from callgate_gateway.resilience.bulkhead import Bulkhead
 from callgate_gateway.runs.approvals import Inbox

@@ -40,7 +40,9 @@ class Sender:
         self._clock = clock
         self._budgets: dict[str, RetryBudget] = defaultdict(RetryBudget)
 
-    async def send(self, _: Ticket, call: Call, chain: Chain, snapshot: Snapshot, outcome: Outcome, credential: Credential | None) -> None:
+    async def send(
+        self, _: Ticket, call: Call, chain: Chain, snapshot: Snapshot, outcome: Outcome, credential: Credential | None
+    ) -> None:
         """Sets the result, or raises Refused. Either way `outcome.executed` is true to what happened."""
         tool, agent = chain.context.tool, call.agent.name
         if self._halts.active or monotonic() > self._poller.good_until:
@@ -100,7 +102,12 @@ class Sender:
                 began = clock.monotonic()
                 continue
             # A probe is a single request: its job is to find out, not to add load.
-            if ended is SUCCESS or not may_resend(tool, ended) or len(tries) - renewals >= retry.attempts or permits.probe:
+            if (
+                ended is SUCCESS
+                or not may_resend(tool, ended)
+                or len(tries) - renewals >= retry.attempts
+                or permits.probe
+            ):
                 return delivery, ended, asking
             wait = max(backoff_seconds(retry, len(tries), random.random()), delivery.retry_after or 0)
             if call.caller.has_left or now + wait >= deadline or not budget.take_retry(now):

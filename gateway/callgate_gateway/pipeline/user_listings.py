@@ -22,7 +22,9 @@ def _sign_in_tool(upstream: str, prefix: str) -> Tool:
         f"The tools of {upstream} appear once your user has signed in to it. "
         "Call this for a link to show them. When they have finished, list your tools again."
     )
-    return Tool(f"{prefix or f'{upstream}_'}sign_in", upstream, None, Effect.READ, Schema({"type": "object"}), description)
+    return Tool(
+        f"{prefix or f'{upstream}_'}sign_in", upstream, None, Effect.READ, Schema({"type": "object"}), description
+    )
 
 
 class UserListings:

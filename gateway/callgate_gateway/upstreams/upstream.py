@@ -12,9 +12,9 @@ from urllib.parse import parse_qsl
 from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 
 from callgate_gateway.config.settings import UpstreamSettings
+from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Error, Refused, unavailable
 from callgate_gateway.core.result import McpReply
-from callgate_gateway.core.call import Agent
 from callgate_gateway.upstreams.credentials import Credentials
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
 from callgate_gateway.upstreams.http import HttpUpstream
@@ -219,7 +219,9 @@ class Upstream:
     async def _subscribe(self, attempt: Attempt) -> Delivery:
         assert self.mcp
         subscriber, uri = SUBSCRIBER.get(), attempt.arguments["uri"]
-        opening = self.mcp.subscribe(uri, attempt.agent, attempt.run_id, partial(subscriber.hear, self.name), attempt.identity)
+        opening = self.mcp.subscribe(
+            uri, attempt.agent, attempt.run_id, partial(subscriber.hear, self.name), attempt.identity
+        )
         attempt.sent, subscriber.upstream = True, self
         try:
             await subscriber.held.enter_async_context(opening)

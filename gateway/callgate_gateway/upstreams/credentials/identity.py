@@ -68,7 +68,7 @@ class Identities:
             return ""
         value = self._evaluate("auth.user", self._user, {"agent": agent_facts(agent)})
         user = str(value) if type(value) in (str, int) else ""
-        if not (0 < len(user.strip()) and len(user) <= _MAX_USER_CHARS and user.isprintable()):
+        if not (len(user.strip()) > 0 and len(user) <= _MAX_USER_CHARS and user.isprintable()):
             raise self._refusal("auth.user", f"it should give a name of 1 to {_MAX_USER_CHARS} printable characters")
         return user
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.upstreams.credentials.errors import NotEntitled, NoToken, NotSignedIn
 from callgate_gateway.upstreams.credentials.identity import Identity, digest_of
 from callgate_gateway.upstreams.credentials.issuer import Steps, client_assertion, given_issuer
-from callgate_gateway.upstreams.credentials.issuer_http import IssuerHttp, cause_of
+from callgate_gateway.upstreams.credentials.issuer_http import cause_of, issuer_client
 from callgate_gateway.upstreams.credentials.token_store import TokenStore
 from callgate_gateway.upstreams.credentials.vault import Vault
 
@@ -60,15 +61,14 @@ class OAuthClient:
         self.on_sign_in: Callable[[str], None] = lambda user: None
         self.on_revoke: Callable[[str], None] = lambda user: None
         self._name, self._auth, self._folder, self._vault = name, settings.auth, folder, vault
-        address = settings.url or (settings.mcp and settings.mcp.url) or ""
-        self._url = str(URL(address).with_query(None))
+        self._url = str(URL(settings.address).with_query(None))
         auth = self._auth
         # Tokens are filed under all that says where they go and what they are for, so an edit sends none elsewhere.
-        where = address, auth.issuer, auth.token_url, auth.client_id, auth.resource, auth.audience
+        where = settings.address, auth.issuer, auth.token_url, auth.client_id, auth.resource, auth.audience
         self._account = digest_of(*where, auth.grant, auth.user, auth.params, sorted(auth.scopes or ()))
         self._store = TokenStore(name, vault, self._client_secrets)
         self._steps = Steps(auth, is_mcp=settings.mcp is not None)
-        self._http = IssuerHttp(settings, folder)
+        self._http = partial(issuer_client, settings.network(name, folder))
         self._settings: sdk.ServerSettings | None = None
         self._problem = ""  # The last that was logged.
         self._app = sdk.OAuthApp(
@@ -76,10 +76,12 @@ class OAuthClient:
             store=self._store,
             server_settings=self._server_settings,
             steps=self._steps,
-            http_client_factory=self._http.client,
+            http_client_factory=self._http,
         )
 
-    async def token(self, identity: Identity | None, *, rejected: str | None = None, seconds: float = WAIT_SECONDS) -> str:
+    async def token(
+        self, identity: Identity | None, *, rejected: str | None = None, seconds: float = WAIT_SECONDS
+    ) -> str:
         """A token to send, other than the one that was `rejected`. Raises NoToken, or Unavailable for the store."""
         if self._auth.grant == "token_exchange" and not (identity and identity.jwt):
             raise NotEntitled("it exchanges the caller's JWT for a token, and this caller used a key")
@@ -187,7 +189,7 @@ class OAuthClient:
         key = f"issuer:{digest_of(self._url, self._auth.client_id)}"
         if known := await self._store.remember(key):
             return known
-        context = sdk.StepContext(server_url=self._url, settings=settings, http_client_factory=self._http.client)
+        context = sdk.StepContext(server_url=self._url, settings=settings, http_client_factory=self._http)
         found = await Steps(self._auth, is_mcp=self._steps.is_mcp).discover(context)
         return await self._store.remember(key, found.authorization_server.issuer) or ""
 

@@ -16,9 +16,9 @@ from mcp.shared.exceptions import MCPError
 
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.clock import Clock
-from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.result import HttpReply
+from callgate_gateway.core.tasks import reconnect_delays
 from callgate_gateway.upstreams.credentials import Credentials
 from callgate_gateway.upstreams.credentials.errors import NoToken
 from callgate_gateway.upstreams.credentials.identity import Identity
@@ -72,7 +72,9 @@ class McpUpstream:
         self._history = history
         self._on_listing = on_listing
         self._context = context_for(settings, folder, own_files)
-        self._connections = Pool()  # Outlives a channel, so that replacing one disturbs no call.
+        self._connections = Pool(
+            settings.network(name, folder)
+        )  # Outlives a channel, so that replacing one disturbs no call.
         self._pool = SessionPool(name, settings, clock, self._start_session)
         self._sessions = self._pool.sessions
         self._resource_lists = ResourceLists(self._pool)
@@ -161,7 +163,9 @@ class McpUpstream:
                 session.connection.roots.client_changed()
 
     @asynccontextmanager
-    async def subscribe(self, uri: str, agent: str, run_id: str, on_update: OnUpdate, identity: Identity | None = None) -> AsyncIterator[None]:
+    async def subscribe(
+        self, uri: str, agent: str, run_id: str, on_update: OnUpdate, identity: Identity | None = None
+    ) -> AsyncIterator[None]:
         """Watch a resource in the caller's session, and in each that follows it. Raises NotSubscribed."""
 
         async def session_for(displace: bool) -> Session:

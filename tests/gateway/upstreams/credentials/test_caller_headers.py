@@ -10,7 +10,12 @@ from tests.support.mcp_server import http_server
 
 pytestmark = pytest.mark.anyio
 
-CLIENT = {"grant": "client_credentials", "token_url": "https://id.test/token", "client_id": "a", "client_secret": "bbbb"}
+CLIENT = {
+    "grant": "client_credentials",
+    "token_url": "https://id.test/token",
+    "client_id": "a",
+    "client_secret": "bbbb",
+}
 
 
 async def test_values_are_text(start, api):
