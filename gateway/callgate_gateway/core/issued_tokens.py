@@ -1,4 +1,4 @@
-"""The tokens that were obtained at run time, and finding them in text at a cost that does not grow with their number."""
+"""The tokens obtained at run time, and finding them in text at a cost that does not grow with their number."""
 
 import re
 import threading

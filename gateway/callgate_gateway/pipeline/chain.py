@@ -80,7 +80,7 @@ class Chain:
     async def begin(self, call: Call, outcome: Outcome, recorder: Recorder, otherwise: Refused | None = None) -> Ticket:
         """Admits the call and records its intent: a crash after sending must leave evidence.
 
-        With `otherwise` it is refused in any case: so, unless a guard refuses or replays it. Nobody is asked to approve.
+        With `otherwise` it is refused in any case: so, unless a guard refuses or replays it. No approver is asked.
         """
         services, arguments, waits = self.context.services, recorder.arguments(call), iter(_WAITS_SECONDS)
 

@@ -89,7 +89,7 @@ def may_allow(rules: Iterable[Rule], agent: Agent, upstream: str, prefix: str) -
         if rule.decision == "allow":
             starts = [(_WILDCARD.split(each)[0], is_glob(each)) for each in rule.tools or ("*",)]
             allowed |= any(start.startswith(prefix) or (wild and prefix.startswith(start)) for start, wild in starts)
-        elif rule.decision == "deny" and not (rule.when or rule.effects or rule.names_offerings):
-            if rule.tools is None or not {"*", f"{prefix}*"}.isdisjoint(rule.tools):
-                return False
+        covers_all = not (rule.when or rule.effects or rule.names_offerings) and matches(rule.tools, f"{prefix}*")
+        if rule.decision == "deny" and covers_all:
+            return False
     return allowed

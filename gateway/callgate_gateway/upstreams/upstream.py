@@ -88,12 +88,12 @@ class Upstream:
         self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None
         self.mcp = mcp
         self.credentials = credentials
-        self.document: DocumentLoader | None = None
+        self._document: DocumentLoader | None = None
         if self._http and settings.openapi:
             from callgate_gateway.upstreams import documents  # Slow to import, and most deployments have none.
 
-            self.document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
-        self._lister = self.mcp or self.document
+            self._document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
+        self._lister = self.mcp or self._document
         self.fixed_query = self._http.fixed_query if self._http else []
 
     @property
@@ -109,12 +109,12 @@ class Upstream:
     @property
     def document_error(self) -> str | None:
         """Why its OpenAPI file cannot be used."""
-        return self.document.problem if self.document and self.document.is_file else None
+        return self._document.problem if self._document and self._document.is_file else None
 
     @property
     def listing_problems(self) -> list[str]:
-        if self.document and self.document.imported:
-            return self.document.imported.warnings
+        if self._document and self._document.imported:
+            return self._document.imported.warnings
         return self.mcp.listing_problems if self.mcp else []
 
     @property
@@ -158,8 +158,8 @@ class Upstream:
 
     async def file_read(self) -> None:
         """Returns when its OpenAPI file, if it has one, is imported or found faulty."""
-        if self.document and self.document.is_file:
-            await self.document.contacted.wait()
+        if self._document and self._document.is_file:
+            await self._document.contacted.wait()
 
     async def first_contact(self) -> None:
         """Returns when the first attempt to import its tools has ended."""
@@ -167,8 +167,8 @@ class Upstream:
             await self._lister.contacted.wait()
 
     def imported(self) -> Imported | None:
-        if self.document:
-            return self.document.imported
+        if self._document:
+            return self._document.imported
         return import_mcp(self.name, self.mcp.tools) if self.mcp and self.mcp.tools is not None else None
 
     def prepare(self, tool: Tool, arguments: dict[str, Any]) -> HttpRequest | None:

@@ -72,9 +72,8 @@ class McpUpstream:
         self._history = history
         self._on_listing = on_listing
         self._context = context_for(settings, folder, own_files)
-        self._connections = Pool(
-            settings.network(name, folder)
-        )  # Outlives a channel, so that replacing one disturbs no call.
+        # It outlives a channel, so that replacing one disturbs no call.
+        self._connections = Pool(settings.network(name, folder))
         self._pool = SessionPool(name, settings, clock, self._start_session)
         self._sessions = self._pool.sessions
         self._resource_lists = ResourceLists(self._pool)
