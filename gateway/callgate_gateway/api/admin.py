@@ -1,5 +1,6 @@
 """The operators' API: /admin."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from itertools import islice
@@ -54,6 +55,11 @@ class Resumption(AgentRun):
     renew: bool = False
 
 
+class Revocation(msgspec.Struct, forbid_unknown_fields=True):
+    upstream: _Text | None = None
+    user: _Text | None = None
+
+
 class CallQuery(msgspec.Struct, forbid_unknown_fields=True):
     agent: str | None = None
     run: str | None = None
@@ -85,6 +91,8 @@ class AdminApi:
             route("GET /runs/owners", self.list_run_owners, "auditor", shapes.OWNERS, query={"run": str}),
             route("GET /tools/changes", self.list_tool_changes, "auditor", shapes.CHANGES),
             route("POST /tools/accept", self.accept_tools, "admin", shapes.ACCEPTED, Acceptance),
+            route("GET /tokens", self.list_tokens, "auditor", shapes.TOKENS, query={"upstream": str, "user": str}),
+            route("POST /tokens/revoke", self.revoke_tokens, "admin", shapes.REVOKED, Revocation),
         ]
 
     def _route(self, route: str, handler: Handler, role: Role, answer: Any, body: Any = None, **more: Any) -> ApiRoute:
@@ -169,10 +177,19 @@ class AdminApi:
         return {"agents": await self._gateway.read_audit(lambda log: log.owners(request.query_params.get("run", "")))}
 
     async def list_tool_changes(self, _: Request, operations: Operations) -> Any:
-        """MCP definitions that are held back."""
+        """Definitions that are held back."""
         await self._gateway.snapshots.first_listings()
-        return {"changes": operations.held_back()}
+        return {"changes": await asyncio.to_thread(operations.held_back)}
 
     async def accept_tools(self, _: Request, operations: Operations, form: Acceptance) -> Any:
         """Accept tools, upstreams or digests, or else all."""
         return {"accepted": await operations.accept_tools(form.tools)}
+
+    async def list_tokens(self, request: Request, operations: Operations) -> Any:
+        """Whose tokens are stored for upstreams."""
+        query = request.query_params
+        return {"tokens": await operations.stored_tokens(query.get("upstream"), query.get("user"))}
+
+    async def revoke_tokens(self, _: Request, operations: Operations, form: Revocation) -> Any:
+        """Revoke the tokens of an upstream, a user, or both."""
+        return {"revoked": await operations.revoke_tokens(form.upstream, form.user)}

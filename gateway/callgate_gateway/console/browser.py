@@ -14,11 +14,11 @@ COOKIE = "callgate_session"
 MAX_FORM_BYTES = 64 * 1024
 _MAX_FIELDS = 20
 
+_POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; {}frame-ancestors 'none'; base-uri 'none'"
+# Browsers hold each redirect after a form to `form-action`, and an issuer may pass its visitor on to any other host.
+FORM_LEADS_AWAY = {"Content-Security-Policy": _POLICY.format("")}
 HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; "
-        "base-uri 'none'"
-    ),
+    "Content-Security-Policy": _POLICY.format("form-action 'self'; "),
     "Cache-Control": "no-store",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Referrer-Policy": "same-origin",  # With no-referrer, a browser sends our own forms with `Origin: null`.
@@ -45,6 +45,14 @@ def set_cookie(request: Request, response: Response, value: str, seconds: int) -
     secure = any(scheme.startswith("https") for scheme in schemes)
     # Lax, since a link in a chat message must arrive signed in. No GET acts for an operator.
     response.set_cookie(COOKIE, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax")
+
+
+def credential(form: dict[str, str]) -> str:
+    return form.get("key", "").strip().removeprefix("Bearer ")
+
+
+def address(request: Request) -> str:
+    return request.client.host if request.client else "an unknown address"
 
 
 def forged() -> Refused:

@@ -26,6 +26,7 @@ class Page:
         self.template = template
         self.status = status
         self.values = values
+        self.headers: Mapping[str, str] = {}  # In place of the usual ones.
 
 
 @dataclass(frozen=True)

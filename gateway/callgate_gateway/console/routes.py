@@ -13,8 +13,10 @@ from starlette.routing import Route
 
 from callgate_gateway.api.operations import may
 from callgate_gateway.console import browser
+from callgate_gateway.console.connect_links import ConnectLinks
+from callgate_gateway.console.consent import Consent
 from callgate_gateway.console.context import Context, Page
-from callgate_gateway.console.pages import approvals, calls, halts, overview, runs, tools
+from callgate_gateway.console.pages import approvals, calls, halts, overview, runs, tokens, tools
 from callgate_gateway.console.sessions import Sessions, form_token
 from callgate_gateway.console.sign_in import SignIn
 from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
@@ -49,6 +51,8 @@ _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("GET", "/halts", halts.show),
     ("POST", "/halts", halts.halt),
     ("POST", "/halts/{id}/lift", halts.lift),
+    ("GET", "/tokens", tokens.show),
+    ("POST", "/tokens/revoke", tokens.revoke),
     ("GET", "/{rest:path}", _no_such_page),
 ]
 
@@ -58,12 +62,19 @@ class Console:
         self._gateway = gateway
         self._sessions = Sessions(gateway)
         sign_in = SignIn(gateway, self._sessions)
+        self.links = ConnectLinks(gateway)
+        gateway.authorizer.link_for = self.links.link_for
+        consent = Consent(gateway, self.links)
         self.routes = [
             *(_static_route(name) for name in ("console.css", "icon.svg")),
             self._route("GET", "/sign-in", sign_in.show),
             self._route("POST", "/sign-in", sign_in.submit),
             self._route("GET", "/enter", sign_in.follow_link),
             self._route("POST", "/sign-out", self._sign_out),
+            self._route("GET", "/connect/{id}", consent.show),
+            self._route("POST", "/connect/{id}", consent.submit),
+            self._route("GET", "/connect/{upstream}/callback", consent.callback),
+            self._route("GET", "/connected", consent.connected),
             *(self._route(method, path, partial(self._signed_in, handler)) for method, path, handler in _SIGNED_IN),
         ]
 
@@ -77,10 +88,12 @@ class Console:
             except Unavailable as cause:
                 scrub = self._gateway.snapshots.snapshot.deployment.secrets.elsewhere.text
                 answer = Page("unavailable", 503, cause=scrub(str(cause)), sent_form=method == "POST")
+            headers = dict(browser.HEADERS)
             if isinstance(answer, Page):
+                headers.update(answer.headers)
                 values = {"now": self._gateway.clock.now(), **request.state.frame, **answer.values}
                 answer = HTMLResponse(await asyncio.to_thread(_render, answer.template, values), answer.status)
-            answer.headers.update(browser.HEADERS)
+            answer.headers.update(headers)
             return answer
 
         return Route(browser.ROOT + path, respond, methods=[method])

@@ -28,7 +28,7 @@ class SignIn:
         form = await browser.read_form(request)
         onward, problem = form.get("next", ""), "That is not an operator's key or token."
         try:
-            if cookie := await self._sessions.open(form.get("key", "").strip().removeprefix("Bearer ")):
+            if cookie := await self._sessions.open(browser.credential(form)):
                 return await self._admit(request, cookie, onward)
         except BadToken as fault:
             problem = f"The token {fault}."
@@ -50,8 +50,7 @@ class SignIn:
         return response
 
     async def _turn_away(self, request: Request, onward: str, problem: str) -> Page:
-        address = request.client.host if request.client else "an unknown address"
-        await self._gateway.unauthenticated.record("console", None, address)
+        await self._gateway.unauthenticated.record("console", None, browser.address(request))
         return self._page(401, onward, problem)
 
     def _page(self, status: int, onward: str, problem: str | None = None) -> Page:

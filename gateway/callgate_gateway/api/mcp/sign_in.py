@@ -1,4 +1,4 @@
-"""A server's error -32042, "have the user open this link, then call again", for a client that can open links.
+"""Error -32042, "have the user open this link, then call again", for a client that can open links.
 
 Other clients get the ordinary tool error, which has the links in its text.
 """
@@ -20,7 +20,13 @@ Message = dict[str, Any]
 
 
 def links_to_open(outcome: Outcome, capabilities: Mapping[str, Any]) -> list[Message]:
-    return meta_of(outcome).get(URL_ELICITATIONS_KEY, []) if declares(capabilities, "elicitation", "url") else []
+    if not declares(capabilities, "elicitation", "url"):
+        return []
+    links: list[Message] = meta_of(outcome).get(URL_ELICITATIONS_KEY, [])
+    # The gateway's own request. Any other detail may be an upstream's words.
+    if (error := outcome.error) and error.code is Code.TOOL_ERROR and not (outcome.result or outcome.replay_of):
+        links = error.detail.get("elicitations", []) if isinstance(error.detail, dict) else []
+    return links
 
 
 def as_legacy_error(outcome: Outcome, links: list[Message]) -> MCPError:

@@ -95,7 +95,8 @@ async def accept(context: Context) -> Response:
     digest, held = context.exact("digest"), context.gateway.snapshots.snapshot.held_back
     # The upstream chooses its tools' names, and a name is accepted wherever a digest is.
     named = [change for change in held if digest in (change.digest, change.name, change.upstream)]
-    shown = [_as_shown(entry) for entry in context.operations.held_back() if digest in (entry["digest"], entry["tool"])]
+    entries = await asyncio.to_thread(context.operations.held_back)
+    shown = [_as_shown(entry) for entry in entries if digest in (entry["digest"], entry["tool"])]
     if shown != [context.exact("shown")]:
         raise conflict("That is no longer the change that is held back, so nothing was accepted. Review it again.")
     if len(named) > 1:
