@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -22,15 +23,20 @@ class Listing:
         self._entries: WeakKeyDictionary[Tool, bytes | None] = WeakKeyDictionary()
 
     async def of(self, tools: Iterable[Tool]) -> msgspec.Raw:
-        entries = [entry async for tool in paced(tools) if (entry := await self._entry(tool))]
-        return msgspec.Raw(b"[%s]" % b",".join(entries))
+        written = bytearray()
+        async for tool in paced(tools):
+            if entry := await self._entry(tool):
+                written += (b"," if written else b"[") + zlib.decompress(entry)
+        written += b"]" if written else b"[]"
+        return msgspec.Raw(written)
 
     async def _entry(self, tool: Tool) -> bytes | None:
+        """Compressed, since one is kept for each format."""
         if tool not in self._entries:
             try:
                 is_large = len(msgspec.json.encode((tool.schema.document, dict(tool.mcp_fields)))) > _LARGE_BYTES
                 entry = await asyncio.to_thread(self._describe, tool) if is_large else self._describe(tool)
-                self._entries[tool] = msgspec.json.encode(entry)
+                self._entries[tool] = zlib.compress(msgspec.json.encode(entry), 1)
             except Exception:  # Its definition is an upstream's, and must not cost the list.
                 log.exception("%s is left out of a list of tools, since it cannot be described", tool.name)
                 self._entries[tool] = None

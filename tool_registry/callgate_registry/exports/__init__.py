@@ -10,14 +10,16 @@ from callgate_registry.tool import Tool
 __all__ = ["FORMATS", "export"]
 
 
-def _openai(tool: Tool, strict_parameters: Json | None = None) -> Json:
-    parameters = strict_parameters or _parameters(tool, OPENAI)
+def _openai(tool: Tool, *, try_strict: bool = False) -> Json:
+    inlined = inline(tool.schema)
+    strict_parameters = strict(inlined, drops_nulls=tool.drops_nulls) if try_strict else None
+    parameters = strict_parameters or portable(inlined.schema, OPENAI)
     function = {**_heading(tool), "parameters": parameters, "strict": bool(strict_parameters)}
     return {"type": "function", "function": function}
 
 
 def _openai_strict(tool: Tool) -> Json:
-    return _openai(tool, strict(inline(tool.schema), drops_nulls=tool.drops_nulls))
+    return _openai(tool, try_strict=True)
 
 
 def _anthropic(tool: Tool) -> Json:

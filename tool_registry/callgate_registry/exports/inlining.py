@@ -34,17 +34,23 @@ class Inlined(NamedTuple):
 
 def inline(schema: Schema) -> Inlined:
     """Of arguments, which are always an object."""
-    inlined = inline_value(schema.document and schema.abridged.document)
+    inlined = _inline(schema.published_root())
     return Inlined(inlined.schema | {"type": "object"}, inlined.whole and schema.abridged.whole)
 
 
 def inline_value(document: Json | bool) -> Inlined:
-    root = compile_schema(document).root
-    budget = _SPARE_SUBSCHEMAS + 2 * sum(map(_weight, root.subtree()))
-    for depth in _DEPTHS:
-        with suppress(_TooLarge):
-            return _Writer(depth, budget).run(root)
-    return _Writer(1, float("inf")).run(root)
+    return _inline(compile_schema(document).root)
+
+
+def _inline(root: Node) -> Inlined:
+    try:
+        budget = _SPARE_SUBSCHEMAS + 2 * sum(map(_weight, root.subtree()))
+        for depth in _DEPTHS:
+            with suppress(_TooLarge):
+                return _Writer(depth, budget).run(root)
+        return _Writer(1, float("inf")).run(root)
+    finally:
+        root.dismantle()
 
 
 def add_sentence(schema: Json, sentence: str) -> Json:

@@ -43,6 +43,9 @@ class Converter:
             return {} if schema is None else schema  # Compiling reports what is no schema.
         if "$dynamicRef" in schema:
             raise Unsupported("a schema uses $dynamicRef")
+        # A bundler would replace these references, which JSON Schema has no place for.
+        if misplaced := [key for key in ("properties", "description") if _is_reference(schema.get(key))]:
+            schema = schema | {key: self._document.follow(schema[key]) for key in misplaced}
         before_3_1 = self._document.version < "3.1"
         heeded = ANNOTATIONS if "$ref" in schema and before_3_1 else schema.keys()
         kept = [key for key in schema if key in heeded and _is_kept(key, schema[key])]
@@ -135,10 +138,14 @@ class Converter:
             name
             for part in _parts(schema, self._document.target)
             if isinstance(part, dict) and isinstance(part.get("properties"), dict)
-            for name, each in part["properties"].items()
+            for name, each in self._properties(part).items()
             if isinstance(each, dict) and each.get(self._leave_out) is not False
             if any(isinstance(own, dict) and own.get(self._leave_out) is True for own in self._own_parts(each))
         )
+
+    def _properties(self, schema: dict[str, Any]) -> dict[str, Any]:
+        written = schema["properties"]
+        return self._document.read(written, dict[str, Any], "properties") if _is_reference(written) else written
 
     def _own_parts(self, schema: dict[str, Any]) -> list[Any]:
         return _parts(schema, self._document.target) if "$ref" in schema or "allOf" in schema else [schema]
@@ -166,6 +173,10 @@ def _parts(schema: Any, target: Callable[[Any], Any], through: tuple[str, ...] =
                 seen.add(str(part["$ref"]))
                 found.append(target(part["$ref"]))
     return found
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("$ref"), str)
 
 
 def _is_kept(key: str, value: Any) -> bool:

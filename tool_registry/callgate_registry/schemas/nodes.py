@@ -150,6 +150,13 @@ class Node:
         for child in children:
             yield from child.subtree()
 
+    def dismantle(self) -> None:
+        """Frees a graph at once. Its cycles would otherwise wait for the collector, whose pauses hold up every call."""
+        nodes = [self]
+        for node in nodes:
+            nodes += node._below.values()
+            vars(node).clear()
+
     def follow(self, steps: list[str]) -> Node | None:
         """The subschema that the steps of a JSON pointer lead to."""
         contents: Any = self.contents

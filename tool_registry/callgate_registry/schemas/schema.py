@@ -173,6 +173,10 @@ class Schema:
         document = self.document if isinstance(self.document, dict) else {}
         return self._shared.abridger.abridge(document) if self._shared else Abridged(document)
 
+    def published_root(self) -> Node:
+        """Of a new graph of the abridged schema, which is the caller's to use up."""
+        return (Document(self.abridged.document, draft7=False) if self._shared else replace(self._graph)).root
+
     @cached_property
     def shape(self) -> Shape:
         return Shape([self._graph.root], {})
