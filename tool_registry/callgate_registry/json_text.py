@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from itertools import takewhile
 from math import inf
@@ -92,6 +93,8 @@ def _value(token: str, line: int, location: Location, rest: Iterator[tuple[str, 
 
 
 def _scalar(token: str, line: int) -> Any:
+    if token[0] == '"' and "\\" not in token:  # Most are, and the same few keys recur thousands of times.
+        return sys.intern(token[1:-1])
     if token in ("NaN", "Infinity", "-Infinity"):
         raise Unreadable(f"not valid JSON: {token} is not a JSON number", line)
     try:

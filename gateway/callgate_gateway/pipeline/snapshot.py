@@ -156,6 +156,8 @@ def _presumed_destructive(deployment: Deployment, catalog: Catalog) -> dict[str,
 def _imported(
     upstream: Upstream, settings: UpstreamSettings, pins: Pins | None, changes: list[Change]
 ) -> Imported | None:
+    if upstream.mcp is None and pins and settings.pin:
+        return pins.review_document(upstream.name, upstream.imported(), changes)
     if upstream.mcp is None or upstream.mcp.tools is None:
         return upstream.imported()
     listing = [tool for tool in upstream.mcp.tools if is_chosen(tool["name"], settings)]
