@@ -28,6 +28,7 @@ from callgate_registry.files import Location
 _HARMLESS_NAME = re.compile(r"accept|content-|user-agent|cache-control|.*version$", re.IGNORECASE)
 _MAY_NAME_CREDENTIAL = re.compile(r"(?:^|[_-])(?:key|code|sig|signature|pat|dsn)$", re.IGNORECASE)
 _API_VERSION = re.compile(r"(?:api)?v\d+(?:[a-z]+\d*)*|oauth2|[\d.]+")
+_SECRETS_IN_AUTH = (("client_secret",), ("private_key",), ("params",))
 _SWITCHES = ("true", "false", "none", "null")
 _URL = re.compile(r"[a-z][a-z0-9+]*://[^\s\"']+")
 
@@ -54,6 +55,7 @@ def _scoped(secret: Secret, upstream: str) -> Secret:
 def _gateways_own(settings: Settings) -> Iterator[Secret]:
     for holder in (*settings.agents.values(), *settings.operators.values()):
         yield from map(Secret, holder.key)
+    yield from map(Secret, settings.token_key)
     if settings.store:
         yield from map(Secret, (URL(settings.store.url).password or "", settings.store.sentinel_password or ""))
     # Not parsed as a URL, since PostgreSQL's may list several hosts.
@@ -93,6 +95,8 @@ def _upstreams_own(upstream: UpstreamSettings, variables: list[tuple[Location, s
         if url.explicit_port:
             yield Secret(url.host_port_subcomponent or "", sure=False)
         yield from _in_url(url)
+    for value in upstream.auth.secrets if upstream.auth else ():
+        yield from _with_parts(value)
     if upstream.proxy:
         yield from _in_proxy(upstream.proxy)
     if upstream.mcp:
@@ -102,6 +106,8 @@ def _upstreams_own(upstream: UpstreamSettings, variables: list[tuple[Location, s
             yield from _variable_in_url(value, URL(address))
         elif location[2:] == ("openapi",) and "://" in (upstream.openapi or ""):
             yield from _variable_in_url(value, URL(upstream.openapi or ""))
+        elif location[2:3] == ("auth",) and location[3:4] not in _SECRETS_IN_AUTH:
+            continue  # A sign-in link shows the issuer and the client's id.
         elif not _is_path(value):
             yield from _named(name, value)
 
