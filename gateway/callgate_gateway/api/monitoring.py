@@ -68,6 +68,7 @@ async def status(gateway: Gateway) -> dict[str, Any]:
     scrub = snapshot.deployment.secrets.elsewhere.text
     problems = await gateway.problems()
     warnings = [*snapshot.problems, *([] if problems else await _partial_outage(gateway))]
+    warnings += filter(None, [gateway.pruner.problem])
     return {
         "version": snapshot.deployment.version,
         "unavailable": problems,
