@@ -2,6 +2,8 @@
 
 import json
 import os
+import ssl
+from ipaddress import ip_address
 from typing import Any, Generic, Literal, NotRequired, Self, TypedDict, TypeVar
 from urllib.parse import quote
 
@@ -38,12 +40,25 @@ class _Base(Generic[Http]):
     _http_class: type[Http]
 
     def __init__(
-        self, url: str | None = None, key: str | None = None, *, run: str | None = None, timeout: float | None = 600
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        run: str | None = None,
+        timeout: float | None = 600,
+        ca_file: str | None = None,
     ) -> None:
-        """`run` is the run id of calls that name none. Keep `timeout`, in seconds, above that of the slowest tool."""
+        """`run` is the run id of calls that name none. Keep `timeout`, in seconds, above that of the slowest tool.
+
+        `ca_file` holds the authorities to trust for the gateway's certificate; by default, CALLGATE_CA_FILE names it.
+        """
+        url = _setting(url, "url", "CALLGATE_URL")
+        ca_file = ca_file or os.environ.get("CALLGATE_CA_FILE") or os.environ.get("SSL_CERT_FILE")
         self._run = run
         self._http: Http = self._http_class(
-            base_url=_setting(url, "url", "CALLGATE_URL"),
+            base_url=url,
+            verify=ssl.create_default_context(cafile=ca_file) if ca_file else True,
+            trust_env=not _is_loopback(httpx.URL(url).host),  # A proxy would get the key, and reach its own host.
             headers={"Authorization": f"Bearer {_setting(key, 'key', 'CALLGATE_KEY')}"},
             timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
         )
@@ -196,6 +211,14 @@ def _setting(given: str | None, name: str, variable: str) -> str:
     if value := (os.environ.get(variable, "") if given is None else given).strip():
         return value
     raise ValueError(f"Callgate needs a {name}: pass {name}= or set {variable}.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return f".{host.rstrip('.')}".endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
 
 
 def _segment(text: str) -> str:

@@ -11,6 +11,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from callgate_gateway.core import response_headers
+from callgate_gateway.core.network import Network
+from callgate_gateway.core.network_errors import Unreachable
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault, parse_retry_after
 from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
@@ -21,7 +23,7 @@ _LEFT_OUT = "Some headers of the answer were too long or too many, and were left
 
 
 class HttpUpstream:
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], network: Network | None = None) -> None:
         base = URL(url)
         self._scheme, self._authority, self._path = base.scheme, base.origin().raw_authority, base.raw_path.rstrip("/")
         self._query = base.raw_query_string
@@ -32,7 +34,11 @@ class HttpUpstream:
             self.headers.setdefault("Authorization", f"Basic {login}")
         self._sent_headers = CIMultiDict({"User-Agent": USER_AGENT})
         self._sent_headers.update(self.headers)
-        self._pool = Pool()
+        self._pool = Pool(network)
+
+    @property
+    def problem(self) -> str | None:
+        return self._pool.problem
 
     async def send(self, attempt: Attempt) -> Delivery:
         request = attempt.request
@@ -54,6 +60,8 @@ class HttpUpstream:
         try:
             response = await self._pool.request(request.method, url, headers, request.body, attempt)
             body = await read_body(response)
+        except Unreachable as error:
+            return Delivery(fault=Fault.UNREACHABLE, cause=str(error))
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Delivery(fault=Fault.DROPPED if attempt.sent else Fault.UNREACHABLE)
         retry_after = response.headers.get(RETRY_AFTER)
