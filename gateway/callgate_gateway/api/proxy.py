@@ -91,7 +91,7 @@ class ReverseProxy:
             return {}  # It was removed during the call.
         await believe_proxies(request)
         origin = f"{request.base_url.scheme}://{quote(request.base_url.netloc, safe=':[]')}"
-        proxy = f"{(settings.jwt and settings.jwt.public_url) or origin}/proxy/{name}"
+        proxy = f"{settings.public_url or (settings.jwt and settings.jwt.public_url) or origin}/proxy/{name}"
         # A key in the base path is redacted in the headers, so it must be here too.
         base, scrubber = URL(url), snapshot.deployment.secrets.for_reply(name, failed=outcome.error is not None)
         base = base.with_path(scrubber.text(base.raw_path), encoded=True)

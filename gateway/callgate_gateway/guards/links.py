@@ -57,7 +57,7 @@ class Links(Guard):
 
     async def _is_contested(self, call: Call, uri: str) -> bool:
         for name in self.grants.readers(call.agent, uri, self.rivals):
-            listing = await self.rivals[name].resources_for(call.agent.name, call.run_id)
+            listing = await self.rivals[name].resources_of(call.agent, call.run_id)
             if uri in listing.resources or uri in self.grants.offerings[name].apps or has_template_for(listing, uri):
                 return True
         return unqualified(uri)[0] is not None

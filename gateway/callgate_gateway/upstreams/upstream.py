@@ -85,7 +85,9 @@ class Upstream:
             self._watching.enter_context(mcp.watch_resources(lambda _: resources_listed()))
         self.name = name
         self.settings = settings
-        self._http = HttpUpstream(settings.url, settings.headers) if settings.url else None
+        self._http = (
+            HttpUpstream(settings.url, settings.headers, settings.network(name, folder)) if settings.url else None
+        )
         self.mcp = mcp
         self.credentials = credentials
         self._document: DocumentLoader | None = None
@@ -103,8 +105,8 @@ class Upstream:
 
     @property
     def problem(self) -> str | None:
-        """Why its tools cannot be imported now."""
-        return self._lister.problem if self._lister else None
+        """Why its tools cannot be imported now, or it cannot be reached."""
+        return (self._lister.problem if self._lister else None) or (self._http.problem if self._http else None)
 
     @property
     def document_error(self) -> str | None:
