@@ -29,12 +29,12 @@ _PART_FRAMING = ("content-type", "content-disposition", "content-length", "conte
 
 
 class Arguments:
-    def __init__(self, converter: Converter, document: Document | None = None, answers: Sequence[str] = ()) -> None:
+    def __init__(self, converter: Converter, document: Document, answers: Sequence[str]) -> None:
         """`answers` has the JSON media types of the operation's responses."""
         self.slots: dict[str, dict[str, Slot]] = {place: {} for place in PLACES}
         self.payload: WholeBody | FlatBody | BodyChoice | None = None
         self._converter = converter
-        self._document = document or converter._document
+        self._document = document
         self._answers = answers
         self._offers = OfferReader(converter)
         self._fields = Fields(others=False)
