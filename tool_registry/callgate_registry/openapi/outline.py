@@ -5,8 +5,8 @@ It is taken from the document's own words, so a release that imports them better
 
 import re
 import zlib
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -54,11 +54,12 @@ class Outline:
         }
 
     def describe(self, name: str, unlike: "Outline | None") -> dict[str, Any]:
-        """An operation, with those of the parts it refers to that the other outline does not have just so."""
-        known = unlike._targets if unlike else {}
-        parts = {key: self._targets[key] for key in self._reached(name) if known.get(key) != self._targets[key]}
-        referred = {"refers to": {key: msgspec.json.decode(text) for key, text in parts.items()}} if parts else {}
-        return {**msgspec.json.decode(self._operations[name]), **referred}
+        """An operation, with each value in the parts it refers to that the other outline does not have just so."""
+        known, values = unlike._targets if unlike else {}, {}
+        for key in self._reached(name):
+            if known.get(key) != self._targets[key]:
+                values.update(_differences(key, self._targets[key], known.get(key)))
+        return {**msgspec.json.decode(self._operations[name]), **({"refers to": values} if values else {})}
 
     def _references(self, text: bytes) -> set[str]:
         return {found for found in map(msgspec.json.decode, _REFERENCE.findall(text)) if found in self._targets}
@@ -75,3 +76,21 @@ class Outline:
 
 def _encoded(parts: Mapping[str, Any]) -> dict[str, bytes]:
     return {key: msgspec.json.encode(part, order="sorted") for key, part in parts.items()}
+
+
+@lru_cache(maxsize=4096)  # Hundreds of operations may share a part.
+def _differences(key: str, text: bytes, other: bytes | None) -> dict[str, Any]:
+    known = dict(_values(msgspec.json.decode(other), key)) if other else {}
+    return {
+        at: value
+        for at, value in _values(msgspec.json.decode(text), key)
+        if at not in known or repr(known[at]) != repr(value)  # To Python, True is 1.
+    }
+
+
+def _values(value: Any, at: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list) and value:
+        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _values(each, f"{at}/{str(step).replace('~', '~0').replace('/', '~1')}")
+    else:
+        yield at, value
