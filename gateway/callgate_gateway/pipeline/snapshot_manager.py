@@ -144,8 +144,8 @@ class SnapshotManager:
                 name, settings, folder, on_listing, self._clock, history, own_files, credentials=credentials
             )
         upstream = Upstream(name, settings, mcp, folder, on_listing, self._tell_of_offers, credentials=credentials)
-        if upstream._document:
-            upstream._document.start(own_files)
+        if upstream.document:
+            upstream.document.start(own_files)
         return upstream
 
     def _want_pins(self, name: str) -> None:

@@ -90,12 +90,12 @@ class Upstream:
         )
         self.mcp = mcp
         self.credentials = credentials
-        self._document: DocumentLoader | None = None
+        self.document: DocumentLoader | None = None
         if self._http and settings.openapi:
             from callgate_gateway.upstreams import documents  # Slow to import, and most deployments have none.
 
-            self._document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
-        self._lister = self.mcp or self._document
+            self.document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
+        self._lister = self.mcp or self.document
         self.fixed_query = self._http.fixed_query if self._http else []
 
     @property
@@ -111,12 +111,12 @@ class Upstream:
     @property
     def document_error(self) -> str | None:
         """Why its OpenAPI file cannot be used."""
-        return self._document.problem if self._document and self._document.is_file else None
+        return self.document.problem if self.document and self.document.is_file else None
 
     @property
     def listing_problems(self) -> list[str]:
-        if self._document and self._document.imported:
-            return self._document.imported.warnings
+        if self.document and self.document.imported:
+            return self.document.imported.warnings
         return self.mcp.listing_problems if self.mcp else []
 
     @property
@@ -160,8 +160,8 @@ class Upstream:
 
     async def file_read(self) -> None:
         """Returns when its OpenAPI file, if it has one, is imported or found faulty."""
-        if self._document and self._document.is_file:
-            await self._document.contacted.wait()
+        if self.document and self.document.is_file:
+            await self.document.contacted.wait()
 
     async def first_contact(self) -> None:
         """Returns when the first attempt to import its tools has ended."""
@@ -169,8 +169,8 @@ class Upstream:
             await self._lister.contacted.wait()
 
     def imported(self) -> Imported | None:
-        if self._document:
-            return self._document.imported
+        if self.document:
+            return self.document.imported
         return import_mcp(self.name, self.mcp.tools) if self.mcp and self.mcp.tools is not None else None
 
     def prepare(self, tool: Tool, arguments: dict[str, Any]) -> HttpRequest | None:
