@@ -20,6 +20,7 @@ from callgate_gateway.api.admin import AdminApi
 from callgate_gateway.api.connections import KEEP_ALIVE_SECONDS, Connection, drop_stalled, keep_kernel_queue_short
 from callgate_gateway.api.cors import CrossOrigin
 from callgate_gateway.api.http import CALL_PATH, HttpApi
+from callgate_gateway.api.https import HttpsProtocol
 from callgate_gateway.api.mcp.endpoint import McpEndpoint
 from callgate_gateway.api.monitoring import metrics_route, probe_routes
 from callgate_gateway.api.oauth import metadata_routes
@@ -32,6 +33,7 @@ from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.console.routes import Console
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Code, Error
+from callgate_gateway.core.tls import ReloadingContext, TlsFiles
 from callgate_gateway.pipeline.gateway import Gateway, open_gateway
 
 _ANSWERING_SECONDS = 15  # Allowed, beyond a call and its fallback, for reading the request and writing the answer.
@@ -60,11 +62,12 @@ async def serve_asgi(
     listener: socket.socket,
     before_stopping: Callable[[uvicorn.Config], None] = lambda _: None,
     clock: Clock | None = None,
+    certificate: ReloadingContext | None = None,
 ) -> AsyncIterator[str]:
     """Serves until the block ends, then lets requests in flight finish. Yields the base URL."""
     config = uvicorn.Config(
         app,
-        http=Connection,
+        http=cast(type[Connection], partial(HttpsProtocol, certificate)) if certificate else Connection,
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -82,7 +85,7 @@ async def serve_asgi(
     dropping = asyncio.create_task(drop_stalled(connections, clock or Clock()))
     task.add_done_callback(lambda _: dropping.cancel())
     try:
-        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        yield f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
         while not server.started and not task.done():
             await asyncio.sleep(0)
@@ -109,11 +112,20 @@ async def serve(
         routed = behind_proxies(Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
         app = _calls_first(http, mcp, CrossOrigin(routed, gateway))
         listener = listener or listen(address or deployment.settings.listen)
-        async with mcp.sdk.manager.run(), serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock) as url:
+        serving = serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock, _certificate(deployment))
+        async with mcp.sdk.manager.run(), serving as url:
             try:
                 yield Serving(gateway, url)
             finally:
                 mcp.close()
+
+
+def _certificate(deployment: Deployment) -> ReloadingContext | None:
+    if not (tls := deployment.settings.tls):
+        return None
+    certificate = ReloadingContext("the listener", tls.files(deployment.folder), TlsFiles.server_context)
+    certificate.current()  # So that there is a sound pair to keep.
+    return certificate
 
 
 def _calls_first(http: ASGIApp, mcp: ASGIApp, routed: ASGIApp) -> ASGIApp:

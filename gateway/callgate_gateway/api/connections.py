@@ -114,7 +114,7 @@ class Connection(HttpToolsProtocol):
 
     def drop_if_stalled(self, now: float) -> int:
         """Returns how many bytes of answers it gave up on."""
-        unsent, wait = self.transport.get_write_buffer_size(), self._wait
+        unsent, wait = self._unsent_bytes(), self._wait
         seconds = _READING_SECONDS if unsent else self._seconds_to_send()
         if seconds is None:
             self._wait = None
@@ -128,6 +128,9 @@ class Connection(HttpToolsProtocol):
             self._drop()
             return unsent
         return 0
+
+    def _unsent_bytes(self) -> int:
+        return self.transport.get_write_buffer_size()
 
     def _in_headers(self) -> bool:
         return self.cycle is None or self.cycle.scope is not self.scope
@@ -143,6 +146,9 @@ class Connection(HttpToolsProtocol):
     def _drop(self) -> None:
         with suppress(OSError):  # With a reset, the kernel forgets what it holds too.
             self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        self._abort()
+
+    def _abort(self) -> None:
         self.transport.abort()
 
 

@@ -30,16 +30,22 @@ def connect(
     client: Annotated[str, typer.Argument(help=f"One of {', '.join(CLIENTS)}.")], config: Config = None
 ) -> None:
     """Print an MCP client's settings for this gateway. It changes no file, and prints no key."""
-    from callgate_gateway.cli.remote import gateway_url
+    from callgate_gateway.cli.gateway_trust import CA_VARIABLE, name_in
+    from callgate_gateway.cli.remote import find_gateway
 
     name = re.sub(r"[ _]", "-", client.lower())
     if (write := CLIENTS.get(_OTHER_NAMES.get(name, name))) is None:
         raise Failure(f'there are no settings for "{client}"; choose one of {", ".join(CLIENTS)}')
-    url = gateway_url(config)
+    url, certificate = find_gateway(config)
     if url.port == 0:
         raise Failure("the gateway picks its port when it starts; set CALLGATE_URL to the URL that it prints")
     base = url.copy_with(userinfo=b"", query=None, fragment=None)
-    settings = write(str(base).rstrip("/").removesuffix("/mcp"), _program())
+    if certificate:
+        base = base.copy_with(host=name_in(certificate, base.host))
+    env = {"CALLGATE_URL": str(base).rstrip("/").removesuffix("/mcp")}
+    if base.scheme == "https" and (ca_file := os.environ.get(CA_VARIABLE) or certificate):
+        env[CA_VARIABLE] = os.path.abspath(ca_file)
+    settings = write(env, _program())
     print_lines([settings.text])
     for line in [*settings.advice, "Remove the client's own entries for the gateway's servers, or it can go round it."]:
         say(line, style="dim", stderr=True)

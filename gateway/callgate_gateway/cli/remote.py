@@ -8,14 +8,17 @@ from typing import Any
 
 import httpx
 import msgspec
+from yarl import URL
 
 from callgate_gateway.cli.options import config_path, default_config, read_address
 from callgate_gateway.cli.output import Failure
 from callgate_gateway.config.settings import read_setting
+from callgate_gateway.core.network_errors import Unreachable
+from callgate_gateway.core.proxies import proxy_from_variables
 from callgate_registry.files import Problem
 
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_UNTRUSTED = re.compile("local issuer|self.signed")
 _TIMEOUT = httpx.Timeout(10, read=None)  # Each tool's own deadline bounds the wait for an answer.
 
 
@@ -29,7 +32,8 @@ def refused(path: str, error: Mapping[str, Any]) -> Failure:
 
 class Remote:
     def __init__(self, config: Path | None) -> None:
-        self._url = gateway_url(config)
+        self._url, certificate = find_gateway(config)
+        self._route = _route(self._url, certificate)
         self._key = os.environ.get("CALLGATE_KEY", "").strip()
         if not re.fullmatch(r"[!-~]+", self._key):
             raise Failure("set CALLGATE_KEY to your key, which is ASCII with no spaces")
@@ -42,7 +46,7 @@ class Remote:
             timeout=_TIMEOUT,
             # A proxy may close an idle connection after 5 s, and would lose a request sent just then.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4),
-            trust_env=self._url.host not in _LOOPBACK,
+            **self._route,
         )
 
     def send(
@@ -51,12 +55,12 @@ class Remote:
         """The gateway's answer, which may be a refusal. `options` are httpx's."""
         sent = httpx.Headers({"Authorization": f"Bearer {self._key}", **(headers or {})}, encoding="utf-8")
         place = self._url.netloc.decode()
-        # A proxy named in the environment has no business with a key that is meant for this machine.
-        with httpx.Client(base_url=self._url, timeout=_TIMEOUT, trust_env=self._url.host not in _LOOPBACK) as client:
+        with httpx.Client(base_url=self._url, timeout=_TIMEOUT, **self._route) as client:
             try:
                 response = client.request(method, path, headers=sent, **options)
-            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                raise Failure(f"cannot reach a gateway at {place}: {error}") from None
+            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+                advice = "; name its authority in CALLGATE_CA_FILE" if _UNTRUSTED.search(str(error)) else ""
+                raise Failure(f"cannot reach a gateway at {place}: {error}{advice}") from None
             except httpx.HTTPError as error:
                 raise Failure(f"no answer from {place}, and the request may have taken effect: {error}") from None
         not_ours = Failure(f"the answer from {place} (HTTP {response.status_code}) is not Callgate's")
@@ -69,7 +73,22 @@ class Remote:
         return answer
 
 
-def gateway_url(config: Path | None) -> httpx.URL:
+def _route(url: httpx.URL, certificate: Path | None) -> dict[str, Any]:
+    """httpx's options. A proxy named in the environment has no business with a key that is meant for this machine."""
+    try:
+        proxy = proxy_from_variables(URL(str(url))) if os.environ.get("CALLGATE_URL") else None
+    except Unreachable as error:
+        raise Failure(str(error)) from None
+    options: dict[str, Any] = {"trust_env": False, "proxy": proxy and str(proxy)}
+    if url.scheme == "https":
+        from callgate_gateway.cli.gateway_trust import trust  # Slow to import.
+
+        options["verify"] = trust(certificate)
+    return options
+
+
+def find_gateway(config: Path | None) -> tuple[httpx.URL, Path | None]:
+    """Its URL and, if that comes from settings with `tls`, its certificate."""
     if given := os.environ.get("CALLGATE_URL"):
         try:
             url = httpx.URL(given)
@@ -77,11 +96,14 @@ def gateway_url(config: Path | None) -> httpx.URL:
             url = httpx.URL()
         if url.scheme not in ("http", "https") or not url.host:
             raise Failure("CALLGATE_URL should be a URL such as http://127.0.0.1:8080")
-        return url
+        return url, None
     if config is None and not default_config().exists():
         raise Failure("set CALLGATE_URL to the gateway's URL, or name its settings with -c")
     problems: list[Problem] = []
-    host, port = read_address(read_setting(config_path(config), "listen", problems).listen)
+    path = config_path(config)
+    host, port = read_address(read_setting(path, "listen", problems).listen)
+    tls = read_setting(path, "tls", problems).tls
     if problems:
         raise Failure(f"the gateway's address cannot be read ({problems[0]}); set CALLGATE_URL")
-    return httpx.URL(scheme="http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)
+    url = httpx.URL(scheme="https" if tls else "http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)
+    return url, path.parent.absolute() / tls.cert_file if tls else None

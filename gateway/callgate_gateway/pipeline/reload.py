@@ -22,7 +22,7 @@ log = logging.getLogger("callgate")
 
 POLL_SECONDS = 0.3
 REMIND_SECONDS = 60
-_FIXED_AT_START = ("listen", "store", "state_dir", "audit.database", "telemetry")
+_FIXED_AT_START = ("listen", "tls", "store", "state_dir", "audit.database", "telemetry")
 
 
 class Reloader:

@@ -10,6 +10,7 @@ from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Delivery, Faul
 from callgate_gateway.upstreams.mcp.results import URL_ELICITATIONS_KEY
 from callgate_registry.definition import Effect
 from callgate_registry.models import format_duration
+from callgate_registry.routes import HttpRoute
 from callgate_registry.tool import Tool
 
 CHECK_FIRST = (
@@ -31,7 +32,7 @@ def describe_failure(outcome: Outcome, tool: Tool, delivery: Delivery, ended: Cl
         code = Code.UPSTREAM_TIMEOUT if delivery.fault is Fault.TIMEOUT else Code.UPSTREAM_FAILED
         tries = f" after {len(outcome.tries)} attempts" if len(outcome.tries) > 1 else ""
         advice = "Try again later, or" if ended.transient else "The same call is unlikely to work. Instead,"
-        message = f"{tool.name} failed{tries}: {_cause(tool, delivery, status)}."
+        message = f"{tool.name} failed{tries}: {_cause(tool, delivery, status, ended.executed)}."
         error = Error(code, message, f"{advice} continue without it.", retryable=ended.transient)
     error.executed = outcome.executed
     error.detail = error.detail or (outcome.result.words() if outcome.result else None)
@@ -88,11 +89,13 @@ def _after_tool_error(status: int | None) -> str:
     return "Read what the tool said and change the call. The same call will fail the same way."
 
 
-def _cause(tool: Tool, delivery: Delivery, status: int | None) -> str:
+def _cause(tool: Tool, delivery: Delivery, status: int | None, executed: Executed) -> str:
     clause = delivery.cause[:1].lower() + delivery.cause[1:].removesuffix(".")
     match delivery.fault:
         case Fault.UNREACHABLE:
             return "it could not be reached" + (f" ({clause})" if clause else "")
+        case Fault.TIMEOUT if executed is Executed.NO and isinstance(tool.route, HttpRoute):
+            return f"it could not be reached (the connection timed out after {format_duration(tool.settings.timeout)})"
         case Fault.TIMEOUT:
             return f"it did not answer within {format_duration(tool.settings.timeout)}"
         case Fault.STATUS if not (clause and status and status < 400):  # Only a redirect needs explaining.

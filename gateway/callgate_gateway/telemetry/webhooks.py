@@ -10,15 +10,18 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 import aiohttp
+from yarl import URL
 
 from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.config.telemetry import WebhookSettings
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Unavailable
+from callgate_gateway.core.proxies import proxy_from_variables
 from callgate_gateway.store.protocol import Store
 from callgate_gateway.telemetry.messages import Message, write_message
 from callgate_gateway.telemetry.outbox import Outbox
 from callgate_gateway.upstreams.delivery import parse_retry_after
+from callgate_gateway.upstreams.pool import describe_connect_error
 
 log = logging.getLogger("callgate")
 
@@ -128,16 +131,20 @@ class Receiver:
         return True
 
     async def _post(self, message: Message) -> _Failure | None:
+        proxy = None
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 url, headers = self.settings.url, message.headers(self.settings.secret, self._clock.now())
-                posting = aiohttp.request("POST", url, data=message.body, headers=headers, allow_redirects=False)
+                proxy = proxy_from_variables(URL(url))
+                posting = aiohttp.request(
+                    "POST", url, data=message.body, headers=headers, allow_redirects=False, proxy=proxy
+                )
                 async with posting as response:  # Its body is never read.
                     status, retry_after = response.status, response.headers.get("Retry-After")
         except TimeoutError:
             return _Failure(f"it did not answer within {ANSWER_SECONDS} s")
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return _Failure(f"the request ended in {type(error).__name__}")
+            return _Failure(describe_connect_error(error, proxy))
         if 200 <= status < 300:
             return None
         wait = parse_retry_after(retry_after, self._clock.now()) or 0

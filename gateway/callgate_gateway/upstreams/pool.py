@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from functools import partial
 from typing import Any, NoReturn
 
 import aiohttp
@@ -18,6 +19,7 @@ from callgate_gateway.core.network_errors import (
     describe_network_error,
     proxy_refusal,
 )
+from callgate_gateway.upstreams.bodiless import TolerantHandler
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt
 
 log = logging.getLogger("callgate.upstream")
@@ -46,6 +48,7 @@ class Pool:
         self._network = network or Network()
         self._loop = asyncio.get_running_loop()
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS)
+        self._connector._factory = partial(TolerantHandler, loop=self._loop)  # aiohttp has no public way to choose it.
         self._is_direct = False  # Known to need neither a proxy nor TLS files.
         self._proxy: URL | None = None
         self._accepted: ssl.SSLContext | bool = False  # The TLS settings with which the server last let us in.
@@ -68,7 +71,7 @@ class Pool:
                 _address_to_proxy(request, self._proxy)
             connection = await self._connector.connect(request, [], _NO_TIMEOUT)
         except (aiohttp.ClientError, OSError) as error:
-            self._fail(self._describe(error), attempt)
+            self._fail(describe_connect_error(error, self._proxy), attempt)
         except asyncio.CancelledError:
             if attempt.request:  # An MCP server's state is judged by its sessions.
                 self._note(TIMED_OUT)
@@ -134,14 +137,6 @@ class Pool:
             error = protocol.exception()
             self._fail((error and certificate_refusal(error)) or _CLOSED_AFTER_HANDSHAKE, attempt)
 
-    def _describe(self, error: Exception) -> str:
-        if isinstance(error, aiohttp.ClientHttpProxyError):
-            return proxy_refusal(error.status)
-        at_proxy = self._proxy is not None
-        if self._proxy and isinstance(error, aiohttp.ClientConnectorError):
-            at_proxy = (error.host, error.port) == (self._proxy.raw_host, self._proxy.port)
-        return describe_network_error(error, "proxy" if at_proxy else "server")
-
     def _fail(self, problem: str, attempt: Attempt) -> NoReturn:
         attempt.sent = False
         self._note(problem)
@@ -154,6 +149,15 @@ class Pool:
             else:
                 log.info("%s can be reached again", name)
         self.problem = problem
+
+
+def describe_connect_error(error: Exception, proxy: URL | None) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return proxy_refusal(error.status)
+    at_proxy = proxy is not None
+    if proxy and isinstance(error, aiohttp.ClientConnectorError):
+        at_proxy = (error.host, error.port) == (proxy.raw_host, proxy.port)
+    return describe_network_error(error, "proxy" if at_proxy else "server")
 
 
 def _address_to_proxy(request: aiohttp.ClientRequest, proxy: URL) -> None:

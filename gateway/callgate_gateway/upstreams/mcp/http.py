@@ -23,14 +23,14 @@ from yarl import URL
 from callgate_gateway.core.network_errors import describe_network_error
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.core.tasks import BackgroundTasks
-from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault, parse_retry_after
+from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Attempt, Fault, Requester, parse_retry_after
 from callgate_gateway.upstreams.mcp import redirects
 from callgate_gateway.upstreams.mcp.channel import ChannelError, Message, addressee, garbled, too_large
 from callgate_gateway.upstreams.mcp.cookies import Cookies
 from callgate_gateway.upstreams.mcp.framing import EDGE_BYTES, Events, Overlong
 from callgate_gateway.upstreams.mcp.inboxes import Inbox, InboxChannel, noted
 from callgate_gateway.upstreams.mcp.messages import id_of_unreadable, is_json_rpc, is_log_line, read_messages
-from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
+from callgate_gateway.upstreams.pool import USER_AGENT, read_body
 
 BACKGROUND_SECONDS = 5.0  # For work that no call waits for.
 CLOSE_SECONDS = 1.0
@@ -58,7 +58,7 @@ _DROPPED = "The connection ended before it answered."
 
 
 class HttpChannel(InboxChannel):
-    def __init__(self, url: str, headers: Mapping[str, str], pool: Pool) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], pool: Requester) -> None:
         super().__init__()
         self._url = URL(url)
         self._pool = pool

@@ -17,6 +17,7 @@ from typing import cast
 from mcp.client.stdio import get_default_environment
 
 from callgate_gateway.config.settings import McpSettings
+from callgate_gateway.core.proxies import variables_for_child
 from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES
 from callgate_gateway.upstreams.mcp.framing import Lines, Overlong
 
@@ -86,7 +87,8 @@ class Process(asyncio.SubprocessProtocol):
 
     async def _run_server(self) -> None:
         loop = asyncio.get_running_loop()
-        order = [self._server.command, {**get_default_environment(), **self._server.env}]
+        own = self._server.env
+        order = [self._server.command, {**get_default_environment(), **variables_for_child(own), **own}]
         with suppress(OSError):
             await loop.sock_sendall(self._reaper, json.dumps(order).encode() + b"\n")
             self._ending = _describe_ending((await loop.sock_recv(self._reaper, 64)).decode())
