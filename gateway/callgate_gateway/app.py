@@ -108,12 +108,14 @@ async def serve(
         routes = [*http.routes, *mcp.routes, *AdminApi(gateway).routes, *probe_routes(gateway)]
         routes += [*ReverseProxy(gateway).routes, *RunsApi(gateway).routes]
         routes += [*metadata_routes(gateway), metrics_route(gateway), openapi_route()]
-        routes += Console(gateway).routes
+        console = Console(gateway)
+        routes += console.routes
         routed = behind_proxies(Starlette(routes=routes, exception_handlers={404: _no_route, 405: _no_route}))
         app = _calls_first(http, mcp, CrossOrigin(routed, gateway))
         listener = listener or listen(address or deployment.settings.listen)
         serving = serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock, _certificate(deployment))
         async with mcp.sdk.manager.run(), serving as url:
+            console.links.listening_on = url
             try:
                 yield Serving(gateway, url)
             finally:
