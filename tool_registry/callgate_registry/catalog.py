@@ -171,7 +171,7 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
                 message = f"this example fails the schema at {violation.path or '/'}: {violation.message}"
                 problems.append(source.at("examples", index).error(message))
     if base and isinstance(base.route, WrittenRoute):
-        problems += map(source.at("http", "path").error, _path_faults(base.route, schema.properties if schema else {}))
+        problems += map(source.at("http", "path").error, _path_faults(base.route, schema or _ANY_OBJECT))
     if base and definition.idempotency_header and isinstance(base.route, McpRoute):
         problems.append(source.at("idempotency_header").error("idempotency_header is only for an HTTP tool"))
     catalog.problems += problems
@@ -199,7 +199,10 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
     )
 
 
-def _path_faults(route: WrittenRoute, properties: Mapping[str, Any]) -> Iterator[str]:
+def _path_faults(route: WrittenRoute, schema: Schema) -> Iterator[str]:
+    if "$" not in route.path and "*" not in route.path and schema.plainly_declares(route.template.names):
+        return
+    properties = schema.properties
     for name in route.template.names:
         if name in properties:
             continue

@@ -18,6 +18,7 @@ from callgate_registry.schemas.vocabulary import LISTED_SCHEMAS, NAMED_SCHEMAS, 
 
 _BASE = "https://schema.invalid/root"  # only a name, against which relative references resolve
 _KINDS = ("const", "enum", "type")
+_HOLD_SCHEMAS = frozenset({*ONE_SCHEMA, *LISTED_SCHEMAS, *NAMED_SCHEMAS})
 _AFTER_DRAFT_7 = {
     *("prefixItems", "unevaluatedItems", "unevaluatedProperties", "dependentRequired", "dependentSchemas"),
     *("minContains", "maxContains", "$dynamicRef"),
@@ -144,9 +145,11 @@ class Node:
 
     def subtree(self) -> Iterator[Node]:
         yield self
-        children = [child for keyword in ONE_SCHEMA if (child := self.one(keyword))]
-        children += [child for keyword in (*LISTED_SCHEMAS, "items") for child in self.listed(keyword)]
-        children += [child for keyword in NAMED_SCHEMAS for child in self.named(keyword).values()]
+        if not (stated := _HOLD_SCHEMAS.intersection(self.keywords)):
+            return
+        children = [child for key in ONE_SCHEMA if key in stated and (child := self.one(key))]
+        children += [child for key in (*LISTED_SCHEMAS, "items") if key in stated for child in self.listed(key)]
+        children += [child for key in NAMED_SCHEMAS if key in stated for child in self.named(key).values()]
         for child in children:
             yield from child.subtree()
 

@@ -1,6 +1,6 @@
 """A compiled schema, and the order in which arguments are checked."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -158,6 +158,11 @@ class Schema:
                 merged.pop("$ref", None)
                 found.setdefault(name, merged)
         return found
+
+    def plainly_declares(self, names: Iterable[str]) -> bool:
+        """Whether the root itself does. Unlike `properties`, this builds no graph."""
+        root = self.document if isinstance(self.document, dict) else {}
+        return "$ref" not in root and all(name in root.get("properties", ()) for name in names)
 
     @cached_property
     def required(self) -> frozenset[str]:
