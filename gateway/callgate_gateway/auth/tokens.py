@@ -160,7 +160,7 @@ def _holder(token: str, claims: dict[str, Any], settings: JwtSettings) -> Agent 
     if not settings.operator_roles.keys().isdisjoint(roles):
         raise BadToken("has an operator's role that was revoked")
     try:
-        return Agent(name, roles, msgspec.json.encode(claims, order="sorted"), Jwt(token))
+        return Agent(name, roles, msgspec.json.encode(claims, order="sorted"), Jwt(token, claims["exp"]))
     except UnicodeEncodeError:
         raise BadToken("has a claim that is not valid Unicode") from None
 

@@ -1,7 +1,9 @@
 """An upstream's `auth` and `caller_headers`."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -13,9 +15,12 @@ from callgate_registry.models import AnyCase, OneOrMany, Section
 from callgate_registry.routes import as_text
 
 if TYPE_CHECKING:
+    from jwt.algorithms import AllowedPrivateKeys
+
     from callgate_gateway.config.settings import Settings, UpstreamSettings
 
 _MIN_KEY_CHARS = 32
+_CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _TRANSPORTS_OWN = re.compile(r"host|connection|transfer-encoding|upgrade|te|accept|content-.*|mcp-.*")
@@ -30,6 +35,20 @@ def compiled(text: str) -> Expression:
 def header_key(name: str) -> str:
     """CGI and WSGI servers read `X_User` and `X.User` as `X-User`."""
     return re.sub(r"[_.]", "-", name.lower())
+
+
+def signing_key(pem: str) -> "tuple[AllowedPrivateKeys, str]":
+    """The key and its JWS algorithm. Raises ValueError."""
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    with suppress(ValueError, TypeError):
+        key = load_pem_private_key(pem.encode(), None, unsafe_skip_rsa_key_validation=True)  # That would stall calls.
+        if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES:
+            return key, _CURVES[key.curve.name]
+        if isinstance(key, rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey):
+            return key, "RS256" if isinstance(key, rsa.RSAPrivateKey) else "EdDSA"
+    raise ValueError("should be an unencrypted RSA, EC or Ed25519 private key in PEM")
 
 
 def _reading_only(*variables: str) -> AfterValidator:
@@ -83,9 +102,9 @@ class UpstreamAuth(Section):
     """Where tokens are revoked, for a server that publishes no metadata."""
     client_id: _Filled | None = None
     """The gateway's client. Without one, `authorization_code` registers itself."""
-    client_secret: _Filled | None = Field(None, repr=False)
+    client_secret: _Filled | None = Field(default=None, repr=False)
     """The client's secret."""
-    private_key: _Filled | None = Field(None, repr=False)
+    private_key: Annotated[str, must(signing_key)] | None = Field(default=None, repr=False)
     """An RSA, EC or Ed25519 key in PEM, with which the client signs in (`private_key_jwt`)."""
     private_key_file: _Filled | None = None
     """A file that holds that key. It is read for each token request."""
@@ -97,7 +116,7 @@ class UpstreamAuth(Section):
     """The `resource` that tokens are asked for. By default the upstream's URL; `false` sends none."""
     audience: _Filled | None = None
     """The `audience` that tokens are asked for, where the server wants one."""
-    params: _Parameters = Field({}, repr=False)
+    params: _Parameters = Field(default={}, repr=False)
     """More fields for each token request."""
     authorization_params: _Parameters = Field(default={})
     """More parameters for the page where users sign in, such as `access_type: offline`."""
@@ -128,6 +147,16 @@ class UpstreamAuth(Section):
             if url.scheme == "http" and not (self.allow_http or _LOOPBACK.fullmatch(url.host or "")):
                 raise ValueError(f"{key} would carry credentials in the clear; use https://, or set allow_http")
         return self
+
+    def key_file_problem(self, folder: Path) -> str | None:
+        try:
+            if self.private_key_file:
+                signing_key((folder / self.private_key_file).read_text(errors="replace"))
+        except OSError as error:
+            return f"private_key_file cannot be read: {error.strerror}"
+        except ValueError as error:
+            return f"private_key_file {error}"
+        return None
 
     @property
     def per_user(self) -> bool:

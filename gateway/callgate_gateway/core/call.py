@@ -47,6 +47,7 @@ class Jwt:
     """A caller's own token, for a token exchange. It is never printed, and does not tell two agents apart."""
 
     value: str = dataclasses.field(default="", repr=False, compare=False)
+    expires: float = dataclasses.field(default=0, compare=False)
 
 
 class Agent(Struct, frozen=True):

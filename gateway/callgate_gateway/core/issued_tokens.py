@@ -27,7 +27,7 @@ class IssuedTokens:
 
     def add(self, token: str) -> None:
         with self._lock:
-            mark = self._marks[token] = self._marks.pop(token, None) or _mark_of(token)
+            mark = self._marks[token] = self._marks.pop(token, b"") or _mark_of(token)
             self._marked.setdefault(mark, set()).add(token)
             self._lengths |= {len(mark)}
             if len(self._marks) > self._most:

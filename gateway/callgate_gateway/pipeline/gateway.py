@@ -1,6 +1,7 @@
 """A running gateway: its parts, put together, started and stopped."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -50,6 +51,8 @@ from callgate_gateway.telemetry.observer import Observer
 from callgate_gateway.upstreams.pins import Pins
 from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
+
+log = logging.getLogger("callgate")
 
 T = TypeVar("T")
 
@@ -118,6 +121,9 @@ class Gateway:
             call = replace(call, error=refusal.error)
         except Unavailable:
             call = replace(call, error=unavailable(NO_STORE))
+        except Exception:  # It must still be answered and recorded.
+            log.exception("The tools of a user could not be listed")
+            call = replace(call, error=unavailable("the gateway failed while finding the tool"))
         return await self._executor.call(call, self.snapshots.snapshot, sign_in)
 
     def _chain_for(self, call: Call, snapshot: Snapshot, unlisted: Tool | None) -> Chain:

@@ -43,7 +43,7 @@ class UserListings:
         return [
             _sign_in_tool(upstream.name, prefix)
             for upstream, prefix in usable
-            if upstream.mcp and upstream.mcp.needs_user and not upstream.has_listed
+            if upstream.mcp and not upstream.mcp.tools and (upstream.mcp.needs_user or upstream.has_listed)
             if upstream.settings.auth and upstream.settings.auth.signs_in
         ]
 
@@ -52,7 +52,8 @@ class UserListings:
         for upstream, prefix in self._usable(call.agent):
             tool, credentials = _sign_in_tool(upstream.name, prefix), upstream.credentials
             assert credentials
-            if call.tool_name == tool.name or (call.tool_name.startswith(prefix) and not upstream.has_listed):
+            assert upstream.mcp
+            if call.tool_name == tool.name or (call.tool_name.startswith(prefix) and not upstream.mcp.tools):
                 credential = Credential(credentials.identify(call.agent), {})
                 await self._authorizer.fetch(call, tool, credentials, credential, FIRST_LISTING_SECONDS)
             if call.tool_name == tool.name or call.tool_name.startswith(prefix):

@@ -128,11 +128,6 @@ class Upstream:
         assert self.mcp
         return self.mcp.resources
 
-    async def resources_for(self, agent: str, run_id: str) -> Resources:
-        """With those that exist only in the caller's own session."""
-        assert self.mcp
-        return await self.mcp.list_resources(agent, run_id)
-
     async def resources_of(self, agent: Agent, run_id: str) -> Resources:
         """With those that exist only in the caller's own session."""
         assert self.mcp

@@ -5,16 +5,13 @@ import time
 from dataclasses import replace
 
 import jwt
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mcp.client.oauth import AuthorizationServerMetadata, Challenge, Discovery, OAuthError, OAuthSteps, StepContext
 from yarl import URL
 
-from callgate_gateway.config.upstream_auth import UpstreamAuth
+from callgate_gateway.config.upstream_auth import UpstreamAuth, signing_key
 
 _DISCOVERY_SECONDS = 600
 _ASSERTION_SECONDS = 120
-_CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
 
 def given_issuer(auth: UpstreamAuth) -> str | None:
@@ -37,11 +34,11 @@ class Steps(OAuthSteps):
     async def discover(self, ctx: StepContext, /) -> Discovery:
         if self._discovery is None or time.monotonic() > self._good_until:
             try:
-                found = await self._discover(replace(ctx, tokens=None, challenge=None))
+                self._discovery = await self._discover(replace(ctx, tokens=None, challenge=None))
             except OAuthError:
-                if (found := self._discovery) is None:
+                if self._discovery is None:
                     raise
-            self._discovery, self._good_until = found, time.monotonic() + _DISCOVERY_SECONDS
+            self._good_until = time.monotonic() + _DISCOVERY_SECONDS
         return self._discovery
 
     async def _discover(self, ctx: StepContext) -> Discovery:
@@ -67,15 +64,9 @@ class Steps(OAuthSteps):
 def client_assertion(pem: str, auth: UpstreamAuth, audience: str) -> str:
     """RFC 7523."""
     try:
-        key = load_pem_private_key(pem.encode(), None, unsafe_skip_rsa_key_validation=True)  # That takes 0.3 s.
-    except (ValueError, TypeError):
-        raise OAuthError("The client's private key is not an unencrypted key in PEM") from None
-    if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES:
-        algorithm = _CURVES[key.curve.name]
-    elif isinstance(key, rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey):
-        algorithm = "RS256" if isinstance(key, rsa.RSAPrivateKey) else "EdDSA"
-    else:
-        raise OAuthError("The client's private key should be an RSA, EC or Ed25519 key")
+        key, algorithm = signing_key(pem)
+    except ValueError as error:
+        raise OAuthError(f"The client's private key {error}") from None
     now, client = int(time.time()), auth.client_id
     claims = {"iss": client, "sub": client, "aud": audience, "jti": secrets.token_hex(16)}
     claims_in_time = claims | {"iat": now, "exp": now + _ASSERTION_SECONDS}

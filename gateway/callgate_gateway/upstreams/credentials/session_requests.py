@@ -1,5 +1,6 @@
 """Credentials for what an MCP session sends by itself: its handshake, lists, streams and answers."""
 
+import time
 from contextlib import suppress
 
 from aiohttp import ClientResponse
@@ -31,8 +32,11 @@ class SessionRequests:
             return await self._pool.request(method, url, headers, body, attempt)
         headers = headers.copy()
         headers.update(self.identity.headers if self.identity else {})
+        # When a session ends the store may be closed. An expired JWT would be refused, and the user's next held back.
+        jwt = self.identity.jwt if self.identity else None
+        may_renew = self._token is None or (method != "DELETE" and not (jwt and jwt.expires <= time.time()))
         if self._oauth:
-            if method != "DELETE":  # By then the token may be revoked, or the store closed.
+            if may_renew:
                 try:
                     self._token = await self._oauth.token(self.identity)
                 except (NoToken, Unavailable) as error:
@@ -40,7 +44,7 @@ class SessionRequests:
                     raise ChannelError(f"There is no token for it: {error}.", Fault.NO_SESSION) from None
             headers[AUTHORIZATION] = f"Bearer {self._token}"
         response = await self._pool.request(method, url, headers, body, attempt)
-        if response.status == 401 and self._oauth and self.refusal != 401 and method != "DELETE":
+        if response.status == 401 and self._oauth and may_renew and self.refusal != 401:
             with suppress(NoToken, Unavailable):
                 self._token = await self._oauth.token(self.identity, rejected=self._token)
                 response.close()

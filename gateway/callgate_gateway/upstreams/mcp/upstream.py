@@ -303,7 +303,7 @@ class McpUpstream:
 
     def _signed_in(self, user: str) -> None:
         self._revoked(user)  # They may have signed in to another account.
-        if self._credentials and self.tools is None and not self._closed:
+        if self._credentials and not self.tools and not self._closed:
             session = self._pool.open(Owner("", None, self._credentials.identities.named(user)))
             session.last_used = self._clock.monotonic()
 

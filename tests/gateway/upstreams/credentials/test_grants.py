@@ -47,7 +47,7 @@ async def test_a_call_has_its_users_token_and_a_401_renews_it(serve, issuer, ser
 async def test_a_private_key_and_a_token_url_are_enough(serve, issuer, service):
     keys = {"keys": [public_jwk("k")]}
     client = await issuer.register(token_endpoint_auth_method="private_key_jwt", jwks=keys)
-    pem = private_key("k").private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    pem = private_key("k", "ES256").private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
     auth = {**client, "client_secret": None, "private_key": pem, "issuer": None, "token_url": issuer.token_url}
     running = await serve("client_credentials", auth)
     assert await running.outcome("read") == "success"
