@@ -85,12 +85,12 @@ class Identities:
     def _of(self, agent: Agent) -> Identity:
         user, claims = self.user_of(agent), msgspec.json.decode(agent.claims_json)
         headers = self._headers(self._per_agent, {"agent": agent_facts(agent)})
-        apart = {headers[header] for header in self._identifying}
-        apart |= {as_text(claims["sub"])} if self._by_subject and isinstance(claims.get("sub"), str | int) else set()
-        told = [headers[header] for header in self._identifying], claims.get("sub") if self._by_subject else None
-        digest = digest_of(self._name, user, *told) if apart - {user} else self.named(user).digest
+        told = [headers[header] for header in self._identifying]
+        if self._by_subject and "sub" in claims:
+            told.append(str(claims["sub"]))
+        digest = digest_of(self._name, user, told) if {*told} - {user} else self.named(user).digest
         lasting = {name: value for name, value in claims.items() if name not in _PER_TOKEN_CLAIMS}
-        principal = digest if {user, *apart} - {"", agent.name} else ""
+        principal = digest if {user, *told} - {"", agent.name} else ""
         return Identity(digest, user, principal, headers, digest_of(lasting) if self.exchanges else "")
 
     def _headers(self, expressions: dict[str, str], facts: dict[str, Any]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ class OAuthClient:
         )
 
     async def token(
-        self, identity: Identity | None, *, rejected: str | None = None, seconds: float = WAIT_SECONDS
+        self, identity: Identity | None, *, rejected: str | None = None, seconds: float = inf
     ) -> str:
         """A token to send, other than the one that was `rejected`. Raises NoToken, or Unavailable for the store."""
         if self._auth.grant == "token_exchange" and not (identity and identity.jwt):
