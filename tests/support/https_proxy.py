@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from tests.support.needs import program
 
 _SETTINGS = """
-daemon off; master_process off; pid nginx.pid; events {{}}
+daemon off; pid nginx.pid; events {{}}
 http {{
-    access_log off;
+    access_log off; proxy_buffering off;
     client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
     server {{
         listen 127.0.0.1:{port} ssl;
@@ -40,5 +40,5 @@ async def https_proxy(folder, target, directives=""):
     try:
         yield f"https://localhost:{port}"
     finally:
-        process.kill()
+        process.terminate()  # Its workers end with it.
         await process.wait()
