@@ -94,7 +94,12 @@ class DocumentLoader:
     async def _follow_url(self, remote: RemoteDocument) -> None:
         delays = reconnect_delays(MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
         while True:
-            await self._read_url(remote)
+            try:
+                await self._read_url(remote)
+            except Exception:  # Someone else writes the document, and the next one may be sound.
+                log.exception("The OpenAPI document of %s could not be imported", self._name)
+                self.state = "up" if self.imported else "down"
+                self.problem = "Its OpenAPI document could not be imported. The log has the cause."
             self.contacted.set()
             await asyncio.sleep(self._settings.openapi_refresh if self.imported else next(delays))
 

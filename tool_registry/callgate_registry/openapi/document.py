@@ -104,7 +104,7 @@ class Document:
 
     def _find(self, reference: str) -> Any:
         address, _, pointer = reference.partition("#")
-        value = self._file(address) if address else self.root
+        value: Any = self._file(address) if address else self.root
         if pointer and not unquote(pointer).startswith("/"):
             raise NoFile("is not a path inside the document")
         try:
