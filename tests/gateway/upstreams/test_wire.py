@@ -195,6 +195,7 @@ async def test_a_compressed_body_is_read(start, api, encoding):
         ("POST", b"201 Created\r\nContent-Encoding: gzip\r\nContent-Length: 0\r\n\r\n", None, {}),
         ("DELETE", b"204 No Content\r\nContent-Length: 12\r\n\r\n", None, {}),
         ("DELETE", b"204 No Content\r\nTransfer-Encoding: chunked\r\n\r\n", None, {}),
+        ("DELETE", b"204 No Content\r\nContent-Length: 4\r\n\r\nnull", None, {}),
         ("HEAD", b"200 OK\r\nContent-Length: 99999999\r\n\r\n", None, {"content-length": "99999999"}),
         ("HEAD", b"200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 9\r\n\r\n", None, {}),
         ("GET", b"200 OK\r\nETag: caf\xe9\r\nContent-Length: 0\r\n\r\n", None, {"etag": "café"}),
