@@ -255,7 +255,7 @@ class Settings(Section):
     """Web origins, beside loopback ones, whose pages may use the MCP endpoint."""
     store: StoreSettings | None = None
     """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
-    token_key: TokenKeys = Field((), repr=False)
+    token_key: TokenKeys = Field(default=(), repr=False)
     """Encrypts stored OAuth tokens. In a list the first encrypts and all decrypt. By default, see credentials.md."""
     concurrency: int = Field(default=1024, ge=1)
     """The most calls that one process handles at once. More are refused, not queued."""

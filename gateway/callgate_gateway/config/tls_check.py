@@ -1,4 +1,4 @@
-"""Checking at load the files that `tls` names."""
+"""Checking at load the files that `tls` and `auth` name."""
 
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,8 @@ def check_tls_files(deployment: "Deployment") -> None:
     for name, upstream in settings.upstreams.items():
         if upstream.tls:
             _check(deployment, upstream.tls.files(deployment.folder), "upstreams", name, "tls")
+        if upstream.auth and (problem := upstream.auth.key_file_problem(deployment.folder)):
+            deployment.problems.append(deployment.source.at("upstreams", name, "auth").error(problem))
 
 
 def _check(deployment: "Deployment", files: TlsFiles, *location: str) -> None:
