@@ -11,6 +11,7 @@ from callgate_gateway.policy.files import Limit, PolicyFiles, Rule
 from callgate_gateway.policy.matching import matches
 from callgate_gateway.policy.offerings import Grants
 from callgate_gateway.upstreams.upstream import Upstream
+from callgate_registry.exports.portable import ANTHROPIC
 from callgate_registry.files import Problem
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.offering import app_of, unqualified
@@ -23,7 +24,7 @@ def left_out(snapshot: Snapshot) -> list[Problem]:
     """It goes through every resource, so it is for `check` and not for each reload."""
     if not snapshot.deployment.settings_sound:
         return []
-    problems = list(_stray_patterns(snapshot))
+    problems = [*_stray_patterns(snapshot), *_rejected_names(snapshot)]
     audience = _Audience(snapshot)
     for name in snapshot.grants.offerings:
         upstream, source = snapshot.upstreams[name], snapshot.deployment.source.at("upstreams", name)
@@ -98,6 +99,17 @@ def _unusable(upstream: Upstream) -> Iterator[str]:
         needs = "it requires" if len(needing) == 1 else "they require"
         reason = f"{needs} MCP tasks, which the gateway does not pass on"
         yield f"{_counted(needing, 'tool')} unusable, since {reason}: {_some(needing)}"
+
+
+def _rejected_names(snapshot: Snapshot) -> Iterator[Problem]:
+    """An OpenAPI import chooses its arguments' names. Those of a server or a definition are not ours to change."""
+    for tool in snapshot.tools.values():
+        if names := [ascii(name) for name in tool.schema.properties if not ANTHROPIC.property_name.fullmatch(name)]:
+            scrub = snapshot.deployment.secrets.for_reply(tool.upstream, failed=True).text
+            yield snapshot.deployment.source.at("upstreams", tool.upstream).warning(
+                f"{tool.upstream}: Anthropic's models and Claude Code cannot use {tool.name} as it is, since an argument's"
+                f" name must be at most 64 letters, digits, `_`, `.` or `-`: {scrub(_some(names))}"
+            )
 
 
 def _stray_patterns(snapshot: Snapshot) -> Iterator[Problem]:

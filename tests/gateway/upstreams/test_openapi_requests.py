@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.gateway import ALLOW_ALL, bearer
+from callgate_gateway.analysis.left_out import left_out
+from tests.support.gateway import ALLOW_ALL, bearer, tool
 from tests.support.openapi import FORM, STRING, body, document, operation, parameter, record, start_with
 
 __all__ = ["start_with"]
@@ -88,3 +89,11 @@ async def test_a_twins_rule_is_not_bypassed_through_the_other(start_with, api):
         assert await proxy(gateway, "PUT", "/file", value) != "success"
     assert await proxy(gateway, "PUT", "/file", {"name": "a"}) == "success"
     assert [(each.target, each.json) for each in api.received] == [("/file", {"name": "a"})]
+
+
+async def test_check_names_an_argument_that_a_provider_rejects_unless_the_import_renamed_it(start_with):
+    written = tool("written", input_schema=record(**{"filter[a]": STRING}))
+    gateway = await start_with(document({"/x": {"get": operation(parameter("filter[a]"))}}), written)
+    [warning] = map(str, left_out(gateway.gateway.snapshots.snapshot))
+    assert "cannot use written" in warning
+    assert "filter[a]" in warning
