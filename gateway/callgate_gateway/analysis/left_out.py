@@ -107,8 +107,8 @@ def _rejected_names(snapshot: Snapshot) -> Iterator[Problem]:
         if names := [ascii(name) for name in tool.schema.properties if not ANTHROPIC.property_name.fullmatch(name)]:
             scrub = snapshot.deployment.secrets.for_reply(tool.upstream, failed=True).text
             yield snapshot.deployment.source.at("upstreams", tool.upstream).warning(
-                f"{tool.upstream}: Anthropic's models and Claude Code cannot use {tool.name} as it is, since an argument's"
-                f" name must be at most 64 letters, digits, `_`, `.` or `-`: {scrub(_some(names))}"
+                f"{tool.upstream}: Anthropic's models and Claude Code cannot use {tool.name} as it is, since an"
+                f" argument's name must be at most 64 letters, digits, `_`, `.` or `-`: {scrub(_some(names))}"
             )
 
 
