@@ -64,7 +64,9 @@ def success_body(outcome: Outcome) -> bytes:
     assert outcome.result
     result = (outcome.preview or outcome.result).for_http()
     body = {"success": True, "result": result, "notes": outcome.notes, **identify_answer(outcome)}
-    return msgspec.json.encode(body | http_fields(outcome))
+    if outcome.result.headers or outcome.result.status != 200:
+        body |= http_fields(outcome)
+    return msgspec.json.encode(body)
 
 
 def behind_proxies(app: Any) -> ASGIApp:

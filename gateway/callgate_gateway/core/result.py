@@ -163,16 +163,10 @@ def scrubbed(reply: Reply, data: bytes, scrubber: Scrubber) -> Result:
         if (text := scrubber.text(sent := data.decode())) is sent:
             return Result("mcp", reply.result, data)
         return Result("mcp", msgspec.json.decode(text), text.encode())
-    result = _read_body(reply, data, scrubber)
-    if reply.headers:
-        return msgspec.structs.replace(result, headers=without_secrets(reply.headers, scrubber))
-    return result
-
-
-def _read_body(reply: HttpReply, data: bytes, scrubber: Scrubber) -> Result:
+    headers = reply.headers and without_secrets(reply.headers, scrubber)
     content_type, is_text, is_json, charset = _read_type(reply.content_type, scrubber)
     if not data:
-        return Result("empty", None, data, reply.status, content_type, reply.retry_after)
+        return Result("empty", None, data, reply.status, content_type, reply.retry_after, headers=headers)
     try:
         if is_text is False:
             raise ValueError
@@ -183,12 +177,12 @@ def _read_body(reply: HttpReply, data: bytes, scrubber: Scrubber) -> Result:
             sent.encode()  # Some charsets can decode to half of a surrogate pair.
     except (ValueError, LookupError):
         data = scrubber.data(data)
-        return Result("binary", data, data, reply.status, content_type, reply.retry_after)
+        return Result("binary", data, data, reply.status, content_type, reply.retry_after, headers=headers)
     if sent.startswith(_BOM):
         sent, charset = sent[1:], charset or "utf-8"
     if (text := scrubber.text(sent, claims_json=is_json)) is not sent:
         data, content_type, charset = text.encode(), _CHARSET.sub("charset=utf-8", content_type), None
-    about = data, reply.status, content_type, reply.retry_after, charset
+    about = data, reply.status, content_type, reply.retry_after, charset, headers
     try:
         if is_json:
             return Result("json", _decode(text) if len(text) < LARGE_BYTES else decode_in_pieces(text, _decode), *about)

@@ -18,6 +18,7 @@ from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault, parse_
 from callgate_gateway.upstreams.pool import USER_AGENT, Pool, read_body
 from callgate_registry.routes import HttpRequest
 
+_FRAMING = {"content-type", "content-length", "transfer-encoding", "connection", "keep-alive", "date", "server"}
 _REDIRECTS = (301, 302, 303, 307, 308)
 _LEFT_OUT = "Some headers of the answer were too long or too many, and were left out."
 
@@ -68,7 +69,8 @@ class HttpUpstream:
         wait = parse_retry_after(retry_after, time.time()) if retry_after else None
         content_type = response.headers.get(CONTENT_TYPE, "").encode("ascii", "replace").decode()
         status, seconds = response.status, None if wait is None else ceil(wait)
-        passed_on = self._passed_on(response, request, seconds, attempt.notes)
+        is_bare = request.method != "HEAD" and _FRAMING.issuperset(map(str.lower, response.headers))
+        passed_on = {} if is_bare else self._passed_on(response, request, seconds, attempt.notes)
         reply = HttpReply(status, content_type, body or b"", seconds, passed_on)
         if 200 <= status < 300 or (status == 304 and request.method in ("GET", "HEAD")):
             return Delivery(reply, Fault.TOO_LARGE) if body is None else Delivery(reply)
