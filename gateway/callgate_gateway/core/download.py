@@ -38,7 +38,8 @@ async def new_client(url: str, network: Network) -> httpx.AsyncClient:
 
     def make() -> httpx.AsyncClient:
         via = network.proxy_for(str(httpx.URL(url)))
-        proxy = via and httpx.Proxy(str(via), ssl_context=network.ssl_context(via) if via.scheme == "https" else None)
+        to_proxy = network.ssl_context(via) if via and via.scheme == "https" else None
+        proxy = httpx.Proxy(str(via), ssl_context=to_proxy) if via else None
         return httpx.AsyncClient(verify=network.ssl_context(url), proxy=proxy, trust_env=False, timeout=None)
 
     return await asyncio.to_thread(make)

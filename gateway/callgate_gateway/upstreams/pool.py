@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-import ssl
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -37,6 +35,14 @@ _CLOSED_AFTER_HANDSHAKE = "The server hung up after the TLS handshake; it may wa
 _SQUID_SENT_NOTHING = ("ERR_ACCESS_DENIED", "ERR_CONNECT_FAIL", "ERR_DNS_FAIL")
 
 
+class _Handler(TolerantHandler):
+    refusal: str | None = None  # Of our certificate. aiohttp would replace the alert with the failure of a later write.
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self.refusal = certificate_refusal(exc) if exc else None
+        super().connection_lost(exc)
+
+
 class Pool:
     """Uses aiohttp below its session, which would keep cookies, follow redirects and silently resend a request.
 
@@ -48,10 +54,11 @@ class Pool:
         self._network = network or Network()
         self._loop = asyncio.get_running_loop()
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS)
-        self._connector._factory = partial(TolerantHandler, loop=self._loop)  # aiohttp has no public way to choose it.
+        # aiohttp has no public way to choose it.
+        self._connector._factory = partial(_Handler, loop=self._loop)  # type: ignore[assignment]
         self._is_direct = False  # Known to need neither a proxy nor TLS files.
         self._proxy: URL | None = None
-        self._accepted: ssl.SSLContext | bool = False  # The TLS settings with which the server last let us in.
+        self._accepted: object = False  # The TLS settings with which the server last let us in.
 
     async def request(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None, attempt: Attempt
@@ -76,9 +83,8 @@ class Pool:
             if attempt.request:  # An MCP server's state is judged by its sessions.
                 self._note(TIMED_OUT)
             raise
-        response, protocol = None, connection.protocol
+        response, protocol = None, cast(_Handler, connection.protocol)
         try:
-            assert protocol is not None
             protocol.set_response_params(
                 skip_payload=method == "HEAD",
                 read_until_eof=True,
@@ -99,8 +105,9 @@ class Pool:
             connection.close()
             if isinstance(error, aiohttp.ClientError | OSError):
                 self._accepted = False
-                if refusal := certificate_refusal(protocol.exception() or error if protocol else error):
-                    self._fail(refusal, attempt)
+                await asyncio.sleep(0)  # A write fails as soon as the transport closes, a turn before it says why.
+                if protocol.refusal:
+                    self._fail(protocol.refusal, attempt)
             raise
         if self.problem:
             self._note(None)
@@ -116,9 +123,7 @@ class Pool:
         self._is_direct = not (self._proxy or network.has_tls_files)
         return {"ssl": network.ssl_context(url)} if network.has_tls_files else {}
 
-    async def _await_acceptance(
-        self, protocol: ResponseHandler, request: aiohttp.ClientRequest, attempt: Attempt
-    ) -> None:
+    async def _await_acceptance(self, protocol: _Handler, request: aiohttp.ClientRequest, attempt: Attempt) -> None:
         """In TLS 1.3 a client's handshake ends before the server has judged its certificate.
 
         Some servers then hang up with no alert, which would leave a write in doubt. So the first request waits for the
@@ -134,8 +139,7 @@ class Pool:
         finally:
             self._accepted = request.ssl  # Even if cut short, or a tool with a short timeout would never be called.
         if request.is_ssl() and not protocol.is_connected():
-            error = protocol.exception()
-            self._fail((error and certificate_refusal(error)) or _CLOSED_AFTER_HANDSHAKE, attempt)
+            self._fail(protocol.refusal or _CLOSED_AFTER_HANDSHAKE, attempt)
 
     def _fail(self, problem: str, attempt: Attempt) -> NoReturn:
         attempt.sent = False
