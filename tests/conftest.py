@@ -112,8 +112,16 @@ def issuer_url():
 
 
 @pytest.fixture
-async def issuer(issuer_url, clock):
+async def issuer(issuer_url, clock, patient):
     """A real authorization server. It keeps real time, so the test's clock is set to that."""
     clock.time = time.time()
     async with authorization_server(issuer_url) as server:
         yield server
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """So that a slow machine is never taken for an issuer or a server that does not answer."""
+    monkeypatch.setattr("callgate_gateway.pipeline.snapshot_manager.FIRST_LISTING_SECONDS", 35)
+    monkeypatch.setattr("callgate_gateway.pipeline.user_listings.FIRST_LISTING_SECONDS", 35)
+    monkeypatch.setattr("callgate_gateway.upstreams.credentials.oauth.WAIT_SECONDS", 35)

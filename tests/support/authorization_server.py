@@ -93,7 +93,8 @@ class AuthorizationServer:
             answer = await browser.get(authorization_url)
             while True:
                 if not answer.is_redirect:
-                    assert (prompt := re.search(r'name="prompt" value="(\w+)"', answer.text)), answer.text
+                    prompt = re.search(r'name="prompt" value="(\w+)"', answer.text)
+                    assert prompt, answer.text
                     answer = await browser.post(answer.url, data={"prompt": prompt[1], "login": user, "password": "x"})
                 elif (onward := str(answer.next_request.url)).startswith(f"{self.url}/"):
                     answer = await browser.get(onward)
@@ -164,7 +165,11 @@ class Guard:
         self.rejected.append(token)
         place = urlsplit(self._resource)
         challenge = f'Bearer resource_metadata="http://{place.netloc}{METADATA}{place.path}"'
-        return {"error": "invalid_token"}, 401, {"WWW-Authenticate": challenge + ', error="invalid_token"' * bool(token)}
+        return (
+            {"error": "invalid_token"},
+            401,
+            {"WWW-Authenticate": challenge + ', error="invalid_token"' * bool(token)},
+        )
 
 
 class _GuardedFixture(Fixture):

@@ -15,16 +15,15 @@ http {{
         listen 127.0.0.1:{port} ssl;
         ssl_certificate cert.pem;
         ssl_certificate_key key.pem;
-        location / {{ proxy_pass {target}; {directives} }}
+        location / {{ proxy_pass {target}; }}
     }}
 }}
 """
-FORWARDING = "proxy_set_header Host $http_host; proxy_set_header X-Forwarded-Proto $scheme;"
 
 
 @asynccontextmanager
-async def https_proxy(folder, target, directives=""):
-    """Yields its URL. With no directives, nginx tells the gateway neither the public host nor the scheme."""
+async def https_proxy(folder, target):
+    """Yields its URL. As it is by default, nginx tells the gateway neither the public host nor the scheme."""
     nginx = program("nginx", "/usr/sbin")
     folder.mkdir()
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout key.pem"
@@ -34,7 +33,7 @@ async def https_proxy(folder, target, directives=""):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
         port, handle = listener.getsockname()[1], listener.fileno()
-        (folder / "nginx.conf").write_text(_SETTINGS.format(port=port, target=target, directives=directives))
+        (folder / "nginx.conf").write_text(_SETTINGS.format(port=port, target=target))
         command = [nginx, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
         process = await asyncio.create_subprocess_exec(*command, env={"NGINX": f"{handle};"}, pass_fds=[handle])
     try:

@@ -108,8 +108,10 @@ async def test_the_manual_has_each_path(start):
 
 
 @pytest.fixture
-async def ask(start, api, tmp_path):
+async def ask(start, api, tmp_path, patient):
     api.always("/down", 500)
+    api.always("/token", {"access_token": "issued-0123456789", "token_type": "Bearer"})
+    auth = {"grant": "client_credentials", "token_url": f"{api.url}/token", "client_id": "a", "client_secret": "b" * 20}
     (description := tmp_path / "description").write_text("Reads.")
     count = schema(["n"], n={"type": "integer"})
     gateway = await start(
@@ -117,11 +119,15 @@ async def ask(start, api, tmp_path):
         tool("flaky", path="/down", fallback="read", retry={"attempts": 1}, breaker={"failures": 1}),
         tool("write", "POST", "/down"),
         tool("pay", "POST"),
+        tool("lookup", upstream="crm"),
         *(
             tool(method.lower(), method, "/any", loop=False)
             for method in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
         ),
-        upstreams={"fs": {"mcp": {"command": [sys.executable, "-c", LISTS_ITS_ARGUMENT, str(description)]}}},
+        upstreams={
+            "fs": {"mcp": {"command": [sys.executable, "-c", LISTS_ITS_ARGUMENT, str(description)]}},
+            "crm": {"url": api.url, "auth": auth},
+        },
         rules=[
             ALLOW_ALL,
             ALLOW_BUILTIN,
@@ -178,6 +184,9 @@ async def use_the_operators_routes(ask):
     assert (await ask("GET /admin/runs/owners", params={"run": "child"})).json()["agents"]
     assert (await ask("GET /admin/tools/changes")).json()["changes"]
     assert (await ask("POST /admin/tools/accept", json={"tools": ["fs"]})).json()["accepted"]
+    await ask("POST /v1/tools/{name}", "lookup")
+    assert (await ask("GET /admin/tokens")).json()["tokens"]
+    assert (await ask("POST /admin/tokens/revoke", json={"upstream": "crm"})).json()["revoked"]
     assert len((await ask("GET /admin/calls")).json()["calls"]) > 20
     assert (await ask("GET /admin/calls", params={"outcome": "success", "limit": 1})).json()["next_cursor"]
     assert (await ask("GET /admin/status")).json()["circuits"]
