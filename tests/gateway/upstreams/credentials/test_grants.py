@@ -1,14 +1,17 @@
 """Each grant, against a real authorization server."""
 
 import asyncio
+from urllib.parse import urlsplit
 
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.pipeline.snapshot_manager import inspect
+from tests.support.authorization_server import web_client
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, unused_port
 from tests.support.identity_provider import private_key, public_jwk
+from tests.support.network import Authority, relay
 
 pytestmark = pytest.mark.anyio
 
@@ -222,3 +225,55 @@ async def test_a_server_that_lists_only_to_a_user(serve, issuer, sign_in):
         assert (await oauth.revoke("alice")).at_issuer
         assert "must first sign in" in (await running.error("api_echo"))["message"]
         assert await oauth.signed_in() == []
+
+
+async def test_the_issuer_is_reached_with_the_upstreams_tls_settings(serve, issuer, tmp_path):
+    authority = Authority(tmp_path / "authority")
+    async with relay(urlsplit(issuer.url).port, authority.server_context(mutual=True)) as port:
+        auth = {"token_url": f"https://127.0.0.1:{port}/token"}
+        running = await serve("client_credentials", auth)
+        assert "not signed by a trusted authority" in (await running.error("read"))["message"]
+        tls = {"ca_file": authority.file, **authority.issue("client")}
+        running = await serve("client_credentials", auth, upstream={"tls": tls})
+        assert await running.outcome("read") == "success"
+
+
+async def test_a_user_whose_grant_has_ended_is_asked_again_and_others_carry_on(serve, issuer, sign_in):
+    async with issuer.mcp_upstream(legacy=True) as server:
+        running = await serve("authorization_code", mcp=server)
+        await sign_in(running, "bob")
+        assert await running.outcome("api_echo", agent="bob") == "success"
+        await sign_in(running, "alice")
+        auth, token = running.api["auth"], (await issuer.requests())[-1]["answer"]["refresh_token"]
+        async with web_client(auth=(auth["client_id"], auth["client_secret"])) as http:
+            (await http.post(f"{issuer.token_url}/revocation", data={"token": token})).raise_for_status()
+
+        error = await running.error("api_echo")
+        assert ("must first sign in" in error["message"], error["executed"]) == (True, "no")
+        assert await running.outcome("api_echo", {"text": "still"}, agent="bob") == "success"
+        await sign_in(running, "alice")
+        assert await running.outcome("api_echo") == "success"
+
+
+async def test_a_refresh_that_outlasts_its_call_is_kept(serve, issuer, api, service, sign_in, monkeypatch):
+    async def slowly(received):
+        if b"grant_type=refresh_token" in received.body:
+            await api.released.wait()
+        headers = {name: received.headers[name] for name in ("Authorization", "Content-Type")}
+        async with web_client() as http:
+            return (await http.post(issuer.token_url, content=received.body, headers=headers)).json()
+
+    api.always("/token", slowly)
+    endpoints = {"token_url": f"{api.url}/token", "authorization_url": f"{issuer.url}/auth"}
+    running = await serve("authorization_code", endpoints)
+    await sign_in(running, "alice")
+    assert await running.outcome("write") == "success"
+    await issuer.expire(service.guard.accepted[-1]["token"])
+    with monkeypatch.context() as hurried:
+        hurried.setattr("callgate_gateway.upstreams.credentials.oauth.WAIT_SECONDS", 0)
+        error = await running.error("write", {"n": 2})
+    assert ("did not answer in time" in error["message"], error["executed"]) == (True, "no")
+    api.release()
+    await running.restart()
+    assert await running.outcome("write", {"n": 2}) == "success"
+    assert len(await grants_of(issuer, "refresh_token")) == 1

@@ -93,7 +93,7 @@ async def test_a_resource_of_one_session_is_listed_and_announced_only_to_its_own
             await call(upstream, "bob", "roots")
             listed = [await upstream.list_resources(agent, "") for agent in ("alice", "bob", "carol")]
         assert ["note://private" in each.resources for each in (*listed, upstream.resources)] == [1, 0, 0, 0]
-        assert told == [("alice", None)]
+        assert told == [("alice", None, None)]
 
 
 async def test_subscriptions_are_counted_and_stay_in_their_session(offering, tmp_path):
