@@ -122,7 +122,6 @@ class Call(Struct, frozen=True):
     stands_in_for: str | None = None  # The id of the call whose fallback this is.
     caller: Caller = field(default_factory=Caller)
     method: str | None = None  # MCP's, for a resource or a prompt. A tool's call has none.
-    base_url: str = ""  # Where the caller reached the gateway, if a link may be needed.
 
     # From the executor, and from guards' `on_request`.
     id: str = ""

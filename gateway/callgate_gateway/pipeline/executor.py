@@ -53,11 +53,15 @@ class Executor:
                 await self.poller.refresh()
             for screen in chain.screens:
                 call = screen(call)
+            if chain.credentials:
+                with chain.bulkhead:
+                    call = await offload(call.size_bytes * _CHECKING_COST, chain.check, call)
+                # With no slot, so that those who wait for an issuer do not crowd out those who have a token.
+                call, credential = await self.authorizer.prepare(call, chain, chain.credentials)
             with chain.bulkhead:
-                call = await offload(call.size_bytes * _CHECKING_COST, chain.check, call)
+                if credential is None:
+                    call = await offload(call.size_bytes * _CHECKING_COST, chain.check, call)
                 outcome.notes += call.notes
-                if chain.credentials:
-                    call, credential = await self.authorizer.prepare(call, chain, chain.credentials)
                 ticket = await chain.begin(call, outcome, recorder, credential.refusal if credential else None)
                 await self.sender.send(ticket, call, chain, snapshot, outcome, credential)
         except Refused as refusal:

@@ -80,9 +80,7 @@ class OAuthClient:
             http_client_factory=self._http,
         )
 
-    async def token(
-        self, identity: Identity | None, *, rejected: str | None = None, seconds: float = inf
-    ) -> str:
+    async def token(self, identity: Identity | None, *, rejected: str | None = None, seconds: float = inf) -> str:
         """A token to send, other than the one that was `rejected`. Raises NoToken, or Unavailable for the store."""
         if self._auth.grant == "token_exchange" and not (identity and identity.jwt):
             raise NotEntitled("it exchanges the caller's JWT for a token, and this caller used a key")

@@ -10,8 +10,10 @@ from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.pipeline.snapshot_manager import inspect
 from tests.support.authorization_server import web_client
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, unused_port
+from tests.support.http_service import HANG
 from tests.support.identity_provider import private_key, public_jwk
 from tests.support.network import Authority, relay
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -277,3 +279,17 @@ async def test_a_refresh_that_outlasts_its_call_is_kept(serve, issuer, api, serv
     await running.restart()
     assert await running.outcome("write", {"n": 2}) == "success"
     assert len(await grants_of(issuer, "refresh_token")) == 1
+
+
+async def test_those_who_wait_for_the_issuer_take_no_slots(serve, issuer, api):
+    running = await serve(
+        "token_exchange", {"token_url": f"{api.url}/token"}, upstream={"url": api.url, "concurrency": 1}
+    )
+    api.next("/token", {"access_token": "token-of-ann-0123456789"}, HANG)
+    ann, ben = await issuer.jwt("ann"), await issuer.jwt("ben")
+    assert await running.outcome("read", agent=ann) == "success"
+    waiting = asyncio.create_task(running.error("read", agent=ben))
+    await until(lambda: len(api.received) == 3)
+    assert await running.outcome("write", agent=ann) == "success"
+    api.release()
+    assert (await waiting)["executed"] == "no"
