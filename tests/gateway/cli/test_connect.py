@@ -39,7 +39,7 @@ async def test_bad_input_is_named(callgate, tmp_path):
 
 
 def test_a_hook_that_cannot_start_stops_the_call(tmp_path):
-    settings = json.loads(CLIENTS["claude-code"]("http://gate", f"{tmp_path}/it's gone; true").text)
+    settings = json.loads(CLIENTS["claude-code"]({"CALLGATE_URL": "http://gate"}, f"{tmp_path}/it's gone; true").text)
     command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
     assert subprocess.run(["sh", "-c", command], capture_output=True).returncode == 2
 

@@ -50,7 +50,9 @@ async def test_a_write_that_never_left_is_retried_and_names_no_address(start):
     gateway = await start(tool("pay", "POST"), upstreams={"api": {"url": f"http://127.0.0.1:{port}"}})
     error = await gateway.error("pay")
     assert (error["code"], error["executed"], error["retryable"]) == ("upstream_failed", "no", True)
-    assert error["message"] == "pay failed after 4 attempts: it could not be reached."
+    assert (
+        error["message"] == "pay failed after 4 attempts: it could not be reached (the server refused the connection)."
+    )
 
 
 async def test_an_earlier_attempts_unknown_outcome_outlasts_a_later_refusal(start, api):
