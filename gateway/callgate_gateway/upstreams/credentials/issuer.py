@@ -5,10 +5,21 @@ import time
 from dataclasses import replace
 
 import jwt
-from mcp.client.oauth import AuthorizationServerMetadata, Challenge, Discovery, OAuthError, OAuthSteps, StepContext
+from mcp.client.oauth import (
+    AuthorizationServerMetadata,
+    Challenge,
+    Discovery,
+    OAuthError,
+    OAuthSteps,
+    PendingAuthorization,
+    StepContext,
+    Tokens,
+)
 from yarl import URL
 
 from callgate_gateway.config.upstream_auth import UpstreamAuth, signing_key
+
+SIGN_IN_ID = "callgate_sign_in"  # Among the `extra` of tokens, which each refresh keeps.
 
 _DISCOVERY_SECONDS = 600
 _ASSERTION_SECONDS = 120
@@ -40,6 +51,12 @@ class Steps(OAuthSteps):
                     raise
             self._good_until = time.monotonic() + _DISCOVERY_SECONDS
         return self._discovery
+
+    async def finish_authorization(
+        self, ctx: StepContext, pending: PendingAuthorization, callback_url: str, /, **params: str | None
+    ) -> Tokens:
+        tokens = await super().finish_authorization(ctx, pending, callback_url, **params)
+        return tokens.model_copy(update={"extra": tokens.extra | {SIGN_IN_ID: secrets.token_hex(8)}})
 
     async def _discover(self, ctx: StepContext) -> Discovery:
         auth = self._auth

@@ -18,7 +18,7 @@ from callgate_gateway.core.call import Jwt
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.upstreams.credentials.errors import NotEntitled, NoToken, NotSignedIn
 from callgate_gateway.upstreams.credentials.identity import Identity, digest_of
-from callgate_gateway.upstreams.credentials.issuer import Steps, client_assertion, given_issuer
+from callgate_gateway.upstreams.credentials.issuer import SIGN_IN_ID, Steps, client_assertion, given_issuer
 from callgate_gateway.upstreams.credentials.issuer_http import cause_of, issuer_client
 from callgate_gateway.upstreams.credentials.token_store import TokenStore
 from callgate_gateway.upstreams.credentials.vault import Vault
@@ -120,6 +120,14 @@ class OAuthClient:
 
     async def has_token(self, user: str) -> bool:
         return (await self._auth_of(user).status()).state == "authorized"
+
+    async def sign_in_id(self, user: str) -> str:
+        """It changes when the user signs in again, perhaps to another account. Raises NoToken or Unavailable."""
+        try:
+            tokens = await self._auth_of(user).get_tokens() if self._auth.signs_in else None
+        except sdk.OAuthError as error:
+            raise self._explain(error) from None
+        return str(tokens.extra.get(SIGN_IN_ID, "")) if tokens else ""
 
     async def signed_in(self) -> list[SignedIn]:
         """Also those whose tokens date from earlier settings, which can be revoked though they are not used."""

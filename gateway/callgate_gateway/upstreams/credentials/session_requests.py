@@ -24,6 +24,18 @@ class SessionRequests:
         self._pool = pool
         self._oauth = credentials.oauth if identity or not credentials.per_user else None
         self._token: str | None = None
+        self._sign_in: str | None = None  # The one with which it began.
+        self._checked: str | None = None  # A header that is known to be of that sign-in.
+
+    async def is_same_sign_in(self, authorization: str | None) -> bool:
+        """What the server keeps for one account must not reach the next. Raises NoToken or Unavailable."""
+        if not (self._oauth and self.identity) or (authorization and authorization == self._checked):
+            return True
+        sign_in = await self._oauth.sign_in_id(self.identity.user)
+        if self._sign_in not in (None, sign_in):
+            return False
+        self._sign_in, self._checked = sign_in, authorization
+        return True
 
     async def request(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None, attempt: Attempt
@@ -38,7 +50,10 @@ class SessionRequests:
         if self._oauth:
             if may_renew:
                 try:
-                    self._token = await self._oauth.token(self.identity)
+                    token = await self._oauth.token(self.identity)
+                    if not await self.is_same_sign_in(f"Bearer {token}"):
+                        raise NoToken("its user has signed in again")
+                    self._token = token
                 except (NoToken, Unavailable) as error:
                     self.refusal = 0
                     raise ChannelError(f"There is no token for it: {error}.", Fault.NO_SESSION) from None

@@ -19,7 +19,7 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.result import HttpReply
 from callgate_gateway.core.tasks import reconnect_delays
-from callgate_gateway.upstreams.credentials import Credentials
+from callgate_gateway.upstreams.credentials import AUTHORIZATION, Credentials
 from callgate_gateway.upstreams.credentials.errors import NoToken
 from callgate_gateway.upstreams.credentials.identity import Identity
 from callgate_gateway.upstreams.credentials.session_requests import SessionRequests
@@ -194,7 +194,8 @@ class McpUpstream:
         try:
             # A session may prove to be over only when it is used. Nothing was sent then, so the next one gets the call.
             for _ in range(2):
-                session = await self._acquire(attempt.agent, attempt.run_id, attempt.identity)
+                authorization = attempt.headers.get(AUTHORIZATION)
+                session = await self._acquire(attempt.agent, attempt.run_id, attempt.identity, authorization)
                 session.calls += 1
                 try:
                     await session.settled.wait()
@@ -294,12 +295,24 @@ class McpUpstream:
         told = self._per_user or self._settings.caller_headers
         return Owner(agent, run_id if scope == "run" else None, identity if told else None)
 
-    async def _acquire(self, agent: str, run_id: str, identity: Identity | None, *, displace: bool = True) -> Session:
+    async def _acquire(
+        self,
+        agent: str,
+        run_id: str,
+        identity: Identity | None,
+        authorization: str | None = None,
+        *,
+        displace: bool = True,
+    ) -> Session:
         owner = self._owner_of(agent, run_id, identity)
-        session = self._pool.of(owner) or await self._pool.acquire(owner, displace=displace)
-        if owner and owner.identity and session.requests:
-            session.requests.identity = identity  # With the caller's latest JWT.
-        return session
+        if owner and owner.identity and (held := self._pool.of(owner)) and held.requests:
+            held.requests.identity = identity  # With the caller's latest JWT.
+            try:
+                if not await held.requests.is_same_sign_in(authorization):
+                    _retire(held)
+            except (NoToken, Unavailable) as error:
+                raise NoSession(f"your session with {self.name} could not be checked ({error})") from None
+        return self._pool.of(owner) or await self._pool.acquire(owner, displace=displace)
 
     def _signed_in(self, user: str) -> None:
         self._revoked(user)  # They may have signed in to another account.
@@ -310,8 +323,8 @@ class McpUpstream:
     def _revoked(self, user: str) -> None:
         for session in self._sessions:
             identity = session.owner.identity if session.owner else None
-            if self._per_user and identity and identity.user == user and not session.calls:
-                session.end("Its user's token was withdrawn.")
+            if self._per_user and identity and identity.user == user:
+                _retire(session)
 
     def _start_session(self, after: list[Session], owner: Owner | None) -> Session:
         if self._closed:
@@ -417,6 +430,11 @@ class McpUpstream:
             self._on_listing()
         except Exception:
             log.exception("%s: its new lists could not be taken up", self.name)
+
+
+def _retire(session: Session) -> None:
+    """A lost channel takes no new calls, and lets those in flight finish."""
+    (session.connection.channel.lose if session.calls else session.end)("Its user's token was withdrawn.")
 
 
 async def _listed_again(session: Session) -> bool:

@@ -293,3 +293,16 @@ async def test_those_who_wait_for_the_issuer_take_no_slots(serve, issuer, api):
     assert await running.outcome("write", agent=ann) == "success"
     api.release()
     assert (await waiting)["executed"] == "no"
+
+
+async def test_signing_in_again_starts_a_new_session_on_every_replica(serve, issuer, sign_in, redis_store):
+    async with issuer.mcp_upstream(legacy=True) as server:
+        first, second = [await serve("authorization_code", mcp=server, store=redis_store) for _ in range(2)]
+        await sign_in(first, "alice")
+        assert await second.outcome("api_echo", {"text": "first"}) == "success"
+        await issuer.expire((await issuer.requests())[-1]["answer"]["access_token"])
+        assert await second.outcome("api_echo", {"text": "refreshed"}) == "success"
+        await sign_in(first, "alice")
+        assert await second.outcome("api_echo", {"text": "another account"}) == "success"
+        used = [headers["mcp-session-id"] for headers, sent in server.requests if sent.get("method") == "tools/call"]
+        assert used[0] == used[1] != used[2]
