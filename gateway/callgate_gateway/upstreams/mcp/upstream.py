@@ -434,6 +434,8 @@ class McpUpstream:
 
 def _retire(session: Session) -> None:
     """A lost channel takes no new calls, and lets those in flight finish."""
+    if session.requests:
+        session.requests.refusal = 0  # Its end says nothing of the server.
     (session.connection.channel.lose if session.calls else session.end)("Its user's token was withdrawn.")
 
 
