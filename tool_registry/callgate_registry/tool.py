@@ -126,6 +126,11 @@ class Tool:
         return checked
 
     @cached_property
+    def why_hidden(self) -> Callable[[dict[str, Any], Collection[str]], str | None] | None:
+        """If its body has a choice of media types, what says why a condition cannot see the arguments that it reads."""
+        return getattr(self.route, "why_hidden", None) if self._completed else None
+
+    @cached_property
     def _completed(self) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
         """Adds what its route chooses when the caller does not, so that policy sees what will be sent."""
         return getattr(self.route, "completed", None)

@@ -27,6 +27,7 @@ BINARY = "application/octet-stream"
 YAML = "application/yaml"  # Written as JSON, which is YAML too.
 SEQUENCE = "application/jsonl"
 KINDS = (JSON, FORM, MULTIPART, TEXT, BINARY, YAML, SEQUENCE)
+JSON_PATCH = "application/json-patch+json"
 # Sequences of JSON values, with what comes before each value.
 SEQUENCES = dict.fromkeys(
     (SEQUENCE, "application/x-ndjson", "application/ndjson", "application/jsonlines", "application/x-jsonlines"), b""

@@ -23,6 +23,10 @@ class Option:
     def content_type(self) -> str:
         return self.payload.body.content_type
 
+    @property
+    def arguments(self) -> Collection[str]:
+        return (self.payload.argument,) if isinstance(self.payload, WholeBody) else self.payload.arguments.values()
+
 
 @dataclass(frozen=True)
 class BodyChoice:
@@ -55,6 +59,16 @@ class BodyChoice:
         option = self._labelled(request.content_type)
         option.payload.read(request, option.schema.shape, arguments, parameters)
         incoming.put(arguments, self.argument, option.content_type)
+
+    def hides(self, content_type: Any, fields: Collection[str]) -> bool:
+        """Whether a body of this type could set one of the fields while no argument of that name shows it."""
+        first = self.options[0]
+        option = next((option for option in self.options if option.content_type == content_type), first)
+        if media_type(option.content_type) == bodies.JSON_PATCH:
+            return bool(fields)
+        if option is not first and option.payload.body.kind in (bodies.TEXT, bodies.BINARY, bodies.SEQUENCE):
+            return bool(fields)
+        return any(name in first.arguments and name not in option.arguments for name in fields)
 
     def _labelled(self, content_type: str) -> Option:
         name = media_type(content_type)

@@ -8,7 +8,6 @@ from callgate_registry.openapi import bodies
 from callgate_registry.openapi.dialect import ANNOTATIONS, Converter
 from callgate_registry.openapi.document import Encoding, Media, Payload, Unsupported
 
-_JSON_PATCH = "application/json-patch+json"
 _JSON_PATCH_SCHEMA = {  # RFC 6902
     "type": "array",
     "items": {
@@ -127,7 +126,7 @@ class OfferReader:
             offer.schema = with_files if offer.files else schema
         elif name.endswith("merge-patch+json"):
             offer.schema = self._converter.as_merge_patch(schema)
-        elif name == _JSON_PATCH and method == "PATCH" and not is_list:
+        elif name == bodies.JSON_PATCH and method == "PATCH" and not is_list:
             # Swagger 2.0 has one schema for all media types. ASP.NET lists this one where it means any JSON.
             beside_merge_patch = any("merge-patch" in other for other in payload.content)
             says_nothing = not any(part.keys() & {"properties", "oneOf", "anyOf"} for part in self.parts(schema))
@@ -212,5 +211,5 @@ def _respells(offer: Offer, earlier: Offer) -> bool:
         return False
     name = media_type(offer.content_type)
     if bodies.is_patch(name):
-        return name == media_type(earlier.content_type) or (name == _JSON_PATCH and _is_plain(earlier))
+        return name == media_type(earlier.content_type) or (name == bodies.JSON_PATCH and _is_plain(earlier))
     return offer.is_range or not name.endswith("+json") or name == media_type(earlier.content_type)

@@ -1,7 +1,7 @@
 """One operation's map between arguments and the wire."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -54,6 +54,15 @@ class OperationRoute:
     def completed(self) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
         """If there is a choice of media types, what adds the one that will be sent, so that policy sees it."""
         return partial(self._complete, self.payload) if isinstance(self.payload, BodyChoice) else None
+
+    def why_hidden(self, arguments: dict[str, Any], read: Collection[str]) -> str | None:
+        """Why a condition that reads these arguments cannot judge the body. One that reads the media type can."""
+        if not isinstance(choice := self.payload, BodyChoice) or choice.argument in read:
+            return None
+        content_type = self._complete(choice, arguments)[choice.argument]
+        if not choice.hides(content_type, [name for name in read if self.in_body(name)]):
+            return None
+        return f"it reads fields that a body of {content_type} does not show. Send another {choice.argument}."
 
     def build(self, arguments: dict[str, Any], *, encoded_slashes: bool) -> HttpRequest:
         writer, pairs, texts = FieldWriter(), [], {}
