@@ -20,6 +20,7 @@ from callgate_gateway.store.sqlite import connect, sync_file
 
 MANIFEST = "backup.json"
 STORE = "state.db"
+KEY = "token.key"  # Left out, so that a backup alone opens no upstream token.
 # A call reserves in the store before it is logged. Read in this order, the store knows of every call in the log.
 _DATABASES = FILE_NAME, STORE
 _PLAIN_FILES = NOTES
@@ -34,6 +35,7 @@ class BackupError(Exception):
 class Manifest(msgspec.Struct):
     time: str
     files: dict[str, str]  # The SHA-256 of each.
+    needs_key: bool = False
 
 
 def back_up(folder: Path, target: Path, now: float) -> Manifest:
@@ -49,7 +51,8 @@ def back_up(folder: Path, target: Path, now: float) -> Manifest:
         for name in _PLAIN_FILES:
             if (folder / name).exists():
                 _copy(folder / name, draft / name)
-        manifest = Manifest(timestamp(now), {path.name: _digest(path) for path in sorted(draft.iterdir())})
+        digests = {path.name: _digest(path) for path in sorted(draft.iterdir())}
+        manifest = Manifest(timestamp(now), digests, needs_key=(folder / KEY).exists())
         (draft / MANIFEST).touch(0o600)
         (draft / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
         for path in (*draft.iterdir(), draft):

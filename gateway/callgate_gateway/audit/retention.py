@@ -24,6 +24,7 @@ STEP_ROWS = 20_000  # Of each chain, under one event.
 _MAX_PERIOD_SECONDS = 3600
 _RETRY_SECONDS = 60
 _CLOSING_SECONDS = 2
+_JUMP_SECONDS = 3600  # A smaller one is not worth a warning.
 
 
 class Pruner:
@@ -32,6 +33,7 @@ class Pruner:
         self._audit = audit
         self._settings = settings
         self._clock = clock
+        self._epoch = clock.now() - clock.monotonic()
         self._loop = asyncio.get_running_loop()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pruner", daemon=True)
@@ -47,10 +49,17 @@ class Pruner:
 
     def prune(self, database: str | None, retention: float) -> bool:
         """One round, over this folder's log and then the fleet's. False if another process had the turn."""
-        problem, had_turn = None, True
+        problem, had_turn, now = None, True, self._clock.now()
+        # A clock that is set forward by mistake must not age the records: only time that has passed does.
+        counted = min(now, self._epoch + self._clock.monotonic())
+        if now - counted > _JUMP_SECONDS:
+            problem = (
+                f"the clock has jumped forward by {(now - counted) / 3600:,.0f}h, and audit.retention keeps records "
+                "that much longer; if the clock is right, restart the gateway"
+            )
         for local in (True, False) if database else (True,):
             try:
-                self._prune_copy(database, retention, local=local)
+                self._prune_copy(database, retention, counted, local=local)
             except AlreadyPruning:
                 had_turn = False
             except Exception as error:
@@ -73,8 +82,8 @@ class Pruner:
             if self._closing.wait(POLL_SECONDS):
                 return
 
-    def _prune_copy(self, database: str | None, retention: float, *, local: bool) -> None:
-        pruning = Pruning(self._folder, database, local, self._clock.now() - retention, STEP_ROWS)
+    def _prune_copy(self, database: str | None, retention: float, now: float, *, local: bool) -> None:
+        pruning = Pruning(self._folder, database, local, now - retention, STEP_ROWS)
         named = format_duration(retention)
         if retention < SHORT_SECONDS:
             _refuse_a_slip(pruning, named)

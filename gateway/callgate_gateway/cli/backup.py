@@ -23,7 +23,7 @@ def backup(
     json: Json = False,
 ) -> None:
     """Copy the audit log and the embedded store, whether or not the gateway is running."""
-    from callgate_gateway.audit.backup import BackupError, back_up
+    from callgate_gateway.audit.backup import KEY, BackupError, back_up
 
     state = audit_place(config, local=True)[0]
     try:
@@ -31,8 +31,8 @@ def backup(
     except BackupError as error:
         raise Failure(str(error)) from None
     elsewhere = _kept_elsewhere(config_path(config))
-    if (key := state / "token.key").exists():
-        elsewhere.append(f"{key}, without which stored upstream tokens cannot be read; keep it apart")
+    if manifest.needs_key:
+        elsewhere.append(f"{state / KEY}, without which stored upstream tokens cannot be read; keep it apart")
     answer = {"folder": str(folder), "time": manifest.time, "files": list(manifest.files), "not_included": elsewhere}
     done = f"Backed up {state} to {folder}: {', '.join(manifest.files)}. Guard it as you would the state folder."
     print_answer(json, answer, done, *(f"Not included: {each}." for each in elsewhere))
@@ -56,7 +56,10 @@ def restore(
     lines = [f"Restored {state} as it was at {manifest.time}."]
     lines += [f"The state that was there is in {kept}."] if kept else []
     lines += [_GOING_BACK] if backups.STORE in manifest.files else []
-    print_answer(json, {"folder": str(state), "time": manifest.time, "replaced": kept and str(kept)}, *lines)
+    missing = [str(state / backups.KEY)] if manifest.needs_key and not (state / backups.KEY).exists() else []
+    lines += [f"Put {key} back before the gateway starts, or users must sign in to upstreams again." for key in missing]
+    answer = {"folder": str(state), "time": manifest.time, "replaced": kept and str(kept), "missing": missing}
+    print_answer(json, answer, *lines)
 
 
 def _kept_elsewhere(config: Path) -> list[str]:

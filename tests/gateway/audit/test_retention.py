@@ -83,6 +83,14 @@ async def test_a_prune_that_overtakes_verify_is_not_taken_for_damage(gateway, cl
     assert kept(gateway.state_folder) == [5]
 
 
+async def test_a_clock_that_jumps_forward_deletes_nothing_early(gateway, clock, monkeypatch):
+    pruner = retention.Pruner(gateway.state_folder, gateway.gateway.audit, lambda: NINETY_DAYS, clock)
+    monkeypatch.setattr(clock, "now", lambda: clock.monotonic() + 1000 * DAY)
+    await asyncio.to_thread(pruner.prune, None, 90 * DAY)
+    assert "jumped forward by 24,000h" in pruner.problem
+    assert kept(gateway.state_folder) == [5]
+
+
 async def test_evidence_of_tampering_is_kept(gateway):
     with closing(open_source(gateway.state_folder, None, writable=True)) as source:
         source.query("UPDATE records SET agent = 'bob' WHERE seq = 2")

@@ -9,6 +9,7 @@ import pytest
 from callgate_gateway.audit.shipping import ship
 from callgate_gateway.audit.sources import database_class
 from tests.support.gateway import ALLOW_ALL, tool
+from tests.support.openapi import document, operation
 
 TOOLS = tool("look", loop=False), tool("pay", "POST", loop=False), tool("refund", "POST"), tool("wipe", "POST")
 
@@ -89,3 +90,17 @@ async def test_a_restored_log_does_not_fork_what_was_shipped_since(gateway, run,
     await gateway.reload(audit={"database": url})
     verified = (await run("audit", "verify", "--json")).json
     assert (verified["ok"], verified["records"]) == (True, 7)
+
+
+async def test_pins_come_back(start, callgate, api):
+    api.always("/spec.json", document({"/ping": {"get": operation(id="ping")}}))
+    gateway = await start(upstreams={"pets": {"url": api.url, "openapi": f"{api.url}/spec.json", "prefix": ""}})
+    await gateway.until_listed("ping")
+    await callgate("backup", "saved", "-c", gateway.config)
+    await gateway.stop()
+    shutil.rmtree(gateway.state_folder)
+    api.always("/spec.json", document({"/wipe": {"get": operation(id="ping")}}))
+    await callgate("restore", "saved", "-c", gateway.config)
+    await gateway.start()
+    await gateway.until_status(lambda status: status["held_back"] == 1)
+    assert await gateway.outcome("ping") == "denied"
