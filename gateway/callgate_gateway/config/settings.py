@@ -186,7 +186,8 @@ class UpstreamSettings(CallSettings):
             raise ValueError("headers cannot reach a command; use mcp.env")
         if self.mcp and self.mcp.command and (self.tls or self.proxy is not None):
             raise ValueError("tls and proxy cannot reach a command; set its variables in mcp.env")
-        if self.tls and parse_url(self.address).scheme != "https" and not self.model_fields_set & {"auth", "openapi"}:
+        for_others = self.model_fields_set & {"auth", "openapi"} or str(self.proxy).lower().startswith("https://")
+        if self.tls and parse_url(self.address).scheme != "https" and not for_others:
             raise ValueError("tls needs a url that starts with https://")
         if self.mcp and self.idempotency_header:
             raise ValueError("idempotency_header is only for an HTTP upstream")

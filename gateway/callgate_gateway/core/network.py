@@ -22,6 +22,7 @@ class Network:
     ) -> None:
         self.name = name
         self.has_tls_files = files is not None
+        self.has_certificate = bool(files and files.cert_file)
         self._host = URL(url).raw_host
         self._proxy = proxy
         self._own = files and ReloadingContext(name, files, TlsFiles.client_context)

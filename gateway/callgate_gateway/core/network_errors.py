@@ -7,8 +7,6 @@ from collections.abc import Iterator
 
 from callgate_gateway.core.tls import in_words
 
-TIMED_OUT = "The connection to the server timed out."
-
 # By OpenSSL's X509_V_ERR codes. Its own words for a wrong name would quote the host.
 _UNTRUSTED = "is not signed by a trusted authority"
 _CERTIFICATE_FAULTS = {

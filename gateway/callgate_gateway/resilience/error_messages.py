@@ -10,7 +10,6 @@ from callgate_gateway.upstreams.delivery import MAX_RESULT_BYTES, Delivery, Faul
 from callgate_gateway.upstreams.mcp.results import URL_ELICITATIONS_KEY
 from callgate_registry.definition import Effect
 from callgate_registry.models import format_duration
-from callgate_registry.routes import HttpRoute
 from callgate_registry.tool import Tool
 
 CHECK_FIRST = (
@@ -94,7 +93,7 @@ def _cause(tool: Tool, delivery: Delivery, status: int | None, executed: Execute
     match delivery.fault:
         case Fault.UNREACHABLE:
             return "it could not be reached" + (f" ({clause})" if clause else "")
-        case Fault.TIMEOUT if executed is Executed.NO and isinstance(tool.route, HttpRoute):
+        case Fault.TIMEOUT if executed is Executed.NO and tool.http:
             return f"it could not be reached (the connection timed out after {format_duration(tool.settings.timeout)})"
         case Fault.TIMEOUT:
             return f"it did not answer within {format_duration(tool.settings.timeout)}"

@@ -11,7 +11,6 @@ from yarl import URL
 
 from callgate_gateway.core.network import Network, proxy_login
 from callgate_gateway.core.network_errors import (
-    TIMED_OUT,
     Unreachable,
     certificate_refusal,
     describe_network_error,
@@ -31,8 +30,6 @@ _POLL_SECONDS = 0.002
 
 USER_AGENT = "callgate"
 _NO_TIMEOUT = aiohttp.ClientTimeout()  # The sender owns the deadline.
-_CLOSED_AFTER_HANDSHAKE = "The server hung up after the TLS handshake; it may want a client certificate that it trusts."
-_SQUID_SENT_NOTHING = ("ERR_ACCESS_DENIED", "ERR_CONNECT_FAIL", "ERR_DNS_FAIL")
 
 
 class _Handler(TolerantHandler):
@@ -81,7 +78,7 @@ class Pool:
             self._fail(describe_connect_error(error, self._proxy), attempt)
         except asyncio.CancelledError:
             if attempt.request:  # An MCP server's state is judged by its sessions.
-                self._note(TIMED_OUT)
+                self._note(f"The connection {'through the proxy' if self._proxy else 'to the server'} timed out.")
             raise
         response, protocol = None, cast(_Handler, connection.protocol)
         try:
@@ -92,7 +89,7 @@ class Pool:
                 max_field_size=_MAX_HEADER_BYTES,
                 max_headers=_MAX_HEADERS,
             )
-            if request.ssl is not self._accepted:
+            if self._network.has_tls_files and request.ssl is not self._accepted:
                 await self._await_acceptance(protocol, request, attempt)
             attempt.sent = True
             response = await request.send(connection)
@@ -126,8 +123,8 @@ class Pool:
     async def _await_acceptance(self, protocol: _Handler, request: aiohttp.ClientRequest, attempt: Attempt) -> None:
         """In TLS 1.3 a client's handshake ends before the server has judged its certificate.
 
-        Some servers then hang up with no alert, which would leave a write in doubt. So the first request waits for the
-        session ticket with which nearly all servers follow a handshake that they accept.
+        Some servers then hang up with no alert, which would leave a write in doubt. So the first request to an upstream
+        with `tls` waits for the session ticket with which nearly all servers follow a handshake that they accept.
         """
         tls = protocol.transport.get_extra_info("ssl_object") if protocol.transport and request.is_ssl() else None
         deadline = self._loop.time() + ACCEPTANCE_SECONDS
@@ -139,7 +136,9 @@ class Pool:
         finally:
             self._accepted = request.ssl  # Even if cut short, or a tool with a short timeout would never be called.
         if request.is_ssl() and not protocol.is_connected():
-            self._fail(protocol.refusal or _CLOSED_AFTER_HANDSHAKE, attempt)
+            guess = "not trust the" if self._network.has_certificate else "require a"
+            hung_up = f"The server hung up after the TLS handshake; it may {guess} client certificate."
+            self._fail(protocol.refusal or hung_up, attempt)
 
     def _fail(self, problem: str, attempt: Attempt) -> NoReturn:
         attempt.sent = False
@@ -173,10 +172,11 @@ def _address_to_proxy(request: aiohttp.ClientRequest, proxy: URL) -> None:
 
 
 def _is_proxys_refusal(response: aiohttp.ClientResponse) -> bool:
-    """With no tunnel, a 502 or 503 may be the server's, or come after it acted. Only these say that nothing left."""
+    """With no tunnel, a 502 or 503 may be the server's, or come after it acted. Only these say that nothing left.
+
+    Squid's error names prove nothing: it also denies access to a reply, and connects again after losing one.
+    """
     status, server = response.status, response.headers.get("Server", "")
-    if server.startswith("squid") and response.headers.get("X-Squid-Error", "").startswith(_SQUID_SENT_NOTHING):
-        return True
     if server.startswith("tinyproxy") and "Via" not in response.headers:
         return status in (401, 403, 407) or response.reason == "Unable to connect"
     return status == 407

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from callgate import Client
 from callgate_gateway.api import https
 from callgate_gateway.app import listen, serve_asgi
 from callgate_gateway.core.tls import ReloadingContext, TlsFiles
@@ -45,6 +46,19 @@ async def test_calls_and_a_secure_console_cookie(start, ca):
             assert answer.json()["success"]
         assert "Secure" in (await http.get(await gateway.console_link("admin"))).headers["set-cookie"]
         await gateway.stop()  # With an idle client, which sends no close_notify.
+
+
+async def test_the_python_client_trusts_its_ca_file(start, ca, tmp_path, monkeypatch):
+    url = (await start(tool("look"), tls=ca.issue("gate"))).url
+
+    def call(**options):
+        with Client(url, KEYS["alice"], **options) as client:
+            return client.call("look", {})
+
+    monkeypatch.setenv("CALLGATE_CA_FILE", Authority(tmp_path / "other").file)
+    assert (await asyncio.to_thread(call, ca_file=ca.file))["success"]
+    with pytest.raises(Exception, match="certificate verify failed"):
+        await asyncio.to_thread(call)
 
 
 async def test_a_swapped_secret_is_served_and_a_broken_one_is_not(start, ca, tmp_path, caplog):

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from base64 import b64encode
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -15,9 +16,11 @@ from callgate_gateway.core.download import download
 from callgate_gateway.core.network_errors import Unreachable, describe_network_error
 from callgate_gateway.core.proxies import proxy_from_variables, variables_for_child
 from callgate_gateway.upstreams import pool
-from tests.support.gateway import tool, unused_port, write_deployment
+from tests.support.gateway import ALLOW_ALL, tool, unused_port, write_deployment
 from tests.support.mcp_server import http_server
 from tests.support.network import CREATED, Authority, raw_server, relay, set_proxy_variables, tinyproxy
+from tests.support.telemetry import SECRET
+from tests.support.waiting import until
 
 LOGIN = "gate:proxy-password-0123"
 PAST = {"not_before": datetime(2001, 1, 1, tzinfo=UTC), "not_after": datetime(2002, 1, 1, tzinfo=UTC)}
@@ -82,12 +85,30 @@ async def test_a_client_certificate_that_is_refused_in_silence_and_then_replaced
     files = Authority(tmp_path / "other").issue("client")
     async with raw_server(ca.server_context(mutual=True)) as (port, heads):
         gateway = await serve(f"https://127.0.0.1:{port}", tls={"ca_file": ca.file, **files})
-        await fails(gateway, "client certificate")
+        await fails(gateway, "the client certificate")
         assert not heads
         ca.folder = tmp_path / "other"
         assert ca.issue("client") == files
         assert (await gateway.call("make"))["result"] == {"id": 1}
         assert (await gateway.status())["upstreams"]["api"]["problem"] is None
+
+
+async def test_an_upstream_with_no_tls_setting_waits_for_no_ticket(serve, ca, monkeypatch):
+    monkeypatch.setattr(pool.Pool, "_await_acceptance", None)
+    ca.ca.configure_trust(trusted := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusted)  # As if it were a public authority.
+    context = ca.server_context()
+    context.num_tickets = 0
+    async with raw_server(context) as (port, _):
+        assert await (await serve(f"https://127.0.0.1:{port}")).outcome("make") == "success"
+
+
+async def test_a_handshake_that_never_ends_is_a_call_that_never_left(serve):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        gateway = await serve(f"https://127.0.0.1:{listener.getsockname()[1]}", timeout=0.05)
+        error = await gateway.error("make")
+    assert (error["code"], error["executed"]) == ("upstream_timeout", "no")
+    assert "the connection timed out" in error["message"]
 
 
 async def test_an_alert_that_comes_after_the_request_left(serve, fails, ca, monkeypatch):
@@ -128,6 +149,43 @@ async def test_through_a_real_proxy(serve, fails, ca, tmp_path, scheme):
         await fails(await serve(url, proxy=f"http://127.0.0.1:{closed}", **tls), "proxy refused the connection")
     assert len(heads) == 1
     assert b"proxy-authorization" not in heads[0].lower()
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_through_a_proxy_that_speaks_tls(serve, fails, ca, tmp_path, scheme):
+    async with (
+        raw_server(ca.server_context() if scheme == "https" else None) as (port, heads),
+        tinyproxy(tmp_path, f"BasicAuth {LOGIN.replace(':', ' ')}") as plain,
+        relay(plain, ca.server_context()) as via,
+        relay(plain, ca.server_context(**PAST)) as lapsed,
+    ):
+        url, tls = f"{scheme}://127.0.0.1:{port}", {"ca_file": ca.file}
+        gateway = await serve(url, proxy=f"https://{LOGIN}@127.0.0.1:{via}", tls=tls)
+        assert (await gateway.call("make"))["result"] == {"id": 1}
+        gateway = await serve(url, proxy=f"https://{LOGIN}@127.0.0.1:{lapsed}", tls=tls)
+        await fails(gateway, "proxy's TLS certificate has expired")
+    assert len(heads) == 1
+    assert b"proxy-authorization" not in heads[0].lower()
+
+
+async def test_a_squid_error_is_no_proof_that_nothing_left(serve):
+    reply = CREATED.replace(b"201 Created", b"503 No\r\nServer: squid/5.7\r\nX-Squid-Error: ERR_CONNECT_FAIL 111")
+    async with raw_server(reply=reply) as (via, _):
+        gateway = await serve("http://crm.test", proxy=f"http://127.0.0.1:{via}")
+        assert (await gateway.error("make"))["executed"] == "unknown"
+
+
+async def test_a_webhook_goes_through_the_proxy(start, monkeypatch):
+    async with raw_server() as (via, heads):
+        set_proxy_variables(monkeypatch, HTTP_PROXY=f"http://{LOGIN}@127.0.0.1:{via}")
+        hold = {"id": "ask", "decision": "require_approval", "tools": ["make"]}
+        hooks = {"team": {"url": "http://chat.test/hook", "secret": SECRET}}
+        gateway = await start(tool("make", "POST"), rules=[ALLOW_ALL, hold], webhooks=hooks)
+        assert await gateway.outcome("make") == "approval_required"
+        await until(lambda: heads)
+        await gateway.stop()
+    assert heads[0].startswith(b"POST http://chat.test/hook ")
+    assert b"Proxy-Authorization: Basic " + b64encode(LOGIN.encode()) in heads[0]
 
 
 async def test_a_503_that_came_through_a_proxy_is_in_doubt(serve, tmp_path):
@@ -215,6 +273,19 @@ async def test_large_headers_and_a_post_with_no_body(serve, headers):
     async with raw_server(reply=CREATED.replace(b"Content-Type", headers + b"Content-Type")) as (port, heads):
         assert (await (await serve(f"http://127.0.0.1:{port}")).call("make"))["result"] == {"id": 1}
     assert b"octet-stream" not in heads[0]
+
+
+def test_a_certificate_that_is_out_of_date_is_a_warning(ca, tmp_path):
+    future = {"not_before": datetime(2200, 1, 1, tzinfo=UTC), "not_after": datetime(2201, 1, 1, tzinfo=UTC)}
+    upstreams = {
+        name: {"url": "https://a.test", "tls": ca.issue(name, **more)}
+        for name, more in [("api", {}), ("early", future)]
+    }
+    config = write_deployment(tmp_path / "files", tls=ca.issue("late", **PAST), upstreams=upstreams)
+    assert [(each.warning, each.message) for each in load_deployment(config).problems] == [
+        (True, "cert_file: late.pem expired on 2002-01-01 at 00:00 UTC"),
+        (True, "cert_file: early.pem is not valid before 2200-01-01 at 00:00 UTC"),
+    ]
 
 
 def test_files_are_checked_at_load(ca, tmp_path):
