@@ -16,13 +16,8 @@ def of_format(name):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        *(("time", text) for text in ("09:00:00", "09:00", "09:00:00.123", "09:00+0100")),
-        *(("date-time", f"2027-01-02{rest}") for rest in ("T09:00:00", " 09:00:00", "T09:00Z", "T09:00:00+0100", "")),
-        ("date", "2027-01-02T00:00:00"),
-        *(("duration", text) for text in ("PT1.5S", "-P1D", "01:30:00", "P1W2D")),
-        ("uuid", "123e4567e89b12d3a456426614174000"),
-        ("uri", "https://example.com/a café"),
-        ("email", "zoë@example.com"),
+        *(("time", text) for text in ("09:00:00", "09:00", "09:00:00.123", "09:00+01:00")),
+        *(("date-time", f"2027-01-02{rest}") for rest in ("T09:00:00", "T09:00:00.5", "T09:00", "T09:00Z")),
     ],
 )
 def test_only_an_imported_schema_takes_the_looser_form_and_sends_it_unchanged(name, text):
@@ -41,6 +36,14 @@ def test_only_an_imported_schema_takes_the_looser_form_and_sends_it_unchanged(na
         ("uuid", "123"),
         *(("uri", text) for text in ("example.com", "https://a.example\\@b.example/", " https://a.example")),
         ("email", "nobody"),
+        # Other spellings, which a rule on the value would miss.
+        ("date", "2027-01-02T00:00:00"),
+        *(("date-time", f"2027-01-02{rest}") for rest in ("", " 09:00:00", "_09:00:00Z")),
+        ("duration", "01:30:00"),
+        *(("uuid", form.format("123e4567-e89b-12d3-a456-426614174000")) for form in ("{{{}}}", "urn:uuid:{}")),
+        ("uuid", "123e4567e89b12d3a456426614174000"),
+        ("uri", "https://\uff45xample.com/"),
+        ("email", "a@\uff45xample.com"),
     ],
 )
 def test_an_imported_schema_refuses_what_is_not_of_the_kind(name, text):
