@@ -38,6 +38,10 @@ class Unreadable(Exception):
     """A request that cannot be turned into arguments without losing or guessing something."""
 
 
+class Undeclared(Unreadable):
+    """A query parameter that the route does not have."""
+
+
 def given_twice(name: str) -> Unreadable:
     return Unreadable(f"{quote(name)} is given more than once.")
 

@@ -27,13 +27,17 @@ from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.upstreams.upstream import routes_unknown
 from callgate_registry import incoming
-from callgate_registry.incoming import Incoming, Pairs, Unreadable
+from callgate_registry.incoming import Incoming, Pairs, Undeclared, Unreadable
 from callgate_registry.routes import HttpRequest
 
 log = logging.getLogger("callgate")
 
 _PROXY = Api("proxy", keep_nulls=True, whole_results=True, resends=True)
 _FIX = "Send each value once, in the place and form that the route takes."
+_FIX_UNDECLARED = (
+    "Leave it out. If the service gave it, as in a link to the next page, "
+    "ask the operator to declare it in the OpenAPI document."
+)
 _MAX_NOTES, _MAX_NOTE_CHARS = 3, 200
 _PRECONDITIONS = ("if-match", "if-none-match", "if-unmodified-since")
 
@@ -70,7 +74,7 @@ class ReverseProxy:
         except Refused as refusal:
             error = refusal.error
         except Unreadable as fault:
-            error = requests.malformed(str(fault), _FIX).error
+            error = requests.malformed(str(fault), _FIX_UNDECLARED if isinstance(fault, Undeclared) else _FIX).error
         except RecursionError:
             error = requests.too_large(f"{requests.MAX_DEPTH} levels deep").error
         except Exception:
@@ -112,13 +116,16 @@ class ReverseProxy:
         snapshot = self._gateway.snapshots.snapshot
         if self._table is None or self._table.snapshot is not snapshot:
             self._table = RouteTable(snapshot)
-        targets = self._table.find(upstream, request.method, segments, query, partial(snapshot.offers, call.agent))
+        permitted = partial(snapshot.offers, call.agent)
+        targets = self._table.find(upstream, request.method, segments, query, permitted)
         # The document may have this route, or a more exact one than a hand-written placeholder.
         unread = known is not None and known.settings.openapi and known.state != "up"
         if unread and (not targets or targets[0].route.template.names):
             raise Refused(routes_unknown(upstream))
         if not targets:
             advice = "Only the routes of registered tools can be called. GET /v1/tools lists yours."
+            if near := self._table.near(upstream, request.method, segments, query, permitted):
+                advice = f"Did you mean {request.method} /proxy/{near.tool.upstream}{near.route.path}? {advice}"
             raise Refused(Error(Code.UNKNOWN_TOOL, f"No tool has the route {shorten(call.tool_name, 200)}.", advice))
 
         def given_to(target: Target) -> Incoming:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_registry.incoming import Pairs, shape_of
+from callgate_registry.nearest import nearest
 from callgate_registry.paths import PathIndex
 from callgate_registry.routes import HttpRoute, McpRoute
 from callgate_registry.schemas.shapes import Shape
@@ -57,3 +58,14 @@ class RouteTable:
         for target in tied:
             by_path.setdefault(target.route.path, target)
         return list(by_path.values())
+
+    def near(
+        self, upstream: str, method: str, segments: Sequence[str], query: Pairs, permitted: Callable[[Tool], bool]
+    ) -> Target | None:
+        """A permitted route that differs only in a final slash, or in the spelling of its upstream."""
+        paths = [segments, [*segments, ""] if segments[-1] else segments[:-1]]
+        for name in nearest(upstream, self.snapshot.upstreams):
+            for target in (each for path in paths for each in self.find(name, method, path, query, permitted)):
+                if permitted(target.tool):
+                    return target
+        return None

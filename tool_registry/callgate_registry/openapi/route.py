@@ -109,7 +109,7 @@ class OperationRoute:
         for name in strays:
             if name in arguments:
                 raise incoming.given_twice(name)
-            raise Unreadable(f"This route has no query parameter {quote(name)} that can be set.")
+            raise incoming.Undeclared(f"This route has no query parameter {quote(name)} that can be set.")
         return arguments
 
     @cached_property
