@@ -29,8 +29,6 @@ PATCHES = (
 )
 # Their schemas have a $ref in place of a map of properties, which is not OpenAPI, and the validator cannot read them.
 UNREADABLE = {f"loadBalancers_{name}" for name in ("create", "update", "add_droplets", "remove_droplets")}
-# A known gap: a discriminator's oneOf is read as anyOf, so a body may meet another branch than its tag names.
-LOOSER = {"floatingIPsAction_post"}
 SWAGGER_SCHEMA = ("type", "format", "enum", "items")
 
 
@@ -133,7 +131,7 @@ async def test_an_independent_validator_accepts_what_was_sent(start, api, tmp_pa
         operation = spec / "paths" / route / method
         holder = operation if "servers" in operation else spec
         servers[(operation / "operationId").read_value()] = (holder / "servers" / 0 / "url").read_value().rstrip("/")
-    servers = {name: url for name, url in servers.items() if name not in UNREADABLE | LOOSER}
+    servers = {name: url for name, url in servers.items() if name not in UNREADABLE}
     upstream = {"url": api.url, "openapi": str(path), "prefix": "", "operations": list(servers)}
     gateway = await start(upstreams={"api": upstream | {"headers": {"Authorization": "Bearer upstream-token-0123"}}})
     tools = (await gateway.http.get("/v1/tools", headers=bearer("alice"))).json()["tools"]

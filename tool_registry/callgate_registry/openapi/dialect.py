@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from callgate_registry.openapi.document import Document, Unsupported
+from callgate_registry.openapi.references import is_schema_name
 from callgate_registry.schemas import Schema, vocabulary
 from callgate_registry.schemas.dialects import bounds_from_flags
 from callgate_registry.schemas.nodes import is_int_or_string
@@ -44,8 +46,10 @@ class Converter:
         if "$dynamicRef" in schema:
             raise Unsupported("a schema uses $dynamicRef")
         # A bundler would replace these references, which JSON Schema has no place for.
-        if misplaced := [key for key in ("properties", "description") if _is_reference(schema.get(key))]:
-            schema = schema | {key: self._document.follow(schema[key]) for key in misplaced}
+        if _is_reference(schema.get("properties")):
+            schema = schema | {"properties": self._document.follow(schema["properties"])}
+        if _is_reference(schema.get("description")):
+            schema = schema | {"description": self._document.prose(schema["description"])}
         before_3_1 = self._document.version < "3.1"
         heeded = ANNOTATIONS if "$ref" in schema and before_3_1 else schema.keys()
         kept = [key for key in schema if key in heeded and _is_kept(key, schema[key])]
@@ -60,6 +64,8 @@ class Converter:
         is_choice = "oneOf" in converted and "anyOf" not in converted
         if is_choice and ("discriminator" in schema or self._named_in({"oneOf": schema["oneOf"]}, unwanted)):
             converted["anyOf"] = converted.pop("oneOf")
+        if "anyOf" in converted and isinstance(schema.get("discriminator"), dict):
+            converted["anyOf"] = self._tagged(schema, converted["anyOf"], unwanted)
         _modernise(converted)
         if is_int_or_string(schema) and converted.get("type", "string") == "string":
             converted["type"] = ["integer", "string"]  # Swagger 2.0 had no way to say so.
@@ -102,6 +108,50 @@ class Converter:
     def parts(self, converted: Any) -> list[Any]:
         """A converted schema, and all that its `$ref` and `allOf` bring."""
         return _parts(converted, lambda reference: self._definition(reference.removeprefix(_LOCAL))[0])
+
+    def _tagged(self, schema: dict[str, Any], branches: Any, unwanted: frozenset[str]) -> Any:
+        """The branches, none of which takes the tag of another, since the server reads a value as its tag says."""
+        written, name = schema.get("anyOf") or schema.get("oneOf"), schema["discriminator"].get("propertyName")
+        if not (isinstance(written, list) and isinstance(name, str)) or name in unwanted:
+            return branches
+        mapped = self._mapped_tags(schema["discriminator"].get("mapping"))
+        stated = [
+            mapped.get(id(self._document.target(each["$ref"])), []) if _is_reference(each) else [] for each in written
+        ]
+        # With no mapping, a branch's tag is the name of its schema.
+        tags = [
+            own or ([each["$ref"].rpartition("/")[2]] if _is_reference(each) else [])
+            for own, each in zip(stated, written, strict=True)
+        ]
+        tagged = []
+        for at, branch in enumerate(branches):
+            declared = self._declarations(written[at], name)
+            allowed = [[each["const"]] if "const" in each else each.get("enum") for each in declared]
+            limits = [each for each in allowed if isinstance(each, list)]
+            foreign = [tag for own in tags for tag in own if tag not in tags[at] and all(tag in e for e in limits)]
+            # A branch that allows only one tag has said which is its own.
+            if foreign and _is_reference(branch) and all(len(each) > 1 for each in limits):
+                is_text = any(each.get("type") == "string" for each in declared)
+                rule = {"enum": stated[at]} if stated[at] and is_text else {"not": {"enum": foreign}}
+                tagged.append(branch | {"properties": {name: rule} | branch.get("properties", {})})
+            else:
+                tagged.append(branch)
+        return tagged
+
+    def _mapped_tags(self, mapping: Any) -> dict[int, list[str]]:
+        """By the identity of the schema that they name, since references to it may be spelt differently."""
+        tags: dict[int, list[str]] = {}
+        for tag, target in mapping.items() if isinstance(mapping, dict) else ():
+            reference = f"#/components/schemas/{target}" if is_schema_name(str(target)) else target
+            with suppress(Unsupported):  # Then it names none of the branches.
+                tags.setdefault(id(self._document.target(reference)), []).append(str(tag))
+        return tags
+
+    def _declarations(self, schema: Any, name: str) -> list[dict[str, Any]]:
+        """All that the parts of a schema say of one property."""
+        parts = [part for part in _parts(schema, self._document.target) if isinstance(part, dict)]
+        found = [self._properties(part).get(name) for part in parts if isinstance(part.get("properties"), dict)]
+        return [own for each in found for own in _parts(each, self._document.target) if isinstance(own, dict)]
 
     def _keyword(self, key: str, value: Any, unwanted: frozenset[str]) -> Any:
         if key in _BRANCHING and isinstance(value, list):

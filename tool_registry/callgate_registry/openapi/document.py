@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from callgate_registry.json_text import read_json
-from callgate_registry.openapi.references import MAX_FILES, MAX_TOTAL_BYTES, Folder, NoFile, rebase
+from callgate_registry.openapi.references import MAX_FILES, MAX_TOTAL_BYTES, Folder, NoFile, objects_of, rebase
 from callgate_registry.parsed import Parsed, Unreadable
 from callgate_registry.schemas.values import pointer_steps, quote, value_at
 from callgate_registry.written_schemas import keep_text
@@ -83,6 +83,7 @@ class Document:
         self._folder = folder
         self._files: dict[str, Any] = {"": root}
         self._faults: dict[str, str] = {}
+        self._anchors: dict[int, dict[str, list[Any]]] = {}  # By the identity of a file's content.
         self._bytes_read = 0
         try:
             paths = self.read(root.get("paths", {}), dict[str, Any], "paths")
@@ -106,13 +107,24 @@ class Document:
         address, _, pointer = reference.partition("#")
         value: Any = self._file(address) if address else self.root
         if pointer and not unquote(pointer).startswith("/"):
-            raise NoFile("is not a path inside the document")
+            return self._anchored(value, unquote(pointer))
         try:
             for step in pointer_steps(unquote(f"#{pointer}")) if pointer else ():
                 value = value[int(step) if isinstance(value, list) else step]
         except (LookupError, TypeError, ValueError):
             raise NoFile("is not in the document") from None
         return value
+
+    def _anchored(self, file: Any, anchor: str) -> Any:
+        if id(file) not in self._anchors:
+            anchors = self._anchors[id(file)] = {}
+            for each in objects_of(file):
+                if isinstance(each.get("$anchor"), str):
+                    anchors.setdefault(each["$anchor"], []).append(each)
+        found = self._anchors[id(file)].get(anchor, [])
+        if len(found) != 1:
+            raise NoFile("names several schemas" if found else "is not a path inside the document, nor an $anchor")
+        return found[0]
 
     def _file(self, address: str) -> Any:
         identity = str(self.root.get("$self") or "")
@@ -147,6 +159,14 @@ class Document:
             value = target | beside if isinstance(target, dict) else target
         return value
 
+    def prose(self, value: Any) -> Any:
+        """A description changes no request, so one that cannot be read, as in a Markdown file, is only left out."""
+        try:
+            text = self.follow(value)
+        except Unsupported:
+            return None
+        return text if text is value or isinstance(text, str) else None
+
     def read(self, value: Any, kind: type[T], what: str) -> T:
         try:
             return msgspec.convert(self._with_parts(self.follow(value), kind), kind, strict=False)
@@ -157,7 +177,7 @@ class Document:
         """A description may be a reference, and since OpenAPI 3.2 so may a media type."""
         if kind not in (Heading, Parameter, Payload) or not isinstance(value, dict):
             return value
-        parts = {key: self.follow(value[key]) for key in ("summary", "description") if key in value}
+        parts = {key: self.prose(value[key]) for key in ("summary", "description") if key in value}
         if isinstance(content := value.get("content"), dict):
             parts["content"] = {name: self.follow(media) for name, media in content.items()}
         return value | parts
@@ -175,8 +195,11 @@ def parse(content: bytes) -> Any:
     """Documents run to megabytes, so no lines are kept for what is sound."""
     if len(content) > MAX_DOCUMENT_BYTES:
         raise BadDocument(f"is over {MAX_DOCUMENT_BYTES >> 20} MiB")
+    content = content.removeprefix(BOM_UTF8)
+    if content[:100].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise BadDocument("is not Swagger or OpenAPI but an HTML page; the document is often at /openapi.json")
     try:
-        parsed = _read(content.removeprefix(BOM_UTF8))
+        parsed = _read(content)
         for line, message in parsed.errors:
             raise Unreadable(message, line)
     except Unreadable as fault:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
@@ -46,6 +46,29 @@ class Folder:
 def rebase(content: Any, name: str) -> None:
     """Rewrites the references of the file `name` as the document itself would write them."""
     own = quote(name)
+    for value in list(objects_of(content)):
+        if isinstance(reference := value.get("$ref"), str):
+            value["$ref"] = _rebased(reference, own)
+        if isinstance(tagging := value.get("discriminator"), dict) and isinstance(tagging.get("mapping"), dict):
+            mapping = {tag: str(target) for tag, target in tagging["mapping"].items()}
+            mapping = {tag: each if is_schema_name(each) else _rebased(each, own) for tag, each in mapping.items()}
+            value["discriminator"] = tagging | {"mapping": mapping}
+
+
+def is_schema_name(target: str) -> bool:
+    """A discriminator's mapping holds names of schemas as well as references."""
+    return not re.search(r"[#/]|\.(?:ya?ml|json)$", target)
+
+
+def _rebased(reference: str, own: str) -> str:
+    if _ABSOLUTE.match(reference):
+        return reference
+    file, mark, pointer = reference.partition("#")
+    return (posixpath.normpath(posixpath.join(posixpath.dirname(own), file)) if file else own) + mark + pointer
+
+
+def objects_of(content: Any) -> Iterator[dict[str, Any]]:
+    """Each object of a file once, but for those in a schema's examples and other data."""
     waiting, seen = [content], set()
     while waiting:
         value = waiting.pop()
@@ -55,9 +78,6 @@ def rebase(content: Any, name: str) -> None:
         if isinstance(value, list):
             waiting += value
             continue
-        if isinstance(reference := value.get("$ref"), str) and not _ABSOLUTE.match(reference):
-            file, mark, pointer = reference.partition("#")
-            file = posixpath.normpath(posixpath.join(posixpath.dirname(own), file)) if file else own
-            value["$ref"] = file + mark + pointer
         is_schema = isinstance(value.get("type"), str | list)
         waiting += (each for key, each in value.items() if not (is_schema and key in _DATA))
+        yield value
