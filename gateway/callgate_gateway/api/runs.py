@@ -17,6 +17,7 @@ from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
 from callgate_gateway.core.run import ENDED, Budget, Status
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.pipeline.users import user_of
 from callgate_gateway.policy.files import MAX_AMOUNT
 from callgate_gateway.runs.record import Count, Quantity
 from callgate_registry.models import parse_duration
@@ -81,8 +82,9 @@ class RunsApi:
             try:
                 form = [await requests.read_form(request, body)] if body else []
                 run_id = await handler(request, agent, *form)
-                limits = gateway.snapshots.snapshot.limits_on(agent)
-                return json_response(await gateway.runs.status(agent.name, run_id, limits))
+                snapshot = gateway.snapshots.snapshot
+                limits, user = snapshot.limits_on(agent), user_of(snapshot, agent)
+                return json_response(await gateway.runs.status(agent.name, run_id, limits, user))
             except Refused as refusal:
                 return error_response(refusal.error)
             except Unavailable:

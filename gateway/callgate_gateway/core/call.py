@@ -134,3 +134,4 @@ class Call(Struct, frozen=True):
     spellings: tuple[str, ...] = ()  # Those, and any others under which it would be a duplicate.
     key_digest: str | None = None
     principal: str = ""  # Tells apart the users who share the agent's name, where its upstream does.
+    user: str = ""  # The same, by all upstreams together: whose part of a run it is.

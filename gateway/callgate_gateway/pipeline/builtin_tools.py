@@ -1,14 +1,13 @@
 """What the built-in tools do."""
 
-from contextlib import suppress
 from typing import Any
 
-from callgate_gateway.core.call import Agent, Call
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
-from callgate_gateway.core.errors import Refused
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.pipeline.users import principal_at
 from callgate_gateway.runs.inheritance import Scope, in_scope, scope_of
 from callgate_gateway.runs.report import Memory
 from callgate_registry.tool import Tool
@@ -32,25 +31,18 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
         case "gate_find_tools":
             return {"tools": _find_tools(call, arguments, scope_of(lineage), snapshot)}
         case "gate_status":
-            return await runs.status(agent, call.run_id, snapshot.limits_on(call.agent))
+            return await runs.status(agent, call.run_id, snapshot.limits_on(call.agent), call.user)
         case "gate_remember":
-            memory = await runs.remember(agent, call.run_id, remember)
+            memory = await runs.remember(agent, call.run_id, remember, call.user)
             return {"stored": arguments["key"], "facts": len(memory.facts)}
         case "gate_checkpoint":
-            await runs.remember(agent, call.run_id, checkpoint)
+            await runs.remember(agent, call.run_id, checkpoint, call.user)
             return {"stored": "checkpoint"}
         case "gate_read_result":
             page = arguments["result_id"], arguments["offset"], arguments.get("length")
             principals = {principal_at(snapshot, name, call.agent) for name in snapshot.upstreams}
             return await services.results.page(call, lineage[-1].id, *page, principals)
     raise NotImplementedError(call.tool_name)
-
-
-def principal_at(snapshot: Snapshot, upstream: str, agent: Agent) -> str:
-    with suppress(Refused):
-        if upstream and (credentials := snapshot.upstreams[upstream].credentials):
-            return credentials.identify(agent).principal
-    return ""
 
 
 def _find_tools(call: Call, arguments: dict[str, Any], scope: Scope, snapshot: Snapshot) -> list[dict[str, Any]]:

@@ -13,11 +13,11 @@ from callgate_gateway.core.outcome import Outcome, Replay
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.alternatives import advise, fall_back
 from callgate_gateway.pipeline.authorizing import Authorizer
-from callgate_gateway.pipeline.builtin_tools import principal_at
 from callgate_gateway.pipeline.chain import NO_STORE, Chain, crashed
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.sender import Sender
 from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.pipeline.users import principal_at, user_of
 from callgate_gateway.telemetry.observer import Observer
 from callgate_registry.tool import Tool
 
@@ -40,6 +40,8 @@ class Executor:
         chain = self.chain_for(call, snapshot, unlisted)
         trace, end_span = self.observer.spans.begin(call) if self.observer.spans else (call.trace, None)
         call = replace(call, id=new_id(now), started=now, trace=trace)
+        if call.agent.jwt:
+            call = replace(call, user=user_of(snapshot, call.agent))
         outcome = Outcome(call.id, call.run_id, chain.tool)
         recorder = chain.recording.begin()
         services.callers[call.id] = call.caller

@@ -27,9 +27,10 @@ class RecentStep(msgspec.Struct, array_like=True):
     arguments: Any
     outcome: str
     executed: str
+    user: str = ""
 
-    def to_json(self) -> dict[str, Any]:
-        return {**msgspec.structs.asdict(self), "time": timestamp(self.time)}
+    def to_json(self, reader: str | None) -> dict[str, Any]:
+        return {**_shown(self, reader), "outcome": self.outcome, "executed": self.executed}
 
 
 class PendingWrite(msgspec.Struct):
@@ -38,10 +39,16 @@ class PendingWrite(msgspec.Struct):
     tool: str
     arguments: Any
     running_until: float
+    user: str = ""
 
-    def to_json(self, *, running: bool) -> dict[str, Any]:
-        shown = {"time": timestamp(self.time), "call_id": self.call_id, "tool": self.tool, "arguments": self.arguments}
-        return {**shown, "still_running": running}
+    def to_json(self, reader: str | None, *, running: bool) -> dict[str, Any]:
+        return {**_shown(self, reader), "still_running": running}
+
+
+def _shown(step: RecentStep | PendingWrite, reader: str | None) -> dict[str, Any]:
+    """Another user of the agent learns that it happened, and not with what."""
+    arguments = step.arguments if reader in (None, step.user) else None
+    return {"time": timestamp(step.time), "call_id": step.call_id, "tool": step.tool, "arguments": arguments}
 
 
 class _Begun(Protocol):
@@ -68,7 +75,7 @@ def still_running(begun: _Begun, now: float, *, shared: bool, open_here: Contain
 def add_step(txn: Transaction, call: Call, outcome: Outcome) -> None:
     name = outcome.tool.name if outcome.tool else shorten(call.tool_name)
     arguments = _brief(outcome.admission.arguments, _STEP_CHARS)
-    step = RecentStep(txn.now, call.id, name, arguments, outcome.label, outcome.executed)
+    step = RecentStep(txn.now, call.id, name, arguments, outcome.label, outcome.executed, call.user)
     txn.appends.append(Append(f"recent:{call.run_id}", msgspec.json.encode(step), RECENT_STEPS, KEEP_SECONDS))
 
 
@@ -77,7 +84,8 @@ def pending_writes(txn: Transaction, run_id: str) -> list[PendingWrite]:
 
 
 def open_write(txn: Transaction, call: Call, arguments: Any, running_until: float) -> None:
-    write = PendingWrite(call.started, call.id, call.tool_name, _brief(arguments, _WRITE_CHARS), running_until)
+    brief = _brief(arguments, _WRITE_CHARS)
+    write = PendingWrite(call.started, call.id, call.tool_name, brief, running_until, call.user)
     _save(txn, call.run_id, [*pending_writes(txn, call.run_id), write][-_MAX_PENDING_WRITES:])
 
 

@@ -1,5 +1,6 @@
 """A run's status, as `gate_status` and GET /v1/runs/{id} give it."""
 
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -12,9 +13,19 @@ from callgate_gateway.store.protocol import Spend, Transaction
 _STEPS_SHOWN = 10
 
 
-class Memory(msgspec.Struct):
+class Memory(msgspec.Struct, omit_defaults=True):
     facts: dict[str, Any] = {}
     checkpoint: dict[str, Any] | None = None
+    users: "dict[str, Memory]" = {}  # Where several share the agent's name.
+
+    def of(self, user: str) -> "Memory":
+        return self.users.setdefault(user, Memory()) if user else self
+
+    def merged(self) -> "Memory":
+        parts = [self, *self.users.values()]
+        checkpoints = [part.checkpoint for part in parts if part.checkpoint]
+        facts = {key: value for part in parts for key, value in part.facts.items()}
+        return Memory(facts, max(checkpoints, key=itemgetter("time"), default=None))
 
 
 def read_memory(txn: Transaction, run_id: str) -> Memory:
@@ -24,11 +35,13 @@ def read_memory(txn: Transaction, run_id: str) -> Memory:
 class StatusReport:
     """Made inside a transaction, and read once that has been committed."""
 
-    def __init__(self, txn: Transaction, lineage: list[Run], applying: list[Limit]) -> None:
+    def __init__(self, txn: Transaction, lineage: list[Run], applying: list[Limit], user: str | None) -> None:
         self._txn = txn
         self._lineage = lineage
         self._now = txn.now
-        self._memory = read_memory(txn, lineage[0].id)
+        self._user = user
+        memory = read_memory(txn, lineage[0].id)
+        self._memory = memory.merged() if user is None else memory.of(user)
         self._writes = journal.pending_writes(txn, lineage[0].id)
         self._deadlines = list(meters.deadlines(applying, lineage, budgets=True))
         self._meters = [*meters.of_limits(applying, lineage), *meters.of_budgets(lineage)]
@@ -51,9 +64,10 @@ class StatusReport:
             "tools": inheritance.scope_of(self._lineage) or None,
             "facts": self._memory.facts,
             "checkpoint": self._memory.checkpoint,
-            "recent_steps": [step.to_json() for step in steps if step.tool != "gate_status"][-_STEPS_SHOWN:],
+            "recent_steps": [step.to_json(self._user) for step in steps if step.tool != "gate_status"][-_STEPS_SHOWN:],
             "unknown_outcomes": [
-                write.to_json(running=journal.still_running(write, now, shared=shared)) for write in self._writes
+                write.to_json(self._user, running=journal.still_running(write, now, shared=shared))
+                for write in self._writes
             ],
             "usage": {meter.measure: _number(self._used(meter)) for meter in self._usage},
             "budget_left": self._left(),

@@ -86,11 +86,13 @@ class RunStore:
 
         await self._store.transact(agent, body, sync=True)
 
-    async def status(self, agent: str, run_id: str, applying: list[Limit]) -> dict[str, Any]:
+    async def status(self, agent: str, run_id: str, applying: list[Limit], user: str | None = None) -> dict[str, Any]:
+        """As that user of the agent may see it, or with no `user` as an operator may."""
+
         def body(txn: Transaction) -> StatusReport:
             if run_id != IMPLICIT_RUN:
                 _existing(txn, run_id)
-            return StatusReport(txn, record.lineage_of(txn, run_id), applying)
+            return StatusReport(txn, record.lineage_of(txn, run_id), applying, user)
 
         return (await self._store.transact(agent, body)).to_json(shared=self._store.shared)
 
@@ -106,17 +108,17 @@ class RunStore:
             return []
         return inheritance.scope_of(await self._store.transact(agent, lambda txn: record.lineage_of(txn, run_id)))
 
-    async def remember(self, agent: str, run_id: str, change: Callable[[Memory], None]) -> Memory:
+    async def remember(self, agent: str, run_id: str, change: Callable[[Memory], None], user: str) -> Memory:
         def body(txn: Transaction) -> Memory:
             memory = read_memory(txn, _named(run_id))
-            change(memory)
+            change(own := memory.of(user))
             if len(encoded := msgspec.json.encode(memory)) > MAX_MEMORY_BYTES:
                 message = (
                     f"Nothing was stored: a run's facts and checkpoint may take {MAX_MEMORY_BYTES >> 10} KiB in all."
                 )
                 raise Refused(Error(Code.TOO_LARGE, message, "Store less, or forget a fact by setting it to null."))
             txn.put(f"memory:{run_id}", encoded, KEEP_SECONDS)
-            return memory
+            return own
 
         return await self._store.transact(agent, body, sync=True)
 

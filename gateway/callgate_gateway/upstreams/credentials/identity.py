@@ -36,6 +36,7 @@ class Identity:
     principal: str = field(compare=False)  # The digest, or nothing if the agent's name alone decides it.
     headers: dict[str, str] = field(compare=False)  # Those that are the same for every call.
     claims_digest: str = field(default="", compare=False)  # An exchanged token is good only for the same claims.
+    values: frozenset[str] = field(default=frozenset(), compare=False)  # What is told, besides the agent's name.
     jwt: Jwt | None = field(default=None, compare=False)
 
 
@@ -90,8 +91,9 @@ class Identities:
             told.append(str(claims["sub"]))
         digest = digest_of(self._name, user, told) if {*told} - {user} else self.named(user).digest
         lasting = {name: value for name, value in claims.items() if name not in _PER_TOKEN_CLAIMS}
-        principal = digest if {user, *told} - {"", agent.name} else ""
-        return Identity(digest, user, principal, headers, digest_of(lasting) if self.exchanges else "")
+        values = frozenset({user, *told} - {"", agent.name})
+        claims_digest = digest_of(lasting) if self.exchanges else ""
+        return Identity(digest, user, digest if values else "", headers, claims_digest, values)
 
     def _headers(self, expressions: dict[str, str], facts: dict[str, Any]) -> dict[str, str]:
         headers = {}
