@@ -109,6 +109,13 @@ class Error(msgspec.Struct):
         return "\n".join(lines)
 
 
+class SignInRequired(Error):
+    """Its detail is the gateway's own, and repeats the link in its message for programs."""
+
+    def to_text(self) -> str:
+        return Error.to_text(msgspec.structs.replace(self, detail=None))
+
+
 class Refused(Exception):
     """Ends a call with an error. Any step may raise it; the pipeline records it and answers."""
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from callgate_gateway.config.upstream_auth import header_key
 from callgate_gateway.core.call import Call
-from callgate_gateway.core.errors import Code, Error, Refused, unavailable
+from callgate_gateway.core.errors import Code, Error, Refused, SignInRequired, unavailable
 from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.policy.decision import decide
 from callgate_gateway.upstreams.credentials import AUTHORIZATION, Credentials
@@ -99,7 +99,7 @@ def _as_user(call: Call, principal: str) -> Call:
 
 def _sign_in_first(call: Call, upstream: str, user: str, link: str) -> Error:
     words = f"Sign in to {upstream}, so that your agent can use it for you."
-    return Error(
+    return SignInRequired(
         Code.TOOL_ERROR,
         f"{call.tool_name} did not run: {user} must first sign in to {upstream}, at {link}",
         "Show the user that address, and do not open it yourself. When they have finished, send the same call again.",

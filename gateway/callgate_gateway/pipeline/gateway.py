@@ -91,7 +91,7 @@ class Gateway:
         self._services = Services(store, audit, clock, *for_guards, self._callers)
         self._bulkhead = Bulkhead()
         self.authorizer = Authorizer()
-        self._user_listings = UserListings(snapshots, self.authorizer)
+        self._user_listings = UserListings(snapshots, self.authorizer, self.halts)
         sender = Sender(self.halts, self.poller, clock, self.authorizer)
         self._executor = Executor(self._chain_for, self._services, self.poller, sender, self.observer, self.authorizer)
         self.offers = Offers(snapshots, self._services, self._executor.call)

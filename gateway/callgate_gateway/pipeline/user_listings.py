@@ -9,6 +9,7 @@ from callgate_gateway.core.errors import Refused, Unavailable
 from callgate_gateway.pipeline.authorizing import Authorizer, Credential
 from callgate_gateway.pipeline.snapshot_manager import FIRST_LISTING_SECONDS, SnapshotManager
 from callgate_gateway.policy.matching import may_allow
+from callgate_gateway.runs.halts import Halts
 from callgate_gateway.upstreams.credentials.errors import NoToken
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.definition import Effect
@@ -28,8 +29,8 @@ def _sign_in_tool(upstream: str, prefix: str) -> Tool:
 
 
 class UserListings:
-    def __init__(self, snapshots: SnapshotManager, authorizer: Authorizer) -> None:
-        self._snapshots, self._authorizer = snapshots, authorizer
+    def __init__(self, snapshots: SnapshotManager, authorizer: Authorizer, halts: Halts) -> None:
+        self._snapshots, self._authorizer, self._halts = snapshots, authorizer, halts
 
     async def before_listing(self, agent: Agent, run_id: str) -> list[Tool]:
         """Has the agent's servers list their tools. Gives a tool to sign in with for each that still has not."""
@@ -53,12 +54,14 @@ class UserListings:
             tool, credentials = _sign_in_tool(upstream.name, prefix), upstream.credentials
             assert credentials
             assert upstream.mcp
-            if call.tool_name == tool.name or (call.tool_name.startswith(prefix) and not upstream.mcp.tools):
+            if call.tool_name != tool.name and not call.tool_name.startswith(prefix):
+                continue
+            self._halts.check(call, tool)
+            if call.tool_name == tool.name or not upstream.mcp.tools:
                 credential = Credential(credentials.identify(call.agent), {})
                 await self._authorizer.fetch(call, tool, credentials, credential, FIRST_LISTING_SECONDS)
-            if call.tool_name == tool.name or call.tool_name.startswith(prefix):
-                with suppress(NoToken):
-                    await self._ask(upstream, call.agent, call.run_id)
+            with suppress(NoToken):
+                await self._ask(upstream, call.agent, call.run_id)
             if call.tool_name == tool.name and tool.name not in self._snapshots.snapshot.tools:
                 return tool
         return None

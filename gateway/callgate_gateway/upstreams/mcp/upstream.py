@@ -143,9 +143,12 @@ class McpUpstream:
         with suppress(TimeoutError, NoSession, ChannelError):
             async with asyncio.timeout(seconds):
                 await self._credentials.oauth.token(identity)
-                session = await self._acquire(agent, run_id, identity, displace=False)
-                session.last_used = self._clock.monotonic()
-                await session.settled.wait()
+                for _ in range(2):  # The first handshake shows whether the server keeps state, which decides the owner.
+                    session = await self._acquire(agent, run_id, identity, displace=False)
+                    session.last_used = self._clock.monotonic()
+                    await session.settled.wait()
+                    if session.owner == self._owner_of(agent, run_id, identity):
+                        break
 
     def watch_resources(self, on_change: OnChange) -> AbstractContextManager[None]:
         """`on_change` is given the owner of a session whose own list changed, or None for the common list."""
