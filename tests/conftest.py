@@ -125,3 +125,5 @@ def patient(monkeypatch):
     monkeypatch.setattr("callgate_gateway.pipeline.snapshot_manager.FIRST_LISTING_SECONDS", 35)
     monkeypatch.setattr("callgate_gateway.pipeline.user_listings.FIRST_LISTING_SECONDS", 35)
     monkeypatch.setattr("callgate_gateway.upstreams.credentials.oauth.WAIT_SECONDS", 35)
+    for module in ("upstream", "session"):
+        monkeypatch.setattr(f"callgate_gateway.upstreams.mcp.{module}.SIDE_LIST_SECONDS", 35)

@@ -97,7 +97,7 @@ class Operations:
             raise not_found(f'No {kind} is named "{wanted}".{did_you_mean(wanted, known[kind])}')
 
     async def stored_tokens(self, upstream: str | None, user: str | None) -> list[StoredToken]:
-        return await stored_tokens.find(self._gateway.snapshots.snapshot, upstream, user)
+        return await stored_tokens.find(self._gateway.snapshots, upstream, user)
 
     async def revoke_tokens(self, upstream: str | None, user: str | None) -> list[RevokedToken]:
         """Those of an upstream, of a user, or of a user at an upstream."""
@@ -105,13 +105,13 @@ class Operations:
         if upstream is None and user is None:
             message = "Name an upstream, a user, or both."
             raise Refused(Error(Code.MALFORMED_REQUEST, message, "Correct the request and send it again."))
-        snapshot, turns = self._gateway.snapshots.snapshot, asyncio.Semaphore(_REVOCATIONS_AT_ONCE)
-        if not (found := await stored_tokens.find(snapshot, upstream, user)):
+        snapshots, turns = self._gateway.snapshots, asyncio.Semaphore(_REVOCATIONS_AT_ONCE)
+        if not (found := await stored_tokens.find(snapshots, upstream, user)):
             raise not_found("No stored token matches.")
 
         async def revoke(token: StoredToken) -> RevokedToken:
             async with turns, self._changing("revoke_token", upstream=token.upstream, user=token.user):
-                revoked = await stored_tokens.revoke(snapshot, token)
+                revoked = await stored_tokens.revoke(snapshots, token)
             await self._record("revoke_token", **msgspec.to_builtins(revoked))
             return revoked
 

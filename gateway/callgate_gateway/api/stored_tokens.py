@@ -6,11 +6,11 @@ import msgspec
 
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Unavailable, not_found, shorten
-from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_registry.nearest import did_you_mean
 
 if TYPE_CHECKING:
-    from callgate_gateway.upstreams.credentials.oauth import OAuthClient
+    from callgate_gateway.upstreams.credentials.oauth import OAuthClient, RemovedClient
 
 
 class StoredToken(msgspec.Struct, frozen=True):
@@ -26,8 +26,8 @@ class RevokedToken(msgspec.Struct, frozen=True):
     at_issuer: bool
 
 
-async def find(snapshot: Snapshot, upstream: str | None, user: str | None) -> list[StoredToken]:
-    clients = _clients(snapshot)
+async def find(snapshots: SnapshotManager, upstream: str | None, user: str | None) -> list[StoredToken]:
+    clients = await _clients(snapshots)
     if upstream is not None and upstream not in clients:
         raise not_found(f'No upstream with `auth` is named "{shorten(upstream)}".{did_you_mean(upstream, clients)}')
     found = [
@@ -40,16 +40,20 @@ async def find(snapshot: Snapshot, upstream: str | None, user: str | None) -> li
     return sorted(found, key=lambda token: (token.upstream, token.user))
 
 
-async def revoke(snapshot: Snapshot, token: StoredToken) -> RevokedToken:
+async def revoke(snapshots: SnapshotManager, token: StoredToken) -> RevokedToken:
     from mcp.client.oauth import OAuthError
 
     try:
-        revoked = await _clients(snapshot)[token.upstream].revoke(token.user)
+        revoked = await (await _clients(snapshots))[token.upstream].revoke(token.user)
     except OAuthError as error:
         raise Unavailable(str(error)) from None
     return RevokedToken(token.upstream, token.user, revoked.at_issuer)
 
 
-def _clients(snapshot: Snapshot) -> dict[str, "OAuthClient"]:
-    upstreams = snapshot.upstreams.items()
-    return {name: each.credentials.oauth for name, each in upstreams if each.credentials and each.credentials.oauth}
+async def _clients(snapshots: SnapshotManager) -> "dict[str, OAuthClient | RemovedClient]":
+    from callgate_gateway.upstreams.credentials.oauth import RemovedClient
+
+    known = {name: RemovedClient(name, snapshots.vault) for name in await snapshots.vault.upstreams()}
+    upstreams = snapshots.snapshot.upstreams.items()
+    in_use = {name: each.credentials.oauth for name, each in upstreams if each.credentials and each.credentials.oauth}
+    return {**known, **in_use}

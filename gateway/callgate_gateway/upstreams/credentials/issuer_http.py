@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import textwrap
 
 import httpx2
 from mcp.client.oauth import OAuthError, OAuthUnavailableError
@@ -20,6 +21,14 @@ def cause_of(error: OAuthError) -> str:
     return words[:1].lower() + words[1:]
 
 
+def description_of(error: OAuthError) -> str:
+    """The issuer's own words, for the log alone. Cut between words, since half a secret would not be scrubbed."""
+    words = re.sub(r"eyJ[\w.-]+", "[redacted]", (error.description or "")[:20_000])  # A caller's JWT, or an assertion.
+    return (
+        f" It said: {textwrap.shorten(words, 500, break_long_words=False, break_on_hyphens=False)!r}" if words else ""
+    )
+
+
 class _Transport(httpx2.AsyncBaseTransport):
     """Chooses the way for each request, since discovery decides where they go."""
 
@@ -35,7 +44,10 @@ class _Transport(httpx2.AsyncBaseTransport):
             verify = await asyncio.to_thread(network.ssl_context, url)
             proxy = httpx2.Proxy(str(via), ssl_context=to_proxy) if via else None
             self._opened.append(httpx2.AsyncHTTPTransport(verify=verify, proxy=proxy, trust_env=False))
-            return await self._opened[-1].handle_async_request(request)
+            response = await self._opened[-1].handle_async_request(request)
+            if via and response.status_code == 407:  # Without a tunnel, it would pass for the issuer's answer.
+                raise httpx2.ProxyError("407")
+            return response
         except httpx2.TimeoutException:
             raise
         except (httpx2.TransportError, OSError) as error:

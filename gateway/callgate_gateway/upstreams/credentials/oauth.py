@@ -19,15 +19,14 @@ from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.upstreams.credentials.errors import NotEntitled, NoToken, NotSignedIn
 from callgate_gateway.upstreams.credentials.identity import Identity, digest_of
 from callgate_gateway.upstreams.credentials.issuer import SIGN_IN_ID, Steps, client_assertion, given_issuer
-from callgate_gateway.upstreams.credentials.issuer_http import cause_of, issuer_client
+from callgate_gateway.upstreams.credentials.issuer_http import cause_of, description_of, issuer_client
 from callgate_gateway.upstreams.credentials.token_store import TokenStore
-from callgate_gateway.upstreams.credentials.vault import Vault
+from callgate_gateway.upstreams.credentials.vault import GATEWAY, Vault
 
 log = logging.getLogger("callgate.upstream")
 
 WAIT_SECONDS = 10.0  # A call gives up on the issuer then, though the request carries on.
 _EARLY_WAIT_SECONDS = 1.0  # While the token that is being replaced still works.
-_GATEWAY = "\x00gateway"  # The SDK's user for the gateway's own token. No user can have this name.
 _SUBJECT: ContextVar[Jwt] = ContextVar("subject")
 
 
@@ -56,6 +55,24 @@ async def _token_exchange(_: sdk.GrantContext) -> Mapping[str, str]:
 _GRANTS: dict[str, sdk.Grant] = {"client_credentials": sdk.client_credentials, "token_exchange": _token_exchange}
 
 
+async def _signed_in(store: TokenStore) -> list[SignedIn]:
+    return [SignedIn(each.user_id.replace(GATEWAY, ""), each.since, each.renewed) for each in await store.latest()]
+
+
+class RemovedClient:
+    """Of an upstream that no longer has `auth`. Its tokens would be used again if that came back."""
+
+    def __init__(self, name: str, vault: Vault) -> None:
+        self._store = TokenStore(name, vault)
+
+    async def signed_in(self) -> list[SignedIn]:
+        return await _signed_in(self._store)
+
+    async def revoke(self, user: str) -> Revoked:
+        await self._store.delete_all(user or GATEWAY)
+        return Revoked(deleted=True, at_issuer=False)
+
+
 class OAuthClient:
     def __init__(self, name: str, settings: UpstreamSettings, folder: Path, vault: Vault) -> None:
         assert settings.auth
@@ -71,7 +88,7 @@ class OAuthClient:
         self._steps = Steps(auth, is_mcp=settings.mcp is not None)
         self._http = partial(issuer_client, settings.network(name, folder))
         self._settings: sdk.ServerSettings | None = None
-        self._problem = ""  # The last that was logged.
+        self.problem: str | None = None  # Why the issuer last gave no token, until it gives one.
         self._app = sdk.OAuthApp(
             "Callgate",
             store=self._store,
@@ -101,7 +118,7 @@ class OAuthClient:
                 await asyncio.wait([renewal], timeout=seconds)
             if not renewal.done():
                 raise sdk.OAuthUnavailableError("It did not answer in time")
-            self._problem = "" if renewal.exception() is None else self._problem
+            self.problem = None if renewal.exception() is None else self.problem
             return renewal.result()
         except sdk.OAuthError as error:
             raise self._explain(error) from None
@@ -131,11 +148,10 @@ class OAuthClient:
 
     async def signed_in(self) -> list[SignedIn]:
         """Also those whose tokens date from earlier settings, which can be revoked though they are not used."""
-        latest = {each.user_id: each for each in sorted(await self._store.listed(), key=lambda each: each.renewed)}
-        return [SignedIn(user.replace(_GATEWAY, ""), each.since, each.renewed) for user, each in sorted(latest.items())]
+        return await _signed_in(self._store)
 
     async def revoke(self, user: str) -> Revoked:
-        listed, at_issuer = await self._store.listed(user_id := user or _GATEWAY), []
+        listed, at_issuer = await self._store.listed(user_id := user or GATEWAY), []
         for each in listed:
             auth = self._app.auth(self._url, user_id=user_id, account=each.account)
             at_issuer.append((each.account or "").startswith(self._account) and await auth.delete_tokens())
@@ -144,7 +160,7 @@ class OAuthClient:
         return Revoked(bool(listed), bool(listed) and all(at_issuer))
 
     def _auth_of(self, user: str, claims_digest: str = "") -> sdk.UserAuth:
-        return self._app.auth(self._url, user_id=user or _GATEWAY, account=self._account + claims_digest)
+        return self._app.auth(self._url, user_id=user or GATEWAY, account=self._account + claims_digest)
 
     async def _renew(self, auth: sdk.UserAuth, identity: Identity | None, rejected: str | None) -> str:
         if identity and identity.jwt:
@@ -160,11 +176,17 @@ class OAuthClient:
         if self._auth.grant == "token_exchange" and error.error_code in ("invalid_grant", "invalid_request"):
             return NotEntitled(f"its authorization server would not exchange the caller's JWT ({said})")
         transient = isinstance(error, sdk.OAuthUnavailableError)
-        cause = f"its authorization server {'is unavailable' if transient else 'gave no usable token'} ({said})"
-        if cause != self._problem:
-            log.warning("%s: %s.", self._name, cause)
-            self._problem = cause
-        return NoToken(cause, transient=transient, retry_after=error.retry_after)
+        if error.reason == "metadata_not_found":
+            said = "no OAuth metadata was found at auth.issuer; correct it, or set auth.token_url"
+            if not self._auth.issuer:
+                said = "the upstream names none that publishes metadata; set auth.issuer or auth.token_url"
+        elif self._auth.token_url and "token request failed with HTTP 404" in said:  # A repeat has no response.
+            transient, said = False, f"{said}; check auth.token_url"  # The SDK takes it for an outage.
+        fault = f"authorization server {'is unavailable' if transient else 'gave no usable token'} ({said})"
+        if (problem := f"Its {fault}.") != self.problem:
+            log.warning("%s: its %s.%s", self._name, fault, description_of(error))
+            self.problem = problem
+        return NoToken(f"its {fault}", transient=transient, retry_after=error.retry_after)
 
     async def _server_settings(self, _: sdk.AuthContext) -> sdk.ServerSettings:
         if self._settings:

@@ -1,6 +1,7 @@
 """One upstream's tokens in the gateway's store: encrypted, each bound to its key, and listed by user."""
 
 import os
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,11 +15,13 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from mcp.client.oauth import StoreKey
 
 from callgate_gateway.store.protocol import FOREVER, Transaction
-from callgate_gateway.upstreams.credentials.vault import Vault
+from callgate_gateway.upstreams.credentials.identity import digest_of
+from callgate_gateway.upstreams.credentials.vault import Vault, note_upstream
 
 KEEP_SECONDS = 90 * 86_400  # Since it was last renewed.
 
 _NONCE_BYTES = 12
+_FORMER_KEYS = 16
 _SHARDS = 64  # The store cannot list its keys. Many small lists keep each renewal's write small.
 
 
@@ -40,15 +43,21 @@ class _Value(msgspec.Struct):
 
 
 @lru_cache(maxsize=256)
-def _cipher(secret: str) -> AESGCM:
-    return AESGCM(HKDF(SHA256(), 32, salt=None, info=b"callgate stored tokens").derive(secret.encode()))
+def _key(secret: str) -> bytes:
+    return HKDF(SHA256(), 32, salt=None, info=b"callgate stored tokens").derive(secret.encode())
+
+
+_cipher = lru_cache(maxsize=256)(AESGCM)
 
 
 class TokenStore:
     """The SDK's `OAuthStore`. A value that no key opens counts as absent, so its user signs in again."""
 
-    def __init__(self, upstream: str, vault: Vault, client_secrets: Callable[[], Sequence[str]]) -> None:
-        self._prefix, self._vault, self._client_secrets = f"oauth:{upstream}:", vault, client_secrets
+    def __init__(self, upstream: str, vault: Vault, client_secrets: Callable[[], Sequence[str]] = tuple) -> None:
+        self._upstream, self._vault, self._client_secrets = upstream, vault, client_secrets
+        self._prefix = f"oauth:{upstream}:"
+        self._shared_keys: list[bytes] = []
+        self._keys_saved = 0.0
 
     async def get(self, key: StoreKey, /) -> str | None:
         name, ciphers = f"{self._prefix}{key}", await self._ciphers()
@@ -56,7 +65,10 @@ class TokenStore:
         def body(txn: Transaction) -> str | None:
             value, is_current = _open(txn.get(name), name, ciphers)
             if value and not is_current and key.kind == "tokens":  # The others soon expire.
-                txn.put(name, _seal(value, name, ciphers[0]), KEEP_SECONDS)
+                # It must not outlast its listing, or it could be used and not revoked.
+                listed = self._listed(txn, self._shard(key.context.user_id)).get(name) if key.context else None
+                if listed:
+                    txn.put(name, _seal(value, name, ciphers[0]), listed.expires - txn.now)
             return value
 
         value = await self._vault.transact(body)
@@ -74,6 +86,7 @@ class TokenStore:
                 listed = self._listed(txn, shard := self._shard(key.context.user_id))
                 since = listed.pop(name).since if name in listed else txn.now
                 if has_tokens:
+                    note_upstream(txn, self._upstream)
                     times = since, txn.now, txn.now + (ttl or KEEP_SECONDS)
                     listed[name] = Listed(key.context.user_id, key.context.account, *times)
                 txn.put(shard, msgspec.json.encode(listed), KEEP_SECONDS)
@@ -87,6 +100,11 @@ class TokenStore:
         for shard in shards:  # One at a time, so that thousands hold up no call.
             found += (await self._vault.transact(partial(self._listed, shard=shard))).values()
         return [each for each in found if user_id in (None, each.user_id)]
+
+    async def latest(self) -> list[Listed]:
+        """One for each user, in their order."""
+        by_user = {each.user_id: each for each in sorted(await self.listed(), key=lambda each: each.renewed)}
+        return [each for _, each in sorted(by_user.items())]
 
     async def delete_all(self, user_id: str) -> None:
         """Also what was stored under earlier settings."""
@@ -115,7 +133,25 @@ class TokenStore:
         """The first encrypts. The default key stays among them, so that setting `token_key` signs nobody out."""
         vault = self._vault
         await vault.opened()
-        return [*map(_cipher, (*vault.keys, *(self._client_secrets() if vault.shared else [vault.local_key])))]
+        defaults = await self._client_keys() if vault.shared else [_key(vault.local_key)]
+        return [*map(_cipher, (*map(_key, vault.keys), *defaults))]
+
+    async def _client_keys(self) -> list[bytes]:
+        """That of the client's secret, then those of its former ones, which each replica keeps under its own key."""
+        current = [*map(_key, self._client_secrets())]
+        is_fresh = self._shared_keys[:1] == current and time.monotonic() < self._keys_saved + KEEP_SECONDS / 90
+        if not current or is_fresh:
+            return current and self._shared_keys
+        name, own = f"{self._prefix}keys:{digest_of(self._vault.local_key)}", _cipher(_key(self._vault.local_key))
+
+        def body(txn: Transaction) -> list[bytes]:
+            former = map(bytes.fromhex, (_open(txn.get(name), name, [own])[0] or "").split())
+            keys = [*dict.fromkeys([*current, *former])][: _FORMER_KEYS + 1]
+            txn.put(name, _seal(" ".join(key.hex() for key in keys), name, own), KEEP_SECONDS)
+            return keys
+
+        self._shared_keys, self._keys_saved = await self._vault.transact(body, sync=True), time.monotonic()
+        return self._shared_keys
 
     def _note(self, value: str | None) -> bool:
         """Gives its tokens to the scrubber, and says whether it has any."""

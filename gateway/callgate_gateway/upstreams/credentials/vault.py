@@ -11,10 +11,21 @@ from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.issued_tokens import IssuedTokens
 from callgate_gateway.core.locks import folder_locked
 from callgate_gateway.core.tasks import BackgroundTasks
-from callgate_gateway.store.protocol import GLOBAL, Body, Puts, Store, T, Transaction
+from callgate_gateway.store.protocol import FOREVER, GLOBAL, Body, Puts, Store, T, Transaction
 
 KEY_FILE = "token.key"
+GATEWAY = "\x00gateway"  # The SDK's user for the gateway's own token. No user can have this name.
 _CLOSE_SECONDS = 15
+_UPSTREAMS = "oauth-upstreams"
+
+
+def _upstreams(txn: Transaction) -> list[str]:
+    return (txn.get(_UPSTREAMS) or b"").decode().splitlines()
+
+
+def note_upstream(txn: Transaction, name: str) -> None:
+    if name not in (names := _upstreams(txn)):
+        txn.put(_UPSTREAMS, "\n".join([*names, name]).encode(), FOREVER)
 
 
 class Vault:
@@ -71,6 +82,10 @@ class Vault:
         if self._store:
             return await self._store.transact(GLOBAL, body, sync=sync)
         return body(Transaction(0, self._memory, lambda key: self._memory.get(key, (None, 0))[0]))
+
+    async def upstreams(self) -> list[str]:
+        """Those that have had tokens, which may since have left the settings."""
+        return await self.transact(_upstreams)
 
     async def close(self) -> None:
         """A renewal that is under way has spent its refresh token, so its answer must still be stored."""

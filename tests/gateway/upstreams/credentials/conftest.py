@@ -8,14 +8,6 @@ from tests.support.gateway import tool
 CALLBACK = "http://127.0.0.1/callback"  # Read from a redirect, and never opened.
 
 
-@pytest.fixture(autouse=True)
-def long_waits(monkeypatch):
-    """So that a slow machine is never taken for a server that does not answer."""
-    monkeypatch.setattr("callgate_gateway.pipeline.snapshot_manager.FIRST_LISTING_SECONDS", 35)
-    monkeypatch.setattr("callgate_gateway.pipeline.user_listings.FIRST_LISTING_SECONDS", 35)
-    monkeypatch.setattr("callgate_gateway.upstreams.credentials.oauth.WAIT_SECONDS", 35)
-
-
 @pytest.fixture(params=["embedded", pytest.param("redis", marks=pytest.mark.redis)])
 def store(request):
     return {"store": request.getfixturevalue("redis_store")} if request.param == "redis" else {}

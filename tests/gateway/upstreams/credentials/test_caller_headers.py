@@ -8,7 +8,7 @@ from callgate_gateway.core.secrets import Secrets
 from tests.support.gateway import bearer, tool, write_deployment
 from tests.support.mcp_server import http_server
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
 CLIENT = {
     "grant": "client_credentials",
