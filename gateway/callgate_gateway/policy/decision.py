@@ -20,6 +20,7 @@ from callgate_registry.tool import Tool
 
 Facts = dict[str, Any]
 
+_WHY_HIDDEN = "why_hidden"  # Among the facts, for a body with a choice of media types.
 _MAX_COMPILED = 4096
 _MAX_AGENTS = 256
 
@@ -54,7 +55,10 @@ class CompiledPolicy:
     def facts_for(self, tool: Tool, arguments: dict[str, Any], now: float) -> Facts:
         """All but `run`, which needs the store."""
         budget = with_budget(tool.schema, arguments, self.outline)
-        return {**self.facts, "args": budget.args, "now": datetime.fromtimestamp(now, UTC), BUDGET: budget}
+        facts = {**self.facts, "args": budget.args, "now": datetime.fromtimestamp(now, UTC), BUDGET: budget}
+        if why_hidden := tool.why_hidden:
+            facts[_WHY_HIDDEN] = lambda read: why_hidden(arguments, read)
+        return facts
 
     def decide_completion(self, facts: Facts) -> Decision:
         """Conditions on arguments wait for the read or prompt itself. Nobody can be asked to approve each keystroke."""
@@ -93,7 +97,11 @@ def run_facts(run_id: str, succeeded: Iterable[str], labels: Iterable[str]) -> F
 
 def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, Failure | None]:
     """A condition that cannot be evaluated counts against the call, or with `partial` for it."""
-    outcome = True if rule.when is None else rule.when.test(facts)
+    if rule.when and _WHY_HIDDEN in facts and (reason := facts[_WHY_HIDDEN](rule.when.arguments)):
+        settled = rule.when.test({key: facts[key] for key in facts if key != "args"})  # As by `tool.name == "other"`.
+        outcome = Failure(reason) if isinstance(settled, Failure) else settled
+    else:
+        outcome = True if rule.when is None else rule.when.test(facts)
     if isinstance(outcome, Failure):
         return (rule.decision == "allow") == partial, outcome
     return outcome, None
