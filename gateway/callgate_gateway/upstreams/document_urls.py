@@ -3,21 +3,27 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
 import httpx
 from yarl import URL
 
 from callgate_gateway.core.download import describe_httpx_error, new_client
+from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.network import Network
+from callgate_gateway.upstreams.credentials.errors import NoToken
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument
 from callgate_registry.openapi.references import MAX_TOTAL_BYTES, Folder, NoFile
+
+if TYPE_CHECKING:
+    from callgate_gateway.upstreams.credentials.oauth import OAuthClient
 
 FETCH_SECONDS = 30.0
 READING_SECONDS = 300.0  # For all the files together.
 _AT_ONCE = 8
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+_GONE = (404, 410)
 _DOCUMENT = ""  # Its name among the files.
 
 T = TypeVar("T")
@@ -27,16 +33,20 @@ T = TypeVar("T")
 class _File:
     content: bytes = b""
     fault: str | None = None
-    is_gone: bool = field(default=False, compare=False)  # The server says so, rather than failing to answer.
+    status: int = field(default=0, compare=False)  # Of an answer that was a refusal.
     conditions: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 class RemoteDocument:
-    def __init__(self, address: str, headers: Mapping[str, str], network: Network) -> None:
+    def __init__(
+        self, address: str, headers: Mapping[str, str], network: Network, oauth: "OAuthClient | None" = None
+    ) -> None:
         self._address = address
         self._plain_address = str(URL(address).with_query(None).with_fragment(None))
         self._headers = headers
         self._network = network
+        self._oauth = oauth
+        self._token: str | None = None
         self._files: dict[str, _File] = {}  # As the last good reading found them.
 
     async def read(self, use: Callable[[bytes, Folder], T]) -> T | None:
@@ -58,6 +68,13 @@ class RemoteDocument:
 
     async def _fetch_known(self, client: httpx.AsyncClient) -> dict[str, _File]:
         files = {_DOCUMENT: await self._fetch(client, _DOCUMENT)}
+        # No token until one is asked for, so that a public document does not depend on the issuer.
+        if files[_DOCUMENT].status == 401 and self._oauth:
+            try:
+                self._token = await self._oauth.token(None, rejected=self._token)
+            except (NoToken, Unavailable) as error:
+                raise BadDocument(f"could not be fetched, because {error}") from None
+            files[_DOCUMENT] = await self._fetch(client, _DOCUMENT)
         if fault := files[_DOCUMENT].fault:
             raise BadDocument(fault)
         names, size = [name for name in self._files if name != _DOCUMENT], 0
@@ -65,7 +82,7 @@ class RemoteDocument:
             batch = names[start : start + _AT_ONCE]
             fetched = await asyncio.gather(*(self._fetch(client, name) for name in batch))
             for name, file in zip(batch, fetched, strict=True):
-                if file.fault and not file.is_gone and not self._files[name].fault:
+                if file.fault and file.status not in _GONE and not self._files[name].fault:
                     raise BadDocument(f"refers to {quote(name)}, which {file.fault}")
                 files[name] = file
                 size += len(file.content)
@@ -101,6 +118,8 @@ class RemoteDocument:
         headers = httpx.Headers({"User-Agent": "callgate"}, encoding="utf-8")
         # Uncompressed, so that the limit bounds memory too.
         headers.update({**self._headers, **known.conditions, "Accept-Encoding": "identity"})
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
         try:
             async with asyncio.timeout(FETCH_SECONDS), client.stream("GET", address, headers=headers) as response:
                 if response.status_code == 304 and known.conditions:
@@ -115,7 +134,7 @@ class RemoteDocument:
 
 async def _received(response: httpx.Response) -> _File:
     if (status := response.status_code) != 200:
-        return _File(fault=f"could not be fetched: the answer was HTTP {status}", is_gone=status in (404, 410))
+        return _File(fault=f"could not be fetched: the answer was HTTP {status}", status=status)
     content = bytearray()
     async for chunk in response.aiter_raw():
         content += chunk

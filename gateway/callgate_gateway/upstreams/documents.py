@@ -9,7 +9,9 @@ from pathlib import Path
 from yarl import URL
 
 from callgate_gateway.config.settings import UpstreamSettings
+from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.tasks import BackgroundTasks, reconnect_delays
+from callgate_gateway.upstreams.credentials import Credentials
 from callgate_gateway.upstreams.document_files import DocumentFiles
 from callgate_gateway.upstreams.document_urls import RemoteDocument
 from callgate_registry.openapi import MAX_DOCUMENT_BYTES, BadDocument, ImportedDocument, Options, import_openapi
@@ -32,6 +34,7 @@ class DocumentLoader:
         headers: Mapping[str, str],
         folder: Path,
         on_listing: Callable[[], None],
+        credentials: Credentials | None = None,
     ) -> None:
         assert settings.openapi and settings.url
         self.state = "connecting"
@@ -44,6 +47,8 @@ class DocumentLoader:
         self._settings = settings
         self._headers = headers
         self._folder = folder
+        # Every caller gets the same tools, so no user's token may fetch them.
+        self._oauth = credentials.oauth if credentials and not credentials.per_user else None
         supplied = [*headers, *settings.caller_headers]
         self._options = Options(
             settings.operations, settings.tags, supplied, list(URL(settings.url).query), outline=not self.is_file
@@ -59,7 +64,8 @@ class DocumentLoader:
             # Compared as text, which leaves out a default port.
             same_origin = str(URL(self._address).origin()) == str(URL(settings.url).origin())
             network = settings.network(self._name, folder)
-            self._start(self._follow_url(RemoteDocument(self._address, headers if same_origin else {}, network)))
+            headers, oauth = (headers, self._oauth) if same_origin else ({}, None)
+            self._start(self._follow_url(RemoteDocument(self._address, headers, network, oauth)))
             return
         try:
             with (folder / self._address).open("rb") as file:
@@ -117,6 +123,9 @@ class DocumentLoader:
             return
         self.state, self.problem = "up", None
         if imported:
+            before = {tool.name for tool in self.imported.tools} if self.imported else set()
+            if gone := sorted(before - {tool.name for tool in imported.tools}):
+                log.warning("%s: its OpenAPI document no longer gives %s", self._name, shorten(", ".join(gone), 500))
             self.imported = imported
             self._on_listing()
 

@@ -94,7 +94,7 @@ class Upstream:
         if self._http and settings.openapi:
             from callgate_gateway.upstreams import documents  # Slow to import, and most deployments have none.
 
-            self.document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed)
+            self.document = documents.DocumentLoader(name, settings, self._http.headers, folder, listed, credentials)
         self._lister = self.mcp or self.document
         self.fixed_query = self._http.fixed_query if self._http else []
 

@@ -145,3 +145,9 @@ async def test_references_stay_in_the_folder_and_follow_no_redirect(serve, site,
         assert not other.received
     assert {each.target for each in api.received} == {"/spec/api.json", "/spec/moved.json"}
     assert {each.headers["Authorization"] for each in api.received} == {TOKEN["Authorization"]}
+
+
+async def test_an_operation_that_is_removed_is_logged(serve, site, caplog):
+    await serve()
+    site.put("api.json", document(PING))
+    await until(lambda: "no longer gives add" in caplog.text)
