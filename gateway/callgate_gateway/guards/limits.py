@@ -61,7 +61,7 @@ class Limits(Guard):
         if txn.overspent:
             raise Refused(_refusal(self.tool.name, reserved, txn))
         for meter, spend in reserved:
-            used = meters.total(txn.counters[spend.key]) + spend.amount
+            used = sum(map(meters.amount_of, txn.counters[spend.key]), spend.amount)
             if used >= _WARN_SHARE * meter.most:
                 advice = "Slow down." if meter.window else "Plan to finish."
                 admission.notes.append(f"You have used {meter.words(used)}, and {meter.describe()}. {advice}")

@@ -24,7 +24,7 @@ UNIT = 1_000_000
 _BUCKETS = 60
 _NEVER = 1e11
 
-_amount_of = attrgetter("amount")
+amount_of = attrgetter("amount")
 
 
 @dataclass(slots=True)
@@ -123,7 +123,7 @@ def deadlines(limits: Iterable[Limit], lineage: list[Run], *, budgets: bool) -> 
 
 
 def total(buckets: list[Bucket]) -> int:
-    return sum(map(_amount_of, buckets))
+    return sum(map(amount_of, buckets))
 
 
 def _limits_age(limit: Limit) -> bool:

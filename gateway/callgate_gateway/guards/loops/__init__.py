@@ -15,7 +15,7 @@ from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.core.result import Result
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.guards.loops import likeness, patterns
-from callgate_gateway.guards.loops.history import LOG_PREFIX, NEW_SUCCESS, OUTAGE, Entry, Kind, decode, mark_if_new
+from callgate_gateway.guards.loops.history import LOG_PREFIX, NEW_KINDS, NEW_SUCCESS, OUTAGE, Entry, Kind, decode
 from callgate_gateway.guards.loops.patterns import Loop
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.store.protocol import Append, Transaction
@@ -76,8 +76,8 @@ class Loops(Guard):
                 message = f"{shorten(call.tool_name)} {_pattern(loop)}. {error.message}"
                 outcome.error = msgspec.structs.replace(error, code=Code.LOOP_DETECTED, message=message)
                 return made.encode()
-        is_new, line = mark_if_new(made, history), made.encode()
-        if not is_new and (loop := self._find(call, made.call, history + line)):
+        line = made.encode(after=history)
+        if made.kind not in NEW_KINDS and (loop := self._find(call, made.call, history + line)):
             outlook = "must wait" if loop.excess and self._may_wait(loop) else "will be refused"
             outcome.notes.append(f"{shorten(call.tool_name)} {_pattern(loop)}. The next such call {outlook}.")
         return line

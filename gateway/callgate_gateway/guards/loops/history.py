@@ -23,6 +23,9 @@ class Kind(StrEnum):
     TOLD_TO_WAIT = "w"
 
 
+NEW_KINDS = Kind.NEW_SUCCESS, Kind.NEW_FAILURE
+
+
 class Entry(msgspec.Struct):
     time: int
     call: str
@@ -31,7 +34,16 @@ class Entry(msgspec.Struct):
     tool: str
     sketch: str = ""
 
-    def encode(self) -> bytes:
+    def encode(self, after: bytes | None = None) -> bytes:
+        """Given the history that it comes `after`, it is first marked if it is new.
+
+        Success with other arguments is work done, whatever it answers. A failure must say something new.
+        """
+        if after is not None:
+            if self.kind is Kind.SUCCESS and f",{self.call},{self.result},".encode() not in after:
+                self.kind = Kind.NEW_SUCCESS
+            elif self.kind is Kind.FAILURE and f",{self.result},".encode() not in after:
+                self.kind = Kind.NEW_FAILURE
         return f"{self.time:x},{self.call},{self.result},{self.kind} {self.tool} {self.sketch}".encode()
 
     @classmethod
@@ -42,7 +54,7 @@ class Entry(msgspec.Struct):
 
     @property
     def is_new(self) -> bool:
-        return self.kind in (Kind.NEW_SUCCESS, Kind.NEW_FAILURE)
+        return self.kind in NEW_KINDS
 
     @property
     def met_outage(self) -> bool:
@@ -57,12 +69,3 @@ NEW_SUCCESS = f",{Kind.NEW_SUCCESS} ".encode()
 
 def decode(history: bytes) -> list[Entry]:
     return [Entry.decode(line) for line in history.splitlines()]
-
-
-def mark_if_new(step: Entry, history: bytes) -> bool:
-    """Success with other arguments is work done, whatever it answers. A failure must say something new."""
-    if step.kind is Kind.SUCCESS and f",{step.call},{step.result},".encode() not in history:
-        step.kind = Kind.NEW_SUCCESS
-    elif step.kind is Kind.FAILURE and f",{step.result},".encode() not in history:
-        step.kind = Kind.NEW_FAILURE
-    return step.kind is Kind.NEW_SUCCESS or step.kind is Kind.NEW_FAILURE
