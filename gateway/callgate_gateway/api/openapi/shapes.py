@@ -93,8 +93,10 @@ RUN = _object(
     tools=list[list[str]] | None,
     facts=dict[str, Any],
     checkpoint=dict[str, Any] | None,
-    recent_steps=_list_of(_shown("Step", journal.RecentStep, time=str)),
-    unknown_outcomes=_list_of(_shown("Doubt", journal.PendingWrite, "running_until", time=str, still_running=bool)),
+    recent_steps=_list_of(_shown("Step", journal.RecentStep, "user", time=str)),
+    unknown_outcomes=_list_of(
+        _shown("Doubt", journal.PendingWrite, "running_until", "user", time=str, still_running=bool)
+    ),
     usage=dict[str, float],
     budget_left=dict[str, float],
     limits=_list_of(_LIMIT),
