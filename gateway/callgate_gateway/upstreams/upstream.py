@@ -105,8 +105,9 @@ class Upstream:
 
     @property
     def problem(self) -> str | None:
-        """Why its tools cannot be imported now, or it cannot be reached."""
-        return (self._lister.problem if self._lister else None) or (self._http.problem if self._http else None)
+        """Why its tools cannot be imported now, it cannot be reached, or it has no token."""
+        parts = self._lister, self._http, self.credentials.oauth if self.credentials else None
+        return next((part.problem for part in parts if part and part.problem), None)
 
     @property
     def document_error(self) -> str | None:

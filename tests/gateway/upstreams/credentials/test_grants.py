@@ -106,6 +106,7 @@ async def test_a_failure_names_its_cause(serve):
     running = await serve("client_credentials", {"client_secret": "not-the-right-secret"})
     error = await running.error("read")
     assert ("invalid_client" in error["message"], error["retryable"]) == (True, False)
+    assert "invalid_client" in (await running.status())["upstreams"]["api"]["problem"]
     running = await serve("client_credentials", {"token_url": f"http://127.0.0.1:{unused_port()}/token"})
     assert "refused" in (await running.error("read"))["message"]
     running = await serve("token_exchange")
