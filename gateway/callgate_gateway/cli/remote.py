@@ -62,7 +62,10 @@ class Remote:
                 advice = "; name its authority in CALLGATE_CA_FILE" if _UNTRUSTED.search(str(error)) else ""
                 raise Failure(f"cannot reach a gateway at {place}: {error}{advice}") from None
             except httpx.HTTPError as error:
-                raise Failure(f"no answer from {place}, and the request may have taken effect: {error}") from None
+                doubt = "" if method == "GET" else ", and the request may have taken effect"
+                hung_up = self._url.scheme == "http" and isinstance(error, httpx.RemoteProtocolError | httpx.ReadError)
+                advice = " If the gateway has tls, use https://." if hung_up else ""
+                raise Failure(f"no answer from {place}{doubt}: {error}{advice}") from None
         not_ours = Failure(f"the answer from {place} (HTTP {response.status_code}) is not Callgate's")
         try:
             answer = msgspec.json.decode(response.content, type=dict[str, Any])

@@ -61,6 +61,13 @@ async def test_the_python_client_trusts_its_ca_file(start, ca, tmp_path, monkeyp
         await asyncio.to_thread(call)
 
 
+async def test_a_command_that_speaks_plain_http_to_it_is_told(start, ca, callgate, monkeypatch):
+    monkeypatch.setenv("CALLGATE_URL", (await start(tls=ca.issue("gate"))).url.replace("https:", "http:"))
+    monkeypatch.setenv("CALLGATE_KEY", KEYS["admin"])
+    told = (await callgate("tokens", "list")).err
+    assert "use https://" in told and "taken effect" not in told
+
+
 async def test_a_swapped_secret_is_served_and_a_broken_one_is_not(start, ca, tmp_path, caplog):
     def publish(name, cert_file, key_file):
         (tmp_path / name).mkdir()
