@@ -7,6 +7,7 @@ import shlex
 from itertools import takewhile
 
 import pytest
+import trustme
 import typer.main
 
 from callgate_gateway.cli import app
@@ -14,7 +15,7 @@ from callgate_gateway.config.deployment import load_deployment
 from tests.docs.pages import PAGES, anchors, blocks, inline
 from tests.support.needs import ROOT
 
-OTHER_PROGRAMS_FILES = {"prometheus.yml"}
+OTHER_PROGRAMS_FILES = {"openapi.yaml", "prometheus.yml"}
 CALLGATE = typer.main.get_command(app)
 
 
@@ -38,6 +39,10 @@ def test_yaml_loads_as_the_file_that_it_names_or_else_as_settings(block, tmp_pat
     (tmp_path / "callgate.yaml").touch()
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text(text)
+    for pair in set(re.findall(r"(\w+)\.(?:pem|key)\b", text)):
+        issued = trustme.CA().issue_cert("localhost")
+        issued.private_key_and_cert_chain_pem.write_to_path(tmp_path / f"{pair}.pem")
+        issued.private_key_pem.write_to_path(tmp_path / f"{pair}.key")
     environment = {
         variable: "http://127.0.0.1/" if variable.endswith("_URL") else hashlib.sha256(variable.encode()).hexdigest()
         for variable in re.findall(r"\$\{(\w+)\}", text)
