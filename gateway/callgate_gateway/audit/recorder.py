@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from callgate_gateway.audit.claims import recorded_claims
 from callgate_gateway.audit.records import RUNNING, CallRecord, Whole
 from callgate_gateway.audit.redaction import Redaction, Redactor, without_texts
 from callgate_gateway.config.deployment import Deployment
@@ -76,6 +77,7 @@ class Recorder(msgspec.Struct):
             rule=admission.rule,
             verdict=admission.verdict,
             roles=call.agent.roles,
+            claims=recorded_claims(call.agent, admission.facts, redactor) if call.agent.jwt else None,
             shadow=admission.shadow,
             allowed_by=admission.allowed_by,
             approval_id=admission.approval_id,

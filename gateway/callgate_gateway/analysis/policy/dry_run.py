@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.analysis.policy.hidden import hidden_at, split_rules
+from callgate_gateway.analysis.policy.hidden import hidden_at, holds_hidden, split_rules
 from callgate_gateway.analysis.policy.offerings import locate, require_prompt
 from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Refused
@@ -35,7 +35,7 @@ class Case:
     run: Facts
     now: float
     from_log: bool = False  # So its arguments may be redacted or cut.
-    claims_hidden: bool = False
+    claims_hidden: bool = False  # Its record is older than the keeping of claims.
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,15 +105,15 @@ def _try_offering(snapshot: Snapshot, case: Case) -> Ruling:
     if method != COMPLETE:
         return replace(_try_tool(snapshot, entry, replace(case, arguments=arguments)), tool=entry)
     compiled = snapshot.policy.compile(case.agent, entry)
-    if case.claims_hidden and any(rule.when and rule.when.reads("agent") for rule in compiled.rules):
-        return Ruling(UNKNOWN, reason="a rule reads the agent, and a token's claims are not recorded")
+    if _lacks_claims(case, compiled) and any(rule.when and rule.when.reads("agent") for rule in compiled.rules):
+        return Ruling(UNKNOWN, reason="a rule reads the agent, and the log does not hold all of its claims")
     decision = compiled.decide_completion(compiled.facts_for(entry, {}, case.now) | {"run": case.run})
     return Ruling(decision.verdict, decision.rule_id)
 
 
 def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
     compiled = snapshot.policy.compile(case.agent, tool)
-    always_denied = None if case.claims_hidden else compiled.always_denied
+    always_denied = None if _lacks_claims(case, compiled) else compiled.always_denied
     arguments = case.arguments if isinstance(case.arguments, dict) else {REDACTED: REDACTED}
     if not always_denied:
         arguments, violations = _validated(snapshot, tool, compiled, case, arguments)
@@ -133,6 +133,10 @@ def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
         )
     outcome, rule, reason = _decide([rule for rule in rules if not rule.shadow], blind, facts)
     return Ruling(outcome, rule, reason, compiled, facts, rules, blind, seen)
+
+
+def _lacks_claims(case: Case, compiled: CompiledPolicy) -> bool:
+    return case.claims_hidden or (case.from_log and holds_hidden(compiled.facts["agent"]["claims"]))
 
 
 def _validated(
@@ -168,6 +172,4 @@ def why_blind(rule_id: str, reads: list[str]) -> str:
 
 
 def _why_hidden(path: str) -> str:
-    return (
-        "and a token's claims are not recorded" if path.startswith("agent") else "which is redacted or cut in the log"
-    )
+    return "a claim that the log does not hold" if path.startswith("agent") else "which is redacted or cut in the log"

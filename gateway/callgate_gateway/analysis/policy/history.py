@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+import msgspec
+
 from callgate_gateway.analysis.policy.dry_run import Case
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
@@ -88,9 +90,10 @@ def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterato
         if record.agent is None or record.run_id is None or record.tool is None:
             continue
         now = datetime.fromisoformat(record.time).timestamp()
-        keyed = snapshot.deployment.keyring.agents.get(record.agent)
-        agent, run = keyed or Agent(record.agent, record.roles), run_facts(record.run_id, (), ())
-        case = Case(agent, record.tool, record.arguments, run, now, from_log=True, claims_hidden=not keyed)
+        keyed = snapshot.deployment.keyring.agents.get(record.agent) if record.claims is None else None
+        agent = keyed or Agent(record.agent, record.roles, msgspec.json.encode(record.claims or {}))
+        run, unrecorded = run_facts(record.run_id, (), ()), not keyed and record.claims is None
+        case = Case(agent, record.tool, record.arguments, run, now, from_log=True, claims_hidden=unrecorded)
         if where.admits(record):
             told = pasts.tell(record, case) if pasts else case
             yield record, told if keyed or snapshot.may_have("agent", record.agent) else None

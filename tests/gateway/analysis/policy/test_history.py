@@ -169,11 +169,25 @@ async def test_replay_says_so_when_a_redacted_or_cut_value_hides_the_answer_and_
     assert after != "unknown" or "redacted or cut" in changes[0]["reason"]
 
 
-async def test_replay_does_not_guess_a_tokens_claims(start, provider, policy):
-    gateway = await start(*TOOLS, jwt=provider.settings())
-    call_id = await call_with_token(gateway, provider.token(sub="svc", team="red"), "browse", {})
-    replayed = await policy(gateway, "replay", "--json", rules=[ALLOW_ALL | {"when": "has(agent.claims.team)"}])
-    assert moves(replayed) == [(call_id, "allow", "unknown")] and "claims are not recorded" in replayed.out
+async def test_replay_decides_on_the_claims_that_the_log_keeps_and_guesses_no_other(start, provider, policy):
+    rules = [ALLOW_ALL, deny("nick", 'agent.claims.nickname == "x"', ["browse"])]
+    gateway = await start(*TOOLS, rules=rules, jwt=provider.settings())
+    personal = {"email": "ann@example.com", "org": {"contact": "bo@example.com", "id": 7}, "api_key": "k-123456789"}
+    token = provider.token(sub="svc", team="red", nickname="annie", **personal)
+    call_id = await call_with_token(gateway, token, "browse", {})
+    logged = json.dumps(gateway.audit())
+    assert not [text for text in (token, "ann@", "bo@", "k-123456789") if text in logged]
+
+    async def after(when):
+        replayed = await policy(gateway, "replay", "--json", rules=[ALLOW_ALL | {"when": when}])
+        return [change["after"] for change in replayed.json["changes"] if change["call_id"] == call_id]
+
+    assert await after('agent.claims.team == "red" && agent.claims.org.id == 7 && has(agent.claims.email)') == []
+    assert await after('agent.claims.team == "blue" || agent.claims.nickname != "annie"') == ["deny"]
+    assert await after('agent.claims.email.endsWith("@example.com")') == ["unknown"]
+    with closing(apsw.Connection(str(gateway.state_folder / "audit.db"))) as log:  # As the first release wrote it.
+        log.execute("UPDATE records SET body = json_remove(body, '$.claims')")
+    assert await after("has(agent.claims.team)") == ["unknown"]
 
 
 async def test_replay_sums_up_what_shadow_rules_would_have_done(start, policy):
