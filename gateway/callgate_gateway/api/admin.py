@@ -10,7 +10,9 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from callgate_gateway.analysis.review.origins import trace
 from callgate_gateway.api import requests
+from callgate_gateway.api.approval_origins import origins_of
 from callgate_gateway.api.monitoring import status
 from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.operations import Operations
@@ -19,7 +21,7 @@ from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
-from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
+from callgate_gateway.core.errors import Refused, Unavailable, not_found, shorten, unavailable
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.halts import Halt, Scope
 
@@ -80,6 +82,7 @@ class AdminApi:
         self.routes = [
             route("GET /status", self.get_status, "auditor", shapes.STATUS),
             route("GET /calls", self.list_calls, "auditor", shapes.CALLS, query=call_filters),
+            route("GET /calls/{id}/origins", self.trace_call, "auditor", shapes.TRACE),
             route("GET /approvals", self.list_approvals, "auditor", shapes.APPROVALS, query={"status": _Listed}),
             route("POST /approvals/{id}/approve", self.approve, "approver", shapes.APPROVAL, ApprovalDecision),
             route("POST /approvals/{id}/reject", self.reject, "approver", shapes.APPROVAL, ApprovalDecision),
@@ -135,13 +138,27 @@ class AdminApi:
             "next_cursor": page[-1].call_id if calls[query.limit :] else None,
         }
 
+    async def trace_call(self, request: Request, _: Operations) -> Any:
+        """Which earlier step supplied each id in a call."""
+        call_id = request.path_params["id"]
+        traced = await self._gateway.read_audit(lambda log: (call := log.call(call_id)) and trace(log, call))
+        if traced is None:
+            raise not_found(f'The log has no call "{shorten(call_id)}". It may have been pruned.')
+        return traced
+
     async def list_approvals(self, request: Request, operations: Operations) -> Any:
         """Calls that wait for a person."""
         wanted = request.query_params.get("status", "pending")
         if wanted not in get_args(_Listed):
             raise requests.malformed(f'"{shorten(wanted)}" is not a status to list by.', "Use pending or all.")
         listed = [each for each in await self._gateway.inbox.open() if wanted in ("all", each.status)]
-        return {"approvals": [each.to_json() | {"arguments": operations.arguments_of(each)} for each in listed]}
+        shown = zip(listed, await origins_of(self._gateway, listed), strict=True)
+        return {
+            "approvals": [
+                each.to_json() | {"arguments": operations.arguments_of(each), "origins": origins}
+                for each, origins in shown
+            ]
+        }
 
     async def approve(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
         """Let the agent make that call, once."""

@@ -32,7 +32,7 @@ def parse_since(text: str, now: float) -> float:
     raise ValueError(f'"{text}" is neither a duration such as 30m nor a time such as 2024-09-01T12:00')
 
 
-def _texts(value: Any) -> Iterator[str]:
+def texts(value: Any) -> Iterator[str]:
     pending = [value]
     while pending:
         item = pending.pop()
@@ -63,7 +63,7 @@ class Filter:
         if not self.search:
             return True
         wanted = self.search.casefold()
-        return any(wanted in text.casefold() for text in _texts([record.tool, record.arguments]))
+        return any(wanted in text.casefold() for text in texts([record.tool, record.arguments]))
 
     def admits(self, record: CallRecord) -> bool:
         low, high = self.ids()

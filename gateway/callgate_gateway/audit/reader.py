@@ -69,9 +69,19 @@ class AuditReader:
             previous = record.call_id
 
     def call(self, call_id: str) -> CallRecord | None:
+        if not call_id.isalnum():  # PostgreSQL takes no NUL.
+            return None
         for (body,) in self.source.query("SELECT body FROM records WHERE kind = 'call' AND id = ?", call_id):
             return decode_call(body)
         return next((record for record in self._unsettled() if record.call_id == call_id), None)
+
+    def steps_before(self, agent: str, run_id: str, call_id: str) -> int:
+        """How many calls of a named run began before that one."""
+        query = (
+            "SELECT count(DISTINCT id) FROM records WHERE kind = 'call' AND run_id = ? AND id < ? AND agent || '' = ?"
+        )
+        in_flight = sum(map(Filter(agent, run_id, before=call_id).admits, self._unsettled()))
+        return int(self.source.query(query, run_id, call_id, agent)[0][0]) + in_flight
 
     def events(
         self,

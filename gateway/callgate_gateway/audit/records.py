@@ -44,6 +44,13 @@ class Whole(msgspec.Struct):
     sha256: str
 
 
+class HeldValue(msgspec.Struct, frozen=True):
+    """One of a call's untrusted targets."""
+
+    value: str
+    call_id: str | None = None  # Whose result first had it, if that is known.
+
+
 class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     """A call that leaves has two: its `intent` before it is sent, and the `call` when it ends. A refusal has one."""
 
@@ -83,6 +90,11 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     result_cut: Whole | None = None
     error: dict[str, Any] | None = None
     notes: list[str] = []
+    untrusted_targets: list[HeldValue] = []
+    passages: list[str] = []  # Of an untrusted result that is stored cut: the text around its addresses and codes.
+    supplied: tuple[str, ...] = ()  # The arguments that `set` supplied.
+    original: str | None = None  # The tool that a `from` tool is another name for.
+    masks: tuple[str, ...] = ()  # Those that hid something.
 
     def columns(self) -> tuple[str | None, ...]:
         """What is copied out of the body to be indexed: kind, id, agent, run_id, tool, outcome and facet.

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
+import msgspec
 import typer
 
 from callgate_gateway.cli.options import Config, Json, ask_gateway
 from callgate_gateway.cli.output import Failure, print_answer, print_table
-from callgate_gateway.cli.terminal import json_text
+from callgate_gateway.cli.terminal import json_text, say
 
 approvals = typer.Typer(help="Decide the calls that wait for a person.", no_args_is_help=True)
 
@@ -28,13 +29,22 @@ def list_approvals(
     json: Json = False,
 ) -> None:
     """Show each waiting call with its exact arguments."""
+    from callgate_gateway.analysis.review.origins import Origin
+    from callgate_gateway.cli.origins_output import print_origins
+
     answer = ask_gateway(config, "GET", "/admin/approvals", params={"status": "all" if decided else "pending"})
     waiting = answer["approvals"]
     if json or not waiting:
         return print_answer(json, answer, "No call is waiting.")
     keys = ("id", "status", "requested", "agent", "run_id", "tool")
     rows = ([*(each[key] for key in keys), _held_by(each), json_text(each["arguments"])] for each in waiting)
-    return print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], rows)
+    print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], rows)
+    for each in waiting:
+        if each.get("origins"):
+            say()
+            say(f"{each['id']} has values that no trusted source supplied:", style="bold")
+            print_origins(msgspec.convert(each["origins"], list[Origin]))
+    return None
 
 
 @approvals.command()

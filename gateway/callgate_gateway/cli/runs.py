@@ -1,6 +1,7 @@
 """callgate runs"""
 
-from typing import Annotated
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +10,10 @@ from callgate_gateway.cli.operate import clear_run
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json
 from callgate_gateway.cli.terminal import say
+from callgate_gateway.core.errors import shorten
+
+if TYPE_CHECKING:
+    from callgate_gateway.audit.reader import AuditReader
 
 app = typer.Typer(help="Follow one run or compare many, whether or not the gateway is running.", no_args_is_help=True)
 
@@ -58,15 +63,11 @@ def show(
     from callgate_gateway.analysis.review.story import read_story
     from callgate_gateway.cli.runs_output import print_story
     from callgate_gateway.core.call import IMPLICIT_RUN
-    from callgate_gateway.core.errors import shorten
 
     with open_audit_log(config, local=local) as log:
-        # A run that was opened and has made no call has only events.
-        owners = [agent] if agent else log.owners(run) or sorted({e.detail["agent"] for e in log.events(run_id=run)})
-        if len(owners) > 1:
-            raise Failure(f'{", ".join(owners)} each have a run "{shorten(run)}"; choose one with --agent')
+        owner = _owner(log, run, agent)
         steps = last or (_IMPLICIT_STEPS if run == IMPLICIT_RUN else None)
-        story = read_story(log, owners[0], run, last=steps) if owners and run else None
+        story = read_story(log, owner, run, last=steps) if owner else None
     if story is None or not (story.steps or story.events):
         whose = f" of {shorten(agent)}" if agent else ""
         raise Failure(f'the log has no run "{shorten(run)}"{whose}; `callgate runs list` shows the latest')
@@ -92,6 +93,40 @@ def export(
 
 
 @app.command()
+def trace(
+    call_id: Annotated[str, typer.Argument(metavar="CALL", help="A call's id, or with --step a run's.")],
+    step: Annotated[int | None, typer.Option(min=1, max=10_000_000, metavar="N", help="That run's step.")] = None,
+    config: Config = None,
+    agent: Owner = None,
+    local: Local = False,
+    json: Json = False,
+) -> None:
+    """Show which earlier step supplied each id in a call."""
+    from callgate_gateway.analysis.review import origins
+    from callgate_gateway.audit.filters import Filter
+    from callgate_gateway.cli.origins_output import print_origins
+
+    with open_audit_log(config, local=local) as log:
+        if step is None:
+            call = log.call(call_id)
+        else:
+            owner = _owner(log, call_id, agent)
+            call = next(islice(log.calls(Filter(owner, call_id)), step - 1, None), None) if owner else None
+        if call is None:
+            raise Failure(f'the log has no {f"step {step} of a run" if step else "call"} "{shorten(call_id)}"')
+        traced = origins.trace(log, call)
+    if json:
+        print_json(traced)
+        return
+    say(f"{call.tool}, call {call.call_id}{'' if traced.origins else ', has no ids'}", style="bold")
+    print_origins(traced.origins)
+    if traced.omitted:
+        say(f"{traced.omitted} more are not traced.")
+    if call.arguments_cut:
+        say("Only the start of its arguments is stored.")
+
+
+@app.command()
 def report(
     config: Config = None,
     agent: Agent = None,
@@ -112,6 +147,14 @@ def report(
         print_report(compared)
     else:
         say("No runs match.", stderr=True)
+
+
+def _owner(log: "AuditReader", run: str, agent: str | None) -> str | None:
+    # A run that was opened and has made no call has only events.
+    owners = [agent] if agent else log.owners(run) or sorted({e.detail["agent"] for e in log.events(run_id=run)})
+    if len(owners) > 1:
+        raise Failure(f'{", ".join(owners)} each have a run "{shorten(run)}"; choose one with --agent')
+    return owners[0] if owners and run else None
 
 
 app.command("clear")(clear_run)

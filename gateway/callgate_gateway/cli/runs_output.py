@@ -10,6 +10,7 @@ from callgate_gateway.analysis.review.diagnosis import Diagnosis
 from callgate_gateway.analysis.review.runs import RunSummary
 from callgate_gateway.analysis.review.story import Story, TimelineStep
 from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.cli.origins_output import origin_lines
 from callgate_gateway.cli.output import counted, print_table
 from callgate_gateway.cli.terminal import console, json_text, outcome_text, say, styled
 from callgate_gateway.core.errors import shorten
@@ -102,6 +103,7 @@ def print_report(report: dict[str, Any]) -> None:
         say(f"{counted(unexplained, 'failed run')} had no failed call to blame.")
     _ranking("Tools that agents get wrong", report["tools"])
     _ranking("Arguments that agents get wrong", report["arguments"])
+    _ranking("Tools whose results supplied untrusted targets", report["untrusted_sources"])
     _ranking("Tools that agents ask for, and that do not exist", report["unknown_tools"])
     if not report["exact"]:
         say("There were too many different names to count them all, so the rankings' counts may be low.")
@@ -139,7 +141,7 @@ def _timeline(story: Story) -> Iterator[Text]:
         return id(entry)
 
     numbers = {step.call.call_id: step.number for step in story.steps}
-    width, day = len(str(len(story.steps))), None
+    width, day = len(str(max(numbers.values(), default=0))), None
     indent = " " * (_TIME_WIDTH + width + 4)
     for _, alike in groupby(story.timeline, likeness):
         entry, *more = alike
@@ -153,6 +155,9 @@ def _timeline(story: Story) -> Iterator[Text]:
         yield Text.assemble(clock, f"{entry.number:>{width}}  ", *_headline(entry.call))
         for label, value in _particulars(entry, numbers):
             yield Text.assemble(indent, styled(f"{label:<9}", "dim"), styled(shorten(value, _MESSAGE_CHARACTERS)))
+        for origin in entry.origins:
+            for label, line in origin_lines(origin):
+                yield Text.assemble(indent, styled(f"{label:<9}", "dim"), styled(line, "yellow"))
         if more:
             again = f"and {counted(len(more), 'more time')}, through step {entry.number + len(more)}"
             yield Text.assemble(indent, styled(again, "yellow"))

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from callgate_gateway.audit.records import HeldValue
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
 from callgate_gateway.core.outcome import Earlier
@@ -42,13 +43,14 @@ class Approval(msgspec.Struct):
     decided_by: str | None = None
     reason: str | None = None
     repeats: Earlier | None = None  # The irreversible call that it would make again.
+    untrusted_targets: list[HeldValue] = []
 
     def to_json(self) -> dict[str, Any]:
         shown = {
             name: getattr(self, name) for name in self.__struct_fields__ if name not in ("binding", "for_approver")
         }
         times = {"requested": timestamp(self.requested), "expires": timestamp(self.expires)}
-        return shown | times | {"repeats": msgspec.to_builtins(self.repeats)}
+        return shown | times | {name: msgspec.to_builtins(shown[name]) for name in ("repeats", "untrusted_targets")}
 
 
 class _Listed(NamedTuple):

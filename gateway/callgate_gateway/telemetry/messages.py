@@ -38,6 +38,8 @@ class Message(NamedTuple):
 def write_message(event: EventRecord) -> Message:
     # A call's arguments stay behind an operator's key: a channel has more readers than the approval inbox.
     data = {name: value for name, value in event.detail.items() if name != "arguments"}
+    if targets := data.pop("untrusted_targets", None):  # They are arguments too, and a stranger chose them.
+        data["untrusted_targets"] = [{"call_id": target["call_id"]} for target in targets]
     if "problems" in data:
         data["problems"] = [shorten(problem, _MAX_QUOTED_CHARS) for problem in data["problems"][:_MAX_LISTED]]
     body = {"type": event.action, "timestamp": event.time, "data": data, "text": _sentence(event.action, data)}
@@ -49,7 +51,13 @@ def _sentence(action: str, data: dict[str, Any]) -> str:
     match action:
         case "approval_requested":
             act = "REPEAT an irreversible call of" if data.get("repeats") else "call"
-            return f"Approval needed: {agent} wants to {act} {tool} in run {run}. Request {_quoted(data.get('id'))}."
+            asked = f"Approval needed: {agent} wants to {act} {tool} in run {run}. Request {_quoted(data.get('id'))}."
+            if not (targets := data.get("untrusted_targets")):
+                return asked
+            first = "".join(
+                [f", first seen in call {_quoted(each['call_id'])}" for each in targets if each["call_id"]][:1]
+            )
+            return f"{asked} It has a value that no trusted source supplied{first}."
         case "circuit_opened" if data.get("agent"):
             return f"Circuit open: {tool} keeps failing for {agent}, whose calls are refused until it recovers."
         case "circuit_opened":

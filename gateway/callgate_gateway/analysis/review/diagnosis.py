@@ -93,9 +93,9 @@ class _Setback:
 class Setbacks:
     """The failures not yet recovered from, given a run's calls in order. Memory does not grow with the run."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier_steps: int = 0) -> None:
         self._open: dict[tuple[str | None, _Reach, bool], _Setback] = {}
-        self._steps = 0
+        self._steps = earlier_steps
 
     def add(self, call: CallRecord) -> None:
         self._steps += 1
@@ -132,8 +132,10 @@ class Setbacks:
         )
 
 
-def diagnose(calls: Iterable[CallRecord], status: str | None = None, ended_at: str | None = None) -> Diagnosis | None:
-    setbacks = Setbacks()
+def diagnose(
+    calls: Iterable[CallRecord], status: str | None = None, ended_at: str | None = None, earlier_steps: int = 0
+) -> Diagnosis | None:
+    setbacks = Setbacks(earlier_steps)
     for call in calls:
         setbacks.add(call)
     return setbacks.diagnosis(status, ended_at)

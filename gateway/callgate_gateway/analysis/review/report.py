@@ -52,6 +52,7 @@ class _Comparison:
         self.causes = _Ranking("category", "cause", "tool", "runs", "example_run")
         self.arguments = _Ranking("tool", "path", "calls", "example")
         self.unknown_tools = _Ranking("tool", "calls")
+        self.untrusted_sources = _Ranking("source", "tool", "calls", "example_call")
 
     def add_run(self, log: AuditReader, agent: str, run_id: str, since: float | None) -> None:
         named = run_id != IMPLICIT_RUN
@@ -60,6 +61,10 @@ class _Comparison:
             if call.stands_in_for:
                 continue
             length += 1
+            for source in filter(
+                None, map(log.call, {each.call_id for each in call.untrusted_targets if each.call_id})
+            ):
+                self.untrusted_sources.add(source.tool, call.tool, example=call.call_id)
             if named:
                 setbacks.add(call)
             self._add_call(call, follows_failure=call.tool in failing)
@@ -139,7 +144,11 @@ def compare_runs(
         ],
         "arguments": compared.arguments.top(top),
         "unknown_tools": compared.unknown_tools.top(top),
-        "exact": compared.causes.exact and compared.arguments.exact and compared.unknown_tools.exact,
+        "untrusted_sources": compared.untrusted_sources.top(top),
+        "exact": all(
+            each.exact
+            for each in (compared.causes, compared.arguments, compared.unknown_tools, compared.untrusted_sources)
+        ),
     }
 
 

@@ -108,6 +108,8 @@ def _summarise(
 ) -> RunSummary:
     calls = [latest, *islice(earlier, SUMMARISED_CALLS - 1)][::-1]
     state = read_run_state(log, agent, run_id, calls)
+    has_earlier = next(earlier, None) is not None
+    skipped = log.steps_before(agent, run_id, calls[0].call_id) if has_earlier and run_id != IMPLICIT_RUN else 0
     return RunSummary(
         agent=agent,
         run_id=run_id,
@@ -119,6 +121,6 @@ def _summarise(
         calls=len(calls),
         failures=sum(map(has_failed, calls)),
         loops=sum(call.outcome == Code.LOOP_DETECTED for call in calls),
-        has_earlier=next(earlier, None) is not None,
-        diagnosis=diagnose(calls, state.status, state.ended_at),
+        has_earlier=has_earlier,
+        diagnosis=diagnose(calls, state.status, state.ended_at, skipped),
     )

@@ -1,7 +1,7 @@
 """One run, in order: its calls, and what people and the gateway did about it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from hashlib import blake2b
 from itertools import islice, takewhile
 from typing import Any
@@ -9,11 +9,12 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose
+from callgate_gateway.analysis.review.origins import Origin, Sources
 from callgate_gateway.analysis.review.runs import RunState, read_run_state
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CallRecord, EventRecord
-from callgate_gateway.core.call import AFTER_EVERY_ID
+from callgate_gateway.core.call import AFTER_EVERY_ID, IMPLICIT_RUN
 from callgate_gateway.core.errors import Code
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -21,13 +22,15 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 @dataclass(frozen=True, slots=True)
 class TimelineStep:
-    number: int  # From 1, among the steps that were read.
+    number: int  # From 1. In the implicit run, which has no beginning, among the steps that were read.
     call: CallRecord
     repeat_of: int | None = None  # The first step with this tool and these arguments, as the log holds them.
     same_answer: bool = False  # As the last time that this call was made.
+    origins: list[Origin] = field(default_factory=list)  # Of its untrusted targets.
 
     def to_json(self) -> dict[str, Any]:
-        return {"step": self.number, "repeat_of": self.repeat_of, "same_answer": self.same_answer} | self.call.to_json()
+        place = {"step": self.number, "repeat_of": self.repeat_of, "same_answer": self.same_answer}
+        return place | self.call.to_json() | {"origins": msgspec.to_builtins(self.origins)}
 
 
 @dataclass(kw_only=True)
@@ -36,7 +39,7 @@ class Story(RunState):
     run_id: str
     steps: list[TimelineStep]
     events: list[EventRecord]
-    has_earlier: bool  # Then numbers, repeats and the diagnosis are about these steps alone.
+    has_earlier: bool  # Then repeats and the diagnosis are about these steps alone.
     diagnosis: Diagnosis | None
 
     @property
@@ -70,23 +73,28 @@ def read_story(
     start, end = calls[0].call_id if has_earlier and calls else "", before or AFTER_EVERY_ID
     events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
     state = read_run_state(log, agent, run_id, calls)
+    earlier = log.steps_before(agent, run_id, start) if start and run_id != IMPLICIT_RUN else 0
+    steps = list(_steps(calls, earlier + 1))
+    sources = Sources(log, {step.call.call_id: step.number for step in steps})
+    for step in steps:
+        step.origins.extend(sources.of(step.call.untrusted_targets, run_id))
     return Story(
         **asdict(state),
         agent=agent,
         run_id=run_id,
-        steps=list(_steps(calls)),
+        steps=steps,
         events=sorted(
             (event for event in (*events, *_wider_halts(log, calls, state.parent)) if event.event_id < end),
             key=lambda event: event.event_id,
         ),
         has_earlier=has_earlier,
-        diagnosis=None if before else diagnose(calls, state.status, state.ended_at),
+        diagnosis=None if before else diagnose(calls, state.status, state.ended_at, earlier),
     )
 
 
-def _steps(calls: Iterable[CallRecord]) -> Iterator[TimelineStep]:
+def _steps(calls: Iterable[CallRecord], first_number: int) -> Iterator[TimelineStep]:
     seen: dict[bytes, tuple[int, bytes]] = {}  # A call, to its first step and its latest answer.
-    for number, call in enumerate(calls, 1):
+    for number, call in enumerate(calls, first_number):
         if call.stands_in_for:
             yield TimelineStep(number, call)
             continue

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
+from callgate_gateway.analysis.review.origins import Origin, Trace
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
@@ -38,7 +39,15 @@ def _list_of(item: Any) -> Any:
 
 
 _ERROR = _shown("Error", errors.Error, sparse=True)
-APPROVAL = _shown("Approval", approvals.Approval, "binding", "for_approver", requested=str, expires=str)
+APPROVAL = _shown(
+    "Approval",
+    approvals.Approval,
+    "binding",
+    "for_approver",
+    requested=str,
+    expires=str,
+    origins=NotRequired[list[Origin]],
+)
 _LINKS = {"replay_of": NotRequired[str], "answered_by": NotRequired[str]}
 _HTTP = {"status": NotRequired[int], "headers": NotRequired[dict[str, str]]}
 
@@ -103,6 +112,7 @@ RUN = _object(
 )
 
 CALLS = _object("Calls", calls=_list_of(_shown("CallRecord", records.CallRecord, "kind")), next_cursor=str | None)
+TRACE = Trace
 APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
 HALTS = _object("Halts", halts=list[Halt])
 RESUMED = _object("Resumed", agent=str, run_id=str, renewed=bool)

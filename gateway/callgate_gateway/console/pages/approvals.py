@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from callgate_gateway.analysis.review.story import read_story
+from callgate_gateway.api.approval_origins import origins_of
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.call import IMPLICIT_RUN
@@ -40,6 +41,7 @@ async def show(context: Context) -> Page:
         run_id=run_id,
         implicit=run_id == IMPLICIT_RUN,
         story=story,
+        origins=(await origins_of(context.gateway, [chosen]))[0],
         tool=snapshot.tools.get(chosen.tool),
         rule=next((rule for rule in snapshot.deployment.policy.rules if rule.id == chosen.rule), None),
     )

@@ -5,6 +5,7 @@ from itertools import islice
 
 from starlette.responses import Response
 
+from callgate_gateway.analysis.review.origins import trace
 from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
@@ -36,7 +37,8 @@ async def search(context: Context) -> Page | Response:
 async def show(context: Context) -> Page:
     call_id = _checked(context.exact("id"))
     if call := await context.read(lambda log: log.call(call_id)):
-        return Page("call", call=call, open_approvals={approval.id for approval in context.approvals})
+        traced = await context.read(lambda log: trace(log, call))
+        return Page("call", call=call, trace=traced, open_approvals={approval.id for approval in context.approvals})
     raise not_found(f"The log has no call {call_id}. It may have been pruned.")
 
 
