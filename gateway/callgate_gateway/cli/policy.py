@@ -178,7 +178,12 @@ def _as_lines(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]
             f"live, it would change {counts.would_change}, with {counts.unknown} unknown."
         )
     if summary.limits_not_replayed:
-        yield f"Limits are not replayed: {', '.join(summary.limits_not_replayed)}."
+        yield f"Tokens and cost are not in the log, and so not replayed: {', '.join(summary.limits_not_replayed)}."
+    for limit_id, calls in summary.partial_windows.items():
+        yield (
+            f"The log begins at {summary.log_begins}, inside the window of {limit_id} for {counted(calls, 'call')}. "
+            "Anything spent before then is not counted."
+        )
 
 
 def _grounds(rule: str | None, reason: str | None) -> str:

@@ -1,7 +1,7 @@
 """What a deployment's files would decide for one call. It runs a real call's validation and decision."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -11,6 +11,7 @@ from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Refused
 from callgate_gateway.core.secrets import REDACTED
 from callgate_gateway.guards.arguments import Arguments
+from callgate_gateway.guards.guard import Guard, Services
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import CompiledPolicy, Facts, decide
 from callgate_gateway.policy.files import Rule
@@ -21,6 +22,8 @@ from callgate_registry.schemas import Violation, pointer_steps
 from callgate_registry.tool import Tool
 
 UNKNOWN = "unknown"
+
+G = TypeVar("G", bound=Guard)
 
 
 class NoSuchAgent(Exception):
@@ -74,6 +77,11 @@ def call_of(tool: str | None, resource: str | None, prompt: str | None, argument
     if resource is not None:
         return READ, {"uri": resource}
     return tool if tool is not None else f"{GET_PROMPT}:{prompt}", arguments
+
+
+def build_guard(kind: type[G], snapshot: Snapshot, agent: Agent, tool: Tool) -> G | None:
+    """As for a real call. Only for a guard that needs no store, log or clock of its own."""
+    return kind.build(snapshot.context(agent, tool, cast(Services, None)))
 
 
 def try_case(snapshot: Snapshot, case: Case) -> Ruling:

@@ -57,6 +57,10 @@ def split_rules(rules: Iterable[Rule], facts: Facts) -> tuple[list[Rule], dict[s
     return usable, blind
 
 
+def hidden_reads(expression: Expression, facts: Facts) -> list[str]:
+    return _mask(expression.text, facts)[1]
+
+
 def _mask(text: str, facts: Facts) -> tuple[str, list[str]]:
     reads: list[str] = []
 

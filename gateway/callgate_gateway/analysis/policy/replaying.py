@@ -6,6 +6,7 @@ from typing import Any
 
 from callgate_gateway.analysis.policy.dry_run import UNKNOWN, Ruling, try_case
 from callgate_gateway.analysis.policy.history import logged_cases
+from callgate_gateway.analysis.policy.spending import Spending, needs_usage, refusing_limit
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.core.errors import Code
@@ -45,7 +46,9 @@ class Summary:
     unknown: int = 0
     skipped: int = 0  # They were refused before policy was asked.
     shadow: dict[str, ShadowCounts] = field(default_factory=dict)
-    limits_not_replayed: list[str] = field(default_factory=list)
+    limits_not_replayed: list[str] = field(default_factory=list)  # As far as they count tokens or cost.
+    log_begins: str | None = None  # Given if there are limits.
+    partial_windows: dict[str, int] = field(default_factory=dict)  # By limit, calls whose window began before that.
 
 
 class Replay:
@@ -56,23 +59,33 @@ class Replay:
         files = snapshot.deployment.policy
         self.summary = Summary(
             shadow={rule.id: ShadowCounts() for rule in files.rules if rule.shadow},
-            limits_not_replayed=[limit.id for limit in files.limits],
+            limits_not_replayed=[limit.id for limit in files.limits if needs_usage(limit)],
         )
 
     def changes(self, log: AuditReader, where: Filter) -> Iterator[Change]:
-        summary = self.summary
-        for record, case in logged_cases(self._snapshot, log, where):
+        summary, limits = self.summary, self._snapshot.deployment.policy.limits
+        spending, read = Spending(self._snapshot, log) if limits else None, where
+        if limits:  # Calls that are not asked for use them up too.
+            read = Filter(None if any(limit.per == "all" for limit in limits) else where.agent, before=where.before)
+        for record, case in logged_cases(self._snapshot, log, read):
+            is_wanted = where.admits(record)
             if record.verdict is None:
-                summary.skipped += 1
+                summary.skipped += is_wanted
                 continue
-            summary.replayed += 1
             ruling = try_case(self._snapshot, case) if case else _NO_AGENT
-            self._count_shadows(ruling)
-            if ruling.outcome != record.verdict:
+            if is_wanted:
+                summary.replayed += 1
+                self._count_shadows(ruling)
+            if spending and case:
+                ruling = spending.judge(record, case, ruling, counted=is_wanted)
+            before = record.outcome if refusing_limit(record) else record.verdict
+            if is_wanted and ruling.outcome != before:
                 summary.unknown += ruling.outcome == UNKNOWN
                 summary.changed += ruling.outcome != UNKNOWN
                 call = record.call_id, record.time, record.agent, record.run_id, record.tool, record.arguments
-                yield Change(*call, record.verdict, ruling.outcome, ruling.rule, ruling.reason)
+                yield Change(*call, before, ruling.outcome, ruling.rule, ruling.reason)
+        if spending:
+            summary.log_begins, summary.partial_windows = spending.log_begins, dict(spending.early)
 
     def _count_shadows(self, ruling: Ruling) -> None:
         for rule in ruling.rules:

@@ -81,12 +81,12 @@ async def test_replay_shows_only_the_calls_whose_decision_would_change(start, po
     assert (await policy(gateway, "replay", "--check")).status == 0
 
     rules = [ALLOW_ALL, deny("large", "args.amount > 100", decision="require_approval")]
-    replayed = await policy(gateway, "replay", "--json", rules=rules, limits=[{"id": "l", "per": "run", "calls": 1}])
+    replayed = await policy(gateway, "replay", "--json", rules=rules, limits=[{"id": "l", "per": "run", "tokens": 1}])
     assert moves(replayed) == [(large["call_id"], "allow", "require_approval"), (denied["call_id"], "deny", "allow")]
     assert len(moves(await policy(gateway, "replay", "--json", "--agent", "bob"))) == 1
     ran = await policy(gateway, "replay", "--check")
     assert ran.status == 1 and "\x1b" not in ran.out
-    for words in ("3 calls replayed: 2 would change", "1 call skipped", "Limits are not replayed: l"):
+    for words in ("3 calls replayed: 2 would change", "1 call skipped", "not replayed: l"):
         assert words in ran.out
 
 
