@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 
 from benchmarks.speed.commits import commits
 from benchmarks.speed.findings import CONNECTIONS, Finding, Options, Target
-from benchmarks.speed.function_calls import function_calls
+from benchmarks.speed.function_calls import function_calls, unused_features
 from benchmarks.speed.growth import large_result, long_run, memory
 from benchmarks.speed.stage import Stage
 from benchmarks.speed.start import start
@@ -17,6 +17,7 @@ def _against_direct(work: str, name: str, direct: str = "callgate-mcp-upstream")
 
 CASES: dict[str, Callable[[Stage, Options], AsyncIterator[Finding]]] = {
     "calls": function_calls,
+    "unused": unused_features,
     "http": Race("HTTP API to an HTTP tool", "callgate-http", "bare", Target("at least", 0.55)),
     "write": Race("HTTP API to a `write` tool", "callgate-write", "bare-write", None),
     "mcp": Race("MCP to an HTTP tool", "callgate-mcp", "fastmcp-openapi", Target("at least", 4.5)),
@@ -34,6 +35,15 @@ CASES: dict[str, Callable[[Stage, Options], AsyncIterator[Finding]]] = {
     ),
     "legacy-token-upstream": _against_direct(
         "Legacy MCP with an unused progress token, to an MCP upstream", "callgate-legacy-token-upstream"
+    ),
+    "provenance": Race(
+        "Provenance, on a read with a 2 KB result", "callgate-marked-mail", "callgate-mail", Target("at most", 1.25)
+    ),
+    "provenance-write": Race(
+        "Provenance, on a write with a 2 KB result",
+        "callgate-marked-mail-write",
+        "callgate-mail-write",
+        Target("at most", 1.25),
     ),
     "commits": commits,
     "redis": Race("With Redis", "callgate-redis", "callgate-http", Target("at least", 0.6), (1, CONNECTIONS)),

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benchmarks.speed.deployments import (
+    BESIDE_OTHERS,
     EMBEDDED,
+    MAIL,
+    MARKED_MAIL,
     MCP_UPSTREAM,
     MCP_UPSTREAM_WITH_PROGRESS,
     REFUSING,
@@ -12,7 +15,7 @@ from benchmarks.speed.deployments import (
     Deployment,
     catalogue,
 )
-from benchmarks.speed.service import PROGRESS
+from benchmarks.speed.service import MAILS_IN_2_KB, PROGRESS, Json
 from benchmarks.speed.traffic import BARE_PROXY, HTTP_API, MCP, SERVICE, Dialect, mcp_client
 
 
@@ -24,6 +27,8 @@ class Contender:
     tools: Sequence[str] = ("lookup",)
     direct: Dialect = SERVICE
     """How it calls the upstream."""
+    arguments: Json | None = None
+    """Added to those of every call."""
 
 
 def _calling_every_tool(deployment: Deployment) -> Contender:
@@ -31,6 +36,7 @@ def _calling_every_tool(deployment: Deployment) -> Contender:
 
 
 _ASKABLE = {"elicitation": {}, "roots": {}}
+_2_KB = {"mails": MAILS_IN_2_KB}
 
 CONTENDERS = {
     "bare": Contender("bare", BARE_PROXY),
@@ -51,6 +57,11 @@ CONTENDERS = {
     "callgate-token": Contender(EMBEDDED, mcp_client(progress=())),
     "callgate-token-upstream": Contender(MCP_UPSTREAM, mcp_client(progress=()), direct=MCP),
     "callgate-legacy-token-upstream": Contender(MCP_UPSTREAM, mcp_client(legacy=True, progress=()), direct=MCP),
+    "callgate-beside-others": Contender(BESIDE_OTHERS, HTTP_API),
+    "callgate-mail": Contender(MAIL, HTTP_API, arguments=_2_KB),
+    "callgate-marked-mail": Contender(MARKED_MAIL, HTTP_API, arguments=_2_KB),
+    "callgate-mail-write": Contender(MAIL, HTTP_API, ["order"], arguments=_2_KB),
+    "callgate-marked-mail-write": Contender(MARKED_MAIL, HTTP_API, ["order"], arguments=_2_KB),
     "callgate-refusing": Contender(REFUSING, HTTP_API),
     "callgate-redis": Contender(WITH_REDIS, HTTP_API),
     "callgate-10-tools": _calling_every_tool(catalogue(tools=10, rules=10)),

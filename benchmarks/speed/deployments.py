@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.speed.service import SCHEMA, Json
+from benchmarks.speed.service import MAIL_SCHEMA, SCHEMA, Json
 from benchmarks.speed.traffic import KEY
 
 ADMIN_KEY = "an-admins-key-for-the-speed-benchmark-on-loopback"
@@ -21,6 +21,7 @@ class Deployment:
     mcp_path: str | None = None
     redis: bool = False
     limits: tuple[Json, ...] = (_LIMIT,)
+    masks: tuple[Json, ...] = ()
 
     def write(self, folder: Path, upstream_url: str, redis_url: str | None) -> Path:
         upstream = (
@@ -33,7 +34,8 @@ class Deployment:
         }
         files = {
             "callgate.yaml": settings | ({"store": redis_url} if redis_url else {}),
-            "policies/stock.json": {"rules": self.rules, "limits": self.limits},
+            "policies/stock.json": {"rules": self.rules, "limits": self.limits}
+            | ({"masks": self.masks} if self.masks else {}),
             **({"tools/stock.json": self.tools} if self.tools else {}),
         }
         for name, content in files.items():
@@ -65,6 +67,23 @@ EMBEDDED = Deployment([_tool("lookup", _LOOKUP), _tool("order", _ORDER)], [_rule
 WITH_REDIS = Deployment(EMBEDDED.tools, EMBEDDED.rules, redis=True)
 MCP_UPSTREAM = Deployment([], [_rule(0, ["lookup"])], mcp_path="/mcp")
 MCP_UPSTREAM_WITH_PROGRESS = Deployment([], MCP_UPSTREAM.rules, mcp_path="/progress/mcp")
+
+_OTHERS = [
+    _tool("supplied", _LOOKUP | {"set": {"region": '"east"'}}),
+    _tool("masked", _LOOKUP),
+    _tool("capped", _ORDER),
+]
+BESIDE_OTHERS = Deployment(
+    [*EMBEDDED.tools, *_OTHERS],
+    [*EMBEDDED.rules, _rule(1, [tool["name"] for tool in _OTHERS])],
+    limits=(_LIMIT, {"id": "shared", "per": "all", "by": "args.region", "tools": ["capped"], "calls": 9}),
+    masks=({"id": "personal", "agents": ["*"], "tools": ["masked"], "fields": ["stock"], "kinds": ["email"]},),
+)
+
+MAIL = Deployment([_tool("lookup", _LOOKUP, MAIL_SCHEMA), _tool("order", _ORDER, MAIL_SCHEMA)], EMBEDDED.rules)
+# The starter policy's rule, with a threshold that no call reaches: targets are looked up, and nothing is held.
+_STEERED = {"id": "steered", "decision": "require_approval", "when": "size(call.untrusted_targets) > 9"}
+MARKED_MAIL = Deployment([tool | {"untrusted": ["subject", "body"]} for tool in MAIL.tools], [*MAIL.rules, _STEERED])
 
 _BROKEN = {
     "effect": "read",

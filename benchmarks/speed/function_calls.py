@@ -1,4 +1,4 @@
-"""The case that counts the project's Python function calls for one read."""
+"""The cases that count the project's Python function calls for one read."""
 
 import asyncio
 import json
@@ -20,17 +20,9 @@ Counts = list[tuple[str, int, str, bool, int]]
 
 
 async def function_calls(stage: Stage, options: Options) -> AsyncIterator[Finding]:
-    file, reads = stage.folder / "counts.json", options.counted_reads
+    reads = options.counted_reads
     for protocol, name, target in ("HTTP API", "callgate-http", Target("at most", 130)), ("MCP", "callgate-mcp", None):
-        async with stage.serving(name, ["-m", "benchmarks.speed.counter", str(file)]) as server:
-            await server.warm_up(options.seconds)
-            await asyncio.sleep(options.rest_seconds)
-            await take_counts(server.process.pid, file)
-            tally = await server.drive(islice(server.calls(), reads), CONNECTIONS)
-            if tally.wrong:
-                raise BenchmarkError(f"{name}: {tally.wrong} wrong answers. The first: {tally.first_wrong}")
-            await asyncio.sleep(options.rest_seconds)
-            starts, entries, elsewhere = by_function(await take_counts(server.process.pid, file))
+        starts, entries, elsewhere = await _count_reads(stage, options, name)
         work = f"The project's function calls for one read, {protocol}"
         basis = f"{starts.total():,} in {reads:,} reads at {CONNECTIONS} connections"
         yield Figure(work, starts.total() / reads, target, basis)
@@ -39,6 +31,29 @@ async def function_calls(stage: Stage, options: Options) -> AsyncIterator[Findin
         if options.by_function:
             rows = [(each, f"{starts[each] / reads:.3f}", f"{n / reads:.3f}") for each, n in entries.most_common()]
             yield Table((f"Function, {protocol}", "Calls a read", "With resumptions"), rows)
+
+
+async def unused_features(stage: Stage, options: Options) -> AsyncIterator[Finding]:
+    """Commits fall at different moments, so two counts of the same deployment differ slightly."""
+    beside, alone = [
+        (await _count_reads(stage, options, name))[0].total() / options.counted_reads
+        for name in ("callgate-beside-others", "callgate-http")
+    ]
+    work = "Function calls for a plain read, beside tools with `set`, a mask and a shared limit, over those without"
+    yield Figure(work, beside / alone, Target("at most", 1.005), f"{beside:.2f} a read, and {alone:.2f}")
+
+
+async def _count_reads(stage: Stage, options: Options, name: str) -> tuple[Counter[str], Counter[str], int]:
+    file, reads = stage.folder / "counts.json", options.counted_reads
+    async with stage.serving(name, ["-m", "benchmarks.speed.counter", str(file)]) as server:
+        await server.warm_up(options.seconds)
+        await asyncio.sleep(options.rest_seconds)
+        await take_counts(server.process.pid, file)
+        tally = await server.drive(islice(server.calls(), reads), CONNECTIONS)
+        if tally.wrong:
+            raise BenchmarkError(f"{name}: {tally.wrong} wrong answers. The first: {tally.first_wrong}")
+        await asyncio.sleep(options.rest_seconds)
+        return by_function(await take_counts(server.process.pid, file))
 
 
 async def take_counts(pid: int, file: Path) -> Counts:

@@ -21,12 +21,26 @@ SCHEMA: Json = {
     "additionalProperties": False,
 }
 ROW_BYTES = 100
+MAIL_SCHEMA: Json = SCHEMA | {"properties": SCHEMA["properties"] | {"mails": {"type": "integer"}}}
+MAILS_IN_2_KB = 5
 
 
 def answer(arguments: Json) -> Json:
     item = int(arguments["item"])
     found = {"item": item, "region": arguments["region"], "stock": item * 7 % 1000}
+    if "mails" in arguments:
+        return found | {"mails": [_mail(item * 10 + n) for n in range(int(arguments["mails"]))]}
     return found | {"rows": rows(int(arguments["rows"]))} if "rows" in arguments else found
+
+
+def _mail(number: int) -> Json:
+    """About 400 bytes. Its id, address, link and code are in no other mail, so a run has seen none of them."""
+    body = (
+        f"Hello, the parts that you asked about last week have now left our warehouse under the order PO-{number}. "
+        f"You can follow them at https://track{number}.example.com/parcel, and they should reach you by Friday. "
+        "Please tell us if anything is missing or damaged. With best wishes, the dispatch team"
+    )
+    return {"id": number, "sender": f"clerk{number}@example.com", "subject": "Your order", "body": body}
 
 
 def progress_notification(token: object, report: Json) -> Json:

@@ -91,7 +91,7 @@ class Server:
         return self.process.cpu_seconds() + (self.redis.cpu_seconds() if self.redis else 0)
 
     def calls(self) -> Iterator[Call]:
-        return calls(self.contender.tools)
+        return calls(self.contender.tools, self.contender.arguments)
 
     async def drive(self, calls: Iterator[Call], connections: int = 1) -> Tally:
         try:

@@ -25,12 +25,13 @@ class Call(NamedTuple):
     arguments: Json
 
 
-def calls(tools: Sequence[str]) -> Iterator[Call]:
+def calls(tools: Sequence[str], more: Json | None = None) -> Iterator[Call]:
     """No two have the same arguments, and no run was seen before. The tools take turns."""
     batch, first = secrets.token_hex(4), secrets.randbelow(10**9)
     for n in itertools.count():
         run = n // (CALLS_A_RUN * RUNS_AT_ONCE) * RUNS_AT_ONCE + n % RUNS_AT_ONCE
-        yield Call(n, f"{batch}-{run}", tools[n % len(tools)], {"item": first + n, "region": REGIONS[n % 4]})
+        arguments = {"item": first + n, "region": REGIONS[n % 4], **(more or {})}
+        yield Call(n, f"{batch}-{run}", tools[n % len(tools)], arguments)
 
 
 @dataclass(frozen=True)
