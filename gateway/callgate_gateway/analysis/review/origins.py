@@ -105,10 +105,10 @@ class Sources:
 
     def credit(self, origin: Origin, call: CallRecord, run_id: str | None) -> None:
         origin.source, origin.call_id, origin.run_id, origin.tool = "step", call.call_id, call.run_id, call.tool
-        if not call.agent or not call.run_id or call.run_id == IMPLICIT_RUN:
-            origin.summary = f"call {call.call_id} ({call.tool})"
-            return
         if call.call_id not in self._numbers:
+            if not call.agent or not call.run_id or call.run_id == IMPLICIT_RUN:
+                origin.summary = f"call {call.call_id} ({call.tool})"
+                return
             self._numbers[call.call_id] = self._log.steps_before(call.agent, call.run_id, call.call_id) + 1
         origin.step = self._numbers[call.call_id]
         origin.summary = f"step {origin.step}{_elsewhere(call.run_id, run_id)} ({call.tool})"
@@ -224,9 +224,11 @@ def _is_code(word: str) -> bool:
 
 def _pattern(value: str) -> re.Pattern[str]:
     """The value as a whole word: 13 is not in 2013, 13.50 or 13:00. JSON inside text spells a new line as \\n."""
-    joined = r"(?<!\d[.:-])" if value.isdigit() else r"(?<!\w[.+-])" if "@" in value else ""
+    # The value comes first, and what precedes it is checked afterwards, since a search for a literal is far quicker.
+    spelt = re.escape(value)
+    joined = rf"(?<!\d[.:-]{spelt})" if value.isdigit() else rf"(?<!\w[.+-]{spelt})" if "@" in value else ""
     hour = r"|:\d" if value.isdigit() else ""
-    return re.compile(rf"(?:(?<=\\[nrt])|(?<!\w)){joined}{re.escape(value)}(?!\w|[.-]\d|@{hour})", re.IGNORECASE)
+    return re.compile(rf"{spelt}(?!\w|[.-]\d|@{hour})(?:(?<=\\[nrt]{spelt})|(?<!\w{spelt})){joined}", re.IGNORECASE)
 
 
 def _answer(call: CallRecord) -> str:
