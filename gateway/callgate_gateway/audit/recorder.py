@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from callgate_gateway.audit.claims import recorded_claims
+from callgate_gateway.audit.passages import MAX_RESULT_BYTES, ROOM, passages
 from callgate_gateway.audit.records import RUNNING, CallRecord, Whole
 from callgate_gateway.audit.redaction import Redaction, Redactor, without_texts
 from callgate_gateway.config.deployment import Deployment
@@ -13,6 +14,7 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, shorten
 from callgate_gateway.core.outcome import Admission, Outcome
+from callgate_gateway.core.result import Result
 from callgate_gateway.core.secrets import REDACTED, Scrubber
 from callgate_registry.tool import Tool
 
@@ -116,6 +118,14 @@ class Recorder(msgspec.Struct):
             notes = [REDACTED] if unsafe else outcome.notes[:]
             record.notes = redaction.value(notes, too_long=sum(map(len, notes)) > _MAX_TOLD_BYTES)
         return record
+
+    def passages(self, record: CallRecord, result: Result) -> list[str]:
+        """For an untrusted result that is stored cut. It reads the whole, so it belongs off the event loop."""
+        if len(result.data) > MAX_RESULT_BYTES:
+            return []
+        tool, redactor = self._recording.tool, self._recording.redactor
+        whole = self._redaction.value(result.content, tool.output_schema if tool else None)
+        return [] if self._redaction.lost_track else passages(whole, record.result, ROOM * redactor.max_bytes)
 
     def _told(self, error: Error, unsafe: bool) -> Any:
         # A guess at the arguments holds their secrets in a new shape.

@@ -261,7 +261,7 @@ def _doubt(cut: int) -> str | None:
     return f"{results} stored cut, and may have held it." if cut else None
 
 
-def _elsewhere(run_id: str, own: str | None) -> str:
+def _elsewhere(run_id: str | None, own: str | None) -> str:
     return "" if run_id == own else f" of run {run_id}"
 
 
