@@ -14,7 +14,7 @@ from callgate_registry.paths import Siblings
 from callgate_registry.prefixes import prefixed
 from callgate_registry.routes import McpRoute, WrittenRoute
 from callgate_registry.schemas import Schema, SchemaError
-from callgate_registry.settings import CallSettings, combine
+from callgate_registry.settings import CallSettings, Marks, combine
 from callgate_registry.tool import DESTRUCTIVE, Tool, effect_of_method
 
 _ANY_OBJECT = Schema({"type": "object"})
@@ -31,6 +31,7 @@ class Origin:
     prefix: str | None = None  # None when it imports nothing.
     imported: Imported | None = None  # None until it has been reached.
     repeat_prefix: bool = True
+    marks: Marks = field(default_factory=Marks)
 
     @property
     def stem(self) -> str:
@@ -147,7 +148,7 @@ def _add_imported(catalog: Catalog, origin: Origin, origins: Mapping[str, Origin
         plain = origin.prefixed(tool.name)
         contested = plain in own_names or plain in catalog.tools or plain.startswith(rivals)
         name = public_name(origin.name, origin.prefix, tool.name, contested=contested, repeat=origin.repeat_prefix)
-        catalog.tools[name] = replace(tool, name=name, settings=combine(origin.settings))
+        catalog.tools[name] = replace(tool, name=name, settings=combine(origin.settings)).marked(origin.marks)
         if contested:
             catalog.problems.append(
                 origin.source.warning(f"{plain} clashes with another name, so it is served as {name}")
@@ -183,7 +184,7 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
     if definition.http and not definition.when_not_to_use:
         catalog.problems.append(source.warning(f"{base.name} has no when_not_to_use, which helps a model choose well"))
     catalog.tools[base.name] = replace(
-        base,
+        base.marked(definition),
         description=definition.description or base.description,
         when_to_use=definition.when_to_use or "",
         when_not_to_use=definition.when_not_to_use or "",
@@ -247,7 +248,8 @@ def _base_tool(catalog: Catalog, entry: Written, origins: Mapping[str, Origin], 
     else:
         effect, labels = effect_of_method(definition.http.method)
         route = WrittenRoute(definition.http.method, definition.http.path)
-        return Tool(definition.name, origin.name, route, effect, _ANY_OBJECT, labels=labels, settings=origin.settings)
+        tool = Tool(definition.name, origin.name, route, effect, _ANY_OBJECT, labels=labels, settings=origin.settings)
+        return tool.marked(origin.marks)
     return None
 
 

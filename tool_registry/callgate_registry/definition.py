@@ -10,7 +10,7 @@ from pydantic import AfterValidator, model_validator
 from callgate_registry.files import Problem, Source, has_errors
 from callgate_registry.models import AnyCase, FileModel, UpperCase, parse_model
 from callgate_registry.paths import foreign_placeholder
-from callgate_registry.settings import CallSettings
+from callgate_registry.settings import CallSettings, Marks
 from callgate_registry.written_schemas import read_schema
 
 SCHEMA_KEYS = ("input_schema", "inputSchema", "parameters")
@@ -63,7 +63,7 @@ class Alternative(FileModel):
         return {"tool": data} if isinstance(data, str) else data
 
 
-class Definition(CallSettings):
+class Definition(Marks, CallSettings):
     name: Annotated[str, AfterValidator(_tool_name)]
     """What agents call it. The name of an imported tool, with no `http`, adds to that tool."""
     description: str | None = None

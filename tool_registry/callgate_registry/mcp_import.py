@@ -55,6 +55,8 @@ def import_mcp(
 
 
 def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool, pinned: bytes | None) -> McpTool:
+    # This hint only restricts, so distrusting a server must not lift it.
+    open_world = (entry.get("annotations") or {}).get("openWorldHint") is True
     if not trust_hints:
         entry = {**entry, "annotations": {"destructiveHint": True}}
     hints = entry.get("annotations") or {}
@@ -69,6 +71,8 @@ def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool, pinned: bytes
         description=entry.get("description") or "",
         labels=frozenset([DESTRUCTIVE] if presumed_destructive or hints.get("destructiveHint") else []),
         mcp_fields={key: value for key, value in entry.items() if key not in _NOT_PASSED_ON and value is not None},
+        untrusted=open_world,
+        open_world=open_world,
         presumed_destructive=presumed_destructive,
         pinned=pinned,
     )

@@ -81,6 +81,9 @@ class Offerings:
         labels = frozenset(label for tool in tools for label in tool.labels) - {DESTRUCTIVE}
         name, settings = origin.name, combine(origin.settings)
         resource = Offering(f"{READ}:{name}", name, McpRoute(""), Effect.READ, _A_URI, labels=labels, settings=settings)
+        # Its fields are not theirs, so all of it is untrusted.
+        resource = replace(resource, untrusted=bool(origin.marks.untrusted) or any(tool.untrusted for tool in tools))
+        resource = replace(resource, open_world=bool(origin.marks.open_world))
         prompt = replace(resource, name=f"{GET_PROMPT}:", method=GET_PROMPT, kind="prompts", schema=_ANY_OBJECT)
         return cls(origin.stem, resource, prompt, apps=frozenset(filter(None, map(app_of, tools))))
 

@@ -58,6 +58,25 @@ class CallSettings(Section):
         return parse_boolean(value) and Loop()
 
 
+class Marks(Section):
+    """How far a tool is trusted. An upstream and a tool may each set these; the nearest wins."""
+
+    untrusted: bool | tuple[str, ...] | None = None
+    """Result fields, at any depth, that a third party wrote, or `true` for all. By default, from `openWorldHint`."""
+    open_world: bool | None = None
+    """Whether its arguments choose an outside host, so that a read can leak. By default, from `openWorldHint`."""
+
+    @field_validator("untrusted", mode="plain", json_schema_input_type=bool | list[str] | None)
+    @classmethod
+    def _untrusted(cls, value: Any) -> bool | tuple[str, ...] | None:
+        if isinstance(value, list | tuple) and all(isinstance(name, str) and name for name in value):
+            return tuple(value)
+        try:
+            return None if value is None else parse_boolean(value)
+        except ValueError:
+            raise ValueError("should be true, false or a list of field names, as in [subject, body]") from None
+
+
 def combine(*layers: CallSettings) -> CallSettings:
     """The settings in force, from the outermost layer to the nearest."""
     chosen: dict[str, Any] = {}

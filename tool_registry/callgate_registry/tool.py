@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -13,7 +13,7 @@ from callgate_registry.definition import Alternative, Effect
 from callgate_registry.paths import Siblings
 from callgate_registry.routes import HttpRoute, McpRoute
 from callgate_registry.schemas import Checked, Schema
-from callgate_registry.settings import CallSettings
+from callgate_registry.settings import CallSettings, Marks
 
 DESTRUCTIVE = "destructive"
 
@@ -46,8 +46,32 @@ class Tool:
     siblings: Siblings | None = None  # The routes of its HTTP upstream, once they are all known.
     fallback: str | None = None
     polling: bool = False
+    untrusted: bool | frozenset[str] = False  # The result fields that a third party wrote. True for all of it.
+    open_world: bool = False
+    supplied: Mapping[str, str] = field(default_factory=dict)  # By argument, the expression that `set` gives it.
+    originals: tuple[str, ...] = ()  # The tools that it is another name for, the nearest first.
     held_back: bool = False  # Its upstream changed the definition, and no operator has accepted that.
     mcp_fields: Mapping[str, Any] = field(default_factory=dict)  # What else an MCP upstream published, passed on.
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """What restricts any of these binds it."""
+        return (self.name, *self.originals)
+
+    @cached_property
+    def first_name(self) -> str:
+        """What all the names of one tool have in common, so that they share what is counted or remembered of it."""
+        return self.names[-1]
+
+    def marked(self, marks: Marks) -> Self:
+        if marks.untrusted is None and marks.open_world is None:
+            return self
+        untrusted = frozenset(marks.untrusted) or False if isinstance(marks.untrusted, tuple) else marks.untrusted
+        return replace(
+            self,
+            untrusted=self.untrusted if untrusted is None else untrusted,
+            open_world=self.open_world if marks.open_world is None else marks.open_world,
+        )
 
     @cached_property
     def full_description(self) -> str:

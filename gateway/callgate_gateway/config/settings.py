@@ -26,7 +26,7 @@ from callgate_registry.files import Problem, parse_documents
 from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section, parse_model
 from callgate_registry.paths import PLACEHOLDER, foreign_placeholder
 from callgate_registry.routes import as_text
-from callgate_registry.settings import CallSettings
+from callgate_registry.settings import CallSettings, Marks
 
 
 def _matching(pattern: str, advice: str) -> AfterValidator:
@@ -128,7 +128,7 @@ _ONLY_FOR_MCP = (
 )
 
 
-class UpstreamSettings(CallSettings):
+class UpstreamSettings(CallSettings, Marks):
     url: UpstreamUrl | None = None
     """The base URL of an HTTP service. An upstream needs either this or `mcp`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)

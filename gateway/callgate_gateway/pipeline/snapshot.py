@@ -192,4 +192,5 @@ def _origin(deployment: Deployment, upstream: Upstream, imported: Imported | Non
         prefix=(f"{upstream.name}_" if settings.prefix is None else settings.prefix) if settings.imports else None,
         imported=imported,
         repeat_prefix=settings.repeat_prefix,
+        marks=settings,
     )

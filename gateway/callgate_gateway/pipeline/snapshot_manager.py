@@ -19,7 +19,7 @@ from callgate_gateway.upstreams.mcp.upstream import McpUpstream
 from callgate_gateway.upstreams.pins import TOOL, Pins
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.files import Problem, has_errors
-from callgate_registry.settings import CallSettings
+from callgate_registry.settings import CallSettings, Marks
 
 log = logging.getLogger("callgate")
 
@@ -203,7 +203,7 @@ async def _read_pins(pins: Pins, upstream: Upstream) -> None:
 def _link(deployment: Deployment, name: str) -> object:
     """What an upstream's connection is made from. Its other settings can change while it stays open."""
     settings = deployment.settings.upstreams.get(name)
-    apart = {*CallSettings.model_fields, "prefix", "pin", "trust_hints", "concurrency"}
+    apart = {*CallSettings.model_fields, *Marks.model_fields, "prefix", "pin", "trust_hints", "concurrency"}
     apart |= {"repeat_prefix", "include_tools", "exclude_tools"}
     return settings and (settings.model_dump(exclude=apart), deployment.documents.get(name))
 

@@ -35,12 +35,13 @@ def matches(patterns: tuple[str, ...] | None, *names: str) -> bool:
 
 
 def selects_tool(selector: Selector, tool: Tool) -> bool:
+    """A restriction on a tool binds its other names too. A grant is only of the name that it matches."""
     if isinstance(tool, Offering):
         return _selects_offering(selector, tool)
     return (
         (selector.tools is not None or not selector.names_offerings)
         and (selector.effects is None or tool.effect in selector.effects)
-        and matches(selector.tools, tool.name)
+        and matches(selector.tools, *((tool.name,) if selector.grants else tool.names))
         and (matches(selector.upstreams, tool.upstream) if tool.upstream else selector.upstreams is None)
     )
 
@@ -72,7 +73,8 @@ class Index(Generic[S]):
     def for_tool(self, tool: Tool) -> Sequence[S]:
         """In order of id, so that the order in which they were written never shows."""
         if tool not in self._by_tool:
-            near = {s.id: s for length in self._lengths for s in self._by_start.get(tool.name[:length], ())}
+            starts = (name[:length] for name in tool.names for length in self._lengths)
+            near = {s.id: s for start in starts for s in self._by_start.get(start, ())}
             self._by_tool[tool] = [near[name] for name in sorted(near) if selects_tool(near[name], tool)]
         return self._by_tool[tool]
 

@@ -18,9 +18,19 @@ _IS_SET = re.compile(r"\\(?:[dDsSwW]|[pP]\{.*)")
 # JavaScript would read letters, but whoever writes these has another language's anchors in mind.
 _ANCHORS = {r"\A": "^", r"\z": "$", r"\Z": "$"}
 _POSIX = {
-    "alpha": "A-Za-z", "digit": "0-9", "alnum": "A-Za-z0-9", "upper": "A-Z", "lower": "a-z", "word": r"\w",
-    "xdigit": "0-9A-Fa-f", "space": r"\x09-\x0d\x20", "blank": r"\x09\x20", "cntrl": r"\x00-\x1f\x7f",
-    "print": r"\x20-\x7e", "graph": r"\x21-\x7e", "ascii": r"\x00-\x7f",
+    "alpha": "A-Za-z",
+    "digit": "0-9",
+    "alnum": "A-Za-z0-9",
+    "upper": "A-Z",
+    "lower": "a-z",
+    "word": r"\w",
+    "xdigit": "0-9A-Fa-f",
+    "space": r"\x09-\x0d\x20",
+    "blank": r"\x09\x20",
+    "cntrl": r"\x00-\x1f\x7f",
+    "print": r"\x20-\x7e",
+    "graph": r"\x21-\x7e",
+    "ascii": r"\x00-\x7f",
     "punct": r"\x21-\x2f\x3a-\x40\x5b-\x60\x7b-\x7e",
 }
 _POSIX_NAME = rf"\[:({'|'.join(_POSIX)}):\]"

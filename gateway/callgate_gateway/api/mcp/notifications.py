@@ -90,7 +90,5 @@ def notifications_for(
     """They lose what that upstream's errors lose, or every secret if it is not yet known which upstream that is."""
     snapshot = gateway.snapshots.snapshot
     tool, secrets = snapshot.tools.get(call.tool_name), snapshot.deployment.secrets
-    scrubber = (
-        secrets.for_reply(tool.upstream, failed=True) if tool and not call.method else secrets.elsewhere
-    )
+    scrubber = secrets.for_reply(tool.upstream, failed=True) if tool and not call.method else secrets.elsewhere
     return Notifications(scrubber, progress_token, log_level, send)
