@@ -71,7 +71,8 @@ class Questions:
 
     async def _relay(self, method: str, params: Message, calls: list[InFlight]) -> Message:
         """The question may outlive the call that carries it, if it belongs to another of the same conversation."""
-        for call in sorted(calls[::-1], key=lambda each: len(each.asking)):
+        latest_first = calls[::-1]
+        for call in sorted(latest_first, key=lambda each: len(each.asking)):
             if self._callers.meant(call.attempt) and (answer := await call.ask(method, params)) is not None:
                 return answer
         return _error(_NOBODY)
