@@ -90,7 +90,7 @@ class Tables:
             return "duration"
         if isinstance(kind, list):
             return " or ".join(_WORDS[each] for each in kind if each in _WORDS)
-        return _WORDS.get(kind, kind) + _bounds(schema)
+        return _WORDS.get(kind, kind) + _bounds(schema) if kind else "any"
 
 
 def _bounds(schema: Schema) -> str:

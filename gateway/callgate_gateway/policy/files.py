@@ -183,6 +183,20 @@ class Pause(Audience):
         return self
 
 
+class EarlierCall(FileModel):
+    tool: str
+    """The tool that was called."""
+    args: dict[str, Any] = Field(default={})
+    """Its arguments, for which its result does not vouch."""
+    result: Any
+    """What it returned."""
+
+
+class CallSoFar(FileModel):
+    untrusted_targets: tuple[str, ...]
+    """The values that no trusted source supplied."""
+
+
 class RunSoFar(FileModel):
     id: str = "test"
     """The run's id; `implicit` for a call that names none."""
@@ -190,6 +204,10 @@ class RunSoFar(FileModel):
     """Tools that have worked in it."""
     labels: tuple[str, ...] = ()
     """Labels of the tools that it has been let call."""
+    goal: str | None = None
+    """The goal that the harness gave it."""
+    results: tuple[EarlierCall, ...] = ()
+    """Calls that have worked in it, in order. They add to `succeeded` and `labels`."""
 
 
 class PolicyTest(Section):
@@ -211,12 +229,22 @@ class PolicyTest(Section):
     """The arguments, which are validated and repaired as in a real call."""
     run: RunSoFar = RunSoFar()
     """What has happened in the run. By default, it is a named run with no past."""
+    agent_labels: tuple[str, ...] = ()
+    """What `agent.labels` has beside the run's labels."""
+    call: CallSoFar | None = None
+    """What conditions see as `call`. By default, it is worked out from `run.goal` and `run.results`."""
     now: AwareDatetime | None = None
     """The time of the call, with its zone. By default, the present."""
     expect: Annotated[Verdict, AnyCase]
     """The right decision."""
     rule: str | None = None
     """The rule that should decide it."""
+    sends: dict[str, Any] = Field(default={})
+    """Arguments that the tool should be sent, such as those from `set`."""
+    result: Any = None
+    """A result of the call, to try the masks on."""
+    shows: Any = None
+    """What the agent should see of `result`."""
 
     @model_validator(mode="after")
     def _one_subject(self) -> Self:
@@ -224,6 +252,8 @@ class PolicyTest(Section):
             raise ValueError("a test needs one of tool, resource and prompt")
         if self.resource is not None and self.args:
             raise ValueError("a resource takes no args")
+        if (self.result is None) != (self.shows is None):
+            raise ValueError("result and shows go together")
         return self
 
 

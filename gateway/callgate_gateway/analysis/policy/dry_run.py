@@ -1,5 +1,6 @@
 """What a deployment's files would decide for one call. It runs a real call's validation and decision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
@@ -39,6 +40,8 @@ class Case:
     now: float
     from_log: bool = False  # So its arguments may be redacted or cut.
     claims_hidden: bool = False  # Its record is older than the keeping of claims.
+    agent_labels: frozenset[str] = frozenset()
+    targets: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +118,7 @@ def _try_offering(snapshot: Snapshot, case: Case) -> Ruling:
     compiled = snapshot.policy.compile(case.agent, entry)
     if _lacks_claims(case, compiled) and any(rule.when and rule.when.reads("agent") for rule in compiled.rules):
         return Ruling(UNKNOWN, reason="a rule reads the agent, and the log does not hold all of its claims")
-    decision = compiled.decide_completion(compiled.facts_for(entry, {}, case.now) | {"run": case.run})
+    decision = compiled.decide_completion(_facts(compiled, entry, case, {}))
     return Ruling(decision.verdict, decision.rule_id)
 
 
@@ -129,9 +132,7 @@ def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
             faults = " ".join(f"{each.path or '/'}: {each.message}" for each in violations)
             return Ruling(Code.INVALID_ARGUMENTS.value, reason=faults, compiled=compiled)
 
-    facts = compiled.facts_for(tool, arguments, case.now) | {"run": case.run}
-    if case.claims_hidden:
-        facts["agent"] = facts["agent"] | {"claims": REDACTED}
+    facts = _facts(compiled, tool, case, arguments)
     rules = [*compiled.rules, *compiled.shadow_rules]
     rules, blind = split_rules(rules, facts) if case.from_log else (rules, {})
     seen = cel_view(tool.schema.with_defaults(arguments))
@@ -141,6 +142,15 @@ def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
         )
     outcome, rule, reason = _decide([rule for rule in rules if not rule.shadow], blind, facts)
     return Ruling(outcome, rule, reason, compiled, facts, rules, blind, seen)
+
+
+def _facts(compiled: CompiledPolicy, tool: Tool, case: Case, arguments: dict[str, Any]) -> Facts:
+    facts = compiled.facts_for(tool, arguments, case.now) | {"run": case.run}
+    facts["agent"] = facts["agent"] | {"labels": sorted(case.agent_labels)}
+    facts["call"] = {"untrusted_targets": list(case.targets)}
+    if case.claims_hidden:
+        facts["agent"]["claims"] = REDACTED
+    return facts
 
 
 def _lacks_claims(case: Case, compiled: CompiledPolicy) -> bool:

@@ -15,7 +15,7 @@ from callgate_gateway.policy.conditions import STRING_OR_COMMENT, Expression, Fa
 from callgate_gateway.policy.decision import Facts
 from callgate_gateway.policy.files import Rule
 
-_PATH = r"(?:args|agent|run)\b(?:\s*\.\s*\w+\b(?!\s*\())*"
+_PATH = r"(?:args|agent|run|call)\b(?:\s*\.\s*\w+\b(?!\s*\())*"
 _READ = re.compile(rf"{STRING_OR_COMMENT.pattern}|(?<![\w.])(?:has\s*\(\s*(?P<probed>{_PATH})\s*\)|(?P<read>{_PATH}))")
 _UNKNOWN = "dyn(1 / 0)"
 

@@ -1,6 +1,6 @@
 """Turning audit records back into calls, each with what its run had done by then."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -15,7 +15,10 @@ from callgate_gateway.core.call import IMPLICIT_RUN, Agent
 from callgate_gateway.core.errors import Code, Executed
 from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import run_facts
+from callgate_gateway.policy.files import Limit
+from callgate_gateway.policy.inputs import Reads
 from callgate_registry.offering import SUBSCRIBE, method_of
 from callgate_registry.tool import Tool
 
@@ -38,6 +41,7 @@ class _Pasts:
 
     def __init__(self) -> None:
         self._runs: OrderedDict[tuple[str, str], _Run] = OrderedDict()
+        self._agents: dict[str, Labels] = defaultdict(dict)
 
     def tell(self, record: CallRecord, case: Case) -> Case:
         """The case with its run's past."""
@@ -46,13 +50,15 @@ class _Pasts:
         succeeded = (name for name, finished in run.succeeded.items() if finished <= now + _TICK)
         oldest = now - IMPLICIT_SECONDS if run_id == IMPLICIT_RUN else 0
         labels = (label for label, at in root.labels.items() if at > oldest)
-        return replace(case, run=run_facts(run_id, succeeded, labels))
+        own = frozenset(label for label, at in self._agents[case.agent.name].items() if at > now - IMPLICIT_SECONDS)
+        return replace(case, run=run_facts(run_id, succeeded, labels), agent_labels=own)
 
     def add(self, record: CallRecord, case: Case, tool: Tool | None) -> None:
         run, root = self._enter(record, case)
         method = method_of(case.tool_name)
         if tool and _was_admitted(record) and method != SUBSCRIBE:
             root.labels |= dict.fromkeys(tool.labels, case.now)
+            self._agents[case.agent.name] |= dict.fromkeys(tool.labels, case.now)
         if record.outcome == SUCCESS and not (record.answered_by or record.replay_of or method):
             finished = case.now + (record.duration_ms or 0) / 1000
             run.succeeded[case.tool_name] = min(finished, run.succeeded.get(case.tool_name, finished))
@@ -81,10 +87,20 @@ def _was_admitted(record: CallRecord) -> bool:
     return was_sent(record) or (record.verdict is not None and record.outcome in _STOPPED_AFTER_ADMISSION)
 
 
+def policy_reads(snapshot: Snapshot) -> Reads:
+    files = snapshot.deployment.policy
+    expressions = [rule.when for rule in files.rules] + [each for limit in files.limits for each in inputs_of(limit)]
+    return Reads.of(*(each.root for each in expressions if each))
+
+
+def inputs_of(limit: Limit) -> list[Expression]:
+    return [each for each in (limit.sum and limit.sum.of, getattr(limit, "by", None)) if each]
+
+
 def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterator[tuple[CallRecord, Case | None]]:
     """Each call of an agent, with no case where that agent can no longer sign in."""
-    reads_run = any(rule.when and rule.when.reads("run") for rule in snapshot.deployment.policy.rules)
-    pasts = _Pasts() if reads_run else None
+    reads = policy_reads(snapshot)
+    pasts = _Pasts() if {"run", "call"} & reads.fields.keys() or "labels" in reads["agent"].fields else None
     # Calls that are not asked for still make up the past of their run and its family.
     for record in log.calls(replace(where, run_id=None, tool=None, since=None) if pasts else where):
         if record.agent is None or record.run_id is None or record.tool is None:

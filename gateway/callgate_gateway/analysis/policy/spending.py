@@ -11,7 +11,7 @@ from math import inf
 from callgate_gateway.analysis.policy.dry_run import UNKNOWN, Case, Ruling, build_guard, why_blind
 from callgate_gateway.analysis.policy.families import Families
 from callgate_gateway.analysis.policy.hidden import hidden_reads
-from callgate_gateway.analysis.policy.history import was_sent
+from callgate_gateway.analysis.policy.history import inputs_of, was_sent
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import INPUT_REQUIRED, CallRecord
 from callgate_gateway.core.call import Api, Call
@@ -152,8 +152,7 @@ def _reached_limits(record: CallRecord) -> bool:
 
 def _hidden_inputs(limit: Limit, ruling: Ruling) -> list[str]:
     assert ruling.facts
-    expressions = (limit.sum.of if limit.sum else None, getattr(limit, "by", None))
-    return [path for each in expressions if each for path in hidden_reads(each, ruling.facts)]
+    return [path for each in inputs_of(limit) for path in hidden_reads(each, ruling.facts)]
 
 
 def _transaction(now: float) -> Transaction:

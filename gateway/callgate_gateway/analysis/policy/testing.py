@@ -51,7 +51,9 @@ def _case(snapshot: Snapshot, test: PolicyTest, now: float) -> Case:
     agent = find_agent(snapshot, test.agent, test.roles, test.claims)
     run = run_facts(test.run.id, test.run.succeeded, test.run.labels)
     name, arguments = call_of(test.tool, test.resource, test.prompt, test.args)
-    return Case(agent, name, arguments, run, test.now.timestamp() if test.now else now)
+    now, labels = test.now.timestamp() if test.now else now, frozenset((*test.agent_labels, *run["labels"]))
+    targets = test.call.untrusted_targets if test.call else ()
+    return Case(agent, name, arguments, run, now, agent_labels=labels, targets=targets)
 
 
 def _stray_past(snapshot: Snapshot, test: PolicyTest) -> str | None:
