@@ -136,8 +136,8 @@ def _with_roles(agent: Agent, roles: tuple[str, ...], policy: PolicyFiles) -> Ag
 
 
 def _reads_roles(entry: Rule | Limit) -> bool:
-    expression = entry.when if isinstance(entry, Rule) else entry.sum.of if entry.sum else None
-    return expression is not None and "roles" in expression.text
+    expressions = [entry.when] if isinstance(entry, Rule) else entry.expressions
+    return any(each and "roles" in each.text for each in expressions)
 
 
 def _selects(entry: Audience, role: str) -> bool:

@@ -57,7 +57,10 @@ def _reading_only(*variables: str) -> AfterValidator:
             reads = Reads.of(compiled(text).root)
         except InvalidExpression as error:
             raise ValueError(f"bad expression: {error}") from None
-        others = {"args", "tool", "run", "now"} & reads.fields.keys() - {each.partition(".")[0] for each in variables}
+        if "labels" in reads["agent"].fields:
+            raise ValueError("cannot read agent.labels, which only policy sees")
+        others = {"args", "tool", "run", "call", "now"} & reads.fields.keys()
+        others -= {each.partition(".")[0] for each in variables}
         if others or reads["run"].uses or reads["run"].fields.keys() - {"id"}:
             raise ValueError(f"may read only {', '.join(variables)}")
         return text

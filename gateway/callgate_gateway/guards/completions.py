@@ -1,6 +1,6 @@
 """Deciding a completion, and leaving out the values that would lead to what the agent may not have."""
 
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote
 
 from callgate_gateway.core.call import Call
@@ -8,9 +8,9 @@ from callgate_gateway.core.errors import Refused
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy import refusals, uris
-from callgate_gateway.policy.decision import CompiledPolicy, Policy, applies, decide
+from callgate_gateway.policy.decision import CompiledPolicy, Policy, applies, decide, with_agent_labels, with_past
 from callgate_gateway.policy.offerings import Grants
-from callgate_gateway.runs import record
+from callgate_gateway.runs import agent_labels, record
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.offering import COMPLETE, Offering
 
@@ -33,6 +33,8 @@ class Completions(Guard):
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> None:
         facts = admission.facts = self.policy.facts_for(self.tool, {}, txn.now)
         facts["run"] = record.facts(txn, admission.lineage)
+        if self.policies.reads_agent_labels:
+            facts = admission.facts = with_agent_labels(facts, agent_labels.read(txn))
         decision = self.policy.decide_completion(facts)
         admission.verdict, admission.rule = decision.verdict, decision.rule_id
         if decision.verdict == "deny":
@@ -64,7 +66,7 @@ class Completions(Guard):
     def _shows_in_prompt(self, call: Call, value: str, admission: Admission) -> bool:
         prompt, (name, known) = self._prompt, _filled_in(call, value)
         compiled, declared = self.policies.compile(call.agent, prompt), list(prompt.schema.properties)
-        facts = compiled.facts_for(prompt, known, call.started) | {"run": admission.facts["run"]}
+        facts = with_past(compiled.facts_for(prompt, known, call.started), admission.facts)
         # A condition on a later argument waits for it. One on an earlier argument that was left unsaid hides the value.
         later = set(declared[declared.index(name) + 1 :] if name in declared else ()) - known.keys()
         verdicts = {
@@ -87,7 +89,7 @@ class Completions(Guard):
         named_by = self.grants.naming_uri(uri) if is_whole else self.grants.naming_template(uri, every=every)
         entry = self.grants.resource(self.tool.upstream, named_by)
         compiled = self.policies.compile(call.agent, entry)
-        facts: dict[str, Any] = compiled.facts_for(entry, {"uri": uri}, call.started) | {"run": admission.facts["run"]}
+        facts = with_past(compiled.facts_for(entry, {"uri": uri}, call.started), admission.facts)
         if not is_whole:
             del facts["args"]
         return decide(compiled.rules, facts, partial=not (is_whole or every)).verdict != "deny"

@@ -5,9 +5,9 @@ from typing import Self
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard
-from callgate_gateway.policy.decision import Policy, applies
+from callgate_gateway.policy.decision import Policy, applies, with_agent_labels, with_past
 from callgate_gateway.policy.offerings import Grants
-from callgate_gateway.runs import record
+from callgate_gateway.runs import agent_labels, record
 from callgate_gateway.store.protocol import Transaction
 
 
@@ -25,6 +25,8 @@ class Contents(Guard):
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> None:
         if self.grants.reads_run and "run" not in admission.facts:  # A part may come under rules that the whole is not.
             admission.facts["run"] = record.facts(txn, admission.lineage)
+        if self.policies.reads_agent_labels:
+            admission.facts = with_agent_labels(admission.facts, agent_labels.read(txn))
 
     def on_result(self, call: Call, outcome: Outcome) -> None:
         if outcome.result is None or outcome.error or outcome.needs_input:
@@ -40,6 +42,6 @@ class Contents(Guard):
             return False
         entry = self.grants.resource(self.upstream, self.grants.naming_uri(uri))
         compiled, admission = self.policies.compile(call.agent, entry), outcome.admission
-        facts = admission.facts | compiled.facts_for(entry, {"uri": uri}, call.started)
+        facts = with_past(compiled.facts_for(entry, {"uri": uri}, call.started), admission.facts)
         approved = admission.rule if admission.approved_by else None
         return any(not rule.grants and rule.id != approved and applies(rule, facts)[0] for rule in compiled.rules)

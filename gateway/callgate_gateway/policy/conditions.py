@@ -23,11 +23,12 @@ from callgate_registry.schemas import Schema
 BUDGET = "budget"  # Its key among the facts. With none, each evaluation has a budget of its own.
 
 _MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
-_CALL_VARIABLES = {"args": _MAP, "agent": _MAP, "tool": _MAP, "run": _MAP, "now": cel.Type.TIMESTAMP}
+_CALL_VARIABLES = {"args": _MAP, "agent": _MAP, "tool": _MAP, "run": _MAP, "call": _MAP, "now": cel.Type.TIMESTAMP}
 _FIELDS = {
-    "agent": ("name", "roles", "claims"),
+    "agent": ("name", "roles", "claims", "labels"),
     "tool": ("name", "effect", "upstream", "labels"),
     "run": ("id", "succeeded", "labels"),
+    "call": ("untrusted_targets",),
 }
 _SQL_FUNCTIONS = {"sqlTables", "sqlReadOnly"}
 _TIME_PARTS = ("FullYear", "Month", "Date", "DayOfMonth", "DayOfWeek", "DayOfYear", "Hours", "Minutes", "Seconds")
@@ -145,7 +146,7 @@ def _compile(environment: cel.Env, text: str, *, again: bool = True) -> cel.Expr
 
 
 def _check_fields(code: str) -> None:
-    for variable, name in re.findall(r"(?<![\w.])(agent|tool|run)\s*\.\s*(\w+)\b(?!\s*\()", code):
+    for variable, name in re.findall(r"(?<![\w.])(agent|tool|run|call)\s*\.\s*(\w+)\b(?!\s*\()", code):
         if name not in _FIELDS[variable]:
             raise InvalidExpression(f'{variable} has no field "{name}"; it has {", ".join(_FIELDS[variable])}')
 
@@ -182,6 +183,7 @@ class Expression:
         self._reads = Reads.of(self.root)
         self.arguments = self._reads["args"].fields  # The top-level ones that it names.
         self.outline = self._reads["args"].outline()
+        self.reads_agent_labels = self._reads["agent"].may_read("labels")
         self.strings = {node.text for node in nodes if node.text}
         called = {call.name for call in calls}
         if called & _SQL_FUNCTIONS:

@@ -48,14 +48,18 @@ class CompiledPolicy:
     limits: list[Limit]
     facts: Facts
     reads_run: bool
+    reads_call: bool
+    reads_agent_labels: bool
     outline: dict[str, Any]  # The fields of the arguments that policy reads.
     undeclared: frozenset[str]  # Arguments that policy reads, and the schema says nothing of.
     always_denied: Decision | None  # Set when no arguments, at no time and in no run, could be allowed.
 
     def facts_for(self, tool: Tool, arguments: dict[str, Any], now: float) -> Facts:
-        """All but `run`, which needs the store."""
+        """All but what needs the store: `run`, `agent.labels`, and any untrusted targets."""
         budget = with_budget(tool.schema, arguments, self.outline)
         facts = {**self.facts, "args": budget.args, "now": datetime.fromtimestamp(now, UTC), BUDGET: budget}
+        if self.reads_call:
+            facts["call"] = call_facts(())
         if why_hidden := tool.why_hidden:
             facts[_WHY_HIDDEN] = lambda read: why_hidden(arguments, read)
         return facts
@@ -93,6 +97,19 @@ def run_facts(run_id: str, succeeded: Iterable[str], labels: Iterable[str]) -> F
     """The implicit run may be many tasks, so what succeeded in it proves nothing about this one."""
     facts = {"id": run_id, "labels": sorted(labels)}
     return facts if run_id == IMPLICIT_RUN else {**facts, "succeeded": sorted(succeeded)}
+
+
+def call_facts(untrusted_targets: Iterable[Any]) -> Facts:
+    return {"untrusted_targets": cel_view(list(untrusted_targets))}
+
+
+def with_agent_labels(facts: Facts, labels: Iterable[str]) -> Facts:
+    return facts | {"agent": facts["agent"] | {"labels": sorted(labels)}}
+
+
+def with_past(facts: Facts, admitted: Facts) -> Facts:
+    """With what the store told the call that was admitted, for judging a part of its answer."""
+    return facts | {name: admitted[name] for name in ("agent", "run") if name in admitted}
 
 
 def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, Failure | None]:
@@ -136,7 +153,10 @@ class Policy:
     def __init__(self, files: PolicyFiles) -> None:
         self.rules = Index(files.rules)
         self.limits = Index(files.limits)
-        self._agent_reads = _reads(files.rules, files.limits)["agent"]
+        reads = _reads(files.rules, files.limits)
+        self._agent_reads = reads["agent"]
+        self.reads_run, self.reads_call = "run" in reads.fields, "call" in reads.fields
+        self.reads_agent_labels = reads["agent"].may_read("labels")
         self.as_seen = lru_cache(_MAX_AGENTS * 16)(self._as_seen)
         self._compiled = lru_cache(_MAX_COMPILED)(self._compile)
         self._callable: Callable[[Agent], dict[Tool, bool]] = lru_cache(_MAX_AGENTS)(lambda _: {})
@@ -161,7 +181,8 @@ class Policy:
 
     def _compile(self, agent: Agent, tool: Tool) -> CompiledPolicy:
         rules, limits = self.rules.select(agent, tool), self.limits.select(agent, tool)
-        if isinstance(tool, Offering):  # A sum is of tools' arguments, unless its limit says otherwise.
+        if isinstance(tool, Offering):  # `sum` and `by` read tools' arguments, unless their limit says otherwise.
+            limits = [each for each in limits if each.names_offerings or not (each.by and each.by.reads("args"))]
             limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         live = [rule for rule in rules if not rule.shadow]
         facts = {"agent": agent_facts(agent), "tool": tool_facts(tool)}
@@ -173,6 +194,8 @@ class Policy:
             limits,
             facts,
             reads_run="run" in reads.fields,
+            reads_call="call" in reads.fields,
+            reads_agent_labels=reads["agent"].may_read("labels"),
             outline=reads["args"].outline(),
             undeclared=frozenset(reads["args"].fields.keys() - tool.schema.properties.keys()),
             always_denied=best if best.verdict == "deny" else None,
@@ -180,5 +203,5 @@ class Policy:
 
 
 def _reads(rules: list[Rule], limits: list[Limit]) -> Reads:
-    expressions = [rule.when for rule in rules if rule.when] + [limit.sum.of for limit in limits if limit.sum]
+    expressions = [rule.when for rule in rules if rule.when] + [each for limit in limits for each in limit.expressions]
     return Reads.of(*(expression.root for expression in expressions))

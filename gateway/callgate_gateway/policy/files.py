@@ -61,6 +61,7 @@ _AS_TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Condition = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=True)), _AS_TEXT]
 _GIVES_NUMBER = must(lambda expression: expression.may_be_number, "should give a number, such as args.amount")
 Amount = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=False)), _GIVES_NUMBER, _AS_TEXT]
+Value = Annotated[Expression, PlainValidator(lambda text: _expression(text, boolean=False)), _AS_TEXT]
 Glob = Annotated[str, AfterValidator(_one_name)]
 Id = Annotated[
     str,
@@ -79,7 +80,7 @@ class Audience(FileModel):
     roles: tuple[str, ...] | None = None
     """Who: roles, as globs. One of the agent's roles must match."""
 
-    @field_validator(*_SELECTING_KEYS, "when", mode="before", check_fields=False)
+    @field_validator(*_SELECTING_KEYS, "when", "by", mode="before", check_fields=False)
     @classmethod
     def _not_blank(cls, value: Any) -> Any:
         # Left out, a key matches everything; blank, it is as likely to have been meant to match nothing.
@@ -144,12 +145,14 @@ class Sum(FileModel):
 
 
 class Limit(Selector):
-    per: Annotated[Literal["run", "agent"], AnyCase]
-    """What is counted together. The harness picks run ids, so only a limit by agent binds the harness."""
+    per: Annotated[Literal["run", "agent", "all"], AnyCase]
+    """What is counted together: a run, an agent, or all agents. The harness picks run ids, so `run` cannot bind it."""
+    by: Value | None = None
+    """A CEL expression, such as `args.customer`. Each of its values has a count of its own."""
     calls: int | None = Field(default=None, ge=0, le=MAX_AMOUNT)
     """The most calls."""
     duration: Seconds | None = None
-    """By run, the longest time since its first call. By agent or with a window, the most time spent in calls."""
+    """By run, the longest time since its first call. Otherwise, or with a window, the most time spent in calls."""
     sum: Sum | None = None
     """The most that something in the arguments may add up to."""
     tokens: int | None = Field(default=None, ge=0, le=MAX_AMOUNT)
@@ -157,7 +160,7 @@ class Limit(Selector):
     cost: float | None = Field(default=None, ge=0, le=MAX_AMOUNT)
     """The most cost that the harness may report as usage, in a unit of your choice."""
     window: Seconds | None = None
-    """Count only this far back. With none, a run's count lasts as long as the run, and an agent's for good."""
+    """Count only this far back. With none, a run's count lasts as long as the run, and any other for good."""
     message: str | None = None
     """Added to what the agent is told at the limit."""
 
@@ -165,7 +168,20 @@ class Limit(Selector):
     def _limits_something(self) -> Self:
         if all(getattr(self, measure) is None for measure in MEASURES):
             raise ValueError(f"a limit needs one of {', '.join(MEASURES)}")
+        if self.by and (self.tokens is not None or self.cost is not None):
+            raise ValueError("by cannot divide tokens or cost, which are reported for a run and not for a call")
+        if self.by and self.duration is not None and self.limits_age:
+            raise ValueError("by cannot divide a run's age; add a window, to count the time spent in calls")
         return self
+
+    @property
+    def limits_age(self) -> bool:
+        """Whether its `duration` is that of a run, and not the time spent in calls."""
+        return self.per == "run" and self.window is None
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [each for each in (self.sum.of if self.sum else None, self.by) if each]
 
 
 class Pause(Audience):

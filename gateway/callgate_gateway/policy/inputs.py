@@ -98,6 +98,10 @@ class Reads:
     def __getitem__(self, name: str) -> "Reads":
         return self.fields.get(name) or Reads()
 
+    def may_read(self, name: str) -> bool:
+        """By its name, or as a part of the whole."""
+        return name in self.fields or bool(self.uses)
+
     def outline(self) -> dict[str, Any]:
         return {name: reads.outline() for name, reads in self.fields.items()}
 

@@ -24,6 +24,7 @@ _SOUGHT = {
     "tool.labels": "label",
     "run.succeeded": "tool",
     "run.labels": "label",
+    "agent.labels": "label",
 }
 
 
@@ -53,9 +54,11 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy, grants
             texts = _stray_texts(entry.when, catalog) if all_listed else ()
             for fault in (*_argument_faults(entry.when, tools, all_listed), *texts):
                 yield source.at("when").warning(f"{entry.id}: {fault}")
-        elif isinstance(entry, Limit) and entry.sum:
-            for fault in _argument_faults(entry.sum.of, tools, all_listed):
-                yield source.at("sum", "of").warning(f"{entry.id}: {fault}")
+        elif isinstance(entry, Limit):
+            for expression in entry.expressions:
+                place = source.at("by") if expression is entry.by else source.at("sum", "of")
+                for fault in _argument_faults(expression, tools, all_listed):
+                    yield place.warning(f"{entry.id}: {fault}")
 
 
 def _binds_offerings(selector: Selector, grants: Grants) -> bool:
