@@ -35,6 +35,14 @@ class Earlier(Struct):
     executed: str
 
 
+class Target(Struct, frozen=True):
+    """A value in a call's arguments that no trusted source supplied."""
+
+    value: str
+    call_id: str | None = None  # The untrusted read that first had it, if one is known to.
+    tool: str | None = None  # That call's tool.
+
+
 class Admission(Struct):
     """What guards have found out, for later guards and the audit log. Each try at the transaction starts a new one."""
 
@@ -46,6 +54,7 @@ class Admission(Struct):
     refusal: Exception | None = None
     notes: list[str] = []
     facts: dict[str, Any] = {}  # What conditions see.
+    untrusted_targets: list[Target] = []
     verdict: str | None = None
     rule: str | None = None
     rule_message: str | None = None
