@@ -7,7 +7,7 @@ from callgate_gateway.core.errors import Refused
 from callgate_gateway.core.outcome import Admission
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy import refusals
-from callgate_gateway.policy.decision import CompiledPolicy, decide, with_agent_labels
+from callgate_gateway.policy.decision import CompiledPolicy, call_facts, decide, with_agent_labels
 from callgate_gateway.runs import agent_labels, record
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.tool import Tool
@@ -26,6 +26,8 @@ class PolicyRules(Guard):
         facts = admission.facts = policy.facts_for(self.tool, call.arguments, txn.now)
         if policy.reads_run:
             facts["run"] = record.facts(txn, admission.lineage)
+        if policy.reads_call:
+            facts["call"] = call_facts(target.value for target in admission.untrusted_targets)
         if policy.reads_agent_labels:
             facts = admission.facts = with_agent_labels(facts, agent_labels.read(txn))
         decision = decide(policy.rules, facts)
