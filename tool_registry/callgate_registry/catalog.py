@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from callgate_registry.aliases import alias_of, key_faults
 from callgate_registry.definition import VALID_NAME, Definition, Effect, Written
 from callgate_registry.files import Problem, Source
 from callgate_registry.mcp_import import Imported
@@ -15,6 +16,7 @@ from callgate_registry.prefixes import prefixed
 from callgate_registry.routes import McpRoute, WrittenRoute
 from callgate_registry.schemas import Schema, SchemaError
 from callgate_registry.settings import CallSettings, Marks, combine
+from callgate_registry.supplying import supplying
 from callgate_registry.tool import DESTRUCTIVE, Tool, effect_of_method
 
 _ANY_OBJECT = Schema({"type": "object"})
@@ -71,23 +73,28 @@ def build_catalog(
     catalog = Catalog(
         {tool.name: tool for tool in builtin}, unlisted_prefixes=tuple(unlisted), faulty_names=set(faulty_names)
     )
-    own_names = {entry.definition.name for entry in written if entry.definition.http}
+    own_names = {entry.definition.name for entry in written if entry.definition.http or entry.definition.from_}
     for origin in origins.values():
         _add_imported(catalog, origin, origins, own_names)
     first_seen: dict[str, Source] = {}
+    aliases: dict[str, Written] = {}
     for entry in written:
         name = entry.definition.name
         if first_seen.setdefault(name, entry.source) is not entry.source:
             catalog.problems.append(entry.source.at("name").error(f"{name} is already defined at {first_seen[name]}"))
+        elif entry.definition.from_ is not None:
+            aliases[name] = entry
         else:
             _add_written(catalog, entry, origins)
+    _add_aliases(catalog, aliases)
     for entry in written:
         for index, alternative in enumerate(entry.definition.alternatives):
             if not catalog.may_have(alternative.tool):
                 place = entry.source.at("alternatives", index)
                 catalog.problems.append(place.error(f"alternatives: {catalog.unknown(alternative.tool)}"))
         if (tool := catalog.tools.get(entry.definition.name)) and (fault := _fallback_fault(catalog, tool)):
-            catalog.problems.append(entry.source.at("fallback").error(f"fallback: {fault}"))
+            if not tool.originals:
+                catalog.problems.append(entry.source.at("fallback").error(f"fallback: {fault}"))
             catalog.tools[tool.name] = replace(tool, fallback=None)
     siblings = {name: _siblings(origin, written) for name, origin in origins.items()}
     catalog.tools = {
@@ -110,7 +117,7 @@ def _fallback_fault(catalog: Catalog, tool: Tool) -> str | None:
         return None
     if not catalog.may_have(tool.fallback):
         return catalog.unknown(tool.fallback)
-    if tool.fallback == tool.name:
+    if tool.fallback == tool.first_name:
         return "a tool cannot stand in for itself"
     for each in filter(None, (tool, catalog.tools.get(tool.fallback))):
         if each.effect is not Effect.READ:
@@ -166,11 +173,11 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
     base = _base_tool(catalog, entry, origins, problems)
     if schema and definition.input_schema and "object" not in definition.input_schema.get("type", "object"):
         problems.append(source.at(entry.schema_key, "type").error("arguments are always an object"))
-    if checker := schema or (base.schema if base and not definition.input_schema else None):
-        for index, example in enumerate(definition.examples):
-            for violation in checker.violations(example):
-                message = f"this example fails the schema at {violation.path or '/'}: {violation.message}"
-                problems.append(source.at("examples", index).error(message))
+    if base and (schema or not definition.input_schema):
+        base = supplying(replace(base, schema=schema or base.schema), definition.set, source.at("set"), problems)
+        problems += _example_faults(entry, base.shown, base.visible)
+    elif schema and not definition.set:
+        problems += _example_faults(entry, schema, dict)
     if base and isinstance(base.route, WrittenRoute):
         problems += map(source.at("http", "path").error, _path_faults(base.route, schema or _ANY_OBJECT))
     if base and definition.idempotency_header and isinstance(base.route, McpRoute):
@@ -190,14 +197,48 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
         when_not_to_use=definition.when_not_to_use or "",
         effect=definition.effect or base.effect,
         labels=_labels(base, definition),
-        schema=schema or base.schema,
         output_schema=output_schema,
         fallback=definition.fallback,
         polling=definition.polling,
-        examples=definition.examples,
+        examples=tuple(map(base.visible, definition.examples)),
         alternatives=definition.alternatives,
         settings=combine(base.settings, definition),
     )
+
+
+def _example_faults(entry: Written, schema: Schema, visible: Callable[[dict[str, Any]], Any]) -> Iterator[Problem]:
+    for index, example in enumerate(entry.definition.examples):
+        for violation in schema.violations(visible(example)):
+            message = f"this example fails the schema at {violation.path or '/'}: {violation.message}"
+            yield entry.source.at("examples", index).error(message)
+
+
+def _add_aliases(catalog: Catalog, waiting: dict[str, Written]) -> None:
+    """Each after the tool that it comes from, in whatever order they were written."""
+    while ready := [name for name, entry in waiting.items() if entry.definition.from_ not in waiting]:
+        for name in ready:
+            _add_alias(catalog, waiting.pop(name))
+    for name, entry in waiting.items():
+        catalog.faulty_names.add(name)
+        catalog.problems.append(entry.source.at("from").error(f"from: {name} leads round in a circle, and to no tool"))
+
+
+def _add_alias(catalog: Catalog, entry: Written) -> None:
+    name, wanted, problems = entry.definition.name, entry.definition.from_ or "", key_faults(entry)
+    if name in catalog.tools:
+        problems.append(entry.source.at("name").error(f"{name} is the name of a built-in tool"))
+    elif original := catalog.tools.get(wanted):
+        alias = alias_of(original, entry, problems)
+        problems += _example_faults(entry, alias.shown, alias.visible)
+        if not problems:
+            catalog.tools[name] = alias
+            return
+    elif not catalog.may_have(wanted):
+        problems.append(entry.source.at("from").error(f"from: {catalog.unknown(wanted)}"))
+    elif wanted not in catalog.faulty_names:
+        catalog.unlisted_prefixes += (name,)  # It comes when its upstream answers.
+    catalog.problems += problems
+    catalog.faulty_names.add(name)
 
 
 def _path_faults(route: WrittenRoute, schema: Schema) -> Iterator[str]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from callgate_registry.files import Problem, Source, has_errors
 from callgate_registry.models import AnyCase, FileModel, UpperCase, parse_model
 from callgate_registry.paths import foreign_placeholder
+from callgate_registry.routes import as_text
 from callgate_registry.settings import CallSettings, Marks
 from callgate_registry.written_schemas import read_schema
 
@@ -44,6 +45,15 @@ def _path_template(path: str) -> str:
     return path
 
 
+def _expression(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        raise ValueError("should be a CEL expression; put the whole of a list or a map in quotes")
+    return as_text(value) if isinstance(value, int | float) else value
+
+
+Cel = Annotated[str, BeforeValidator(_expression), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+
+
 class Http(FileModel):
     method: Annotated[Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"], UpperCase] = "POST"
     """The HTTP method."""
@@ -66,6 +76,8 @@ class Alternative(FileModel):
 class Definition(Marks, CallSettings):
     name: Annotated[str, AfterValidator(_tool_name)]
     """What agents call it. The name of an imported tool, with no `http`, adds to that tool."""
+    from_: str | None = Field(default=None, alias="from")
+    """The tool that this is another name for. Whatever restricts that one binds this too."""
     description: str | None = None
     """What it does, in words for the model."""
     when_to_use: str | None = None
@@ -84,6 +96,8 @@ class Definition(Marks, CallSettings):
     """JSON Schema for the arguments; by default, any object. `inputSchema` and `parameters` mean the same."""
     output_schema: dict[str, Any] | None = None
     """JSON Schema that each result must meet."""
+    set: dict[str, Cel] = Field(default={})
+    """Arguments that the gateway supplies, each a CEL expression. Agents neither see nor send them."""
     examples: tuple[dict[str, Any], ...] = ()
     """Correct arguments. The first is shown with each `invalid_arguments`."""
     alternatives: tuple[Alternative, ...] = ()

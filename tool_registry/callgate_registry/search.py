@@ -108,10 +108,10 @@ def _subject(tool: Tool) -> list[str]:
 
 def _could_replace(other: Tool, tool: Tool, subject: list[str]) -> bool:
     if tool.effect is other.effect is Effect.READ:
-        same_job = set(subject) <= set(_words(other.name)) and tool.schema.required <= other.schema.properties.keys()
+        same_job = set(subject) <= set(_words(other.name)) and tool.shown.required <= other.shown.properties.keys()
     else:  # A wrong guess would change something, so the names must agree to the letter.
         same_job = _own_name(other) == _own_name(tool)
-    return same_job and other.schema.required <= tool.schema.properties.keys()
+    return same_job and other.shown.required <= tool.shown.properties.keys()
 
 
 def _likeness(first: Tool, second: Tool) -> float:

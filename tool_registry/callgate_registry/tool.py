@@ -5,14 +5,16 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
+from itertools import islice
 from typing import Any, Self
 
 import msgspec
 
 from callgate_registry.definition import Alternative, Effect
 from callgate_registry.paths import Siblings
+from callgate_registry.rivals import Rivals
 from callgate_registry.routes import HttpRoute, McpRoute
-from callgate_registry.schemas import Checked, Schema
+from callgate_registry.schemas import MAX_VIOLATIONS, Checked, Schema, pointer_steps
 from callgate_registry.settings import CallSettings, Marks
 
 DESTRUCTIVE = "destructive"
@@ -49,6 +51,8 @@ class Tool:
     untrusted: bool | frozenset[str] = False  # The result fields that a third party wrote. True for all of it.
     open_world: bool = False
     supplied: Mapping[str, str] = field(default_factory=dict)  # By argument, the expression that `set` gives it.
+    rivals: Rivals | None = None  # Of the supplied arguments.
+    narrowed: Schema | None = None  # Its schema without them.
     originals: tuple[str, ...] = ()  # The tools that it is another name for, the nearest first.
     held_back: bool = False  # Its upstream changed the definition, and no operator has accepted that.
     mcp_fields: Mapping[str, Any] = field(default_factory=dict)  # What else an MCP upstream published, passed on.
@@ -81,9 +85,24 @@ class Tool:
         return "\n\n".join(filter(None, parts))
 
     @cached_property
+    def shown(self) -> Schema:
+        """Of what agents send. `schema` is of what its upstream is sent."""
+        return self.narrowed or self.schema
+
+    def visible(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Without those that agents neither see nor send."""
+        withheld = self.rivals.withheld if self.rivals else ()
+        return {name: value for name, value in arguments.items() if name not in withheld}
+
+    def arguments_for(self, fallback: "Tool | None", arguments: dict[str, Any]) -> dict[str, Any]:
+        """What this tool supplied goes along, so that its fallback is as narrow, unless that supplies it too."""
+        by_both = self.supplied.keys() & fallback.supplied.keys() if fallback else ()
+        return {name: value for name, value in arguments.items() if name not in by_both}
+
+    @cached_property
     def published_schema(self) -> dict[str, Any]:
         """Arguments are always an object, and clients insist on being told so."""
-        return self.schema.abridged.document | {"type": "object"}
+        return self.shown.abridged.document | {"type": "object"}
 
     @cached_property
     def mirrors_arguments(self) -> bool:
@@ -145,9 +164,27 @@ class Tool:
         """`keep_nulls` is for a caller that means every null that it sends, as a program does."""
         keeps_null = (lambda _: True) if keep_nulls else self.null_may_clear
         checked = self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
+        if self.rivals:
+            self._judge_own(arguments, checked, self.rivals, keeps_null)
         if self._completed and not checked.violations:
             checked.arguments = self._completed(checked.arguments)
         return checked
+
+    def _judge_own(
+        self, given: dict[str, Any], checked: Checked, rivals: Rivals, keeps_null: Callable[[str], bool]
+    ) -> None:
+        """Words every verdict by the schema that the agent knows. Only a fault in a supplied value names one."""
+        own = {name: value for name, value in (given | checked.arguments).items() if name not in self.supplied}
+        if refused := list(islice(rivals.among(own), MAX_VIOLATIONS)):
+            checked.violations, checked.suggestion = refused, None
+        elif checked.violations or checked.notes:
+            seen = self.shown.check(self.visible(given), repair=self.settings.repair, keeps_null=keeps_null)
+            checked.notes, checked.repaired, checked.suggestion = seen.notes, seen.repaired, seen.suggestion
+            checked.violations = checked.violations and (seen.violations or checked.violations)
+
+    def supplied_at(self, path: str) -> str | None:
+        """The supplied argument that a JSON pointer leads into, if it does."""
+        return next((name for name in pointer_steps(path)[:1] if name in self.supplied), None)
 
     @cached_property
     def why_hidden(self) -> Callable[[dict[str, Any], Collection[str]], str | None] | None:
@@ -160,7 +197,12 @@ class Tool:
         return getattr(self.route, "completed", None)
 
     def example(self, given: dict[str, Any] | None = None, refused: Collection[str] = ()) -> dict[str, Any] | None:
-        return self.examples[0] if self.examples else self.schema.example(given, refused)
+        if self.examples:
+            return self.examples[0]
+        if self.rivals and given:
+            rivals = self.rivals
+            given = {name: value for name, value in given.items() if not any(rivals.among({name: value}))}
+        return self.shown.example(given, refused)
 
 
 def effect_of_method(method: str) -> tuple[Effect, frozenset[str]]:

@@ -140,7 +140,17 @@ class ReverseProxy:
 
             tool = await offload(len(body), meant, [each.tool for each in targets], given_to(target))
             target = next(each for each in targets if each.tool is tool)
-        return target, lambda: requests.read_arguments(target.route.read(given_to(target), target.shape))
+        return target, lambda: requests.read_arguments(_read(target, given_to(target)))
+
+
+def _read(target: Target, request: Incoming) -> dict[str, Any]:
+    """A path cannot leave a segment out, so one that `set` supplies is written as its placeholder."""
+    route, arguments = target.route, target.route.read(request, target.shape)
+    for placeholder in route.template.names if target.tool.supplied else ():
+        name = route.argument_for(placeholder)
+        if name in target.tool.supplied and arguments.get(name) == f"{{{placeholder}}}":
+            del arguments[name]
+    return arguments
 
 
 def _split_path(path: str) -> tuple[str, list[str]]:

@@ -51,7 +51,7 @@ class RouteTable:
         ]
         best = max((target.exactness for target in fitting), default=None)
         tied = [target for target in fitting if target.exactness == best]
-        tied.sort(key=lambda target: not permitted(target.tool))
+        tied.sort(key=lambda target: (not permitted(target.tool), len(target.tool.originals)))
         if not any("#" in target.route.path for target in tied):
             return tied[:1]
         by_path: dict[str, Target] = {}

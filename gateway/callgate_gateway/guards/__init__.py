@@ -22,6 +22,7 @@ from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
 from callgate_gateway.guards.rules import PolicyRules
 from callgate_gateway.guards.run_scope import RunScope
+from callgate_gateway.guards.set_arguments import SetArguments
 from callgate_gateway.guards.unknown_writes import UnknownWrites
 from callgate_gateway.guards.write_journal import WriteJournal
 from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, SUBSCRIBE
@@ -29,6 +30,7 @@ from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, SUBSCRIBE
 GUARDS: tuple[type[Guard], ...] = (
     KillSwitch,
     Access,  # Before validation, whose messages would teach the schema of a forbidden tool.
+    SetArguments,
     Arguments,  # From here on, policy, guards and the upstream all see the same repaired arguments.
     Fingerprint,
     RunScope,

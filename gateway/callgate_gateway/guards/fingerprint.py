@@ -24,7 +24,7 @@ class Fingerprint(Guard):
 
     def on_request(self, call: Call) -> Call:
         tool, arguments, of = self.tool, call.arguments, self.fingerprints.of
-        filled = of(tool.name, tool.schema.with_defaults(arguments) if self.has_defaults else arguments)
+        filled = of(tool.first_name, tool.schema.with_defaults(arguments) if self.has_defaults else arguments)
         spellings = approvable = self._without_defaults(filled, arguments) if self.has_defaults else (filled,)
         if tool.effect is Effect.IRREVERSIBLE or (tool.effect is Effect.WRITE and self.has_defaults):
             spellings = tuple(dict.fromkeys((*approvable, *self._equivalents(call))))
@@ -33,9 +33,9 @@ class Fingerprint(Guard):
 
     def _without_defaults(self, filled: str, arguments: dict[str, Any]) -> tuple[str, ...]:
         tool, of, bare = self.tool, self.fingerprints.of, _bare(self.tool, arguments)
-        found = [filled, of(tool.name, arguments)]
-        if of(tool.name, tool.schema.with_defaults(bare)) == filled:
-            found.append(of(tool.name, bare))
+        found = [filled, of(tool.first_name, arguments)]
+        if of(tool.first_name, tool.schema.with_defaults(bare)) == filled:
+            found.append(of(tool.first_name, bare))
         return tuple(dict.fromkeys(found))
 
     def _equivalents(self, call: Call) -> list[str]:
@@ -44,9 +44,11 @@ class Fingerprint(Guard):
         if self.has_defaults:
             least = _least(tool, call.arguments)
             if _least(tool, least) == least:  # Or an object that was left out has a default of its own.
-                found.append(self.fingerprints.of(tool.name, least))
+                found.append(self.fingerprints.of(tool.first_name, least))
         if request and tool.effect is Effect.IRREVERSIBLE:
-            found.append(self.fingerprints.of(tool.name, request.path, request.query, request.headers, request.body))
+            found.append(
+                self.fingerprints.of(tool.first_name, request.path, request.query, request.headers, request.body)
+            )
         return found
 
 

@@ -30,6 +30,7 @@ class RunHistory(Guard):
                 record.keep_alive(txn, record.lineage_of(txn, call.run_id), self.limits)
         elif not (error or outcome.needs_input):
             if call.method is None:
-                record.add_success(txn, call.run_id, tool.name)
+                for name in tool.names:
+                    record.add_success(txn, call.run_id, name)
             if tool.effect is Effect.READ and tool.route and not (call.stands_in_for or outcome.abandoned):
                 duplicates.note_read(txn, call, admission.lineage[-1], tool)

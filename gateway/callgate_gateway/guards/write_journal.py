@@ -22,7 +22,7 @@ class WriteJournal(Guard):
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> bool | None:
         if call.run_id == IMPLICIT_RUN:
             return None
-        journal.open_write(txn, call, admission.arguments, journal.deadline(self.tool, txn.now))
+        journal.open_write(txn, call, self.tool, admission.arguments, journal.deadline(self.tool, txn.now))
         return True
 
     def settle(self, call: Call, hold: bool, outcome: Outcome, txn: Transaction) -> None:

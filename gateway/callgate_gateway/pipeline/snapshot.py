@@ -12,6 +12,7 @@ from callgate_gateway.core.call import Agent
 from callgate_gateway.guards.guard import Context, Services
 from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.pipeline.offerings import build_offerings
+from callgate_gateway.policy import supplying
 from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_gateway.policy.decision import Policy
 from callgate_gateway.policy.files import Limit
@@ -60,7 +61,8 @@ class Snapshot:
         return [limit for limit in self.deployment.policy.limits if selects_agent(limit, agent)]
 
     def context(self, agent: Agent, tool: Tool, services: Services) -> Context:
-        upstream, expectation = self.upstreams[tool.upstream] if tool.route else None, self.expectations.get(tool.name)
+        upstream = self.upstreams[tool.upstream] if tool.route else None
+        expectation = self.expectations.get(tool.first_name)
         about = self.deployment, self.redactor, self.unlisted_prefixes, self.tools, self.policy
         return Context(agent, tool, upstream, expectation, *about, self.grants, self.upstreams, services)
 
@@ -80,7 +82,7 @@ class Snapshot:
 
     @cached_property
     def tool_counts(self) -> Counter[str]:
-        return Counter(tool.upstream for tool in self.tools.values())
+        return Counter(tool.upstream for tool in self.tools.values() if not tool.originals)
 
     @cached_property
     def search(self) -> SearchIndex:
@@ -95,7 +97,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
     }
     sound = deployment.settings_sound
     catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
-    policy = Policy(deployment.policy)
+    policy = Policy(deployment.policy, _compile_sets(deployment, catalog.problems))
     offerings = build_offerings(deployment, upstreams, origins, catalog, pins, changes)
     grants = Grants(offerings, deployment.policy, policy)
     problems = [*deployment.problems, *catalog.problems]
@@ -138,6 +140,17 @@ def _compile_expectations(deployment: Deployment, problems: list[Problem]) -> di
     return compiled
 
 
+def _compile_sets(deployment: Deployment, problems: list[Problem]) -> list[Expression]:
+    compiled = []
+    for entry in deployment.definitions:
+        for name, text in entry.definition.set.items():
+            try:
+                compiled.append(supplying.compiled(text))
+            except InvalidExpression as error:
+                problems.append(entry.source.at("set", name).error(f"set: {name}: bad expression: {error}"))
+    return compiled
+
+
 def _presumed_destructive(deployment: Deployment, catalog: Catalog) -> dict[str, list[str]]:
     """By upstream, the tools that have the label although neither their server nor an operator has said so."""
     decided = {
@@ -147,7 +160,7 @@ def _presumed_destructive(deployment: Deployment, catalog: Catalog) -> dict[str,
     }
     names: dict[str, list[str]] = {}
     for name, tool in catalog.tools.items():
-        is_presumed = isinstance(tool, McpTool) and tool.presumed_destructive
+        is_presumed = isinstance(tool, McpTool) and tool.presumed_destructive and not tool.originals
         if is_presumed and DESTRUCTIVE in tool.labels and name not in decided:
             names.setdefault(tool.upstream, []).append(name)
     return names

@@ -10,10 +10,10 @@ import msgspec
 
 from callgate_gateway.core.call import IMPLICIT_RUN, Agent
 from callgate_gateway.core.outcome import Shadow
-from callgate_gateway.policy.conditions import BUDGET, Failure
+from callgate_gateway.policy.conditions import BUDGET, Expression, Failure
 from callgate_gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from callgate_gateway.policy.inputs import Reads, cel_view, with_budget
-from callgate_gateway.policy.matching import Index
+from callgate_gateway.policy.matching import Index, matches
 from callgate_registry.offering import Offering
 from callgate_registry.schemas import Violation, pointer
 from callgate_registry.tool import Tool
@@ -21,6 +21,7 @@ from callgate_registry.tool import Tool
 Facts = dict[str, Any]
 
 _WHY_HIDDEN = "why_hidden"  # Among the facts, for a body with a choice of media types.
+_ORIGINALS = "originals"  # Among the facts, for a tool that is another name for others.
 _MAX_COMPILED = 4096
 _MAX_AGENTS = 256
 
@@ -114,6 +115,8 @@ def with_past(facts: Facts, admitted: Facts) -> Facts:
 
 def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, Failure | None]:
     """A condition that cannot be evaluated counts against the call, or with `partial` for it."""
+    if rule.when and _ORIGINALS in facts:
+        return _applies_by_each_name(rule, facts, partial)
     if rule.when and _WHY_HIDDEN in facts and (reason := facts[_WHY_HIDDEN](rule.when.arguments)):
         settled = rule.when.test({key: facts[key] for key in facts if key != "args"})  # As by `tool.name == "other"`.
         outcome = Failure(reason) if isinstance(settled, Failure) else settled
@@ -122,6 +125,19 @@ def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, F
     if isinstance(outcome, Failure):
         return (rule.decision == "allow") == partial, outcome
     return outcome, None
+
+
+def _applies_by_each_name(rule: Rule, facts: Facts, partial: bool) -> tuple[bool, Failure | None]:
+    """A new name escapes no condition on `tool`: a restriction binds by any name, and a grant must hold for all."""
+    own = {key: facts[key] for key in facts if key != _ORIGINALS}
+    found = applies(rule, own, partial=partial)
+    for tool in facts[_ORIGINALS] if rule.when and rule.when.reads("tool") else ():
+        if found[0] == rule.grants and matches(rule.tools, tool["name"]):
+            if BUDGET in own:
+                own[BUDGET] = own[BUDGET].copy()
+                own[BUDGET].known.pop(rule.when, None)
+            found = applies(rule, own | {"tool": tool}, partial=partial)
+    return found
 
 
 def decide(rules: Iterable[Rule], facts: Facts, *, partial: bool = False) -> Decision:
@@ -150,10 +166,11 @@ def decide(rules: Iterable[Rule], facts: Facts, *, partial: bool = False) -> Dec
 
 
 class Policy:
-    def __init__(self, files: PolicyFiles) -> None:
+    def __init__(self, files: PolicyFiles, supplying: Iterable[Expression] = ()) -> None:
+        """`supplying` has the expressions of tools' `set`, whose claims tell agents apart as a rule's do."""
         self.rules = Index(files.rules)
         self.limits = Index(files.limits)
-        reads = _reads(files.rules, files.limits)
+        reads = _reads(files.rules, files.limits, supplying)
         self._agent_reads = reads["agent"]
         self.reads_run, self.reads_call = "run" in reads.fields, "call" in reads.fields
         self.reads_agent_labels = reads["agent"].may_read("labels")
@@ -185,7 +202,9 @@ class Policy:
             limits = [each for each in limits if each.names_offerings or not (each.by and each.by.reads("args"))]
             limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         live = [rule for rule in rules if not rule.shadow]
-        facts = {"agent": agent_facts(agent), "tool": tool_facts(tool)}
+        facts: Facts = {"agent": agent_facts(agent), "tool": tool_facts(tool)}
+        if tool.originals:
+            facts[_ORIGINALS] = [tool_facts(tool) | {"name": name} for name in tool.originals]
         reads = _reads(rules, limits)
         best = decide(live, facts, partial=True)
         return CompiledPolicy(
@@ -202,6 +221,6 @@ class Policy:
         )
 
 
-def _reads(rules: list[Rule], limits: list[Limit]) -> Reads:
+def _reads(rules: list[Rule], limits: list[Limit], others: Iterable[Expression] = ()) -> Reads:
     expressions = [rule.when for rule in rules if rule.when] + [each for limit in limits for each in limit.expressions]
-    return Reads.of(*(expression.root for expression in expressions))
+    return Reads.of(*(expression.root for expression in (*expressions, *others)))

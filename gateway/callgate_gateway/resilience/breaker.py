@@ -198,8 +198,13 @@ class ToolCircuits:
 
     def _new_circuit(self, agent: str | None) -> Circuit:
         tool = self._tool
-        detail = {"tool": tool.name, "upstream": tool.upstream, "failures": self.settings.failures, "agent": agent}
-        name = f"{tool.name} for {agent}" if agent else tool.name
+        detail = {
+            "tool": tool.first_name,
+            "upstream": tool.upstream,
+            "failures": self.settings.failures,
+            "agent": agent,
+        }
+        name = f"{tool.first_name} for {agent}" if agent else tool.first_name
         return Circuit(name, self.settings, self._clock, partial(self._announce, "circuit_opened", detail))
 
 
@@ -212,10 +217,10 @@ class Circuits:
         self._circuits: dict[str, ToolCircuits] = {}
 
     def of(self, tool: Tool) -> ToolCircuits:
-        circuits = self._circuits.get(tool.name)
+        circuits = self._circuits.get(tool.first_name)
         settings = tool.settings.breaker
         if circuits is None or (circuits.settings is not settings and circuits.settings != settings):
-            circuits = self._circuits[tool.name] = ToolCircuits(tool, self._clock, self._announce)
+            circuits = self._circuits[tool.first_name] = ToolCircuits(tool, self._clock, self._announce)
         return circuits
 
     def not_closed(self) -> dict[str, str]:

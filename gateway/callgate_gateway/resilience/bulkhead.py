@@ -51,6 +51,6 @@ class Bulkhead:
         if tool.route:
             most = sizes[f"the service {tool.upstream}"] = settings.upstreams[tool.upstream].concurrency
             if has_siblings:
-                sizes[tool.name] = ceil(TOOL_SHARE * most)
+                sizes[tool.first_name] = ceil(TOOL_SHARE * most)
         pools = [(name, most, self._open[name]) for name, most in sizes.items()]
         return Pools(agent, pools, shared=len(settings.agents) > 1 or settings.jwt is not None)

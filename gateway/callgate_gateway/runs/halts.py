@@ -34,7 +34,7 @@ class Halt(msgspec.Struct, frozen=True):
         if self.scope != "tool":
             return (self.scope, self.name) == ("upstream", tool.upstream)
         # A method alone, as `resources/read`, stands for it on every upstream.
-        return any(self.name in (name, name.partition(":")[0]) for name in (tool.name, governed_as(tool)))
+        return any(self.name in (name, name.partition(":")[0]) for name in (*tool.names, governed_as(tool)))
 
     def covers(self, call: Call, tool: Tool, lineage: Iterable[Run]) -> bool:
         if self.scope == "run":

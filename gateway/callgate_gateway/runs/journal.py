@@ -74,7 +74,7 @@ def still_running(begun: _Begun, now: float, *, shared: bool, open_here: Contain
 
 def add_step(txn: Transaction, call: Call, outcome: Outcome) -> None:
     name = outcome.tool.name if outcome.tool else shorten(call.tool_name)
-    arguments = _brief(outcome.admission.arguments, _STEP_CHARS)
+    arguments = _brief(outcome.admission.arguments, _STEP_CHARS, outcome.tool)
     step = RecentStep(txn.now, call.id, name, arguments, outcome.label, outcome.executed, call.user)
     txn.appends.append(Append(f"recent:{call.run_id}", msgspec.json.encode(step), RECENT_STEPS, KEEP_SECONDS))
 
@@ -83,8 +83,8 @@ def pending_writes(txn: Transaction, run_id: str) -> list[PendingWrite]:
     return _read_writes(txn.get(f"doubts:{run_id}") or b"[]")
 
 
-def open_write(txn: Transaction, call: Call, arguments: Any, running_until: float) -> None:
-    brief = _brief(arguments, _WRITE_CHARS)
+def open_write(txn: Transaction, call: Call, tool: Tool, arguments: Any, running_until: float) -> None:
+    brief = _brief(arguments, _WRITE_CHARS, tool)
     write = PendingWrite(call.started, call.id, call.tool_name, brief, running_until, call.user)
     _save(txn, call.run_id, [*pending_writes(txn, call.run_id), write][-_MAX_PENDING_WRITES:])
 
@@ -101,6 +101,8 @@ def _save(txn: Transaction, run_id: str, kept: list[PendingWrite]) -> None:
     txn.put(f"doubts:{run_id}", msgspec.json.encode(kept) if kept else None, KEEP_SECONDS)
 
 
-def _brief(arguments: Any, limit: int) -> Any:
+def _brief(arguments: Any, limit: int, tool: Tool | None) -> Any:
+    if tool and tool.supplied and isinstance(arguments, dict):  # The agent reads this, and may send it again.
+        arguments = tool.visible(arguments)
     encoded = msgspec.json.encode(arguments)
     return msgspec.Raw(encoded) if len(encoded) <= limit else encoded[:limit].decode(errors="ignore") + "…"

@@ -11,7 +11,7 @@ __all__ = ["FORMATS", "export"]
 
 
 def _openai(tool: Tool, *, try_strict: bool = False) -> Json:
-    inlined = inline(tool.schema)
+    inlined = inline(tool.shown)
     strict_parameters = strict(inlined, drops_nulls=tool.drops_nulls) if try_strict else None
     parameters = strict_parameters or portable(inlined.schema, OPENAI)
     function = {**_heading(tool), "parameters": parameters, "strict": bool(strict_parameters)}
@@ -36,7 +36,7 @@ def _heading(tool: Tool) -> dict[str, str]:
 
 
 def _parameters(tool: Tool, dialect: Dialect) -> Json:
-    return portable(inline(tool.schema).schema, dialect)
+    return portable(inline(tool.shown).schema, dialect)
 
 
 FORMATS: dict[str, Callable[[Tool], Json]] = {

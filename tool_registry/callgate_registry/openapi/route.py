@@ -50,6 +50,30 @@ class OperationRoute:
     def in_body(self, argument: str) -> bool:
         return argument not in self._parameters and argument != self._choosing
 
+    @cached_property
+    def wire_names(self) -> dict[str, str]:
+        """By argument. They differ where two places have the same name."""
+        names = {slot.argument: slot.name for slots in self.slots.values() for slot in slots.values()}
+        fields = (each.arguments for each in self._bodies if isinstance(each, FlatBody))
+        return names | {argument: name for each in fields for name, argument in each.items()}
+
+    @cached_property
+    def spread(self) -> frozenset[str]:
+        """The arguments whose members a service may read as parameters of their own."""
+        slots = [slot for place in ("query", "cookie") for slot in self.slots[place].values()]
+        exploded = [slot for slot in slots if slot.explode and slot.style not in ("deepObject", styles.JSON)]
+        whole = [each for each in self._bodies if isinstance(each, WholeBody)]
+        return frozenset(
+            [slot.argument for slot in (*exploded, *self.slots["querystring"].values())]
+            + [body.argument for body in whole]
+        )
+
+    @property
+    def _bodies(self) -> list[WholeBody | FlatBody]:
+        if isinstance(self.payload, BodyChoice):
+            return [option.payload for option in self.payload.options]
+        return [self.payload] if self.payload else []
+
     @property
     def completed(self) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
         """If there is a choice of media types, what adds the one that will be sent, so that policy sees it."""

@@ -23,7 +23,8 @@ def _fit(tool: Tool, request: Incoming) -> tuple[int, ...]:
         arguments = tool.http.read(request, tool.schema.shape) if tool.http else {}
     except Unreadable:
         return ()
-    if tool.check(arguments, keep_nulls=True).violations:
+    checked = tool.shown.check(tool.visible(arguments)) if tool.supplied else tool.check(arguments, keep_nulls=True)
+    if checked.violations:
         return ()
     declared = tool.schema.properties.keys()
     return len(arguments.keys() & declared), len(tool.schema.required), -len(declared)

@@ -67,7 +67,7 @@ def _describe(tool: Tool, revision: str) -> dict[str, Any]:
 def _input_schema(tool: Tool) -> dict[str, Any]:
     schema = tool.published_schema
     if _too_deep(schema):
-        schema = {key: value for key, value in inline(tool.schema).schema.items() if not _too_deep(value)}
+        schema = {key: value for key, value in inline(tool.shown).schema.items() if not _too_deep(value)}
     if "properties" not in schema:
         return schema
     # The TypeScript SDK takes only objects here.

@@ -1,0 +1,52 @@
+"""Supplying the arguments that a tool's `set` names, and refusing an agent's own value for one."""
+
+import math
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from callgate_gateway.core.call import Call
+from callgate_gateway.core.errors import Refused
+from callgate_gateway.guards.guard import Context, Guard
+from callgate_gateway.policy import refusals, supplying
+from callgate_gateway.policy.conditions import Expression, Failure
+from callgate_gateway.policy.decision import agent_facts, tool_facts
+from callgate_registry.rivals import refused
+from callgate_registry.tool import Tool
+
+
+class SetArguments(Guard):
+    """Other spellings of a name are refused by `Tool.check`, which sees the arguments once they are repaired."""
+
+    tool: Tool
+    expressions: dict[str, Expression]
+
+    @classmethod
+    def build(cls, context: Context) -> Self | None:
+        return cls.of(context.tool)
+
+    @classmethod
+    def of(cls, tool: Tool) -> Self | None:
+        return cls(tool, supplying.expressions(tool)) if tool.supplied else None
+
+    def on_request(self, call: Call) -> Call:
+        tool, given = self.tool, call.arguments
+        if violations := [refused(name) for name in self.expressions if name in given]:
+            raise Refused(refusals.invalid_arguments(tool, violations, given=given))
+        # From the call's own agent: a chain is shared by all tokens whose claims look the same to policy.
+        facts = {"agent": agent_facts(call.agent), "tool": tool_facts(tool), "run": {"id": call.run_id}}
+        values = {name: expression.evaluate(facts) for name, expression in self.expressions.items()}
+        for name, value in values.items():
+            if isinstance(value, Failure):
+                raise Refused(supplying.not_supplied(tool, name, value.reason))
+            if value is None or not _is_json(value):  # A null may be left out, and then nothing is fixed.
+                raise Refused(supplying.not_supplied(tool, name, "its value is null, or is not JSON"))
+        return replace(call, arguments=given | values)
+
+
+def _is_json(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
+    if isinstance(value, list):
+        return all(map(_is_json, value))
+    return math.isfinite(value) if isinstance(value, float) else value is None or isinstance(value, str | int)

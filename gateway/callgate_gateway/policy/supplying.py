@@ -1,0 +1,37 @@
+"""The expressions of a tool's `set`."""
+
+from functools import lru_cache
+
+from callgate_gateway.core.errors import Code, Error, shorten
+from callgate_gateway.policy.conditions import Expression, InvalidExpression
+from callgate_gateway.policy.inputs import Reads
+from callgate_registry.tool import Tool
+
+# Nothing that the model wrote, and nothing that would make the same call differ from one try to the next.
+_READABLE = {"agent": {"name", "roles", "claims"}, "tool": {"name", "effect", "upstream", "labels"}, "run": {"id"}}
+
+
+@lru_cache(maxsize=4096)
+def compiled(text: str) -> Expression:
+    """Raises InvalidExpression."""
+    try:
+        expression = Expression(text, boolean=False)
+    except InvalidExpression as error:
+        if "(" in text or '"' in text or "'" in text or text.startswith(tuple(f"{name}." for name in _READABLE)):
+            raise
+        raise InvalidExpression(f"""{error} (a constant text needs quotes of its own, as in '"EUR"')""") from None
+    for variable, reads in Reads.of(expression.root).fields.items():
+        stray = [f"{variable}.{name}" for name in sorted(reads.fields.keys() - _READABLE.get(variable, set()))]
+        if stray or variable not in _READABLE:
+            what = stray[0] if stray else variable
+            raise InvalidExpression(f"it cannot read {what}, only agent.name, .roles and .claims, tool and run.id")
+    return expression
+
+
+def expressions(tool: Tool) -> dict[str, Expression]:
+    return {name: compiled(text) for name, text in tool.supplied.items()}
+
+
+def not_supplied(tool: Tool, name: str, why: str) -> Error:
+    message = f"{tool.name} was not called: the gateway could not supply {name} for you ({shorten(why, 200)})."
+    return Error(Code.DENIED, message, "You cannot fix this. Tell the user, or continue without it.")
