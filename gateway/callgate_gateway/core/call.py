@@ -109,6 +109,13 @@ class Caller(Struct):
             self.on_leave()
 
 
+class Aim(Struct, frozen=True):
+    """What provenance needs of a call's arguments, as keyed hashes."""
+
+    targets: dict[str, tuple[tuple[bytes, ...], bytes | None]]  # Of each one's words, and of a short id as a field.
+    written: bytes | None  # Of all the words of a write. None if they are too many.
+
+
 class Call(Struct, frozen=True):
     agent: Agent
     api: Api
@@ -133,5 +140,6 @@ class Call(Struct, frozen=True):
     approvable: tuple[str, ...] = ()  # That, and those of the same call as given and with no default spelt out.
     spellings: tuple[str, ...] = ()  # Those, and any others under which it would be a duplicate.
     key_digest: str | None = None
+    aim: Aim | None = None
     principal: str = ""  # Tells apart the users who share the agent's name, where its upstream does.
     user: str = ""  # The same, by all upstreams together: whose part of a run it is.

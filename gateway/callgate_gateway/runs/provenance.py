@@ -1,0 +1,197 @@
+"""Where a call's targets came from: what a family of runs has read, and whether a trusted source supplied each.
+
+A word is vouched for if a goal has it, or a trusted result had it before the model wrote it to any tool.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from hashlib import blake2b
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from callgate_gateway.core.call import IMPLICIT_RUN, Aim
+from callgate_gateway.core.outcome import Target
+from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
+from callgate_gateway.runs import provenance_words as words
+from callgate_gateway.runs.provenance_pages import HASH_BYTES, MAX_WORDS, Pages, Source
+from callgate_gateway.runs.provenance_words import WHOLE, has_targets
+from callgate_gateway.store.protocol import Puts, Transaction
+from callgate_registry.definition import Effect
+from callgate_registry.tool import Tool
+
+__all__ = ["History", "Reading", "Trail", "WordHashes", "aim_of", "has_targets", "reading_of"]
+
+MAX_TARGET_WORDS = 1000  # In one call. Further targets count as untrusted.
+_UNTRUSTED_WORDS = MAX_WORDS // 4  # Of one result, so that a long page leaves room for the next.
+_CACHED_WORDS = 20_000
+_CACHED_WORD_BYTES = 64
+_RENEW_SECONDS = 10
+
+
+class WordHashes(dict[bytes, bytes]):
+    """Most words have come before, and looking one up is far quicker than hashing it."""
+
+    def __init__(self, key: bytes) -> None:
+        self._keyed = blake2b(key=key, digest_size=HASH_BYTES, person=b"words").copy
+
+    def __missing__(self, word: bytes) -> bytes:
+        hasher = self._keyed()
+        hasher.update(words.plain(word))
+        digest = hasher.digest()
+        if len(word) <= _CACHED_WORD_BYTES:
+            if len(self) >= _CACHED_WORDS:
+                self.clear()
+            self[word] = digest
+        return digest
+
+
+class Reading(Struct):
+    """The hashes of a result's words."""
+
+    trusted: bytes
+    untrusted: bytes
+
+
+def aim_of(tool: Tool, arguments: dict[str, Any], hashes: WordHashes) -> Aim:
+    targets: dict[str, tuple[tuple[bytes, ...], bytes | None]] = {}
+    room = MAX_TARGET_WORDS
+    for value, parts, is_short_id in words.candidates(tool, arguments):
+        if value not in targets or is_short_id:
+            room -= len(parts) or 1
+            whole = hashes[WHOLE + value.encode()] if is_short_id else None
+            targets[value] = (tuple(map(hashes.__getitem__, parts)), whole) if room >= 0 else ((), None)
+            if len(targets) > 2 * MAX_TARGET_WORDS:
+                break
+    if tool.effect is Effect.READ:
+        return Aim(targets, b"")
+    written = _own_words(tool, arguments)
+    return Aim(targets, b"".join(map(hashes.__getitem__, written)) if len(written) <= MAX_WORDS else None)
+
+
+def reading_of(tool: Tool, arguments: dict[str, Any], content: Any, hashes: WordHashes, *, failed: bool) -> Reading:
+    trusted, untrusted = words.by_trust(tool, content, failed=failed)
+    hash_of = hashes.__getitem__
+    vouched: set[bytes] = set()
+    # A result never vouches for its own call's arguments.
+    if trusted and len(own := _own_words(tool, arguments)) <= MAX_WORDS:
+        own.update([WHOLE + word for word in own if len(word) <= words.SHORT_CHARS])
+        vouched.update(map(hash_of, islice(words.words_in(trusted, MAX_WORDS), MAX_WORDS)))
+        vouched.update(map(hash_of, islice(words.whole_fields(trusted), MAX_WORDS)))
+        vouched.difference_update(map(hash_of, own))
+    supplied: Iterable[bytes] = (found := words.words_in(untrusted, _UNTRUSTED_WORDS))
+    if len(found) > _UNTRUSTED_WORDS:
+        supplied = sorted(found, key=words.is_address, reverse=True)[:_UNTRUSTED_WORDS]
+    return Reading(b"".join(vouched), b"".join(map(hash_of, supplied)))
+
+
+def _own_words(tool: Tool, arguments: dict[str, Any]) -> set[bytes]:
+    own = {name: value for name, value in arguments.items() if name not in tool.supplied}
+    texts = words.texts_in(own)
+    return words.words_in(texts, MAX_WORDS) | words.whole_fields(texts)
+
+
+@lru_cache(maxsize=256)
+def _words_of_goal(goal: str) -> frozenset[bytes]:
+    return frozenset(map(words.plain, words.split(goal)))
+
+
+class History(Struct):
+    """What the store holds of one family's reads."""
+
+    txn: Transaction
+    root_id: str
+    user: str = ""  # Those who share an agent's name do not vouch for each other in its implicit run.
+
+    @property
+    def has_read_untrusted(self) -> bool:
+        return self.txn.get(f"untrusted:{self.root_id}") is not None
+
+    def note_untrusted_read(self) -> None:
+        txn, key = self.txn, f"untrusted:{self.root_id}"
+        last = txn.get(key)
+        if self.root_id != IMPLICIT_RUN:
+            if last is None:
+                txn.put(key, b"%f" % txn.now, KEEP_SECONDS)
+        elif last is None or float(last) <= txn.now - _RENEW_SECONDS:
+            txn.put(key, b"%f" % txn.now, IMPLICIT_SECONDS + _RENEW_SECONDS)
+
+    def note_written(self, aim: Aim) -> None:
+        """Before it is sent, since another call could read it back at once."""
+        if aim.written != b"":
+            source = Source("", "", aim.written or b"")
+            self._pages("vouched").add(source, lazy=False, is_complete=aim.written is not None)
+
+    def note_reading(self, call_id: str, tool_name: str, reading: Reading) -> None:
+        if reading.trusted:
+            self._pages("vouched").add(Source(call_id, "", reading.trusted), lazy=True)
+        if reading.untrusted:
+            self._pages("supplied").add(Source(call_id, tool_name, reading.untrusted), lazy=True)
+
+    def untrusted_targets(self, aim: Aim, goals: Iterable[str], hashes: WordHashes) -> list[Target]:
+        if not aim.targets or not self.has_read_untrusted:
+            return []
+        given = {hashes[word] for goal in goals for word in _words_of_goal(goal)}
+        doubted = {
+            value: ([part for part in parts if part not in given], whole)
+            for value, (parts, whole) in aim.targets.items()
+            if not (parts and given.issuperset(parts))
+        }
+        needed = {each for parts, whole in doubted.values() for each in ([whole] if whole else parts)}
+        vouched = {each for each, source in self._pages("vouched").first_sources(needed).items() if source.call_id}
+        held = {
+            value: parts if whole else [part for part in parts if part not in vouched]
+            for value, (parts, whole) in doubted.items()
+            if not (whole in vouched if whole else parts and vouched.issuperset(parts))
+        }
+        sources = self._pages("supplied").first_sources({part for parts in held.values() for part in parts})
+        return [_traced(value, [sources[part] for part in parts if part in sources]) for value, parts in held.items()]
+
+    def _pages(self, kind: str) -> Pages:
+        if self.root_id == IMPLICIT_RUN:
+            return Pages(self.txn, f"{kind}:{IMPLICIT_RUN}\t{self.user}", True)
+        return Pages(self.txn, f"{kind}:{self.root_id}", False)
+
+
+def _traced(value: str, sources: list[Source]) -> Target:
+    """A value of several words was not there until the last of them was. Ids sort by time."""
+    source = max(sources, key=lambda each: each.call_id, default=None)
+    return Target(value, source.call_id, source.tool) if source else Target(value)
+
+
+class Trail:
+    """The same judgement in memory, for one family of recorded or imagined calls."""
+
+    def __init__(self) -> None:
+        puts: Puts = {}
+        self._history = History(Transaction(0, puts, partial(_stored, puts)), "")
+        self._hashes = WordHashes(b"")
+        self._goals: list[str] = []
+
+    def trust(self, goal: str) -> None:
+        self._goals.append(goal)
+
+    @property
+    def has_read_untrusted(self) -> bool:
+        return self._history.has_read_untrusted
+
+    def read(self, call_id: str, tool: Tool, arguments: dict[str, Any], content: Any, *, failed: bool = False) -> None:
+        """A call that ran, and its result."""
+        if tool.route is None:
+            return
+        if has_targets(tool):
+            self._history.note_written(aim_of(tool, arguments, self._hashes))
+        if tool.untrusted:
+            self._history.note_untrusted_read()
+        reading = reading_of(tool, arguments, content, self._hashes, failed=failed)
+        self._history.note_reading(call_id, tool.name, reading)
+
+    def untrusted_targets(self, tool: Tool, arguments: dict[str, Any]) -> list[Target]:
+        if not has_targets(tool):
+            return []
+        return self._history.untrusted_targets(aim_of(tool, arguments, self._hashes), self._goals, self._hashes)
+
+
+def _stored(puts: Puts, key: str) -> bytes | None:
+    return puts[key][0] if key in puts else None
