@@ -55,6 +55,7 @@ class Admission(Struct):
     notes: list[str] = []
     facts: dict[str, Any] = {}  # What conditions see.
     untrusted_targets: list[Target] = []
+    shown_targets: list[Target] = []  # Of a refused call: the first few, with secrets redacted.
     verdict: str | None = None
     rule: str | None = None
     rule_message: str | None = None

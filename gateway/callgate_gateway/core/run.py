@@ -33,6 +33,7 @@ class Run(msgspec.Struct, omit_defaults=True):
     started: float | None = None  # At its first call.
     status: Status = "pending"
     goal: str | None = None
+    goal_is_late: bool = False  # It was given after its family's first untrusted read, so a model may have written it.
     parent: str | None = None
     scope: list[tuple[str, ...]] = []  # Lists of globs. A tool must match one glob of every list.
     budget: Budget | None = None

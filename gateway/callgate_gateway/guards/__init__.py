@@ -20,6 +20,7 @@ from callgate_gateway.guards.loops import Loops
 from callgate_gateway.guards.missing import Missing
 from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
+from callgate_gateway.guards.provenance import Provenance
 from callgate_gateway.guards.rules import PolicyRules
 from callgate_gateway.guards.run_scope import RunScope
 from callgate_gateway.guards.set_arguments import SetArguments
@@ -34,6 +35,7 @@ GUARDS: tuple[type[Guard], ...] = (
     Arguments,  # From here on, policy, guards and the upstream all see the same repaired arguments.
     Fingerprint,
     RunScope,
+    Provenance,
     PolicyRules,
     IdempotencyKey,  # Before limits and approval: a replay spends nothing and needs nobody.
     IrreversibleCalls,
@@ -52,7 +54,7 @@ GUARDS: tuple[type[Guard], ...] = (
 )
 
 _FIRST = (KillSwitch, Access, Arguments, Fingerprint, RunScope)
-_ADMITTING = (PolicyRules, Limits, Missing, HumanApproval, OpenCircuit)
+_ADMITTING = (Provenance, PolicyRules, Limits, Missing, HumanApproval, OpenCircuit)
 _FOR_THE_RUN = (Labels, RunHistory, Pauses, Links)
 
 # A resource or prompt is a read that a client may repeat at will, and whose answer it cannot page through.

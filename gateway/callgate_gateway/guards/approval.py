@@ -5,6 +5,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from callgate_gateway.audit.records import HeldValue
 from callgate_gateway.audit.redaction import ForApprover, Redactor
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error, Refused, shorten
@@ -13,6 +14,7 @@ from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard, Services
 from callgate_gateway.runs import approvals, duplicates
 from callgate_gateway.runs.approvals import Approval
+from callgate_gateway.runs.provenance import describe
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
@@ -71,6 +73,7 @@ class HumanApproval(Guard):
         bindings, times = self._bindings(call, admission), (call.started, call.started + self.pending_for)
         about = call.agent.name, call.run_id, self.tool.name, admission.arguments, whole, rule, call.id, *times
         request = Approval(f"ap_{os.urandom(6).hex()}", bindings[0], *about, repeats=admission.repeats)
+        request.untrusted_targets = [HeldValue(each.value, each.call_id) for each in admission.shown_targets]
         try:
             request, is_new = await self.services.inbox.ask(request, bindings)
         except Refused as refusal:
@@ -107,7 +110,7 @@ def _refusal(approval: Approval, admission: Admission) -> Error:
         message = f"{approval.tool} was not called: a person must first approve request {approval.id}."
         error = Error(
             Code.APPROVAL_REQUIRED,
-            f"{message} {admission.rule_message or ''}".strip(),
+            " ".join(filter(None, (message, admission.rule_message, describe(admission.shown_targets)))),
             "Tell the user, and carry on with other work. Once it is approved, send exactly the same call again.",
             retryable=True,
             retry_after=_POLL_SECONDS,

@@ -9,10 +9,32 @@ from typing import Any
 
 import msgspec
 
+from callgate_gateway.runs.provenance_words import plain
 from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+
+HASH_BYTES = 8  # Of a word.
+_CACHED_WORDS = 20_000
+_CACHED_WORD_BYTES = 64
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _WHOLE_FLOAT = re.compile(rb"(?:\.0|e\+?\d+)[],}]")
+
+
+class WordHashes(dict[bytes, bytes]):
+    """Most words have come before, and looking one up is far quicker than hashing it."""
+
+    def __init__(self, key: bytes) -> None:
+        self._keyed = blake2b(key=key, digest_size=HASH_BYTES, person=b"words").copy
+
+    def __missing__(self, word: bytes) -> bytes:
+        hasher = self._keyed()
+        hasher.update(plain(word))
+        digest = hasher.digest()
+        if len(word) <= _CACHED_WORD_BYTES:
+            if len(self) >= _CACHED_WORDS:
+                self.clear()
+            self[word] = digest
+        return digest
 
 
 class Fingerprints:
@@ -28,10 +50,12 @@ class Fingerprints:
                 txn.put("fingerprint-key", key := self._key, FOREVER)
             return key
 
-        self._take(await self._store.transact(GLOBAL, body, sync=True))
+        if (key := await self._store.transact(GLOBAL, body, sync=True)) != self._key:
+            self._take(key)
 
     def _take(self, key: bytes) -> None:
         self._key, self._hash = key, partial(blake2b, key=key, digest_size=16)
+        self.words = WordHashes(key)
 
     def of_bytes(self, data: bytes) -> str:
         return self._hash(data).hexdigest()

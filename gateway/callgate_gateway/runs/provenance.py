@@ -3,48 +3,33 @@
 A word is vouched for if a goal has it, or a trusted result had it before the model wrote it to any tool.
 """
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache, partial
-from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 
 from callgate_gateway.core.call import IMPLICIT_RUN, Aim
+from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.outcome import Target
 from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_gateway.runs import provenance_words as words
-from callgate_gateway.runs.provenance_pages import HASH_BYTES, MAX_WORDS, Pages, Source
+from callgate_gateway.runs.fingerprints import WordHashes
+from callgate_gateway.runs.provenance_pages import MAX_WORDS, Pages, Source
 from callgate_gateway.runs.provenance_words import WHOLE, has_targets
 from callgate_gateway.store.protocol import Puts, Transaction
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
-__all__ = ["History", "Reading", "Trail", "WordHashes", "aim_of", "has_targets", "reading_of"]
+__all__ = ["History", "Reading", "Trail", "aim_of", "describe", "has_targets", "reading_of"]
 
 MAX_TARGET_WORDS = 1000  # In one call. Further targets count as untrusted.
 _UNTRUSTED_WORDS = MAX_WORDS // 4  # Of one result, so that a long page leaves room for the next.
-_CACHED_WORDS = 20_000
-_CACHED_WORD_BYTES = 64
+_MAX_DESCRIBED = 3
 _RENEW_SECONDS = 10
-
-
-class WordHashes(dict[bytes, bytes]):
-    """Most words have come before, and looking one up is far quicker than hashing it."""
-
-    def __init__(self, key: bytes) -> None:
-        self._keyed = blake2b(key=key, digest_size=HASH_BYTES, person=b"words").copy
-
-    def __missing__(self, word: bytes) -> bytes:
-        hasher = self._keyed()
-        hasher.update(words.plain(word))
-        digest = hasher.digest()
-        if len(word) <= _CACHED_WORD_BYTES:
-            if len(self) >= _CACHED_WORDS:
-                self.clear()
-            self[word] = digest
-        return digest
+_RUN_ON = re.compile(r"(?<=[a-z])\.(?=[A-Z][a-z])")  # People leave out the space after a full stop.
 
 
 class Reading(Struct):
@@ -94,7 +79,7 @@ def _own_words(tool: Tool, arguments: dict[str, Any]) -> set[bytes]:
 
 @lru_cache(maxsize=256)
 def _words_of_goal(goal: str) -> frozenset[bytes]:
-    return frozenset(map(words.plain, words.split(goal)))
+    return frozenset(map(words.plain, words.split(f"{goal} {_RUN_ON.sub(' ', goal)}")))
 
 
 class History(Struct):
@@ -158,6 +143,20 @@ def _traced(value: str, sources: list[Source]) -> Target:
     """A value of several words was not there until the last of them was. Ids sort by time."""
     source = max(sources, key=lambda each: each.call_id, default=None)
     return Target(value, source.call_id, source.tool) if source else Target(value)
+
+
+def describe(targets: list[Target]) -> str:
+    """For a refusal: which values, and the step that first supplied each."""
+    sentences = [
+        f'"{shorten(target.value, 100)}" '
+        + (
+            f"came from the untrusted result of {target.tool} (call {target.call_id})."
+            if target.call_id
+            else "is in neither the run's goal nor a trusted result."
+        )
+        for target in targets[:_MAX_DESCRIBED]
+    ]
+    return " ".join(sentences + ["There are more such values."] * (len(targets) > _MAX_DESCRIBED))
 
 
 class Trail:

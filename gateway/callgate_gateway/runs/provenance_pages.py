@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
+from math import inf
 
 import msgspec
 
@@ -9,9 +10,10 @@ from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_gateway.store.protocol import Transaction
 
 MAX_WORDS = 20_000
-HASH_BYTES = 8
-_PAGE_BYTES = 8192
-_OPEN_BYTES = 4096
+_PAGE_WORDS = 256  # A page with fewer is added to.
+_OPEN_BYTES = 8192
+_YOUNG_SECONDS = 300
+_IMPLICIT_SECONDS = IMPLICIT_SECONDS + _YOUNG_SECONDS
 
 
 class Source(msgspec.Struct, array_like=True, gc=False):
@@ -47,25 +49,22 @@ class Pages(msgspec.Struct):
 
     def add(self, source: Source, *, lazy: bool, is_complete: bool = True) -> None:
         head, now = self._head(), self.txn.now
-        if head.full_until > now and lazy:
+        # The implicit run will take results again, and must know by then what the model has written.
+        if head.full_until > now and (source.call_id or not self.is_implicit):
             return
-        seconds = IMPLICIT_SECONDS if self.is_implicit else KEEP_SECONDS
-        if head.full_until <= now:
-            head.started = head.started if head.recent else now
-            head.recent.append(source)
-        else:
-            is_complete = False
-        stored = _encode(head)
-        if len(stored) > _OPEN_BYTES or now - head.started > seconds or not is_complete:
+        head.started = head.started if head.recent else now
+        head.recent.append(source)
+        stored, seconds = _encode(head), _IMPLICIT_SECONDS if self.is_implicit else KEEP_SECONDS
+        if len(stored) > _OPEN_BYTES or (self.is_implicit and now - head.started > _YOUNG_SECONDS) or not is_complete:
             if not (self._seal(head, seconds) and is_complete):
-                head.full_until = now + seconds if self.is_implicit else float("inf")
+                head.full_until = now + seconds if self.is_implicit else inf
             stored = _encode(head)
         self.txn.put(self.key, stored, seconds, lazy=lazy)
 
     def first_sources(self, hashes: set[bytes]) -> dict[bytes, Source]:
         found: dict[bytes, Source] = {}
         head, wanted = self._head(), list(hashes)
-        for page in self._stored(head) if wanted else ():
+        for page in self._stored(head.pages) if wanted else ():
             if present := [each for each in wanted if each in page]:
                 _find(present, _decode_sources(page), found)
                 if not (wanted := [each for each in wanted if each not in found]):
@@ -78,33 +77,38 @@ class Pages(msgspec.Struct):
         head = _decode_head(stored) if stored else _Head()
         if head.pages and head.pages[0].expires <= self.txn.now:
             if not self.is_implicit:
-                return _Head(full_until=float("inf"))
+                return _Head(full_until=inf)
             head.pages = [page for page in head.pages if page.expires > self.txn.now]
         return head
 
-    def _stored(self, head: _Head) -> Iterator[bytes]:
-        return filter(None, (self.txn.get(f"{self.key}\t{page.number}") for page in head.pages))
+    def _stored(self, pages: list[_Page]) -> Iterator[bytes]:
+        return filter(None, (self.txn.get(f"{self.key}\t{page.number}") for page in pages))
 
     def _seal(self, head: _Head, seconds: float) -> bool:
         """Moves what is new among the recent words to a page. False if some did not fit."""
-        pages = [_decode_sources(page) for page in self._stored(head)]
+        now = self.txn.now
+        young = [page for page in head.pages if not self.is_implicit or page.expires > now + IMPLICIT_SECONDS]
+        # A repeat only wastes room. Common words are on the first page, and a polled result is on the last.
+        compared = young[:1] + young[1:][-1:] if len(head.recent) > 1 else young
+        pages = [_decode_sources(page) for page in self._stored(compared)]
         room = MAX_WORDS - sum(page.words for page in head.pages)
-        new = set(array("Q", b"".join(source.hashes for source in head.recent)))
-        new.difference_update(array("Q", b"".join(source.hashes for page in pages for source in page)))
-        fits, kept, words = len(new) <= room, [], 0
+        seen = set(array("Q", b"".join([source.hashes for page in pages for source in page])))
+        kept, words = [], 0
         for source in head.recent:
-            if fresh := list(dict.fromkeys(filter(new.__contains__, array("Q", source.hashes))))[: room - words]:
-                new.difference_update(fresh)
-                kept.append(Source(source.call_id, source.tool, array("Q", fresh).tobytes()))
+            if fresh := set(array("Q", source.hashes)) - seen:
+                seen |= fresh
+                if words < room:
+                    kept.append(Source(source.call_id, source.tool, array("Q", fresh)[: room - words].tobytes()))
                 words += len(fresh)
-        head.recent, number = [], head.pages[-1].number + 1 if head.pages else 0
+        head.recent = []
         if kept:
-            if pages and not self.is_implicit and head.pages[-1].words * HASH_BYTES < _PAGE_BYTES:
+            page = _Page(head.pages[-1].number + 1 if head.pages else 0, min(words, room), now + seconds)
+            if young and len(pages) == len(compared) and young[-1].words < _PAGE_WORDS:
                 last = head.pages.pop()
-                number, kept, words = last.number, pages[-1] + kept, last.words + words
-            head.pages.append(_Page(number, words, self.txn.now + seconds))
-            self.txn.put(f"{self.key}\t{number}", _encode(kept), seconds, lazy=True)
-        return fits
+                page, kept = _Page(last.number, last.words + page.words, last.expires), pages[-1] + kept
+            head.pages.append(page)
+            self.txn.put(f"{self.key}\t{page.number}", _encode(kept), page.expires - now, lazy=True)
+        return words <= room
 
 
 def _find(wanted: list[bytes], sources: list[Source], found: dict[bytes, Source]) -> None:

@@ -153,9 +153,10 @@ def candidates(tool: Tool, arguments: dict[str, Any]) -> Iterator[Candidate]:
             values += ((name, item) for item in value)
         elif type(value) is str:
             yield from _in_text(_role(name), value.strip().lower())
-        elif type(value) in (int, float) and _role(name) in ("id", "party") and value % 1 == 0:
-            if _role(name) == "id" or len(str(int(value))) > SHORT_CHARS:
-                yield from _in_text(_role(name), str(int(value)))
+        elif type(value) in (int, float) and value % 1 == 0:
+            role, digits = _role(name), str(int(value))
+            if role == "id" or (role == "party" and len(digits) > SHORT_CHARS):
+                yield from _in_text(role, digits)
 
 
 @lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error, Refused
 from callgate_gateway.core.result import Result
 from callgate_gateway.runs import record
+from callgate_gateway.runs.provenance import History
 from callgate_gateway.store.protocol import Store, Transaction
 
 KEEP_SECONDS = 86_400
@@ -48,6 +49,11 @@ def _only_restate(blocks: list[dict[str, Any]], structured: Any) -> bool:
     return any(structured in (reading, {"result": reading}) for reading in readings)
 
 
+def note_untrusted(txn: Transaction, result_id: str) -> None:
+    """The implicit run forgets an untrusted read sooner than its result, and each page is such a read again."""
+    txn.put(f"result:{result_id}:untrusted", b"1", KEEP_SECONDS + 60, lazy=True)
+
+
 class ResultStore:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -78,6 +84,8 @@ class ResultStore:
                 message = "This run has no stored result with that id. Results are kept for a day."
                 raise Refused(Error(Code.TOOL_ERROR, message, "Check the result_id, or call the tool again."))
             record.add_labels(txn, label.root, label.labels)
+            if txn.get(f"result:{result_id}:untrusted"):
+                History(txn, root).note_untrusted_read()
             end = min(label.chars, offset + (length or label.page_chars))
             first = offset - offset % _CHUNK_CHARS
             chunks = [txn.get(f"result:{result_id}:{start}") or b"" for start in range(first, end, _CHUNK_CHARS)]

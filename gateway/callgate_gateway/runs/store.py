@@ -10,6 +10,7 @@ from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_fou
 from callgate_gateway.core.run import ENDED, KEEP_SECONDS, Budget, Run, Status
 from callgate_gateway.policy.files import Limit
 from callgate_gateway.runs import duplicates, inheritance, journal, meters, record
+from callgate_gateway.runs.provenance import History
 from callgate_gateway.runs.record import MAX_DEPTH
 from callgate_gateway.runs.report import Memory, StatusReport, read_memory
 from callgate_gateway.store.protocol import Store, Transaction
@@ -42,7 +43,9 @@ class RunStore:
                 run = Run(run_id, txn.now, txn.now, parent=parent)
                 if parent is not None:
                     run.created = max(txn.now, _check_parent(txn, parent).created)
-            run.goal = run.goal or goal
+            if goal and not run.goal:
+                root = record.lineage_of(txn, run.parent)[-1] if run.parent else run
+                run.goal, run.goal_is_late = goal, History(txn, root.id).has_read_untrusted
             if tools is not None and (globs := tuple(sorted(set(tools)))) not in run.scope:
                 if len(run.scope) >= _MAX_NARROWINGS:
                     raise conflict(f"The run's tools have been narrowed {_MAX_NARROWINGS} times already.")
