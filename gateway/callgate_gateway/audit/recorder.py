@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from callgate_gateway.audit.claims import recorded_claims
+from callgate_gateway.audit.held_values import held_values
 from callgate_gateway.audit.passages import MAX_RESULT_BYTES, ROOM, passages
 from callgate_gateway.audit.records import RUNNING, CallRecord, Whole
 from callgate_gateway.audit.redaction import Redaction, Redactor, without_texts
@@ -29,11 +30,24 @@ class Recording(NamedTuple):
     version: str
     redactor: Redactor
     scrubber: Scrubber
+    untrusted: bool | tuple[str, ...] = False
+    supplied: tuple[str, ...] = ()
+    original: str | None = None
 
     @classmethod
     def of(cls, tool: Tool | None, deployment: Deployment, redactor: Redactor) -> "Recording":
-        scrubber = deployment.secrets.for_record(tool.upstream) if tool else redactor.scrubber
-        return cls(tool, tool.effect.value if tool else None, deployment.version, redactor, scrubber)
+        if tool is None:
+            return cls(None, None, deployment.version, redactor, redactor.scrubber)
+        return cls(
+            tool,
+            tool.effect.value,
+            deployment.version,
+            redactor,
+            deployment.secrets.for_record(tool.upstream),
+            marks_of(tool),
+            tuple(tool.supplied),
+            tool.first_name if tool.originals else None,
+        )
 
     def begin(self) -> "Recorder":
         return Recorder(self, Redaction(self.redactor, self.scrubber))
@@ -60,7 +74,8 @@ class Recorder(msgspec.Struct):
         return self._arguments
 
     def intent(self, call: Call, admission: Admission) -> CallRecord:
-        (tool, effect, version, redactor, _), lineage = self._recording, admission.lineage
+        tool, effect, version, redactor, _, untrusted, supplied, original = self._recording
+        lineage = admission.lineage
         self._intent = CallRecord(
             kind="intent",
             call_id=call.id,
@@ -89,7 +104,14 @@ class Recorder(msgspec.Struct):
             stands_in_for=call.stands_in_for,
             trace_id=call.trace.trace_id if call.trace else None,
             repaired=call.repaired,
+            untrusted=untrusted,
+            original=original,
         )
+        if supplied and admission.facts:  # Else they may be the agent's own, for which it was refused.
+            self._intent.supplied = supplied
+        if "call" in admission.facts:
+            targets, arguments = admission.untrusted_targets, self._intent.arguments
+            self._intent.untrusted_targets = held_values(targets, arguments, has_secrets=self._redaction.found)
         return self._intent
 
     def outcome(self, call: Call, outcome: Outcome, duration_seconds: float) -> CallRecord:
@@ -134,6 +156,10 @@ class Recorder(msgspec.Struct):
         told["message"] = REDACTED if unsafe else error.message
         room = max(self._recording.redactor.max_bytes, _MAX_TOLD_BYTES)
         return self._redaction.value(told, too_long=len(msgspec.json.encode(told)) > room)
+
+
+def marks_of(tool: Tool) -> bool | tuple[str, ...]:
+    return tool.untrusted if isinstance(tool.untrusted, bool) else tuple(sorted(tool.untrusted))
 
 
 def _whole(data: bytes) -> Whole:

@@ -90,7 +90,8 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     result_cut: Whole | None = None
     error: dict[str, Any] | None = None
     notes: list[str] = []
-    untrusted_targets: list[HeldValue] = []
+    untrusted: bool | tuple[str, ...] = False  # How its tool was marked.
+    untrusted_targets: list[HeldValue] | None = None  # None if policy did not ask.
     passages: list[str] = []  # Of an untrusted result that is stored cut: the text around its addresses and codes.
     supplied: tuple[str, ...] = ()  # The arguments that `set` supplied.
     original: str | None = None  # The tool that a `from` tool is another name for.

@@ -98,6 +98,8 @@ class Executor:
         # Record it.
         try:
             record = recorder.outcome(call, outcome, clock.monotonic() - began)
+            if record.result_cut and record.untrusted and outcome.result:
+                record.passages = await offload(record.result_cut.bytes, recorder.passages, record, outcome.result)
             await services.audit.end(record)
         finally:
             del services.callers[call.id]

@@ -6,15 +6,15 @@ from callgate_gateway.audit.records import HeldValue
 from callgate_gateway.audit.redaction import Redactor
 from callgate_gateway.config.settings import AuditSettings
 from callgate_gateway.core.call import Agent, Api, Call
-from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.outcome import Outcome, Target
 from callgate_gateway.core.result import json_result
 from callgate_gateway.core.secrets import Secrets
 
 
 def test_a_target_that_is_part_of_a_secret_is_not_stored():
-    targets = [HeldValue("eve@evil.example", "1"), HeldValue("abc-123456", "2")]
+    targets = [Target("eve@evil.example", "1"), Target("abc-123456", "2")]
     stored = held_values(targets, {"to": "Eve@evil.example", "password": "[redacted]"}, has_secrets=False)
-    assert stored == [targets[0], HeldValue("[redacted]", "2")]
+    assert stored == [HeldValue("eve@evil.example", "1"), HeldValue("[redacted]", "2")]
 
 
 def test_the_end_of_a_long_page_is_kept_redacted():

@@ -56,7 +56,7 @@ def trace(log: AuditReader, call: CallRecord) -> Trace:
     if not (call.agent and call.run_id):
         return Trace([], 0)
     origins: dict[str, Origin] = {}
-    held = {each.value.lower(): each for each in Sources(log).of(call.untrusted_targets, call.run_id)}
+    held = {each.value.lower(): each for each in Sources(log).of(call.untrusted_targets or (), call.run_id)}
     supplied: list[Origin] = []
     for name, argument in call.arguments.items() if isinstance(call.arguments, dict) else ():
         if name in call.supplied:

@@ -62,7 +62,7 @@ class _Comparison:
                 continue
             length += 1
             for source in filter(
-                None, map(log.call, {each.call_id for each in call.untrusted_targets if each.call_id})
+                None, map(log.call, {each.call_id for each in call.untrusted_targets or () if each.call_id})
             ):
                 self.untrusted_sources.add(source.tool, call.tool, example=call.call_id)
             if named:

@@ -77,7 +77,7 @@ def read_story(
     steps = list(_steps(calls, earlier + 1))
     sources = Sources(log, {step.call.call_id: step.number for step in steps})
     for step in steps:
-        step.origins.extend(sources.of(step.call.untrusted_targets, run_id))
+        step.origins.extend(sources.of(step.call.untrusted_targets or (), run_id))
     return Story(
         **asdict(state),
         agent=agent,
