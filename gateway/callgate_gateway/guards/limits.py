@@ -1,5 +1,6 @@
 """Limits on calls, time and sums. The store checks and spends in one step, so racing calls cannot overspend."""
 
+from dataclasses import replace
 from functools import lru_cache
 from math import ceil, isfinite
 from operator import attrgetter
@@ -12,12 +13,15 @@ from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.conditions import Failure
 from callgate_gateway.policy.files import MAX_AMOUNT, Limit
+from callgate_gateway.policy.inputs import cel_view
 from callgate_gateway.runs import meters
+from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.meters import UNIT, Deadline, Meter
 from callgate_gateway.store.protocol import Bucket, Spend, Transaction
 from callgate_registry.builtin import ABOUT_THE_RUN
 from callgate_registry.models import format_duration
 from callgate_registry.offering import Offering
+from callgate_registry.routes import as_text
 from callgate_registry.tool import Tool
 
 _WARN_SHARE = 0.8
@@ -31,16 +35,27 @@ class Limits(Guard):
     tool: Tool
     limits: list[Limit]
     budgets: bool  # Whether a run's own budget binds it too.
+    fingerprints: Fingerprints | None = None  # Needed for `by`.
 
     @classmethod
     def build(cls, context: Context) -> Self:
-        tool, limits = context.tool, context.policy.limits
+        limits = context.policy.limits
+        return cls.of(context.tool, limits, context.services.fingerprints if any(each.by for each in limits) else None)
+
+    @classmethod
+    def of(cls, tool: Tool, limits: list[Limit], fingerprints: Fingerprints | None) -> Self:
         if isinstance(tool, Offering) and tool.is_incidental:  # Typing must not use up a run, but it can be slowed.
-            return cls(tool, [each for each in limits if each.window and not each.sum], False)
+            pacing = [each for each in limits if each.window and not each.sum and not _groups_by_arguments(each)]
+            return cls(tool, pacing, False, fingerprints)
         if tool.name not in ABOUT_THE_RUN:
-            return cls(tool, limits, True)
+            return cls(tool, limits, True, fingerprints)
         # A run that has used everything up must still be able to save its progress.
-        return cls(tool, [each for each in limits if each.per == "agent" or tool.name in (each.tools or ())], False)
+        binding = [
+            each
+            for each in limits
+            if (each.per == "agent" and not _groups_by_arguments(each)) or set(tool.names) & set(each.tools or ())
+        ]
+        return cls(tool, binding, False, fingerprints)
 
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> _Reserved | None:
         applying, deadlines = _applying(self, tuple(map(_bounds_of, admission.lineage)))
@@ -48,12 +63,15 @@ class Limits(Guard):
             admission.notes += _check_deadline(deadline, txn.now)
         reserved = []
         for meter in applying:
+            if meter.limit.by:
+                assert self.fingerprints
+                meter = replace(meter, group=self.fingerprints.of(meter.limit.id, _group(meter.limit, admission.facts)))
             amount, most = UNIT, meter.most
             if meter.measure == "sum":
                 amount = meters.to_units(_amount(meter.limit, admission.facts))
             elif meter.measure != "calls":
                 amount, most = 0, most - 1  # Its use is known only afterwards, so it goes while anything is left.
-            spend = txn.spends[meter.key] = meter.add(amount, txn.now, most)
+            spend = (txn.shared if meter.shared else txn.spends)[meter.key] = meter.add(amount, txn.now, most)
             reserved.append((meter, spend))
         return reserved or None
 
@@ -64,16 +82,16 @@ class Limits(Guard):
             used = sum(map(meters.amount_of, txn.counters[spend.key]), spend.amount)
             if used >= _WARN_SHARE * meter.most:
                 advice = "Slow down." if meter.window else "Plan to finish."
-                admission.notes.append(f"You have used {meter.words(used)}, and {meter.describe()}. {advice}")
+                admission.notes.append(f"{_usage(meter, used)}, and {meter.describe()}. {advice}")
 
     def settle(self, call: Call, reserved: _Reserved, outcome: Outcome, txn: Transaction) -> None:
         for meter, spend in reserved:
             if meter.measure == "duration":
-                txn.spends[spend.key] = meter.add(meters.to_units(max(0.0, outcome.ended - call.started)), txn.now)
+                meter.put(txn, meter.add(meters.to_units(max(0.0, outcome.ended - call.started)), txn.now))
             elif spend.amount and (
                 outcome.executed is Executed.NO or (outcome.needs_input and meter.measure != "calls")
             ):
-                txn.spends[spend.key] = Spend(spend.key, spend.bucket, -spend.amount, 0)
+                meter.put(txn, spend.reversed())
 
 
 @lru_cache(maxsize=2048)
@@ -101,13 +119,19 @@ def _refusal(tool_name: str, reserved: _Reserved, txn: Transaction) -> Error:
     wait, meter, spend = max(waits, key=lambda each: each[0])
     used = meters.total(txn.counters[spend.key])
     asked = f", and this call needs {meter.words(spend.amount)}" if meter.measure == "sum" else ""
-    message = f"{tool_name} was not called: {meter.describe()}. You have used {meter.words(used)}{asked}."
+    message = f"{tool_name} was not called: {meter.describe()}. {_usage(meter, used)}{asked}."
     code = Code.RATE_LIMITED if meter.limit.window else Code.BUDGET_EXCEEDED
     error = Error(code, f"{message} {meter.limit.message or ''}".strip(), _STOP, rule=meter.limit.id)
     if meter.window and isfinite(wait):
         error.retryable, error.retry_after = True, ceil(wait)
         error.next_step = f"Wait {ceil(wait)} s, then send the same call again."
     return error
+
+
+def _usage(meter: Meter, used: int) -> str:
+    if meter.shared:  # Of what other agents did, it learns only this.
+        return f"What is left is {meter.words(max(0, meter.most - used))}"
+    return f"You have used {meter.words(used)}"
 
 
 def _wait(spend: Spend, buckets: list[Bucket], now: float) -> float:
@@ -117,6 +141,28 @@ def _wait(spend: Spend, buckets: list[Bucket], now: float) -> float:
         if excess > 0:
             excess, wait = excess - bucket.amount, bucket.expires - now
     return wait if excess <= 0 else float("inf")
+
+
+def _groups_by_arguments(limit: Limit) -> bool:
+    return limit.by is not None and limit.by.reads("args")
+
+
+def _group(limit: Limit, facts: dict[str, Any]) -> Any:
+    assert limit.by
+    if not isinstance(value := limit.by.evaluate(facts), Failure):
+        return _spelt_alike(value)
+    cause = f"{limit.by.text} could not be worked out ({shorten(value.reason, 160)})"
+    message = f"The call was not made: for the limit {limit.id}, {cause}."
+    raise Refused(Error(Code.DENIED, message, "Correct the arguments and call again.", rule=limit.id))
+
+
+def _spelt_alike(value: Any) -> Any:
+    """To a tool, 5, 5.0 and "5" are likely to be one customer."""
+    if isinstance(value, dict):
+        return {_spelt_alike(key): _spelt_alike(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_spelt_alike(item) for item in value]
+    return value if isinstance(value, str) else as_text(cel_view(value))
 
 
 def _amount(limit: Limit, facts: dict[str, Any]) -> float:

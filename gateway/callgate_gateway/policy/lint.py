@@ -100,17 +100,17 @@ def _every(kind: str, catalog: Catalog) -> Collection[str]:
 
 
 def _declared(tool: Tool) -> Collection[str]:
-    return {*tool.published_schema.get("properties", ()), *tool.published_schema.get("required", ())}
+    return {*tool.schema.abridged.document.get("properties", ()), *tool.schema.abridged.document.get("required", ())}
 
 
 def _lacks(tool: Tool, name: str) -> bool:
-    schema = tool.published_schema
+    schema = tool.schema.abridged.document
     is_open = "properties" not in schema or schema.get("additionalProperties", False) is not False
     return name not in _declared(tool) and not is_open and not any(key in schema for key in _MAY_ADD_ARGUMENTS)
 
 
 def _may_be_absent(tool: Tool, name: str) -> bool:
-    return name not in tool.published_schema.get("required", ()) and name not in tool.schema.with_defaults({})
+    return name not in tool.schema.abridged.document.get("required", ()) and name not in tool.schema.with_defaults({})
 
 
 def _some(tools: list[Tool]) -> str:

@@ -17,7 +17,7 @@ import msgspec
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS, Budget, Run
 from callgate_gateway.policy.files import MEASURES, RUN_BUDGET, Limit
-from callgate_gateway.store.protocol import Bucket, Spend
+from callgate_gateway.store.protocol import Bucket, Spend, Transaction
 from callgate_registry.models import format_duration
 
 UNIT = 1_000_000
@@ -29,18 +29,25 @@ amount_of = attrgetter("amount")
 
 @dataclass(slots=True)
 class Meter:
-    """One measure of one limit, for one agent or run."""
+    """One measure of one limit, for one run, one agent or all agents."""
 
     limit: Limit
     measure: str
-    account: str | None  # A run's; None counts for the agent.
+    account: str | None  # A run's; None counts for the agent, or for all.
     most: int
     window: float | None
     inherited: bool = False  # The run is an ancestor of the caller's.
+    group: str | None = None  # A keyed hash of the value of the limit's `by`.
     key: str = field(init=False)
+    shared: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.key = f"{self.measure}{'/window' if self.window else ''}:{self.limit.id}\t{self.account or ''}"
+        self.key += f"\tby {self.group}" if self.group else ""
+        self.shared = self.limit.per == "all"
+
+    def put(self, txn: Transaction, spend: Spend) -> None:
+        (txn.shared if self.shared else txn.spends)[self.key] = spend
 
     def add(self, amount: int, now: float, most: int | None = None) -> Spend:
         if self.window:
@@ -56,7 +63,10 @@ class Meter:
         what = {"sum": " in all", "duration": " in calls", "cost": " in cost"}.get(self.measure, f" {self.measure}")
         whom = whose(self.inherited) if self.account else "for you"
         span = f"every {format_duration(self.window)}" if self.window else whom
-        return f"the limit {self.limit.id} is {self.words(self.most)}{what} {span}"
+        if self.shared:
+            span = f"{span} for all agents together" if self.window else "for all agents together"
+        each = f", for each {self.limit.by.text}" if self.limit.by else ""
+        return f"the limit {self.limit.id} is {self.words(self.most)}{what} {span}{each}"
 
 
 class Deadline(NamedTuple):
@@ -80,10 +90,10 @@ def of_limits(limits: Iterable[Limit], lineage: list[Run]) -> Iterator[Meter]:
     for limit in limits:
         for measure in MEASURES:
             setting = getattr(limit, measure)
-            if setting is None or (measure == "duration" and _limits_age(limit)):
+            if setting is None or (measure == "duration" and limit.limits_age):
                 continue
             most = to_units(setting.max if measure == "sum" else setting)
-            if limit.per == "agent":
+            if limit.per != "run":
                 yield Meter(limit, measure, None, most, limit.window)
             elif lineage[0].id != IMPLICIT_RUN:
                 yield from (
@@ -115,7 +125,7 @@ def deadlines(limits: Iterable[Limit], lineage: list[Run], *, budgets: bool) -> 
     if lineage[0].id == IMPLICIT_RUN:
         return
     for limit in limits:
-        if limit.duration is not None and _limits_age(limit):
+        if limit.duration is not None and limit.limits_age:
             yield Deadline(limit, lineage[-1].started, len(lineage) > 1)
     for run in lineage if budgets else ():
         if run.budget and run.budget.duration is not None:
@@ -124,7 +134,3 @@ def deadlines(limits: Iterable[Limit], lineage: list[Run], *, budgets: bool) -> 
 
 def total(buckets: list[Bucket]) -> int:
     return sum(map(amount_of, buckets))
-
-
-def _limits_age(limit: Limit) -> bool:
-    return limit.per == "run" and limit.window is None

@@ -47,7 +47,7 @@ class StatusReport:
         self._meters = [*meters.of_limits(applying, lineage), *meters.of_budgets(lineage)]
         self._usage = list(meters.of_usage(lineage[:1]))
         for meter in (*self._meters, *self._usage):
-            txn.spends[meter.key] = Spend(meter.key, 0, 0, 0)  # Only reads it.
+            meter.put(txn, Spend(meter.key, 0, 0, 0))  # Only reads it.
         txn.logs[f"recent:{lineage[0].id}"] = b""
 
     def to_json(self, *, shared: bool) -> dict[str, Any]:
@@ -80,7 +80,10 @@ class StatusReport:
             age = round(self._now - (started or self._now))
             rows.append((limit, "duration", meters.to_units(limit.duration or 0), meters.to_units(age)))
         return [
-            {"limit": limit.id, "measure": measure, "max": _number(most), "left": _number(max(0, most - used))}
+            {"limit": limit.id, "measure": measure, "max": _number(most)}
+            # With `by`, each value has its own amount left, and values are not kept.
+            | ({"by": limit.by.text} if limit.by else {"left": _number(max(0, most - used))})
+            | ({"per": "all"} if limit.per == "all" else {})
             | {key: value for key in ("tools", "effects", "upstreams", "window") if (value := getattr(limit, key))}
             for limit, measure, most, used in rows
         ]
@@ -89,7 +92,7 @@ class StatusReport:
         """The tightest of the limits that cover every call and never refill."""
         left: dict[str, float] = {}
         for row in self._limits():
-            if row["measure"] != "sum" and not row.keys() & {"tools", "effects", "upstreams", "window"}:
+            if row["measure"] != "sum" and not row.keys() & {"tools", "effects", "upstreams", "window", "by"}:
                 left[row["measure"]] = min(row["left"], left.get(row["measure"], row["left"]))
         return left
 

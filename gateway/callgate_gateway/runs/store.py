@@ -85,7 +85,7 @@ class RunStore:
                 record.save(txn, lineage[0])
             for meter in (*meters.of_limits(applying, lineage), *meters.of_usage(lineage)):
                 if amount := amounts.get(meter.measure):
-                    txn.spends[meter.key] = meter.add(meters.to_units(amount), txn.now)
+                    meter.put(txn, meter.add(meters.to_units(amount), txn.now))
 
         await self._store.transact(agent, body, sync=True)
 

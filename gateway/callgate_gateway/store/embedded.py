@@ -18,7 +18,7 @@ import msgspec
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import CannotStart, Unavailable
 from callgate_gateway.core.locks import try_lock
-from callgate_gateway.store.protocol import Body, Bucket, Confirm, Puts, T, Ticket, Transaction
+from callgate_gateway.store.protocol import GLOBAL, Body, Bucket, Confirm, Puts, T, Ticket, Transaction
 from callgate_gateway.store.sqlite import GroupCommit, open_database
 
 FORMAT = 1
@@ -133,6 +133,10 @@ class EmbeddedStore:
                     buckets.append(bucket)
                     total += bucket.amount
             txn.overspent |= spend.most is not None and total > spend.most
+        if txn.shared:
+            found, _ = self._run(GLOBAL, lambda shared: shared.spends.update(txn.shared))
+            txn.counters |= found.counters
+            txn.overspent |= found.overspent
         return txn, outcome
 
     def _apply(self, scope: str, txn: Transaction) -> bool:
@@ -140,6 +144,8 @@ class EmbeddedStore:
         if txn.overspent or txn.dry_run:
             return False
         now, prefix, urgent = txn.now, scope + "\n", txn.urgent
+        if txn.shared:
+            urgent |= self._apply(GLOBAL, Transaction(now, {}, txn.get, spends=txn.shared, counters=txn.counters))
         for key, spend in txn.spends.items():
             if spend.amount or (spend.expires and txn.counters[key]):
                 kept, amount, expires, last = [], spend.amount, spend.expires, spend.expires

@@ -5,6 +5,9 @@ exactly the values that it read, or none of it does. A store may run it more tha
 written, and that too is decided on values that were current.
 
 Entries are for what changes rarely. What every call changes goes in a counter or a log, whose updates never conflict.
+
+A transaction reaches past its scope only to the counters in `shared`, which a store may change in a step of their own:
+before a `begin`, and after anything else. They are never overspent. A crash between the steps leaves them too high.
 """
 
 from collections.abc import Awaitable, Callable
@@ -39,6 +42,9 @@ class Spend(Struct, frozen=True, gc=False):
     expires: float  # Moves the bucket's expiry, but never to an earlier time.
     most: int | None = None  # If the total would pass this, the whole transaction does nothing.
 
+    def reversed(self) -> "Spend":
+        return Spend(self.key, self.bucket, -self.amount, 0)
+
 
 class Bucket(Struct, frozen=True, gc=False, array_like=True, order=True):
     number: int
@@ -52,6 +58,7 @@ class Transaction(Struct):
     get: Callable[[str], bytes | None]  # It sees `puts`.
     appends: list[Append] = []
     spends: dict[str, Spend] = {}  # By key.
+    shared: dict[str, Spend] = {}  # Likewise, on the counters of GLOBAL. Only in a `begin` may one have a `most`.
     urgent: bool = False  # It has an entry that a crash must not lose.
     dry_run: bool = False  # Bring back the counters and logs, and write nothing.
     undo: Callable[["Transaction"], None] | None = None  # For a `begin` that was written, and then gave no ticket.

@@ -87,7 +87,9 @@ _LIMIT = _object(
     limit=str,
     measure=str,
     max=float,
-    left=float,
+    left=NotRequired[float],
+    by=NotRequired[str],
+    per=NotRequired[str],
     window=NotRequired[float],
     **dict.fromkeys(("tools", "effects", "upstreams"), NotRequired[list[str]]),
 )

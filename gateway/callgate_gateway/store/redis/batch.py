@@ -4,6 +4,7 @@ An entry is stored as a tag of 16 hex digits that is new at each write, its expi
 The script checks a read by the tag alone, so that a long value is not sent back.
 """
 
+import asyncio
 import random
 import struct
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from callgate_gateway.store.cache import Cache
-from callgate_gateway.store.protocol import Bucket, Puts, Spend, Transaction
+from callgate_gateway.store.protocol import Bucket, Puts, Spend, T, Transaction
 
 MAX_TRANSACTIONS = 64
 MAX_BYTES = 1 << 20  # A batch is closed once it has this much, and a longer entry is not cached.
@@ -42,11 +43,22 @@ class Entry(NamedTuple):
 ABSENT = Entry("", inf, None)
 
 
+class RedisTransaction(Transaction):
+    """With how far its shared spends have got. See shared.py."""
+
+    on_trial: bool = False  # It was made a dry run, since they must be reserved first.
+    is_reserved: bool = False
+    forwarded: "Answer[None] | None" = None
+
+
+Answer = asyncio.Future[tuple[T, RedisTransaction]]
+
+
 @dataclass(slots=True)
 class Attempt:
     """What one run of a transaction came to. It stands only if the script finds its reads current."""
 
-    txn: Transaction
+    txn: RedisTransaction
     outcome: Any = None
     raised: Exception | None = None
     written: dict[str, Entry] | None = None
@@ -87,12 +99,14 @@ class Batch:
             reads[self._place(key)] = entry.tag
             return entry.value if entry.expires > self._now else None
 
-        attempt = Attempt(txn := Transaction(self._now, puts, read))
+        attempt = Attempt(txn := RedisTransaction(self._now, puts, read))
         try:
             attempt.outcome = transaction(txn)
         except Exception as error:
-            attempt.raised, attempt.txn = error, (txn := Transaction(self._now, {}, read))
+            attempt.raised, attempt.txn = error, (txn := RedisTransaction(self._now, {}, read))
         self.attempts.append(attempt)
+        if txn.shared and not txn.dry_run and any(spend.most is not None for spend in txn.shared.values()):
+            txn.on_trial = txn.dry_run = True
         if txn.dry_run:
             txn.puts, txn.appends = {}, []
         spends = [self._spend(_check_only(spend) if txn.dry_run else spend) for spend in txn.spends.values()]

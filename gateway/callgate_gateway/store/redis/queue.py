@@ -17,7 +17,7 @@ from typing import Any
 
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.store.protocol import Transaction
-from callgate_gateway.store.redis.batch import Attempt, Batch, CommitStatus
+from callgate_gateway.store.redis.batch import Answer, Attempt, Batch, CommitStatus
 
 TIMEOUT_SECONDS = 0.8
 NO_ANSWER = "Redis does not answer"
@@ -32,7 +32,7 @@ _CONFLICTS_BEFORE_CLAIMING = 2
 @dataclass(slots=True)
 class Request:
     transaction: Callable[[Transaction], Any]
-    answer: asyncio.Future[tuple[Any, Transaction]]
+    answer: Answer[Any]
     insist: bool
     began: float
     conflicts: int = 0

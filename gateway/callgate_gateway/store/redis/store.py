@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha1
@@ -21,10 +20,11 @@ from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import CannotStart, Unavailable
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.store.cache import Cache
-from callgate_gateway.store.protocol import GLOBAL, Body, Confirm, T, Ticket, Transaction
-from callgate_gateway.store.redis.batch import Batch, Entry
+from callgate_gateway.store.protocol import GLOBAL, Body, Confirm, T, Ticket
+from callgate_gateway.store.redis.batch import Answer, Batch, CommitStatus, Entry
 from callgate_gateway.store.redis.client import MAX_CONNECTIONS, connect, describe_masters, scope_on_each_node
 from callgate_gateway.store.redis.queue import NO_ANSWER, BatchQueue, Connections, Request
+from callgate_gateway.store.redis.shared import Reservation, bring_back, insist_on
 
 log = logging.getLogger("callgate")
 
@@ -70,22 +70,36 @@ class RedisStore:
 
     async def begin(self, scope: str, admit: Body[T], confirm: Confirm[T], *, sync: bool) -> Ticket:
         admitted, txn = await self._submit(scope, admit)
+        reservation = Reservation(self._submit) if txn.shared else None
         try:
+            if reservation:
+                admitted, txn = await reservation.admit(scope, admit, admitted, txn)
             await confirm(txn, admitted)()
         except Exception:
+            if reservation:
+                await reservation.give_back()
             if txn.undo and not (txn.dry_run or txn.overspent):
                 with suppress(Unavailable):
                     await self._submit(scope, txn.undo, insist=True)
             raise
+        if reservation:
+            reservation.keep()
         return Ticket(scope)
 
     async def finish(self, ticket: Ticket, settle: Body[None]) -> None:
-        await self._submit(ticket, settle, insist=True)
+        _, txn = await self._submit(ticket, settle, insist=True)
+        if txn.forwarded:
+            await txn.forwarded
 
     async def transact(self, scope: str, body: Body[T], *, sync: bool = False) -> T:
-        return (await self._submit(scope, body))[0]
+        outcome, txn = await self._submit(scope, body)
+        if txn.on_trial:
+            raise ValueError("only `begin` can check a shared counter against a `most`")
+        if txn.shared:
+            await bring_back(self._submit, txn)
+        return outcome
 
-    def _submit(self, scope: str, body: Body[T], *, insist: bool = False) -> Awaitable[tuple[T, Transaction]]:
+    def _submit(self, scope: str, body: Body[T], *, insist: bool = False) -> Answer[T]:
         request = Request(body, asyncio.get_running_loop().create_future(), insist, time.monotonic())
         (self._queues.get(scope) or self._open_queue(scope)).add(request)
         return request.answer
@@ -158,6 +172,10 @@ class RedisStore:
             self._clock_offset = lowest
         if reply:
             batch.take_reply(*reply)
+            for attempt in batch.attempts:  # Here, since the caller may have timed out.
+                written = (txn := attempt.txn).shared and attempt.status is CommitStatus.COMMITTED and not txn.dry_run
+                if written and any(spend.amount for spend in txn.shared.values()):
+                    txn.forwarded = insist_on(self._submit, txn.shared.values())
 
     async def _run_script(self, keys: list[str], arguments: list[bytes]) -> Any:
         try:
