@@ -148,6 +148,13 @@ async def test_by_divides_any_limit_and_stores_no_value(start, redis_server, red
     assert all(len(key) < 100 and "canary" not in str(key) for key in keys)
 
 
+async def test_a_limit_binds_another_name_for_its_tool_through_the_same_counter(start):
+    allow = ALLOW_ALL | {"tools": ["*"]}
+    gateway = await start(REFUND, {"name": "pay_back", "from": "refund"}, policy={"limits": [CAP]}, rules=[allow])
+    assert await gateway.outcome("pay_back", {"amount": 300}) == "success"
+    assert await gateway.outcome("refund", {"amount": 300}, agent="bob") == "budget_exceeded"
+
+
 @pytest.mark.parametrize(
     ("limit", "fault"),
     [
