@@ -148,6 +148,19 @@ async def test_by_divides_any_limit_and_stores_no_value(start, redis_server, red
     assert all(len(key) < 100 and "canary" not in str(key) for key in keys)
 
 
+async def test_a_team_shares_a_bill(start):
+    teams = {"alice": "sales", "bob": "sales", "carol": "support"}
+    agents = {who: {"key": f"{who}-0123456789-abcdef", "roles": [team]} for who, team in teams.items()}
+    alice, bob, other = (agent["key"] for agent in agents.values())
+    limit = {"id": "bill", "per": "all", "by": "agent.roles[0]", "cost": 10}
+    gateway = await start(REFUND, agents=agents, policy={"limits": [limit]})
+    for agent, cost, rest in ((alice, 4, 6), (other, 1, 9), (bob, 6, 0)):
+        assert (await gateway.runs("POST", "/r/usage", {"cost": cost}, agent=agent)).json()["budget_left"] == {
+            "cost": rest
+        }
+    assert [await gateway.outcome("refund", agent=each) for each in (alice, other)] == ["budget_exceeded", "success"]
+
+
 async def test_a_limit_binds_another_name_for_its_tool_through_the_same_counter(start):
     allow = ALLOW_ALL | {"tools": ["*"]}
     gateway = await start(REFUND, {"name": "pay_back", "from": "refund"}, policy={"limits": [CAP]}, rules=[allow])
@@ -158,7 +171,7 @@ async def test_a_limit_binds_another_name_for_its_tool_through_the_same_counter(
 @pytest.mark.parametrize(
     ("limit", "fault"),
     [
-        ({"by": "args.a", "cost": 1}, "by cannot divide tokens or cost"),
+        ({"by": "args.a", "cost": 1}, "tokens and cost belong to no call"),
         ({"by": "args.a", "duration": "1h"}, "by cannot divide a run's age"),
         ({"by": None, "calls": 1}, "is blank"),
         ({"by": "call.targets", "calls": 1}, 'call has no field "targets"'),

@@ -84,7 +84,7 @@ class RunsApi:
                 run_id = await handler(request, agent, *form)
                 snapshot = gateway.snapshots.snapshot
                 limits, user = snapshot.limits_on(agent), user_of(snapshot, agent)
-                return json_response(await gateway.runs.status(agent.name, run_id, limits, user))
+                return json_response(await gateway.runs.status(agent.name, run_id, limits, user, agent))
             except Refused as refusal:
                 return error_response(refusal.error)
             except Unavailable:
@@ -123,5 +123,5 @@ class RunsApi:
         """Add to a run's tokens and cost."""
         run_id = await self.get_run(request, agent)
         applying = self._gateway.snapshots.snapshot.limits_on(agent)
-        await self._gateway.runs.report_usage(agent.name, run_id, applying, msgspec.structs.asdict(usage))
+        await self._gateway.runs.report_usage(agent, run_id, applying, msgspec.structs.asdict(usage))
         return run_id

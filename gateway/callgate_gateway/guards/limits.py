@@ -13,15 +13,13 @@ from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.conditions import Failure
 from callgate_gateway.policy.files import MAX_AMOUNT, Limit
-from callgate_gateway.policy.inputs import cel_view
-from callgate_gateway.runs import meters
+from callgate_gateway.runs import groups, meters
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.meters import UNIT, Deadline, Meter
 from callgate_gateway.store.protocol import Bucket, Spend, Transaction
 from callgate_registry.builtin import ABOUT_THE_RUN
 from callgate_registry.models import format_duration
 from callgate_registry.offering import Offering
-from callgate_registry.routes import as_text
 from callgate_registry.tool import Tool
 
 _WARN_SHARE = 0.8
@@ -65,7 +63,7 @@ class Limits(Guard):
         for meter in applying:
             if meter.limit.by:
                 assert self.fingerprints
-                meter = replace(meter, group=self.fingerprints.of(meter.limit.id, _group(meter.limit, admission.facts)))
+                meter = replace(meter, group=groups.of_call(meter.limit, admission.facts, self.fingerprints))
             amount, most = UNIT, meter.most
             if meter.measure == "sum":
                 amount = meters.to_units(_amount(meter.limit, admission.facts))
@@ -145,24 +143,6 @@ def _wait(spend: Spend, buckets: list[Bucket], now: float) -> float:
 
 def _groups_by_arguments(limit: Limit) -> bool:
     return limit.by is not None and limit.by.reads("args")
-
-
-def _group(limit: Limit, facts: dict[str, Any]) -> Any:
-    assert limit.by
-    if not isinstance(value := limit.by.evaluate(facts), Failure):
-        return _spelt_alike(value)
-    cause = f"{limit.by.text} could not be worked out ({shorten(value.reason, 160)})"
-    message = f"The call was not made: for the limit {limit.id}, {cause}."
-    raise Refused(Error(Code.DENIED, message, "Correct the arguments and call again.", rule=limit.id))
-
-
-def _spelt_alike(value: Any) -> Any:
-    """To a tool, 5, 5.0 and "5" are likely to be one customer."""
-    if isinstance(value, dict):
-        return {_spelt_alike(key): _spelt_alike(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_spelt_alike(item) for item in value]
-    return value if isinstance(value, str) else as_text(cel_view(value))
 
 
 def _amount(limit: Limit, facts: dict[str, Any]) -> float:

@@ -31,7 +31,7 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
         case "gate_find_tools":
             return {"tools": _find_tools(call, arguments, scope_of(lineage), snapshot)}
         case "gate_status":
-            return await runs.status(agent, call.run_id, snapshot.limits_on(call.agent), call.user)
+            return await runs.status(agent, call.run_id, snapshot.limits_on(call.agent), call.user, call.agent)
         case "gate_remember":
             memory = await runs.remember(agent, call.run_id, remember, call.user)
             return {"stored": arguments["key"], "facts": len(memory.facts)}

@@ -85,7 +85,7 @@ class Gateway:
         self.reloader = Reloader(snapshots, self.events, state_folder)
         self.halts = Halts(store)
         self.poller = StatePoller(self.halts, self.fingerprints, snapshots, shared=store.shared)
-        self.inbox, self.runs, results = Inbox(store), RunStore(store), ResultStore(store)
+        self.inbox, self.runs, results = Inbox(store), RunStore(store, self.fingerprints), ResultStore(store)
         self._callers: dict[str, Caller] = {}
         for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
         self._services = Services(store, audit, clock, *for_guards, self._callers)

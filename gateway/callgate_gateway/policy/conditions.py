@@ -184,6 +184,7 @@ class Expression:
         self.arguments = self._reads["args"].fields  # The top-level ones that it names.
         self.outline = self._reads["args"].outline()
         self.reads_agent_labels = self._reads["agent"].may_read("labels")
+        self.reads_only_identity = self._reads.fields.keys() <= {"agent"} and not self.reads_agent_labels
         self.strings = {node.text for node in nodes if node.text}
         called = {call.name for call in calls}
         if called & _SQL_FUNCTIONS:

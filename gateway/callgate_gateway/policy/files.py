@@ -168,8 +168,8 @@ class Limit(Selector):
     def _limits_something(self) -> Self:
         if all(getattr(self, measure) is None for measure in MEASURES):
             raise ValueError(f"a limit needs one of {', '.join(MEASURES)}")
-        if self.by and (self.tokens is not None or self.cost is not None):
-            raise ValueError("by cannot divide tokens or cost, which are reported for a run and not for a call")
+        if self.by and not self.by_identity and (self.tokens is not None or self.cost is not None):
+            raise ValueError("tokens and cost belong to no call, so by may read only agent.name, .roles and .claims")
         if self.by and self.duration is not None and self.limits_age:
             raise ValueError("by cannot divide a run's age; add a window, to count the time spent in calls")
         return self
@@ -178,6 +178,10 @@ class Limit(Selector):
     def limits_age(self) -> bool:
         """Whether its `duration` is that of a run, and not the time spent in calls."""
         return self.per == "run" and self.window is None
+
+    @property
+    def by_identity(self) -> bool:
+        return self.by is not None and self.by.reads_only_identity
 
     @property
     def expressions(self) -> list[Expression]:

@@ -4,8 +4,8 @@ Amounts are counted in millionths, so that 0.1 and 0.2 make 0.3. A window is six
 a whole window after its last addition: a limit can be a sixtieth too strict, and is never too lax.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import lru_cache
 from math import ceil
@@ -101,6 +101,10 @@ def of_limits(limits: Iterable[Limit], lineage: list[Run]) -> Iterator[Meter]:
                 )
             elif measure != "duration":
                 yield Meter(limit, measure, IMPLICIT_RUN, most, min(limit.window or IMPLICIT_SECONDS, IMPLICIT_SECONDS))
+
+
+def in_groups(found: Iterable[Meter], groups: Mapping[str, str]) -> list[Meter]:
+    return [replace(meter, group=groups.get(meter.limit.id)) for meter in found]
 
 
 def of_budgets(lineage: list[Run]) -> Iterator[Meter]:

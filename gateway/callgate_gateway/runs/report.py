@@ -35,16 +35,19 @@ def read_memory(txn: Transaction, run_id: str) -> Memory:
 class StatusReport:
     """Made inside a transaction, and read once that has been committed."""
 
-    def __init__(self, txn: Transaction, lineage: list[Run], applying: list[Limit], user: str | None) -> None:
+    def __init__(
+        self, txn: Transaction, lineage: list[Run], applying: list[Limit], user: str | None, groups: dict[str, str]
+    ) -> None:
         self._txn = txn
         self._lineage = lineage
         self._now = txn.now
         self._user = user
+        self._groups = groups
         memory = read_memory(txn, lineage[0].id)
         self._memory = memory.merged() if user is None else memory.of(user)
         self._writes = journal.pending_writes(txn, lineage[0].id)
         self._deadlines = list(meters.deadlines(applying, lineage, budgets=True))
-        self._meters = [*meters.of_limits(applying, lineage), *meters.of_budgets(lineage)]
+        self._meters = [*meters.in_groups(meters.of_limits(applying, lineage), groups), *meters.of_budgets(lineage)]
         self._usage = list(meters.of_usage(lineage[:1]))
         for meter in (*self._meters, *self._usage):
             meter.put(txn, Spend(meter.key, 0, 0, 0))  # Only reads it.
@@ -81,8 +84,9 @@ class StatusReport:
             rows.append((limit, "duration", meters.to_units(limit.duration or 0), meters.to_units(age)))
         return [
             {"limit": limit.id, "measure": measure, "max": _number(most)}
-            # With `by`, each value has its own amount left, and values are not kept.
-            | ({"by": limit.by.text} if limit.by else {"left": _number(max(0, most - used))})
+            # What is left of a limit by something in a call depends on the call.
+            | ({"left": _number(max(0, most - used))} if not limit.by or limit.id in self._groups else {})
+            | ({"by": limit.by.text} if limit.by else {})
             | ({"per": "all"} if limit.per == "all" else {})
             | {key: value for key in ("tools", "effects", "upstreams", "window") if (value := getattr(limit, key))}
             for limit, measure, most, used in rows
@@ -92,7 +96,8 @@ class StatusReport:
         """The tightest of the limits that cover every call and never refill."""
         left: dict[str, float] = {}
         for row in self._limits():
-            if row["measure"] != "sum" and not row.keys() & {"tools", "effects", "upstreams", "window", "by"}:
+            is_general = not row.keys() & {"tools", "effects", "upstreams", "window"}
+            if is_general and "left" in row and row["measure"] != "sum":
                 left[row["measure"]] = min(row["left"], left.get(row["measure"], row["left"]))
         return left
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.core.call import IMPLICIT_RUN, new_id
+from callgate_gateway.core.call import IMPLICIT_RUN, Agent, new_id
 from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
 from callgate_gateway.core.run import ENDED, KEEP_SECONDS, Budget, Run, Status
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import duplicates, inheritance, journal, meters, record
+from callgate_gateway.runs import duplicates, groups, inheritance, journal, meters, record
+from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.provenance import History
 from callgate_gateway.runs.record import MAX_DEPTH
 from callgate_gateway.runs.report import Memory, StatusReport, read_memory
@@ -20,8 +21,9 @@ _MAX_NARROWINGS = 16
 
 
 class RunStore:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, fingerprints: Fingerprints) -> None:
         self._store = store
+        self._fingerprints = fingerprints
 
     async def open(
         self,
@@ -78,24 +80,29 @@ class RunStore:
 
         return await self._store.transact(agent, body, sync=True)
 
-    async def report_usage(self, agent: str, run_id: str, applying: list[Limit], amounts: dict[str, float]) -> None:
+    async def report_usage(self, agent: Agent, run_id: str, applying: list[Limit], amounts: dict[str, float]) -> None:
+        own = groups.of_agent(applying, agent, self._fingerprints)
+
         def body(txn: Transaction) -> None:
             lineage = record.lineage_of(txn, run_id)
             if run_id != IMPLICIT_RUN:
                 record.save(txn, lineage[0])
-            for meter in (*meters.of_limits(applying, lineage), *meters.of_usage(lineage)):
+            for meter in (*meters.in_groups(meters.of_limits(applying, lineage), own), *meters.of_usage(lineage)):
                 if amount := amounts.get(meter.measure):
                     meter.put(txn, meter.add(meters.to_units(amount), txn.now))
 
-        await self._store.transact(agent, body, sync=True)
+        await self._store.transact(agent.name, body, sync=True)
 
-    async def status(self, agent: str, run_id: str, applying: list[Limit], user: str | None = None) -> dict[str, Any]:
+    async def status(
+        self, agent: str, run_id: str, applying: list[Limit], user: str | None = None, identity: Agent | None = None
+    ) -> dict[str, Any]:
         """As that user of the agent may see it, or with no `user` as an operator may."""
+        own = groups.of_agent(applying, identity, self._fingerprints) if identity else {}
 
         def body(txn: Transaction) -> StatusReport:
             if run_id != IMPLICIT_RUN:
                 _existing(txn, run_id)
-            return StatusReport(txn, record.lineage_of(txn, run_id), applying, user)
+            return StatusReport(txn, record.lineage_of(txn, run_id), applying, user, own)
 
         return (await self._store.transact(agent, body)).to_json(shared=self._store.shared)
 
