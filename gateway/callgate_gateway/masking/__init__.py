@@ -1,0 +1,1 @@
+"""Hiding values in what a tool answers."""

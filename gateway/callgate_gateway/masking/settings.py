@@ -1,0 +1,69 @@
+"""What a mask hides, as it is written in a policy file."""
+
+from functools import cached_property, lru_cache
+from hashlib import sha256
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from pydantic import AfterValidator, Field, model_validator
+
+from callgate_gateway.config.checks import must
+from callgate_registry.models import AnyCase, FileModel
+
+
+@lru_cache(maxsize=4096)
+def compile_pattern(pattern: str) -> Any:
+    import re2  # Most deployments have no pattern.
+
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    try:
+        return re2.compile(f"(?m){pattern}".encode(), options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace").replace("(?m)", "")
+        raise ValueError(f"bad pattern: {reason}. Patterns are RE2, with no lookaround or backreferences") from None
+
+
+def _pattern(pattern: str) -> str:
+    if compile_pattern(pattern).search(b""):
+        raise ValueError("matches empty text; it should need at least one character")
+    return pattern
+
+
+def _region(code: str) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    if code.upper() not in SUPPORTED_REGIONS:
+        raise ValueError("should be a country's two-letter code, such as US or GB")
+    return code.upper()
+
+
+class Hidden(FileModel):
+    id: str
+    fields: tuple[Annotated[str, must(str.strip, "should be a field's name")], ...] = ()
+    """Names of fields whose values are hidden, at any depth and in any letter case."""
+    kinds: tuple[Annotated[Literal["email", "card", "iban", "phone"], AnyCase], ...] = ()
+    """Kinds of value that are hidden wherever they are."""
+    patterns: tuple[Annotated[str, Field(max_length=1000), AfterValidator(_pattern)], ...] = ()
+    """Regular expressions, in RE2's syntax, whose matches are hidden."""
+    regions: tuple[Annotated[str, AfterValidator(_region)], ...] = ("US",)
+    """Countries whose phone numbers are found even without a country code."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_tools_is_everything(cls, given: Any) -> Any:
+        """A server's resources and prompts hold the same data as its tools' results."""
+        if isinstance(given, dict) and given.get("tools") in ("*", ["*"]) and not {"resources", "prompts"} & set(given):
+            return {key: value for key, value in given.items() if key != "tools"}
+        return given
+
+    @model_validator(mode="after")
+    def _hides_something(self) -> Self:
+        if not (self.fields or self.kinds or self.patterns):
+            raise ValueError("a mask needs fields, kinds or patterns")
+        return self
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when what it hides does."""
+        return sha256(msgspec.json.encode((self.fields, self.kinds, self.patterns, self.regions))).hexdigest()[:16]
