@@ -80,7 +80,9 @@ async def longest_stall(result: Result) -> float:
 
 
 def main() -> None:
-    print("| Result | 1 MB, ms | 10 MB, times that | Longest stall at 10 MB, ms | `phone`, 1 MB, ms |\n|---|---|---|---|---|")
+    print(
+        "| Result | 1 MB, ms | 10 MB, times that | Longest stall at 10 MB, ms | `phone`, 1 MB, ms |\n|---|---|---|---|---|"
+    )
     for name, piece in SHAPES.items():
         small, large = result_of(piece, MB), result_of(piece, 10 * MB)
         one, ten = milliseconds(USUAL, small, 5), 10 * milliseconds(USUAL, large, 2)
@@ -88,7 +90,9 @@ def main() -> None:
             phone = f"{milliseconds(PHONE, small, 1):.0f}"
         except Unexaminable:
             phone = "withheld"
-        print(f"| {name} | {one:.0f} | {ten / one:.1f} | {asyncio.run(longest_stall(large)):.0f} | {phone} |", flush=True)
+        print(
+            f"| {name} | {one:.0f} | {ten / one:.1f} | {asyncio.run(longest_stall(large)):.0f} | {phone} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import json
 import logging
 import random
 from base64 import b64decode, b64encode
-from contextlib import suppress
 
 import jsonschema
 import mcp_types as types
@@ -13,9 +12,9 @@ from aiohttp import web
 from mcp import MCPError
 
 from tests.support import mcp_server
-from tests.support.gateway import ALLOW_ALL, bearer, schema, tool
+from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, bearer, schema, tool
+from tests.support.mcp_offerings import Offerings
 from tests.support.mcp_server import http_server
-from tests.support.offering_server import Offerings
 
 pytestmark = pytest.mark.anyio
 
@@ -27,7 +26,11 @@ MASK = {
     "kinds": ["email", "card", "iban", "phone"],
     "patterns": [r"EMP-\d+"],
 }
-RULES = [ALLOW_ALL, {"id": "offers", "decision": "allow", "agents": ["*"], "resources": ["*"], "prompts": ["*"]}]
+RULES = [
+    ALLOW_ALL,
+    ALLOW_BUILTIN,
+    {"id": "offers", "decision": "allow", "agents": ["*"], "resources": ["*"], "prompts": ["*"]},
+]
 EMAIL = "zq.hidden@example.com"
 # Each with a part of it that would give it away, even if the rest were cut off.
 PLANTED = [
@@ -46,14 +49,14 @@ STRICT = {
     "properties": {
         "salary": {"type": "integer", "minimum": 1},
         "card": {"type": "integer"},
-        "owner": {"enum": [EMAIL, "nobody"]},
+        "owner": {"enum": ["ann@example.com", "nobody"]},
         "staff": {"type": "array", "items": {"$ref": "#/$defs/id"}, "uniqueItems": True},
     },
     "$defs": {"id": {"type": "string", "pattern": "^EMP-[0-9]+$", "minLength": 9}},
     "required": ["salary", "card", "owner", "staff"],
     "additionalProperties": False,
 }
-RECORD = {"salary": 91234, "card": 5500005555555559, "owner": EMAIL, "staff": ["EMP-76543", "EMP-76544"]}
+RECORD = {"salary": 91234, "card": 5500005555555559, "owner": "ann@example.com", "staff": ["EMP-76543", "EMP-76544"]}
 
 
 class Scripted(Offerings):
@@ -157,7 +160,9 @@ async def over_mcp(client, server, chance, value, n, heard):
                 server.answer = {"messages": [{"role": "user", "content": block}]}
                 answer = await client.get_prompt("m_brief")
             case _:
-                place = chance.choice([{"content": [block]}, {"structuredContent": {"a": value}}, {"_meta": {"a": value}}])
+                place = chance.choice(
+                    [{"content": [block]}, {"structuredContent": {"a": value}}, {"_meta": {"a": value}}]
+                )
                 server.answer, server.aside = {"content": [], "isError": chance.random() < 0.3, **place}, text
                 answer = await client.call_tool("m_say", {"n": n}, progress_callback=on_progress)
     except MCPError as error:
@@ -165,9 +170,10 @@ async def over_mcp(client, server, chance, value, n, heard):
     return answer.model_dump(mode="json", by_alias=True)
 
 
+@pytest.mark.filterwarnings("ignore:The logging capability")
 async def test_a_planted_value_is_found_nowhere(start, api, caplog):
     caplog.set_level(logging.INFO, "callgate")
-    common = {"input_schema": schema(**N), "retry": {"attempts": 1}, "circuit": {"failures": 1000}}
+    common = {"input_schema": schema(**N), "retry": {"attempts": 1}, "breaker": {"failures": 1000}}
     tools = [
         tool("read", **common),
         tool("pay", "POST", effect="irreversible", **common),
@@ -189,8 +195,7 @@ async def test_a_planted_value_is_found_nowhere(start, api, caplog):
                 heard.append(message.data)
 
             async with gateway.mcp(agent, mode="legacy", logging_callback=on_log) as client:
-                with suppress(MCPError):
-                    await client.session.set_logging_level("debug")
+                await client.session.set_logging_level("debug")
                 for n in range(count):
                     planted, sign = chance.choice(PLANTED)
                     value = bury(chance, planted)
@@ -245,7 +250,7 @@ async def test_the_published_schema_holds(start, api):
 async def test_a_new_mask_covers_what_was_stored(start, api):
     api.always("/pay", {"to": EMAIL})
     api.always("/long", lambda _: web.Response(text="x" * 1490 + f" {EMAIL} end"))
-    gateway = await start(tool("pay", "POST", effect="irreversible"), tool("long", inline_limit=1000))
+    gateway = await start(tool("pay", "POST", effect="irreversible"), tool("long", inline_limit=1000), rules=RULES)
     assert (await gateway.call("pay", run="r", key="k"))["result"] == {"to": EMAIL}
     result_id = (await gateway.call("long", run="r"))["result"]["result_id"]
 
@@ -271,5 +276,5 @@ async def test_a_fallback_and_a_table_are_masked_and_an_image_is_withheld(start,
     assert (error["code"], error["executed"]) == ("invalid_output", "yes")
     assert "binary data" in error["message"] and "do not repeat" in error["next_step"]
     await gateway.drain()
-    assert "A\\\",91234" not in stored(gateway) and b64encode(b"\x89PNG\0")[:6].decode() not in stored(gateway)
+    assert 'A\\",91234' not in stored(gateway) and b64encode(b"\x89PNG\0")[:6].decode() not in stored(gateway)
     assert "91234" in (await gateway.call("spare"))["result"]

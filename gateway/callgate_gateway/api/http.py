@@ -73,7 +73,8 @@ class HttpApi:
             snapshot, among = self._gateway.snapshots.snapshot, set(tools).__contains__
             # The first search of a large catalogue builds its index, and calls should not wait for that.
             tools = await asyncio.to_thread(lambda: snapshot.search.rank(query, among, len(tools)))
-        return json_response({"tools": await listing.of(tools[:limit])})
+        published = self._gateway.snapshots.snapshot.published(agent, tools[:limit])
+        return json_response({"tools": await listing.of(published)})
 
 
 def _read_format(request: Request) -> Listing:

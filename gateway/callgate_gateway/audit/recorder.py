@@ -124,6 +124,7 @@ class Recorder(msgspec.Struct):
             tries=outcome.tries,
             replay_of=outcome.replay_of,
             answered_by=outcome.answered_by,
+            masks=outcome.masks,
             duration_ms=round(duration_seconds * 1e5) / 100,
         )
         redaction, tool, result, error = self._redaction, self._recording.tool, outcome.result, outcome.error

@@ -13,7 +13,7 @@ _DOC_OR_PROGRAM = re.compile(
     r"|.*\.(md|markdown|rst|adoc|txt|html|pdf|png|jpe?g|gif|svg|pyc?|[cm]?js|ts|sh)"
 )
 _PROSE = (".md", ".markdown", ".rst", ".adoc")
-_DEFINES = re.compile(rb"""(?m)(^[ \t-]*|[{,]\s*)["']?(rules|limits|pauses|upstream|input_schema)["']?:""")
+_DEFINES = re.compile(rb"""(?m)(^[ \t-]*|[{,]\s*)["']?(rules|limits|masks|pauses|upstream|input_schema)["']?:""")
 
 Signature = list[tuple[Path, int, int, int]]
 
@@ -66,5 +66,5 @@ def _is_a_policy(doc: Path) -> bool:
         isinstance(entries := document.get(section), list) and any(isinstance(entry, dict) for entry in entries)
         for document, _ in parse_documents(doc.read_bytes(), "policy.yaml", [])
         if isinstance(document, dict)
-        for section in ("rules", "limits", "pauses")
+        for section in ("rules", "limits", "masks", "pauses")
     )

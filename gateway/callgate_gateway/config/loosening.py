@@ -13,11 +13,11 @@ _STRICTNESS = ("allow", "require_approval", "deny")
 
 def restrictions(policy: PolicyFiles) -> list[Audience]:
     rules = [rule for rule in policy.rules if rule.decision != "allow" and not rule.shadow]
-    return [*rules, *policy.limits, *policy.pauses]
+    return [*rules, *policy.limits, *policy.masks, *policy.pauses]
 
 
 def loosenings(old: PolicyFiles, new: PolicyFiles) -> Iterator[str]:
-    by_id = {entry.id: entry for entry in (*new.rules, *new.limits, *new.pauses)}
+    by_id = {entry.id: entry for entry in (*new.rules, *new.limits, *new.masks, *new.pauses)}
     # A new id changes nothing, except that a limit then counts from zero.
     in_force = {repr(_terms(entry)) for entry in restrictions(new) if not isinstance(entry, Limit)}
     for before in restrictions(old):
@@ -59,6 +59,8 @@ def _as_strict(key: str, before: Any, after: Any) -> bool:
     match key:
         case "agents" | "roles" | "tools" | "resources" | "prompts" | "effects" | "upstreams":
             return after is None or (before is not None and set(before) <= set(after))
+        case "fields" | "kinds" | "patterns" | "regions":
+            return set(before) <= set(after)
         case "when":
             return after is None
         case "decision":

@@ -17,6 +17,7 @@ from callgate_gateway.guards.limits import Limits
 from callgate_gateway.guards.links import Links
 from callgate_gateway.guards.long_results import LongResults
 from callgate_gateway.guards.loops import Loops
+from callgate_gateway.guards.masks import Masks
 from callgate_gateway.guards.missing import Missing
 from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
@@ -43,6 +44,7 @@ GUARDS: tuple[type[Guard], ...] = (
     Limits,
     OutputChecks,
     Loops,
+    Masks,  # After all that check a result, which see it whole.
     HumanApproval,  # After all that could refuse the call, so that nobody decides for nothing.
     OpenCircuit,  # The last to refuse, since a fallback must not hide any other refusal.
     Labels,
@@ -55,12 +57,12 @@ GUARDS: tuple[type[Guard], ...] = (
 
 _FIRST = (KillSwitch, Access, Arguments, Fingerprint, RunScope)
 _ADMITTING = (Provenance, PolicyRules, Limits, Missing, HumanApproval, OpenCircuit)
-_FOR_THE_RUN = (Labels, RunHistory, Pauses, Links)
+_FOR_THE_RUN = (Masks, Labels, RunHistory, Pauses, Links)
 
 # A resource or prompt is a read that a client may repeat at will, and whose answer it cannot page through.
 OFFERING_GUARDS: dict[str, tuple[type[Guard], ...]] = {
     READ: (*_FIRST, *_ADMITTING, Contents, *_FOR_THE_RUN),
     GET_PROMPT: (*_FIRST, *_ADMITTING, *_FOR_THE_RUN),
-    SUBSCRIBE: (*_FIRST, *_ADMITTING),
-    COMPLETE: (*_FIRST, Completions, Limits, Missing, OpenCircuit, Labels),
+    SUBSCRIBE: (*_FIRST, *_ADMITTING, Masks),
+    COMPLETE: (*_FIRST, Completions, Limits, Missing, OpenCircuit, Masks, Labels),
 }

@@ -82,7 +82,9 @@ class Masks(Guard):
         if violations:
             schema = self.context.tool.output_schema
             safe = schema.violations(masked.content) if schema and masked else []
-            violations = [each if each in safe else Violation(_uncut(masker, each.path), _MISFIT) for each in violations]
+            violations = [
+                each if each in safe else Violation(_uncut(masker, each.path), _MISFIT) for each in violations
+            ]
         return replace(error, message=masker.value(error.message), detail=masker.value(detail), violations=violations)
 
     def _withhold(self, outcome: Outcome, reason: str) -> None:
@@ -94,7 +96,9 @@ class Masks(Guard):
             outcome.notes.append(f"What the tool said {withheld}")
         else:
             advice = after_bad_result(tool, "Ask for it as text or in smaller parts, or continue without it.")
-            outcome.error = Error(Code.INVALID_OUTPUT, f"{tool.name} ran, but its result {withheld}", advice, Executed.YES)
+            outcome.error = Error(
+                Code.INVALID_OUTPUT, f"{tool.name} ran, but its result {withheld}", advice, Executed.YES
+            )
 
 
 def _uncut(masker: Masker, text: str) -> str:

@@ -9,7 +9,7 @@ from callgate_gateway.masking.text import Span, Text
 
 _STRING = rb""""(?:[^"\\\xff]++|\\[^\xff])*+"?|'(?:[^'\\\xff]++|\\[^\xff])*+'?"""
 _QUOTED = re.compile(_STRING + rb'|(\\++")[^\xff]*?(?:(?<!\\)\1|(?=\n\xff)|\Z)')
-_BRACKET = re.compile(rb"([\[{(])|([\]})])|(\n\xff)|" + _STRING)
+_BRACKET = re.compile(rb"([\[{(])|([\]})])|(\n?\xff)|" + _STRING)
 _IN_JSON = re.compile(rb"(?:[^,}\]\n\xff(]++|\([^)\n\xff]*+\)?)++")
 _IN_QUERY = re.compile(rb"[^&;\s\"<>\xff]++")
 _LINE = re.compile(rb"[^\r\n\xff]++")
@@ -20,14 +20,15 @@ _SPACE = re.compile(rb"\s*+")
 def values(text: Text, name: str) -> Iterator[Span]:
     data = text.data
     for key in _keys(name):
-        end = 0
-        while found := key.search(text.lower, end):
+        resume = 0
+        while found := key.search(text.lower, resume):
             start = found.end()
             if found["tag"]:
-                closing = re.compile(rb"</(?:[\w.-]+:)?%s\s*>|\n\xff|\Z" % re.escape(found["name"]))
-                end = last.start() if (last := closing.search(text.lower, start)) else len(data)
+                closing = re.compile(rb"</(?:[\w.-]+:)?%s\s*>|\n\xff" % re.escape(found["name"]))
+                end, resume = last.span() if (last := closing.search(text.lower, start)) else (len(data), len(data))
             else:
                 start, end = _value(data, start, is_quoted=bool(found["quote"]), sign=found["sign"])
+                resume = max(end, found.end())
             if end > start:
                 yield start, end
 

@@ -115,7 +115,7 @@ def _phones_in(digits: str, regions: tuple[str, ...]) -> Iterator[Span]:
 
 
 def _phones_among(digits: str, regions: tuple[str, ...]) -> Iterator[Span]:
-    from phonenumbers import is_valid_number, is_possible_number_string, parse
+    from phonenumbers import is_possible_number_string, is_valid_number, parse
 
     words = [word.span() for word in re.finditer(r"\S+", digits)]
     for place, (start, _) in enumerate(words):

@@ -24,7 +24,9 @@ _MAX_LAYERS = 8  # Of JSON in a string in JSON.
 _SMALLEST_CARD = 10**12
 _BREAK = "\udcff"  # Is encoded as 0xFF.
 _BETWEEN = f"\n{_BREAK}\n"  # So that `^` and `$` match at the ends of each string.
-_STARTS_OF_JSON = frozenset(('{"', "{\n", "{ ", "{\r", '["', "[{", "[[", "[\n", "[ ", "[\r", *(f"[{n}" for n in range(10))))
+_STARTS_OF_JSON = frozenset(
+    ('{"', "{\n", "{ ", "{\r", '["', "[{", "[[", "[\n", "[ ", "[\r", *(f"[{n}" for n in range(10)))
+)
 _MASKED = MASKED.encode()
 
 _exact = msgspec.json.Decoder(float_hook=msgspec.Raw)  # Keeps every digit.

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -13,11 +13,14 @@ from msgspec.structs import replace
 from callgate_gateway.core.offload import decode_in_pieces
 from callgate_gateway.core.result import Result
 from callgate_gateway.masking.masker import MASKED, Masker, Unexaminable
+from callgate_gateway.masking.settings import Hidden
 
 _BINARY = "it holds binary data"
 _CONTROL = bytes((*range(9), *range(14, 27), *range(28, 32)))
 _ENCODED = ("image/", "audio/", "video/", "font/", "application/pdf")  # Even if every byte is printable.
 _DELIMITERS = {"text/csv": ",", "application/csv": ",", "text/tab-separated-values": "\t"}
+_STORED_BINARY = re.compile(r'"(?:blob":"|base64":"|type":"(?:image|audio)")')
+_HEADING = re.compile(r'[\w "-]++(?:[,;][\w "-]++)++\r?\n')
 
 _HOLDERS = ("content", "contents", "messages", "resource", "completion")
 _PROTOCOL = ("type", "role", "resultType", "requestState", "cacheScope", "isError", "ttlMs", "code", "size", "total")
@@ -50,6 +53,13 @@ def mask_result(masker: Masker, result: Result) -> Result:
     return replace(result, content_type=content_type, headers=headers)
 
 
+def mask_stored(masks: Sequence[Hidden], text: str) -> str:
+    """A long result, of which only the text is left."""
+    if _STORED_BINARY.search(text):
+        raise Unexaminable(_BINARY)
+    return _document(Masker(masks), text, "text/csv" if _HEADING.match(text) else "")
+
+
 def _bytes(masker: Masker, data: bytes, content_type: str) -> bytes:
     """Text is often sent as bytes."""
     is_encoded = content_type.lower().startswith(_ENCODED) and "xml" not in content_type
@@ -74,7 +84,7 @@ def _without_columns(masker: Masker, text: str, content_type: str) -> str:
     rows, written = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), io.StringIO()
     try:
         names = next(rows, [])
-        hidden = {place: mask for place, name in enumerate(names) if (mask := masker.names(name.strip("\ufeff \"")))}
+        hidden = {place: mask for place, name in enumerate(names) if (mask := masker.names(name.strip('\ufeff "')))}
         if not hidden:
             return text
         writer = csv.writer(written, delimiter=delimiter, lineterminator="\r\n" if heading.endswith("\r") else "\n")

@@ -65,7 +65,9 @@ def _widened(masker: Masker, schema: Any) -> Any:
             name: {"anyOf": [_widened(masker, each), _IS_MASKED]} if masker.names(name) else _widened(masker, each)
             for name, each in schema["properties"].items()
         }
-    if (others := schema.get("additionalProperties", True)) is not True and not (renamed or "patternProperties" in schema):
+    if (others := schema.get("additionalProperties", True)) is not True and not (
+        renamed or "patternProperties" in schema
+    ):
         is_closed = others is False or others == NEVER
         wide["additionalProperties"] = False if is_closed else {"anyOf": [_widened(masker, others), _IS_MASKED]}
     return wide

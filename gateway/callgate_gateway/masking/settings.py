@@ -1,6 +1,6 @@
 """What a mask hides, as it is written in a policy file."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from hashlib import sha256
 from typing import Annotated, Any, Literal, Self
 
@@ -63,7 +63,7 @@ class Hidden(FileModel):
             raise ValueError("a mask needs fields, kinds or patterns")
         return self
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """Changes when what it hides does."""
         return sha256(msgspec.json.encode((self.fields, self.kinds, self.patterns, self.regions))).hexdigest()[:16]

@@ -37,12 +37,16 @@ async def fall_back(
     name = outcome.tool.fallback if outcome.tool else None
     if not (name and outcome.error and outcome.error.code in _OUTAGES) or call.stands_in_for or outcome.abandoned:
         return
-    fresh = Call(call.agent, call.api, name, call.arguments, call.run_id, trace=call.trace, size_bytes=call.size_bytes)
+    assert outcome.tool
+    arguments = outcome.tool.arguments_for(snapshot.tools.get(name), call.arguments)
+    fresh = Call(call.agent, call.api, name, arguments, call.run_id, trace=call.trace, size_bytes=call.size_bytes)
     second = await execute(replace(fresh, stands_in_for=call.id), snapshot)
     if second.error is None:
         outcome.result, outcome.error, outcome.answered_by = second.result, None, name
         outcome.needs_input = second.needs_input
-        outcome.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *second.notes]
+        outcome.masks, outcome.unmasked = second.masks, second.unmasked
+        notes = [note for note in second.notes if note not in outcome.notes]
+        outcome.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *notes]
 
 
 def advise(call: Call, outcome: Outcome, services: Services, snapshot: Snapshot) -> None:

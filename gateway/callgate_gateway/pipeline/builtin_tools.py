@@ -1,5 +1,6 @@
 """What the built-in tools do."""
 
+from functools import partial
 from typing import Any
 
 from callgate_gateway.core.call import Call
@@ -41,6 +42,8 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
         case "gate_read_result":
             page = arguments["result_id"], arguments["offset"], arguments.get("length")
             principals = {principal_at(snapshot, name, call.agent) for name in snapshot.upstreams}
+            if snapshot.deployment.policy.masks:
+                await services.results.mask_again(agent, page[0], partial(snapshot.masks_on, call.agent))
             return await services.results.page(call, lineage[-1].id, *page, principals)
     raise NotImplementedError(call.tool_name)
 

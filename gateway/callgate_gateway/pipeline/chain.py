@@ -18,6 +18,8 @@ from callgate_gateway.guards.arguments import Arguments
 from callgate_gateway.guards.fingerprint import Fingerprint
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.guards.loops.history import LOG_PREFIX
+from callgate_gateway.guards.masks import Masks
+from callgate_gateway.masking.masker import COST
 from callgate_gateway.resilience.bulkhead import Pools
 from callgate_gateway.resilience.error_messages import CHECK_FIRST
 from callgate_gateway.runs import record
@@ -57,6 +59,7 @@ class Chain:
         self.recording = Recording.of(self.tool, context.deployment, context.redactor)
         secrets, upstream = context.deployment.secrets, context.tool.upstream
         self.scrubbers = {failed: secrets.for_reply(upstream, failed=failed) for failed in (False, True)}
+        self.masks = next((guard.masks for guard in built if isinstance(guard, Masks)), None)
         self._writes = context.tool.effect is not Effect.READ
         self._admit, self._confirm = having("admit"), having("confirm")
         self._on_result, self._settle = having("on_result"), having("settle")
@@ -128,7 +131,7 @@ class Chain:
         elif ticket is None:  # The store gives back what it held, perhaps later, and needs the holds until then.
             outcome.admission = replace(outcome.admission, holds={})
         size_bytes = call.size_bytes + (len(outcome.result.data) if outcome.result else 0)
-        await offload(size_bytes, self._check_outcome, call, outcome)
+        await offload(size_bytes if self.masks is None else size_bytes * COST, self._check_outcome, call, outcome)
         outcome.abandoned = call.caller.has_left
         try:
             await (self._store.transact(agent, settle) if ticket is None else self._store.finish(ticket, settle))

@@ -15,6 +15,7 @@ from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome, Try
 from callgate_gateway.core.result import REMOVED, HttpReply, Result, json_result, scrubbed
 from callgate_gateway.core.trace import TRACEPARENT
+from callgate_gateway.masking.messages import mask_messages
 from callgate_gateway.pipeline.asking import Asking, Countdown
 from callgate_gateway.pipeline.authorizing import Authorizer, Credential
 from callgate_gateway.pipeline.builtin_tools import run_builtin
@@ -173,6 +174,8 @@ class Sender:
             attempt.ask, attempt.tell, attempt.conversation = asking.ask, caller.tell, caller.conversation
             if caller.ask and caller.round_trip:
                 attempt.capabilities = caller.round_trip.capabilities
+            if chain.masks:
+                mask_messages(attempt, chain.masks)
         else:
             timer = task.get_loop().call_later(seconds, cut_short)
         try:

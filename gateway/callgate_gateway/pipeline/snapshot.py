@@ -1,7 +1,7 @@
 """Tools, policy and keys as of one moment. A call holds one snapshot from start to end."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,12 +10,13 @@ from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.call import Agent
 from callgate_gateway.guards.guard import Context, Services
+from callgate_gateway.masking.schemas import as_published
 from callgate_gateway.pipeline.chain import Chain
 from callgate_gateway.pipeline.offerings import build_offerings
 from callgate_gateway.policy import supplying
 from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_gateway.policy.decision import Policy
-from callgate_gateway.policy.files import Limit
+from callgate_gateway.policy.files import Limit, Mask
 from callgate_gateway.policy.lint import lint_policy
 from callgate_gateway.policy.matching import matches, selects_agent
 from callgate_gateway.policy.offerings import Grants
@@ -56,6 +57,18 @@ class Snapshot:
 
     def tools_for(self, agent: Agent) -> list[Tool]:
         return [tool for tool in self.tools.values() if self.offers(agent, tool)]
+
+    def published(self, agent: Agent, tools: Iterable[Tool]) -> Iterator[Tool]:
+        """Each with an output schema that its results still meet once they are masked for this agent."""
+        if not self.deployment.policy.masks:
+            return iter(tools)
+        return (as_published(tool, self.policy.masks.select(agent, tool)) for tool in tools)
+
+    def masks_on(self, agent: Agent, names: Sequence[str]) -> list[Mask]:
+        """On any of these tools. If it is not known which are meant, all of the agent's."""
+        if names and all(name in self.tools for name in names):
+            return [mask for name in names for mask in self.policy.masks.select(agent, self.tools[name])]
+        return [mask for mask in self.deployment.policy.masks if selects_agent(mask, agent)]
 
     def limits_on(self, agent: Agent) -> list[Limit]:
         return [limit for limit in self.deployment.policy.limits if selects_agent(limit, agent)]

@@ -170,6 +170,7 @@ class Policy:
         """`supplying` has the expressions of tools' `set`, whose claims tell agents apart as a rule's do."""
         self.rules = Index(files.rules)
         self.limits = Index(files.limits)
+        self.masks = Index(files.masks)
         reads = _reads(files.rules, files.limits, supplying)
         self._agent_reads = reads["agent"]
         self.reads_run, self.reads_call = "run" in reads.fields, "call" in reads.fields

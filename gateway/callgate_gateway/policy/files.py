@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from callgate_gateway.config.checks import must
+from callgate_gateway.masking.settings import Hidden
 from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_gateway.policy.uris import EXPRESSION, fault_in
 from callgate_registry.definition import Alternative, Effect
@@ -188,6 +189,13 @@ class Limit(Selector):
         return [each for each in (self.sum.of if self.sum else None, self.by) if each]
 
 
+class Mask(Hidden, Selector):
+    """Who and what, and what is hidden from them."""
+
+    id: Id
+    """Its name in the audit log, unique across all policy files."""
+
+
 class Pause(Audience):
     failures: int | None = Field(default=None, ge=1, le=40)
     """Pause after this many failed calls in a row. Waiting for an approval or a rate limit is not a failure."""
@@ -282,6 +290,8 @@ class PolicyFile(Section):
     """What is allowed, denied, or held for a person."""
     limits: tuple[Limit, ...] = ()
     """How much may be used. Each needs at least one of `calls`, `duration`, `sum`, `tokens` and `cost`."""
+    masks: tuple[Mask, ...] = ()
+    """What is hidden in results. Each needs at least one of `fields`, `kinds` and `patterns`."""
     pauses: tuple[Pause, ...] = ()
     """When a run stops for a person. Each needs at least one of `failures`, `loops` and `overrun`."""
     tests: tuple[PolicyTest, ...] = ()
@@ -293,6 +303,7 @@ class _Outline(Section):
 
     rules: tuple[Any, ...] = ()
     limits: tuple[Any, ...] = ()
+    masks: tuple[Any, ...] = ()
     pauses: tuple[Any, ...] = ()
     tests: tuple[Any, ...] = ()
 
@@ -304,6 +315,7 @@ class PolicyFiles:
     rules: list[Rule] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
+    masks: list[Mask] = field(default_factory=list)
     tests: list[tuple[PolicyTest, Source]] = field(default_factory=list)
     sources: dict[str, Source] = field(default_factory=dict)  # By id.
 
@@ -320,6 +332,9 @@ class PolicyFiles:
                 self.limits.append(limit)
                 blank = [measure for measure in MEASURES if measure in entry and entry[measure] is None]
                 problems += [place.at(measure).error(f"{measure}: {_BLANK}") for measure in blank]
+        for place, entry in _entries(document, source, "masks"):
+            if (mask := parse_model(Mask, entry, place, problems)) and self._claim_id(mask.id, place, problems):
+                self.masks.append(mask)
         for place, entry in _entries(document, source, "pauses"):
             if (pause := parse_model(Pause, entry, place, problems)) and self._claim_id(pause.id, place, problems):
                 self.pauses.append(pause)

@@ -32,20 +32,15 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy, grants
     files = deployment.policy
     tools_of: dict[str, list[Tool]] = defaultdict(list)
     for tool in catalog.tools.values():
-        for selector in (*policy.rules.for_tool(tool), *policy.limits.for_tool(tool)):
+        for selector in (*policy.rules.for_tool(tool), *policy.limits.for_tool(tool), *policy.masks.for_tool(tool)):
             tools_of[selector.id].append(tool)
     prompts = [name for own in grants.offerings.values() for name in own.prompts]
     all_listed = not catalog.unlisted_prefixes and not catalog.faulty_names
-    entries: list[Audience] = [*files.rules, *files.pauses, *files.limits]
+    entries: list[Audience] = [*files.rules, *files.pauses, *files.limits, *files.masks]
     for entry in entries:
         source, tools = files.sources[entry.id], tools_of[entry.id]
         yield from (strays := list(_stray_names(entry, source, deployment, catalog, prompts)))
-        if (
-            isinstance(entry, Rule | Limit)
-            and not (tools or strays)
-            and all_listed
-            and not _binds_offerings(entry, grants)
-        ):
+        if isinstance(entry, Selector) and not (tools or strays) and all_listed and not _binds_offerings(entry, grants):
             yield source.warning(f"{entry.id} matches no tool")
         for index, alternative in enumerate(entry.alternatives if isinstance(entry, Rule) else ()):
             if not catalog.may_have(alternative.tool):

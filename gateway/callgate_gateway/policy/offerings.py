@@ -18,7 +18,7 @@ class Grants:
     def __init__(self, offerings: Mapping[str, Offerings], files: PolicyFiles, policy: Policy) -> None:
         self.offerings = offerings  # By MCP upstream.
         self._policy = policy
-        selectors: list[Selector] = [*files.rules, *files.limits]
+        selectors: list[Selector] = [*files.rules, *files.limits, *files.masks]
         self._selectors = [each for each in selectors if each.names_offerings]
         self._rules = [rule for rule in files.rules if rule.names_offerings or (rule.tools is None and not rule.grants)]
         self._allows = [rule for rule in files.rules if rule.grants and rule.names_offerings and not rule.shadow]

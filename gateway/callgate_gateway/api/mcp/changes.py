@@ -164,4 +164,4 @@ class Changes:
     async def _work_out(self, agent: Agent) -> str:
         snapshot = self._gateway.snapshots.snapshot
         tools = [tool async for tool in paced(snapshot.tools.values()) if snapshot.offers(agent, tool)]
-        return sha256(bytes(await listing_in(MODERN).of(tools))).hexdigest()
+        return sha256(bytes(await listing_in(MODERN).of(snapshot.published(agent, tools)))).hexdigest()

@@ -57,7 +57,8 @@ class Lists:
         request = reply.request
         tools = await self._gateway.tools_for(request.state.agent, run_of(request, message.get("params") or {}))
         listing = listing_in(revision_for_structure(request))
-        return {"tools": await listing.of(tools)} | (UNCACHED if revision == MODERN else {})
+        published = self._gateway.snapshots.snapshot.published(request.state.agent, tools)
+        return {"tools": await listing.of(published)} | (UNCACHED if revision == MODERN else {})
 
     async def offered(self, reply: Reply, message: Message, revision: str) -> Message:
         request, params = reply.request, message.get("params") or {}

@@ -85,7 +85,7 @@ def _write_answer(outcome: Outcome, modern: bool) -> dict[str, Any]:
 
 def _breach_of_schema(outcome: Outcome, result: dict[str, Any], modern: bool) -> Error | None:
     """A client would throw such a result away, and its agent would lose a read or make a write again."""
-    tool = outcome.tool
+    tool = outcome.published or outcome.tool
     if tool is None or "outputSchema" not in tool.mcp_fields:
         return None
     if (schema := listed_output_schema(tool, modern=modern)) is None:
