@@ -1,6 +1,7 @@
 """What masking costs: `python -m benchmarks.masks`. Processor time, the best of several runs, on made-up results."""
 
 import asyncio
+import gc
 import json
 import random
 import time
@@ -80,9 +81,9 @@ async def longest_stall(result: Result) -> float:
 
 
 def main() -> None:
-    print(
-        "| Result | 1 MB, ms | 10 MB, times that | Longest stall at 10 MB, ms | `phone`, 1 MB, ms |\n|---|---|---|---|---|"
-    )
+    gc.freeze()  # As the server does.
+    gc.set_threshold(20_000)
+    print("| Result | 1 MB, ms | 10 MB, times that | Longest stall, ms | `phone`, 1 MB, ms |\n|---|---|---|---|---|")
     for name, piece in SHAPES.items():
         small, large = result_of(piece, MB), result_of(piece, 10 * MB)
         one, ten = milliseconds(USUAL, small, 5), 10 * milliseconds(USUAL, large, 2)

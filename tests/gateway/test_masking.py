@@ -6,8 +6,10 @@ import random
 import pytest
 from stdnum import iban, luhn
 
+from callgate_gateway.core.result import HttpReply, Result
 from callgate_gateway.masking import masker
 from callgate_gateway.masking.masker import Masker, Unexaminable
+from callgate_gateway.masking.results import mask_result
 from callgate_gateway.policy.files import Mask
 
 ALL = {"fields": ["salary", "größe"], "kinds": ["email", "card", "iban", "phone"], "patterns": [r"^EMP-\d{4}$"]}
@@ -62,6 +64,21 @@ def test_json_keeps_its_shape_and_its_original():
     assert masked('{ "a": 1 }') == '{ "a": 1 }'
     assert masked('{"a": "x@y.io", "a": 1}') == '{"a":1}'
     assert masked('{"s\\u0061lary": 1}\n{"b": 2}\n') == '{"salary":"[masked]"}\n{"b":2}\n'
+
+
+def test_a_long_text_has_no_seam():
+    for shift in range(0, 30, 3):
+        start = " " * ((1 << 18) - shift)
+        assert masked(f"{start}4111 1111 1111 1111 a@b.io", kinds=["card", "email"]) == f"{start}[masked] [masked]"
+
+
+def test_a_json_result_keeps_every_digit_and_no_repeated_key():
+    def sent(body):
+        return mask_result(Masker([Mask(id="m", **ALL)]), Result.of(HttpReply(200, "application/json", body))).data
+
+    assert sent(b'{"a": 0.12345678901234567891, "salary": 1}') == b'{"a":0.12345678901234567891,"salary":"[masked]"}'
+    assert sent(b'{"a": "x@y.io", "a": 1}') == b'{"a":1}'
+    assert sent(b'{ "a": 1.10 }') == b'{ "a": 1.10 }'
 
 
 def test_a_pattern_stays_within_one_string():

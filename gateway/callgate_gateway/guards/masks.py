@@ -37,9 +37,10 @@ class Masks(Guard):
         return cls(context, index.select(agent, tool), as_fallback) if as_fallback or has_parts else None
 
     def on_result(self, call: Call, outcome: Outcome) -> None:
-        raw, error = outcome.result, outcome.error
-        is_duplicate = error is not None and error.code is Code.DUPLICATE_CALL
-        if not (outcome.tries or outcome.replay_of or is_duplicate):  # Nothing in it came from the tool.
+        raw, error, admission = outcome.result, outcome.error, outcome.admission
+        if not (outcome.tries or outcome.replay_of):  # The tool was not called, but an earlier call may be quoted.
+            outcome.error = error and self._masked_duplicate(error, outcome)
+            admission.duplicate = admission.duplicate and self._masked_duplicate(admission.duplicate, outcome)
             return
         if not (masks := self._masks_for(call, raw)):
             return
@@ -47,19 +48,24 @@ class Masks(Guard):
         outcome.unmasked, outcome.published = raw, as_published(self.context.tool, self.masks)
         try:
             outcome.result = raw and mask_result(masker, raw)
-            if error and is_duplicate:
-                said = error.detail | {"result": masker.value(error.detail.get("result"))}
-                outcome.error = replace(error, detail=said) if "result" in error.detail else error
-            elif error:
-                outcome.error = self._masked_error(masker, error, raw, outcome.result)
+            outcome.error = error and self._masked_error(masker, error, raw, outcome.result)
             outcome.notes[:] = [note if note == NOTE else _uncut(masker, note) for note in outcome.notes]
         except Unexaminable as reason:
             self._withhold(outcome, str(reason))
             outcome.masks = tuple(mask.id for mask in masks)
             return
-        outcome.masks = tuple(sorted(masker.used))
-        if masker.used and NOTE not in outcome.notes:
-            outcome.notes.insert(0, NOTE)  # The reverse proxy has room for only the first few.
+        _tell(masker, outcome)
+
+    def _masked_duplicate(self, error: Error, outcome: Outcome) -> Error:
+        if error.code is not Code.DUPLICATE_CALL or "result" not in error.detail:
+            return error
+        masker = Masker(self.masks)
+        try:
+            said = masker.value(error.detail["result"])
+        except Unexaminable:
+            said = MASKED
+        _tell(masker, outcome)
+        return replace(error, detail=error.detail | {"result": said})
 
     def _masks_for(self, call: Call, result: Result | None) -> list[Mask]:
         if call.method != READ or result is None:
@@ -99,6 +105,12 @@ class Masks(Guard):
             outcome.error = Error(
                 Code.INVALID_OUTPUT, f"{tool.name} ran, but its result {withheld}", advice, Executed.YES
             )
+
+
+def _tell(masker: Masker, outcome: Outcome) -> None:
+    outcome.masks = tuple(sorted({*outcome.masks, *masker.used}))
+    if masker.used and NOTE not in outcome.notes:
+        outcome.notes.insert(0, NOTE)  # The reverse proxy has room for only the first few.
 
 
 def _uncut(masker: Masker, text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from callgate_gateway.masking.settings import compile_pattern
-from callgate_gateway.masking.text import Span, Text
+from callgate_gateway.masking.text import Span, Text, scan
 
 # Outside ASCII, all is a letter but U+0080 to U+00BF and U+2000 to U+3FFF, which have the punctuation.
 _LABEL = rb"(?:[a-zA-Z0-9-]++|[\xc3-\xe1\xe4-\xf4][\x80-\xbf]++|\\u[0-9a-fA-F]{4})++"
@@ -38,7 +38,7 @@ def emails(text: Text) -> Iterator[Span]:
     data = text.data
     backwards, size = b"", len(data)
     for first, at_domain in _AT_DOMAIN:
-        for found in at_domain.finditer(data) if first in data else ():
+        for found in scan(at_domain, data) if first in data else ():
             backwards = backwards or data[::-1]
             at, end = found.span()
             if local := _LOCAL_BACKWARDS.match(backwards, size - at, size - at + _MAX_LOCAL_BYTES):
@@ -47,7 +47,7 @@ def emails(text: Text) -> Iterator[Span]:
 
 def cards(text: Text) -> Iterator[Span]:
     data = text.plain
-    for found in _CARD.finditer(text.shape):
+    for found in scan(_CARD, text.shape):
         start = found.start()
         if data[start] in b"23456":  # Payment networks. A time in milliseconds starts with 1.
             last = found.lastindex or 0
@@ -64,7 +64,7 @@ def passes_luhn(digits: bytes) -> bool:
 
 def ibans(text: Text) -> Iterator[Span]:
     data = text.plain
-    for found in _IBAN.finditer(text.shape):
+    for found in scan(_IBAN, text.shape):
         start = found.start()
         if (form := _iban_form(data[start : start + 2].upper())) and (whole := form.match(data, start)):
             number = whole[0].translate(None, b" -").upper().decode()
@@ -92,11 +92,26 @@ def phones(text: Text, regions: tuple[str, ...]) -> Iterator[Span]:
             yield start - 3, end
         elif _NORTH_AMERICAN.fullmatch(shape, start, end) and b"-" in data[start:end]:
             yield start, end
-        else:
+        elif b"+" in data[start:end] or _may_be_national(data[start:end], found[0].count(b"0"), regions):
             for at in range(start, max(start + 1, end - _LONGEST_PHONE), _PHONE_WINDOW - _LONGEST_PHONE):
                 text.check_time()
                 window = data[at : min(end, at + _PHONE_WINDOW)].decode()
                 yield from ((at + first, at + last) for first, last in _phones_in(window, regions))
+
+
+def _may_be_national(figure: bytes, digits: int, regions: tuple[str, ...]) -> bool:
+    """Spares the library most dates, amounts and ids. A trunk prefix has up to two digits."""
+    lengths = _national_lengths(regions)
+    is_too_long = figure.isdigit() and digits > max(lengths, default=0) + 2 and not figure.startswith(b"0")
+    return digits >= min(lengths, default=digits + 1) and not is_too_long
+
+
+@cache
+def _national_lengths(regions: tuple[str, ...]) -> set[int]:
+    from phonenumbers import PhoneMetadata
+
+    known = filter(None, map(PhoneMetadata.metadata_for_region, regions))
+    return {length for each in known if each.general_desc for length in each.general_desc.possible_length}
 
 
 def _phones_in(digits: str, regions: tuple[str, ...]) -> Iterator[Span]:

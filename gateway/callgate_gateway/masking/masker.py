@@ -14,7 +14,7 @@ from callgate_gateway.masking import fields, kinds
 from callgate_gateway.masking.settings import Hidden
 from callgate_gateway.masking.text import MASKED, Span, Text, Unexaminable
 
-__all__ = ["COST", "MASKED", "Masker", "Unexaminable"]
+__all__ = ["COST", "MASKED", "Masker", "Unexaminable", "rewritten"]
 
 COST = 8  # Of masking a byte, against reading it.
 
@@ -137,7 +137,7 @@ class Masker:
         masked = self.value(list(parsed.values()))
         self._layers -= 1
         for (index, values), each in zip(parsed.items(), masked, strict=True):
-            yield index, _rewritten(documents[index], values, each)
+            yield index, rewritten(documents[index], values, each)
 
     def _search(self, texts: list[str]) -> list[str]:
         data = _BETWEEN.join(texts).encode(errors="surrogateescape")
@@ -174,7 +174,8 @@ def _parse(text: str) -> list[Any]:
         return _exact.decode_lines(text)
 
 
-def _rewritten(text: str, values: list[Any], masked: list[Any]) -> str:
+def rewritten(text: str, values: list[Any], masked: list[Any]) -> str:
+    """The text of masked JSON: the same text, if nothing in it was hidden."""
     encoded = b"\n".join(map(msgspec.json.encode, masked)).decode()
     # With a repeated key, the text holds more than was examined.
     if masked == values and text.count('"') == encoded.count('"') and "\\u0022" not in text:

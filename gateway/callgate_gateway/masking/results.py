@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from callgate_gateway.core.offload import decode_in_pieces
 from callgate_gateway.core.result import Result
-from callgate_gateway.masking.masker import MASKED, Masker, Unexaminable
+from callgate_gateway.masking.masker import MASKED, Masker, Unexaminable, rewritten
 from callgate_gateway.masking.settings import Hidden
 
 _BINARY = "it holds binary data"
 _CONTROL = bytes((*range(9), *range(14, 27), *range(28, 32)))
 _ENCODED = ("image/", "audio/", "video/", "font/", "application/pdf")  # Even if every byte is printable.
+_DIGITS, _LONG_FRACTION = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 16
 _DELIMITERS = {"text/csv": ",", "application/csv": ",", "text/tab-separated-values": "\t"}
 _STORED_BINARY = re.compile(r'"(?:blob":"|base64":"|type":"(?:image|audio)")')
 _HEADING = re.compile(r'[\w "-]++(?:[,;][\w "-]++)++\r?\n')
@@ -33,10 +34,7 @@ def mask_result(masker: Masker, result: Result) -> Result:
     if result.kind == "mcp":
         return result.with_value(_mcp(masker, result.value))
     if result.kind == "json":
-        # From its text, which has every digit of its numbers.
-        if (text := masker.json(sent := result.text)) is not sent:
-            value = decode_in_pieces(text, msgspec.json.decode)
-            result = replace(result.with_value(None), value=value, data=text.encode())
+        result = _json(masker, result)
     elif result.kind == "text":
         if "\0" in result.value:  # Such as UTF-16 that does not say so.
             raise Unexaminable(_BINARY)
@@ -51,6 +49,17 @@ def mask_result(masker: Masker, result: Result) -> Result:
             masker.used.add(mask)
             headers[name] = MASKED
     return replace(result, content_type=content_type, headers=headers)
+
+
+def _json(masker: Masker, result: Result) -> Result:
+    sent = result.text
+    if _LONG_FRACTION in sent.encode().translate(_DIGITS, b".") and b"0.0" in result.data.translate(_DIGITS):
+        text = masker.json(sent)  # Its value may lack digits that its text has.
+        value = result.value if text is sent else decode_in_pieces(text, msgspec.json.decode)
+    else:
+        value = masker.value(result.value)
+        text = rewritten(sent, [result.value], [value])
+    return result if text is sent else replace(result.with_value(None), value=value, data=text.encode())
 
 
 def mask_stored(masks: Sequence[Hidden], text: str) -> str:

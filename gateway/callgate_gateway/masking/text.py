@@ -1,6 +1,8 @@
 """A text that is being searched, and the views of it that make searching quick."""
 
+import re
 import string
+from collections.abc import Iterator
 from functools import cached_property
 from time import thread_time
 
@@ -10,6 +12,19 @@ Span = tuple[int, int]
 _SHAPES = bytes.maketrans(f"{string.digits}{string.ascii_letters}-".encode(), b"0" * 10 + b"a" * 52 + b" ")
 # No-break and thin spaces, and typographers' hyphens.
 _SEPARATORS = [each.encode() for each in "\u00a0\u2009\u202f\u2010\u2011\u2013"]
+
+
+_WINDOW, _OVERLAP = 1 << 18, 1024
+
+
+def scan(pattern: re.Pattern[bytes], view: bytes) -> Iterator[re.Match[bytes]]:
+    """For short matches. One search of all of a long text would hold the GIL, and so the event loop."""
+    for start in range(0, len(view), _WINDOW):
+        end = start + _WINDOW
+        for found in pattern.finditer(view, start, end + _OVERLAP):
+            if found.start() >= end:
+                break
+            yield found
 
 
 class Unexaminable(Exception):
