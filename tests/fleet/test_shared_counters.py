@@ -78,6 +78,26 @@ async def totals(store):
     return [sum(bucket.amount for bucket in txn.counters[key]) for key in ("own", "all")]
 
 
+async def test_a_call_that_only_a_doomed_admission_keeps_out_waits_for_its_share(relayed):
+    store, relay = relayed
+    reserved, doomed = asyncio.Event(), asyncio.Event()
+
+    async def record_intent():
+        reserved.set()
+        await doomed.wait()
+        raise Unavailable("The log is full.")
+
+    first = asyncio.create_task(store.begin("bob", partial(spend, 7, most=10), lambda *_: record_intent, sync=True))
+    await reserved.wait()
+    before, second = relay.scripts, asyncio.create_task(begin(store, 7))
+    await until(lambda: relay.scripts > before + 2 or second.done())  # Its first reservation has been refused.
+    doomed.set()
+    with pytest.raises(Unavailable):
+        await first
+    await second
+    assert await totals(store) == [7, 7]
+
+
 @pytest.mark.parametrize("reply", range(6))
 async def test_a_lost_reply_neither_spends_nor_refunds_twice(relayed, reply):
     store, relay = relayed

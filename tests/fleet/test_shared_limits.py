@@ -41,7 +41,9 @@ def replicas(request, start):
 
 async def race(gateways, arguments, *, each=6, agents=AGENTS):
     calls = [(gateway, agent) for _ in range(each) for gateway in gateways for agent in agents]
-    return Counter(await asyncio.gather(*(one.outcome("refund", arguments, agent=agent) for one, agent in calls)))
+    # Each differs from the rest, or it could be refused as the repeat of a write in flight.
+    racing = (one.outcome("refund", arguments | {"n": n}, agent=agent) for n, (one, agent) in enumerate(calls))
+    return Counter(await asyncio.gather(*racing))
 
 
 async def left(gateway, agent="alice"):
