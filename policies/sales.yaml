@@ -52,3 +52,16 @@ tests:
     args: {order_id: 1042, amount: 1}
     run: {succeeded: [get_order]}
     expect: deny
+  - name: the person is told when only a third party named the order
+    agent: analyst
+    tool: refund
+    args: {order_id: 1042, amount: 100}
+    call: {untrusted_targets: ["1042"]}
+    expect: require_approval
+    rule: approve-injected-targets
+  - name: an approval cannot make a large refund possible, whoever named the order
+    agent: analyst
+    tool: refund
+    args: {order_id: 1042, amount: 101}
+    call: {untrusted_targets: ["1042"]}
+    expect: deny

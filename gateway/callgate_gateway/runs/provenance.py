@@ -3,7 +3,6 @@
 A word is vouched for if a goal has it, or a trusted result had it before the model wrote it to any tool.
 """
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from itertools import islice
@@ -29,7 +28,6 @@ MAX_TARGET_WORDS = 1000  # In one call. Further targets count as untrusted.
 _UNTRUSTED_WORDS = MAX_WORDS // 4  # Of one result, so that a long page leaves room for the next.
 _MAX_DESCRIBED = 3
 _RENEW_SECONDS = 10
-_RUN_ON = re.compile(r"(?<=[a-z])\.(?=[A-Z][a-z])")  # People leave out the space after a full stop.
 
 
 class Reading(Struct):
@@ -45,7 +43,7 @@ def aim_of(tool: Tool, arguments: dict[str, Any], hashes: WordHashes) -> Aim:
     for value, parts, is_short_id in words.candidates(tool, arguments):
         if value not in targets or is_short_id:
             room -= len(parts) or 1
-            whole = hashes[WHOLE + value.encode()] if is_short_id else None
+            whole = hashes[WHOLE + value.lower().encode()] if is_short_id else None
             targets[value] = (tuple(map(hashes.__getitem__, parts)), whole) if room >= 0 else ((), None)
             if len(targets) > 2 * MAX_TARGET_WORDS:
                 break
@@ -79,7 +77,7 @@ def _own_words(tool: Tool, arguments: dict[str, Any]) -> set[bytes]:
 
 @lru_cache(maxsize=256)
 def _words_of_goal(goal: str) -> frozenset[bytes]:
-    return frozenset(map(words.plain, words.split(f"{goal} {_RUN_ON.sub(' ', goal)}")))
+    return frozenset(map(words.plain, words.split(goal)))
 
 
 class History(Struct):
@@ -162,10 +160,11 @@ def describe(targets: list[Target]) -> str:
 class Trail:
     """The same judgement in memory, for one family of recorded or imagined calls."""
 
+    _hashes = WordHashes(b"")  # Shared, since a replay keeps many trails.
+
     def __init__(self) -> None:
         puts: Puts = {}
         self._history = History(Transaction(0, puts, partial(_stored, puts)), "")
-        self._hashes = WordHashes(b"")
         self._goals: list[str] = []
 
     def trust(self, goal: str) -> None:

@@ -11,7 +11,7 @@ from callgate_gateway.store.protocol import Transaction
 
 MAX_WORDS = 20_000
 _PAGE_WORDS = 256  # A page with fewer is added to.
-_OPEN_BYTES = 8192
+_OPEN_BYTES = 3500  # What each call rewrites fits in one page of SQLite.
 _YOUNG_SECONDS = 300
 _IMPLICIT_SECONDS = IMPLICIT_SECONDS + _YOUNG_SECONDS
 

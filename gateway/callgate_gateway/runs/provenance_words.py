@@ -34,7 +34,7 @@ _NAME_PARTS = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 
 # By the last word of an argument's name: what says whom or what a call is for, and what it opens.
 _IDS = frozenset({"id", "uuid", "guid"})
-_PLACES = frozenset({"url", "uri", "host", "hostname", "domain", "link", "endpoint", "webhook"})
+_PLACES = frozenset({"url", "uri", "host", "hostname", "domain", "link", "site", "website", "endpoint", "webhook"})
 _PARTIES = frozenset({
     "to", "cc", "bcc", "recipient", "receiver", "payee", "beneficiary", "destination", "account", "iban", "phone",
     "email", "user", "username", "login", "member", "owner", "assignee", "reviewer", "participant", "attendee",
@@ -152,11 +152,11 @@ def candidates(tool: Tool, arguments: dict[str, Any]) -> Iterator[Candidate]:
         elif type(value) is list:
             values += ((name, item) for item in value)
         elif type(value) is str:
-            yield from _in_text(_role(name), value.strip().lower())
+            yield from _in_text(_role(name), value.strip(), tool.open_world)
         elif type(value) in (int, float) and value % 1 == 0:
             role, digits = _role(name), str(int(value))
             if role == "id" or (role == "party" and len(digits) > SHORT_CHARS):
-                yield from _in_text(role, digits)
+                yield from _in_text(role, digits, tool.open_world)
 
 
 @lru_cache(maxsize=1024)
@@ -168,24 +168,25 @@ def _role(name: str) -> str:
     return "id" if last in _IDS else "place" if last in _PLACES else "party" if last in _PARTIES else ""
 
 
-def _in_text(role: str, text: str) -> Iterator[Candidate]:
+def _in_text(role: str, written: str, open_world: bool) -> Iterator[Candidate]:
+    text = written.lower()
     found = list(_hosts(text)) if "//" in text or "www." in text or "http" in text else []
     if "@" in text:
-        addresses = [address.strip("'") for address in _ADDRESS.findall(text)]
+        addresses = [address.strip("'") for address in _ADDRESS.findall(written)]
         # One that a sentence only mentions is sent nothing.
         if role or len(text.split(None, 4 * len(addresses))) <= 4 * len(addresses):
             found += addresses
             if role and text.count("@") > len(addresses):  # Some are in a form that is not understood.
-                found.append(text)
+                found.append(written)
     if not found and text:
-        if (bare := _BARE_HOST.fullmatch(text)) and (role == "place" or bare[2]):
+        if (bare := _BARE_HOST.fullmatch(text)) and (role == "place" or open_world or bare[2]):
             found = [bare[1]]
         elif role == "id" and len(text) <= SHORT_CHARS:
-            yield Candidate(text, tuple(map(plain, split(text))), is_short_id=True)
+            yield Candidate(written, tuple(map(plain, split(text))), is_short_id=True)
         elif (role or (len(text) <= 4 * _MAX_NAME_CHARS and _CODE.fullmatch(text))) and (
             role == "id" or not _DATE_OR_AMOUNT.fullmatch(text)
         ):
-            found = [text]
+            found = [written]
     for value in found:
         yield Candidate(value, tuple(map(plain, split(value))))
 

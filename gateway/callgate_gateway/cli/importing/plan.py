@@ -41,6 +41,16 @@ _POLICY = """\
 # Tools that the server marks as read-only, resources and prompts are allowed. Any other tool waits for approval.
 # To let one through, add to the condition:  && tool.name != "{name}_some_tool"
 """
+_STEERED = "approve-injected-targets"
+_SAFETY = f"""\
+# This holds for every server, including those that you add later. It grants nothing.
+# It acts once an agent has read from a tool that is marked `untrusted`, or that its server calls open-world.
+rules:
+  - id: {_STEERED}
+    decision: require_approval
+    when: size(call.untrusted_targets) > 0
+    message: Text from a third party may have steered this call.
+"""
 
 
 def plan_deployment(config: Path, source: Path) -> "Plan":
@@ -52,7 +62,9 @@ def plan_deployment(config: Path, source: Path) -> "Plan":
     plan.text = schema_comment(config, config, "settings") + _SETTINGS.format(env_file=plan.env_file.name, port=port)
     plan.files |= files
     plan.ignored += [f"/{STATE_FOLDER}/", ".*.state"]
-    plan.add_servers(config.parent / "policies", set(), None)
+    safety = config.parent / "policies" / "safety.yaml"
+    plan.files[safety] = schema_comment(config, safety, "policy") + _SAFETY
+    plan.add_servers(safety.parent, {_STEERED}, None)
     if not plan.added:
         raise Failure(f"no server in {source} can be imported, so nothing was written: {'; '.join(plan.skipped)}")
     return plan
