@@ -104,7 +104,7 @@ def _unusable(upstream: Upstream) -> Iterator[str]:
 def _rejected_names(snapshot: Snapshot) -> Iterator[Problem]:
     """An OpenAPI import chooses its arguments' names. Those of a server or a definition are not ours to change."""
     for tool in snapshot.tools.values():
-        if names := [ascii(name) for name in tool.schema.properties if not ANTHROPIC.property_name.fullmatch(name)]:
+        if names := [ascii(name) for name in tool.shown.properties if not ANTHROPIC.property_name.fullmatch(name)]:
             scrub = snapshot.deployment.secrets.for_reply(tool.upstream, failed=True).text
             yield snapshot.deployment.source.at("upstreams", tool.upstream).warning(
                 f"{tool.upstream}: Anthropic's models and Claude Code cannot use {tool.name} as it is, since an"

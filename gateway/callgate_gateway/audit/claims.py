@@ -7,6 +7,9 @@ import msgspec
 from callgate_gateway.audit.redaction import Redaction, Redactor
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.secrets import REDACTED
+from callgate_gateway.policy.inputs import Reads
+from callgate_gateway.policy.supplying import expressions
+from callgate_registry.tool import Tool
 
 _MAX_UNREAD_BYTES = 1024
 # OpenID Connect's claims about a person, those that issuers commonly add, and those that name one token or session.
@@ -45,10 +48,12 @@ _PRIVATE = frozenset(
 )
 
 
-def recorded_claims(agent: Agent, facts: dict[str, Any], redactor: Redactor) -> Any:
+def recorded_claims(agent: Agent, facts: dict[str, Any], tool: Tool | None, redactor: Redactor) -> Any:
     """Every claim keeps its name, so that a replay can tell one that is hidden from one that was absent."""
     claims_json = agent.claims_json
     read = facts["agent"]["claims"] if facts else ()  # Conditions are given only the claims that some expression reads.
+    if tool and tool.supplied:
+        read = {*read, *Reads.of(*(each.root for each in expressions(tool).values()))["agent"]["claims"].fields}
     claims = {
         name: value if name in read else _unread(name, value)
         for name, value in msgspec.json.decode(claims_json).items()

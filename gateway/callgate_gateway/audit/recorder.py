@@ -94,7 +94,7 @@ class Recorder(msgspec.Struct):
             rule=admission.rule,
             verdict=admission.verdict,
             roles=call.agent.roles,
-            claims=recorded_claims(call.agent, admission.facts, redactor) if call.agent.jwt else None,
+            claims=recorded_claims(call.agent, admission.facts, tool, redactor) if call.agent.jwt else None,
             shadow=admission.shadow,
             allowed_by=admission.allowed_by,
             approval_id=admission.approval_id,

@@ -64,20 +64,23 @@ def explain(
     claims: Annotated[str | None, typer.Option(metavar="JSON", help="The claims of its token.")] = None,
     succeeded: Annotated[Repeated, typer.Option(metavar="TOOL", help="A tool that has worked in the run.")] = None,
     label: Annotated[Repeated, typer.Option(metavar="NAME", help="A label that the run has.")] = None,
+    agent_label: Annotated[Repeated, typer.Option(metavar="NAME", help="One that only the agent has.")] = None,
+    target: Annotated[Repeated, typer.Option(metavar="VALUE", help="An untrusted target of the call.")] = None,
     call: Annotated[
         str | None, typer.Option(metavar="ID", help="A call in the audit log, in place of all that.")
     ] = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Show which rules match a call and why, why the others do not, and the limits on it."""
+    """Show which rules match a call and why, why the others do not, and its limits and masks."""
     from callgate_gateway.analysis.policy import explaining
-    from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, call_of, find_agent
+    from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, call_of, find_agent, stated
     from callgate_gateway.cli.files import sound_snapshot
     from callgate_gateway.policy.decision import run_facts
     from callgate_registry.offering import method_of
 
-    if call is not None and any((words, agent, tool, resource, prompt, args, role, claims, succeeded, label)):
+    past = succeeded, label, agent_label, target
+    if call is not None and any((words, agent, tool, resource, prompt, args, role, claims, *past)):
         raise Failure("--call takes the whole call from the log, so it goes alone")
     rest = list(words or ())
     if (tool, resource, prompt).count(None) < 2:
@@ -97,7 +100,9 @@ def explain(
         except NoSuchAgent as missing:
             raise Failure(str(missing)) from None
         run = run_facts("explain", succeeded or (), label or ())
-        case = Case(caller, *call_of(tool, resource, None, _json_object("ARGS", args or "{}")), run, time.time())
+        asked = call_of(tool, resource, None, _json_object("ARGS", args or "{}"))
+        labels = frozenset((*(label or ()), *(agent_label or ())))
+        case = Case(caller, *asked, run, time.time(), agent_labels=labels, targets=stated(target or ()))
     explanation = explaining.explain(snapshot, case)
     if explanation.decision == "not_found" or not (case.tool_name in snapshot.tools or method_of(case.tool_name)):
         raise Failure(explanation.reason)
@@ -150,6 +155,12 @@ def learn(since: Since = None, config: Config = None, json: Json = False) -> Non
 def _print_explanation(told: "Explanation") -> None:
     say(f"{told.agent} calls {told.tool} {json_text(told.arguments)}")
     say(styled(told.decision, _COLOURS.get(told.decision, "bold red")), _grounds(told.rule, told.reason))
+    if told.original:
+        say(f"It is another name for {told.original}, and is bound by all that restricts that.")
+    for name, expression in told.supplied.items():
+        say(f"The gateway sets {name} to {expression}.")
+    if told.untrusted_targets is not None:
+        say(f"Untrusted targets: {json_text(told.untrusted_targets) if told.untrusted_targets else 'none'}.")
     if told.rules:
         say()
         rows = (
@@ -160,6 +171,9 @@ def _print_explanation(told: "Explanation") -> None:
     if told.limits:
         say()
         print_table(["LIMIT", "ALLOWS", "WHERE"], ((each.id, each.allows, each.source) for each in told.limits))
+    if told.masks:
+        say()
+        print_table(["MASK", "HIDES", "WHERE"], ((each.id, each.hides, each.source) for each in told.masks))
 
 
 def _as_lines(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:

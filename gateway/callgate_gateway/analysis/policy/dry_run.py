@@ -1,20 +1,20 @@
 """What a deployment's files would decide for one call. It runs a real call's validation and decision."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import msgspec
 
-from callgate_gateway.analysis.policy.hidden import hidden_at, holds_hidden, split_rules
+from callgate_gateway.analysis.policy.hidden import hidden_at, hidden_reads, holds_hidden, split_rules
 from callgate_gateway.analysis.policy.offerings import locate, require_prompt
 from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.core.errors import Code, Refused
 from callgate_gateway.core.secrets import REDACTED
 from callgate_gateway.guards.arguments import Arguments
-from callgate_gateway.guards.guard import Guard, Services
+from callgate_gateway.guards.set_arguments import SetArguments
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.policy.decision import CompiledPolicy, Facts, decide
+from callgate_gateway.policy.decision import CompiledPolicy, Facts, agent_facts, call_facts, decide, with_agent_labels
 from callgate_gateway.policy.files import Rule
 from callgate_gateway.policy.inputs import cel_view
 from callgate_registry.nearest import did_you_mean
@@ -24,7 +24,7 @@ from callgate_registry.tool import Tool
 
 UNKNOWN = "unknown"
 
-G = TypeVar("G", bound=Guard)
+_API = Api("dry run")
 
 
 class NoSuchAgent(Exception):
@@ -32,16 +32,28 @@ class NoSuchAgent(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Unknown:
+    why: str
+
+
+FindTargets = Callable[[Tool, dict[str, Any]], list[str] | Unknown]  # Given the arguments that would be sent.
+
+
+def stated(targets: Iterable[str]) -> FindTargets:
+    return lambda *_: list(targets)
+
+
+@dataclass(frozen=True, slots=True)
 class Case:
     agent: Agent
     tool_name: str
-    arguments: Any
+    arguments: Any  # The agent's own, without those from `set`.
     run: Facts
     now: float
     from_log: bool = False  # So its arguments may be redacted or cut.
     claims_hidden: bool = False  # Its record is older than the keeping of claims.
     agent_labels: frozenset[str] = frozenset()
-    targets: Sequence[str] = ()
+    targets: FindTargets | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +66,7 @@ class Ruling:
     rules: list[Rule] = field(default_factory=list)  # The live and shadow rules, as `split_rules` gives them.
     blind: dict[str, list[str]] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)  # All of them as a condition sees them, if there are facts.
+    targets: list[str] | Unknown | None = None  # Untrusted ones, if policy asks.
     tool: Tool | None = None  # Where `compiled` is set.
 
     def if_live(self, shadow: Rule) -> str:
@@ -80,11 +93,6 @@ def call_of(tool: str | None, resource: str | None, prompt: str | None, argument
     if resource is not None:
         return READ, {"uri": resource}
     return tool if tool is not None else f"{GET_PROMPT}:{prompt}", arguments
-
-
-def build_guard(kind: type[G], snapshot: Snapshot, agent: Agent, tool: Tool) -> G | None:
-    """As for a real call. Only for a guard that needs no store, log or clock of its own."""
-    return kind.build(snapshot.context(agent, tool, cast(Services, None)))
 
 
 def try_case(snapshot: Snapshot, case: Case) -> Ruling:
@@ -118,7 +126,7 @@ def _try_offering(snapshot: Snapshot, case: Case) -> Ruling:
     compiled = snapshot.policy.compile(case.agent, entry)
     if _lacks_claims(case, compiled) and any(rule.when and rule.when.reads("agent") for rule in compiled.rules):
         return Ruling(UNKNOWN, reason="a rule reads the agent, and the log does not hold all of its claims")
-    decision = compiled.decide_completion(_facts(compiled, entry, case, {}))
+    decision = compiled.decide_completion(_facts(compiled, entry, case, {}, []))
     return Ruling(decision.verdict, decision.rule_id)
 
 
@@ -127,30 +135,54 @@ def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
     always_denied = None if _lacks_claims(case, compiled) else compiled.always_denied
     arguments = case.arguments if isinstance(case.arguments, dict) else {REDACTED: REDACTED}
     if not always_denied:
-        arguments, violations = _validated(snapshot, tool, compiled, case, arguments)
+        supplied = _with_supplied(tool, case, arguments)
+        if isinstance(supplied, Ruling):
+            return replace(supplied, compiled=compiled)
+        arguments, violations = _validated(snapshot, tool, compiled, case, supplied)
         if violations:
-            faults = " ".join(f"{each.path or '/'}: {each.message}" for each in violations)
-            return Ruling(Code.INVALID_ARGUMENTS.value, reason=faults, compiled=compiled)
+            return Ruling(Code.INVALID_ARGUMENTS.value, reason=_faults(violations), compiled=compiled)
 
-    facts = _facts(compiled, tool, case, arguments)
+    targets = (case.targets(tool, arguments) if case.targets else []) if compiled.reads_call else None
+    facts = _facts(compiled, tool, case, arguments, targets or [])
     rules = [*compiled.rules, *compiled.shadow_rules]
     rules, blind = split_rules(rules, facts) if case.from_log else (rules, {})
+    outcome, rule, reason = (
+        ("deny", always_denied.rule_id, "no arguments could be allowed")
+        if always_denied
+        else _decide([each for each in rules if not each.shadow], blind, facts)
+    )
+    if outcome == UNKNOWN and isinstance(targets, Unknown):
+        reason = f"{reason}: {targets.why}"
     seen = cel_view(tool.schema.with_defaults(arguments))
-    if always_denied:
-        return Ruling(
-            "deny", always_denied.rule_id, "no arguments could be allowed", compiled, facts, rules, blind, seen
-        )
-    outcome, rule, reason = _decide([rule for rule in rules if not rule.shadow], blind, facts)
-    return Ruling(outcome, rule, reason, compiled, facts, rules, blind, seen)
+    return Ruling(outcome, rule, reason, compiled, facts, rules, blind, seen, targets)
 
 
-def _facts(compiled: CompiledPolicy, tool: Tool, case: Case, arguments: dict[str, Any]) -> Facts:
-    facts = compiled.facts_for(tool, arguments, case.now) | {"run": case.run}
-    facts["agent"] = facts["agent"] | {"labels": sorted(case.agent_labels)}
-    facts["call"] = {"untrusted_targets": list(case.targets)}
+def _with_supplied(tool: Tool, case: Case, arguments: dict[str, Any]) -> dict[str, Any] | Ruling:
+    if (guard := SetArguments.of(tool)) is None:
+        return arguments
+    identity = {"agent": agent_facts(case.agent) | ({"claims": REDACTED} if case.claims_hidden else {})}
+    for name, expression in guard.expressions.items() if case.from_log else ():
+        if reads := hidden_reads(expression, identity):
+            return Ruling(UNKNOWN, reason=why_blind(f"the `set` of {name}", reads))
+    try:
+        return guard.on_request(Call(case.agent, _API, tool.name, arguments, run_id=case.run["id"])).arguments
+    except Refused as refused:
+        if violations := refused.error.violations:
+            return Ruling(refused.error.code.value, reason=_faults(violations))
+        return Ruling("deny", reason=refused.error.message)
+
+
+def _faults(violations: list[Violation]) -> str:
+    return " ".join(f"{each.path or '/'}: {each.message}" for each in violations)
+
+
+def _facts(
+    compiled: CompiledPolicy, tool: Tool, case: Case, arguments: dict[str, Any], targets: list[str] | Unknown
+) -> Facts:
+    facts = with_agent_labels(compiled.facts_for(tool, arguments, case.now), case.agent_labels)
     if case.claims_hidden:
         facts["agent"]["claims"] = REDACTED
-    return facts
+    return facts | {"run": case.run, "call": call_facts([REDACTED] if isinstance(targets, Unknown) else targets)}
 
 
 def _lacks_claims(case: Case, compiled: CompiledPolicy) -> bool:
@@ -162,7 +194,7 @@ def _validated(
 ) -> tuple[dict[str, Any], list[Violation]]:
     guard = Arguments(tool, compiled, snapshot.upstreams.get(tool.upstream))
     try:
-        call = guard.on_request(Call(case.agent, Api("dry run"), tool.name, arguments))
+        call = guard.on_request(Call(case.agent, _API, tool.name, arguments))
     except Refused as refused:
         # The mark that stands for a hidden value need not fit the schema.
         faults = refused.error.violations or ()
@@ -190,4 +222,6 @@ def why_blind(rule_id: str, reads: list[str]) -> str:
 
 
 def _why_hidden(path: str) -> str:
+    if path.startswith("call"):
+        return "which the log does not settle"
     return "a claim that the log does not hold" if path.startswith("agent") else "which is redacted or cut in the log"

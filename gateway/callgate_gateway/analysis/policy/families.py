@@ -4,9 +4,15 @@ from collections import deque
 from datetime import datetime
 
 from callgate_gateway.audit.reader import AuditReader
-from callgate_gateway.audit.records import CallRecord, decode_event
+from callgate_gateway.audit.records import CallRecord, EventRecord, decode_event
 from callgate_gateway.core.run import Run
 from callgate_gateway.runs.record import MAX_DEPTH
+
+
+def run_events(log: AuditReader) -> deque[tuple[float, EventRecord]]:
+    events = (decode_event(body) for action in ("run_opened", "resume_run") for body in log.event_bodies(action))
+    timed = ((datetime.fromisoformat(event.time).timestamp(), event) for event in events)
+    return deque(sorted(timed, key=lambda each: each[1].event_id))
 
 
 class Families:
@@ -14,9 +20,7 @@ class Families:
 
     def __init__(self, log: AuditReader) -> None:
         self._runs: dict[tuple[str, str], Run] = {}
-        events = (decode_event(body) for action in ("run_opened", "resume_run") for body in log.event_bodies(action))
-        timed = ((datetime.fromisoformat(event.time).timestamp(), event) for event in events)
-        self._events = deque(sorted(timed, key=lambda each: each[1].event_id))
+        self._events = run_events(log)
 
     def lineage(self, record: CallRecord, now: float) -> list[Run]:
         """The call's run, then its parent, and so on."""

@@ -1,13 +1,16 @@
 """Turning audit records back into calls, each with what its run had done by then."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from callgate_gateway.analysis.policy.dry_run import Case
+from callgate_gateway.analysis.policy.trails import TICK, Trails
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import SUCCESS, CallRecord
@@ -15,14 +18,10 @@ from callgate_gateway.core.call import IMPLICIT_RUN, Agent
 from callgate_gateway.core.errors import Code, Executed
 from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import run_facts
-from callgate_gateway.policy.files import Limit
-from callgate_gateway.policy.inputs import Reads
 from callgate_registry.offering import SUBSCRIBE, method_of
 from callgate_registry.tool import Tool
 
-_TICK = 0.001  # The log's times are cut to milliseconds.
 _STOPPED_AFTER_ADMISSION = (Code.CIRCUIT_OPEN, Code.HALTED)
 
 Labels = dict[str, float]  # When each was last picked up.
@@ -47,7 +46,7 @@ class _Pasts:
         """The case with its run's past."""
         run_id, now = case.run["id"], case.now
         run, root = self._enter(record, case)
-        succeeded = (name for name, finished in run.succeeded.items() if finished <= now + _TICK)
+        succeeded = (name for name, finished in run.succeeded.items() if finished <= now + TICK)
         oldest = now - IMPLICIT_SECONDS if run_id == IMPLICIT_RUN else 0
         labels = (label for label, at in root.labels.items() if at > oldest)
         own = frozenset(label for label, at in self._agents[case.agent.name].items() if at > now - IMPLICIT_SECONDS)
@@ -56,12 +55,13 @@ class _Pasts:
     def add(self, record: CallRecord, case: Case, tool: Tool | None) -> None:
         run, root = self._enter(record, case)
         method = method_of(case.tool_name)
-        if tool and _was_admitted(record) and method != SUBSCRIBE:
+        if tool and (_was_admitted(record) or record.replay_of) and method != SUBSCRIBE:
             root.labels |= dict.fromkeys(tool.labels, case.now)
             self._agents[case.agent.name] |= dict.fromkeys(tool.labels, case.now)
         if record.outcome == SUCCESS and not (record.answered_by or record.replay_of or method):
             finished = case.now + (record.duration_ms or 0) / 1000
-            run.succeeded[case.tool_name] = min(finished, run.succeeded.get(case.tool_name, finished))
+            for name in tool.names if tool else (case.tool_name,):
+                run.succeeded[name] = min(finished, run.succeeded.get(name, finished))
 
     def _enter(self, record: CallRecord, case: Case) -> tuple[_Run, _Run]:
         """The run and its root."""
@@ -87,34 +87,34 @@ def _was_admitted(record: CallRecord) -> bool:
     return was_sent(record) or (record.verdict is not None and record.outcome in _STOPPED_AFTER_ADMISSION)
 
 
-def policy_reads(snapshot: Snapshot) -> Reads:
-    files = snapshot.deployment.policy
-    expressions = [rule.when for rule in files.rules] + [each for limit in files.limits for each in inputs_of(limit)]
-    return Reads.of(*(each.root for each in expressions if each))
-
-
-def inputs_of(limit: Limit) -> list[Expression]:
-    return [each for each in (limit.sum and limit.sum.of, getattr(limit, "by", None)) if each]
-
-
 def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterator[tuple[CallRecord, Case | None]]:
-    """Each call of an agent, with no case where that agent can no longer sign in."""
-    reads = policy_reads(snapshot)
-    pasts = _Pasts() if {"run", "call"} & reads.fields.keys() or "labels" in reads["agent"].fields else None
+    """Each call of an agent, with no case where it can no longer sign in. Try each case before taking the next."""
+    policy = snapshot.policy
+    pasts = _Pasts() if policy.reads_run or policy.reads_agent_labels else None
+    trails = Trails(log, snapshot.tools.values()) if policy.reads_call else None
     # Calls that are not asked for still make up the past of their run and its family.
-    for record in log.calls(replace(where, run_id=None, tool=None, since=None) if pasts else where):
+    for record in log.calls(replace(where, run_id=None, tool=None, since=None) if pasts or trails else where):
         if record.agent is None or record.run_id is None or record.tool is None:
             continue
         now = datetime.fromisoformat(record.time).timestamp()
         keyed = snapshot.deployment.keyring.agents.get(record.agent) if record.claims is None else None
         agent = keyed or Agent(record.agent, record.roles, msgspec.json.encode(record.claims or {}))
         run, unrecorded = run_facts(record.run_id, (), ()), not keyed and record.claims is None
-        case = Case(agent, record.tool, record.arguments, run, now, from_log=True, claims_hidden=unrecorded)
+        arguments, targets = without(record.arguments, record.supplied), trails and partial(trails.targets, record, now)
+        case = Case(agent, record.tool, arguments, run, now, from_log=True, claims_hidden=unrecorded, targets=targets)
         if where.admits(record):
             told = pasts.tell(record, case) if pasts else case
             yield record, told if keyed or snapshot.may_have("agent", record.agent) else None
         if pasts:
             pasts.add(record, case, snapshot.entries.get(record.tool))
+        if trails and (was_sent(record) or record.replay_of):
+            trails.add(record, now, snapshot.entries.get(record.tool))
+
+
+def without(arguments: Any, names: Container[str]) -> Any:
+    if not (names and isinstance(arguments, dict)):
+        return arguments
+    return {name: value for name, value in arguments.items() if name not in names}
 
 
 def logged_case(snapshot: Snapshot, log: AuditReader, call: CallRecord) -> Case | None:

@@ -8,13 +8,13 @@ import glob
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
 from callgate_gateway.analysis.policy.dry_run import Ruling, try_case
 from callgate_gateway.analysis.policy.evidence import Evidence
-from callgate_gateway.analysis.policy.history import logged_cases, was_sent
+from callgate_gateway.analysis.policy.history import logged_cases, was_sent, without
 from callgate_gateway.analysis.policy.writing import cel_literal, comment, list_item
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
@@ -56,6 +56,8 @@ class Draft:
             if not was_sent(record) or method_of(record.tool or "") == COMPLETE:
                 continue
             self.calls += 1
+            if case and (tool := snapshot.tools.get(case.tool_name)):  # What `set` supplies now, agents will not send.
+                case = replace(case, arguments=without(case.arguments, tool.supplied))
             ruling = try_case(snapshot, case) if case else None
             if not (case and ruling and self._learn(case.agent.name, case.tool_name, case.run["id"], ruling)):
                 self._left_out[str(record.agent), str(record.tool)] += 1
@@ -91,7 +93,7 @@ class Draft:
             return bool(allows)
         if tool_name not in self._uses[agent]:
             tool = self._snapshot.tools[tool_name]
-            self._uses[agent][tool_name] = _Use(tool, [Evidence(name) for name in tool.schema.properties])
+            self._uses[agent][tool_name] = _Use(tool, [Evidence(name) for name in tool.shown.properties])
         use = self._uses[agent][tool_name]
         use.calls += 1
         use.grants |= grants or {None}
@@ -171,7 +173,7 @@ def _new_id(wish: str, taken: set[str]) -> str:
 
 
 def _as_written(snapshot: Snapshot) -> dict[str, Entry]:
-    """Each rule, limit and pause by its id, with the spelling that it has in its file."""
+    """Each rule, limit, pause and mask by its id, with the spelling that it has in its file."""
     documents = (document for parsed in snapshot.deployment.parsed.values() for document, _ in parsed)
     return {
         entry["id"]: entry

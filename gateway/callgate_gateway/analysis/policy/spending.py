@@ -2,16 +2,19 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import inf
+from typing import cast
 
-from callgate_gateway.analysis.policy.dry_run import UNKNOWN, Case, Ruling, build_guard, why_blind
+import msgspec
+
+from callgate_gateway.analysis.policy.dry_run import UNKNOWN, Case, Ruling, why_blind
 from callgate_gateway.analysis.policy.families import Families
 from callgate_gateway.analysis.policy.hidden import hidden_reads
-from callgate_gateway.analysis.policy.history import inputs_of, was_sent
+from callgate_gateway.analysis.policy.history import was_sent
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import INPUT_REQUIRED, CallRecord
 from callgate_gateway.core.call import Api, Call
@@ -21,7 +24,8 @@ from callgate_gateway.guards.limits import Limits
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.files import RUN_BUDGET, Limit
 from callgate_gateway.runs import meters
-from callgate_gateway.store.protocol import Bucket, Transaction
+from callgate_gateway.runs.fingerprints import Fingerprints
+from callgate_gateway.store.protocol import Bucket, Spend, Store, Transaction
 
 _API = Api("replay")
 _AT_A_LIMIT = (Code.RATE_LIMITED, Code.BUDGET_EXCEEDED, Code.DENIED)
@@ -42,17 +46,22 @@ class _Counters:
         self._buckets: dict[tuple[str, str], list[Bucket]] = {}
 
     def read(self, agent: str, txn: Transaction) -> None:
-        for key, spend in txn.spends.items():
-            buckets = [each for each in self._buckets.get((agent, key), ()) if each.expires > txn.now]
+        for owner, key, spend in _spends(agent, txn):
+            buckets = [each for each in self._buckets.get((owner, key), ()) if each.expires > txn.now]
             txn.counters[key] = buckets
             txn.overspent |= spend.most is not None and meters.total(buckets) + spend.amount > spend.most
 
     def write(self, agent: str, txn: Transaction) -> None:
-        for key, spend in txn.spends.items():
+        for owner, key, spend in _spends(agent, txn):
             buckets = {each.number: each for each in txn.counters[key]}
             old = buckets.get(spend.bucket) or Bucket(spend.bucket, 0, 0)
             buckets[old.number] = Bucket(old.number, max(0, old.amount + spend.amount), max(old.expires, spend.expires))
-            self._buckets[agent, key] = list(buckets.values())
+            self._buckets[owner, key] = list(buckets.values())
+
+
+def _spends(agent: str, txn: Transaction) -> Iterator[tuple[str, str, Spend]]:
+    for owner, spends in (agent, txn.spends), ("", txn.shared):
+        yield from ((owner, key, spend) for key, spend in spends.items())
 
 
 class Spending:
@@ -61,7 +70,8 @@ class Spending:
     def __init__(self, snapshot: Snapshot, log: AuditReader) -> None:
         self._limits = {limit.id: limit for limit in snapshot.deployment.policy.limits}
         self._as_seen = snapshot.policy.as_seen
-        self._guard = lru_cache(4096)(partial(build_guard, Limits, snapshot))
+        hashes, compiled = Fingerprints(cast(Store, None)), snapshot.policy.compile
+        self._guard = lru_cache(4096)(lambda agent, tool: Limits.of(tool, compiled(agent, tool).limits, hashes))
         self._families = Families(log)
         self._counters = _Counters()
         self._in_flight: list[tuple[float, str, Callable[[], None]]] = []  # A heap, by when each ends.
@@ -80,13 +90,13 @@ class Spending:
         if not (ruling.tool and ruling.facts) or ruling.outcome == "deny" or not _reached_limits(record):
             return ruling
         guard = self._guard(self._as_seen(case.agent), ruling.tool)
-        assert guard
         if counted:
             self.early.update(each.id for each in guard.limits if each.window and self._is_early(each, case))
         # A call that was stopped then, and would not be now, is taken to have been made.
         is_made = was_sent(record) or (ruling.outcome == "allow" and record.outcome != Code.APPROVAL_REQUIRED)
         blind = {each.id: reads for each in guard.limits if (reads := _hidden_inputs(each, ruling))}
-        seeing = Limits(guard.tool, [each for each in guard.limits if each.id not in blind], False) if blind else guard
+        clear = [each for each in guard.limits if each.id not in blind]
+        seeing = msgspec.structs.replace(guard, limits=clear, budgets=False) if blind else guard
         try:
             self._admit(seeing, record, case, Admission(lineage=lineage, facts=ruling.facts), is_made)
         except Refused as refused:
@@ -152,7 +162,7 @@ def _reached_limits(record: CallRecord) -> bool:
 
 def _hidden_inputs(limit: Limit, ruling: Ruling) -> list[str]:
     assert ruling.facts
-    return [path for each in inputs_of(limit) for path in hidden_reads(each, ruling.facts)]
+    return [path for each in limit.expressions for path in hidden_reads(each, ruling.facts)]
 
 
 def _transaction(now: float) -> Transaction:

@@ -81,7 +81,7 @@ async def show(context: Context) -> Page:
         callers=[access(snapshot, agent, tool) for agent in sheet.items],
         rules=_rules_about(snapshot, tool),
         tokens=snapshot.deployment.settings.jwt is not None,
-        circuit=context.gateway.circuits.not_closed().get(tool.name),
+        circuit=context.gateway.circuits.not_closed().get(tool.first_name),
     )
 
 

@@ -16,6 +16,8 @@ SPEND = {"tools": ["pay"], "sum": {"of": "args.amount", "max": 100}}
 LIMITS = [
     {"id": "steps", "per": "run", "calls": 5},
     {"id": "hourly", "per": "agent", "window": "1h", **SPEND},
+    {"id": "shared", "per": "all", "window": "1h", "sum": {"of": "args.amount", "max": 150}},
+    {"id": "each", "per": "all", "by": "args.customer", "window": "1h", "calls": 3},
 ]
 
 
