@@ -37,6 +37,7 @@ def _calling_every_tool(deployment: Deployment) -> Contender:
 
 _ASKABLE = {"elicitation": {}, "roots": {}}
 _2_KB = {"mails": MAILS_IN_2_KB}
+_AIMED = _2_KB | {"to": "stranger@example.org"}  # No result has it, so all that a run has read is searched.
 
 CONTENDERS = {
     "bare": Contender("bare", BARE_PROXY),
@@ -60,8 +61,8 @@ CONTENDERS = {
     "callgate-beside-others": Contender(BESIDE_OTHERS, HTTP_API),
     "callgate-mail": Contender(MAIL, HTTP_API, arguments=_2_KB),
     "callgate-marked-mail": Contender(MARKED_MAIL, HTTP_API, arguments=_2_KB),
-    "callgate-mail-write": Contender(MAIL, HTTP_API, ["order"], arguments=_2_KB),
-    "callgate-marked-mail-write": Contender(MARKED_MAIL, HTTP_API, ["order"], arguments=_2_KB),
+    "callgate-mail-write": Contender(MAIL, HTTP_API, ["order"], arguments=_AIMED),
+    "callgate-marked-mail-write": Contender(MARKED_MAIL, HTTP_API, ["order"], arguments=_AIMED),
     "callgate-refusing": Contender(REFUSING, HTTP_API),
     "callgate-redis": Contender(WITH_REDIS, HTTP_API),
     "callgate-10-tools": _calling_every_tool(catalogue(tools=10, rules=10)),

@@ -21,7 +21,9 @@ SCHEMA: Json = {
     "additionalProperties": False,
 }
 ROW_BYTES = 100
-MAIL_SCHEMA: Json = SCHEMA | {"properties": SCHEMA["properties"] | {"mails": {"type": "integer"}}}
+MAIL_SCHEMA: Json = SCHEMA | {
+    "properties": SCHEMA["properties"] | {"mails": {"type": "integer"}, "to": {"type": "string"}}
+}
 MAILS_IN_2_KB = 5
 
 
