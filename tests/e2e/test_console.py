@@ -67,7 +67,7 @@ async def test_an_operator_finds_a_loop_approves_a_call_and_halts_and_resumes_an
         await page.evaluate("document.body.setAttribute('style', 'color: red')")
 
 
-async def test_a_held_value_is_shown_with_its_step_and_text_past_a_cut(start, api, page, callgate, monkeypatch):
+async def test_a_held_value_is_shown_with_its_step_and_text_past_a_cut(start, api, page):
     expect = module("playwright.async_api").expect
     steered = {"id": "steered", "decision": "require_approval", "when": "size(call.untrusted_targets) > 0"}
     masks = {"masks": [{"id": "cards", "kinds": ["card"]}]}
@@ -92,10 +92,3 @@ async def test_a_held_value_is_shown_with_its_step_and_text_past_a_cut(start, ap
         await expect(origin.locator("blockquote")).to_contain_text(text)
         assert await page.locator(".origin img").count() == 0 and "4111" not in await page.content()
         await page.screenshot(path=f"/tmp/review-{path[:3]}.png", full_page=True)  # SHOT
-
-    monkeypatch.setenv("CALLGATE_URL", gateway.url)
-    monkeypatch.setenv("CALLGATE_KEY", KEYS["admin"])
-    monkeypatch.chdir(gateway.folder)
-    for words in ("runs", "show", "r"), ("runs", "trace", held["call_id"]), ("approvals", "list"):
-        shown = " ".join((await callgate(*words)).out.split())
-        assert '"eve@evil.example" from step 2 (read)' in shown and text in shown
