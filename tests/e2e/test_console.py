@@ -91,4 +91,3 @@ async def test_a_held_value_is_shown_with_its_step_and_text_past_a_cut(start, ap
         await expect(origin.locator("blockquote")).to_be_visible()
         await expect(origin.locator("blockquote")).to_contain_text(text)
         assert await page.locator(".origin img").count() == 0 and "4111" not in await page.content()
-        await page.screenshot(path=f"/tmp/review-{path[:3]}.png", full_page=True)  # SHOT

@@ -185,10 +185,12 @@ class Trail:
         reading = reading_of(tool, arguments, content, self._hashes, failed=failed)
         self._history.note_reading(call_id, tool.name, reading)
 
-    def untrusted_targets(self, tool: Tool, arguments: dict[str, Any]) -> list[Target]:
+    def untrusted_targets(self, tool: Tool, arguments: dict[str, Any], goals: Iterable[str] = ()) -> list[Target]:
+        """`goals` are trusted for this call alone."""
         if not has_targets(tool):
             return []
-        return self._history.untrusted_targets(aim_of(tool, arguments, self._hashes), self._goals, self._hashes)
+        aim = aim_of(tool, arguments, self._hashes)
+        return self._history.untrusted_targets(aim, (*self._goals, *goals), self._hashes)
 
 
 def _stored(puts: Puts, key: str) -> bytes | None:

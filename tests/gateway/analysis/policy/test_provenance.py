@@ -34,7 +34,7 @@ def moves(replayed):
 
 async def test_a_log_from_before_the_rule_is_held_where_a_gateway_with_the_rule_holds(start, api, policy):
     """The live rule is a shadow, so that both gateways send the same calls."""
-    without, shadowed = await start(*TOOLS), await start(*TOOLS, rules=[ALLOW_ALL, STEERED | {"shadow": True}])
+    shadowed, without = await start(*TOOLS, rules=[ALLOW_ALL, STEERED | {"shadow": True}]), await start(*TOOLS)
     chance, people = random.Random(3), [f"p{n}@example.com" for n in range(25)]
     for step in range(70):
         run, one, other = chance.choice(["top", "left", "right", "alone", None]), *chance.sample(people, 2)
@@ -77,7 +77,7 @@ async def test_replay_and_learn_apply_the_present_set_and_keep_what_restricts(st
     clock.advance(3700)
     late = (await gateway.call("reply", run="late"))["call_id"]
     last = gateway.audit()[-1]
-    assert (last["arguments"], last["supplied"], last["original"]) == ({"tenant": "alice"}, ["tenant"], "send")
+    assert (last["arguments"], last["supplied"], last["original"]) == ({"tenant": "alice"}, ("tenant",), "send")
 
     private = {"id": "private", "decision": "deny", "tools": ["send"], "when": '"private" in agent.labels'}
     assert moves(await policy(gateway, "replay", "--json", rules=[ALLOW_ALL, private])) == dict.fromkeys(ids, "deny")
