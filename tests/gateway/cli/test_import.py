@@ -72,6 +72,8 @@ async def test_init_prints_keys_and_next_steps_and_writes_no_demo(callgate):
     deployment = load_deployment(Path("callgate.yaml"), {})
     agent, operator = (deployment.keyring.holder(word) for word in out.split() if word.startswith("cg_"))
     assert (agent.name, operator.role, deployment.definitions) == ("assistant", "admin", [])
+    steered = [rule for rule in deployment.policy.rules if rule.when and rule.when.reads("call")]
+    assert [(rule.decision, rule.upstreams) for rule in steered] == [("require_approval", None)]
     assert {name: each.session for name, each in upstreams("callgate.yaml").items()} == {
         "notes": "agent",
         "memory": "shared",

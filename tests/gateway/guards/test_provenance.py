@@ -3,6 +3,8 @@ from aiohttp import web
 
 from callgate_gateway.runs.provenance_pages import MAX_WORDS
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, tool
+from tests.support.mcp_offerings import Offerings
+from tests.support.mcp_server import http_server
 
 pytestmark = pytest.mark.anyio
 
@@ -134,3 +136,23 @@ async def test_past_the_bound_a_target_is_untrusted_and_only_hashes_are_stored(g
     assert [await sends(gateway, to) for to in targets] == [True, True, True, False, False]
     await gateway.stop()
     assert b"www.evil" not in b"".join(path.read_bytes() for path in gateway.state_folder.glob("state.db*"))
+
+
+async def test_the_implicit_run_has_room_again_after_an_hour(guarded, api, clock):
+    gateway = await guarded()
+    api.next("/lookup", [f"person{number}" for number in range(MAX_WORDS + 1)] + ["x"])
+    await gateway.call("lookup")
+    for page, fits in enumerate((False, True)):
+        await gateway.call("mail", {"page": page})
+        assert await sends(gateway, BOB, None) is fits
+        clock.advance(2 * 3600)
+
+
+async def test_a_resource_of_a_marked_upstream_is_an_untrusted_read(start):
+    grant = {"id": "notes", "decision": "allow", "agents": ["*"], "resources": ["*"]}
+    async with http_server(False, kind=Offerings) as server:
+        upstreams = {"fx": {"mcp": {"url": server.url}, "pin": False, "untrusted": True}}
+        gateway = await start(TOOLS[-1], upstreams=upstreams, rules=[ALLOW_ALL, grant, STEERED])
+        async with gateway.mcp(headers={"X-Run-Id": "r"}) as client:
+            text = (await client.read_resource("note://a")).contents[0].text
+        assert "result of resources/read:fx" in (await gateway.error("send", {"to": text}, run="r"))["message"]
