@@ -14,6 +14,7 @@ from callgate_gateway.core.secrets import REDACTED
 from callgate_gateway.guards.arguments import Arguments
 from callgate_gateway.guards.set_arguments import SetArguments
 from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.policy import supplying
 from callgate_gateway.policy.decision import CompiledPolicy, Facts, agent_facts, call_facts, decide, with_agent_labels
 from callgate_gateway.policy.files import Rule
 from callgate_gateway.policy.inputs import cel_view
@@ -134,8 +135,9 @@ def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
     compiled = snapshot.policy.compile(case.agent, tool)
     always_denied = None if _lacks_claims(case, compiled) else compiled.always_denied
     arguments = case.arguments if isinstance(case.arguments, dict) else {REDACTED: REDACTED}
+    unsupplied = _hidden_supplies(tool, case)
     if not always_denied:
-        supplied = _with_supplied(tool, case, arguments)
+        supplied = _with_supplied(tool, case, arguments, unsupplied)
         if isinstance(supplied, Ruling):
             return replace(supplied, compiled=compiled)
         arguments, violations = _validated(snapshot, tool, compiled, case, supplied)
@@ -153,17 +155,25 @@ def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
     )
     if outcome == UNKNOWN and isinstance(targets, Unknown):
         reason = f"{reason}: {targets.why}"
+    if unsupplied and outcome != "deny":  # The expression might fail.
+        outcome, rule, reason = UNKNOWN, None, "; ".join(unsupplied.values())
     seen = cel_view(tool.schema.with_defaults(arguments))
     return Ruling(outcome, rule, reason, compiled, facts, rules, blind, seen, targets)
 
 
-def _with_supplied(tool: Tool, case: Case, arguments: dict[str, Any]) -> dict[str, Any] | Ruling:
+def _hidden_supplies(tool: Tool, case: Case) -> dict[str, str]:
+    """Why each argument from `set` that cannot be worked out cannot be."""
+    if not (case.from_log and tool.supplied):
+        return {}
+    identity = {"agent": agent_facts(case.agent) | ({"claims": REDACTED} if case.claims_hidden else {})}
+    reads = {name: hidden_reads(each, identity) for name, each in supplying.expressions(tool).items()}
+    return {name: why_blind(f"the `set` of {name}", paths) for name, paths in reads.items() if paths}
+
+
+def _with_supplied(tool: Tool, case: Case, arguments: dict[str, Any], hidden: Iterable[str]) -> dict[str, Any] | Ruling:
     if (guard := SetArguments.of(tool)) is None:
         return arguments
-    identity = {"agent": agent_facts(case.agent) | ({"claims": REDACTED} if case.claims_hidden else {})}
-    for name, expression in guard.expressions.items() if case.from_log else ():
-        if reads := hidden_reads(expression, identity):
-            return Ruling(UNKNOWN, reason=why_blind(f"the `set` of {name}", reads))
+    guard = SetArguments(tool, guard.expressions | dict.fromkeys(hidden, supplying.compiled(f'"{REDACTED}"')))
     try:
         return guard.on_request(Call(case.agent, _API, tool.name, arguments, run_id=case.run["id"])).arguments
     except Refused as refused:
@@ -182,7 +192,8 @@ def _facts(
     facts = with_agent_labels(compiled.facts_for(tool, arguments, case.now), case.agent_labels)
     if case.claims_hidden:
         facts["agent"]["claims"] = REDACTED
-    return facts | {"run": case.run, "call": call_facts([REDACTED] if isinstance(targets, Unknown) else targets)}
+    call = {"untrusted_targets": REDACTED} if isinstance(targets, Unknown) else call_facts(targets)
+    return facts | {"run": case.run, "call": call}
 
 
 def _lacks_claims(case: Case, compiled: CompiledPolicy) -> bool:

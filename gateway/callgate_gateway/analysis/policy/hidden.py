@@ -17,6 +17,7 @@ from callgate_gateway.policy.files import Rule
 
 _PATH = r"(?:args|agent|run|call)\b(?:\s*\.\s*\w+\b(?!\s*\())*"
 _READ = re.compile(rf"{STRING_OR_COMMENT.pattern}|(?<![\w.])(?:has\s*\(\s*(?P<probed>{_PATH})\s*\)|(?P<read>{_PATH}))")
+_TARGETS = "call.untrusted_targets"
 _UNKNOWN = "dyn(1 / 0)"
 
 _compiled = lru_cache(maxsize=4096)(Expression)
@@ -68,7 +69,14 @@ def _mask(text: str, facts: Facts) -> tuple[str, list[str]]:
         path = "".join((found["probed"] or found["read"] or "").split())
         if not path or not hidden_at(facts, path.split("."), presence_only=bool(found["probed"])):
             return found[0]
+        if path == _TARGETS and isinstance(facts["call"]["untrusted_targets"], list) and _is_sized(found):
+            return found[0]  # A target that is a secret still counts.
         reads.append(path)
         return _UNKNOWN
 
     return _READ.sub(replace, text), reads
+
+
+def _is_sized(read: re.Match[str]) -> bool:
+    before, after = "".join(read.string[: read.start()].split()), "".join(read.string[read.end() :].split())
+    return after.startswith(".size()") or (before.endswith("size(") and after.startswith(")"))

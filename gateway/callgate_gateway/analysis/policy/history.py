@@ -100,7 +100,8 @@ def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterato
         keyed = snapshot.deployment.keyring.agents.get(record.agent) if record.claims is None else None
         agent = keyed or Agent(record.agent, record.roles, msgspec.json.encode(record.claims or {}))
         run, unrecorded = run_facts(record.run_id, (), ()), not keyed and record.claims is None
-        arguments, targets = without(record.arguments, record.supplied), trails and partial(trails.targets, record, now)
+        arguments = without(record.arguments, record.supplied)
+        targets = partial(trails.targets, record, now) if trails else None
         case = Case(agent, record.tool, arguments, run, now, from_log=True, claims_hidden=unrecorded, targets=targets)
         if where.admits(record):
             told = pasts.tell(record, case) if pasts else case

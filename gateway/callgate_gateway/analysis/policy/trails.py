@@ -26,6 +26,7 @@ from callgate_gateway.runs.provenance import Trail, has_targets
 from callgate_gateway.runs.provenance_pages import MAX_WORDS
 from callgate_gateway.runs.provenance_words import candidates
 from callgate_gateway.runs.record import MAX_DEPTH
+from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
 TICK = 0.001  # The log's times are cut to milliseconds.
@@ -89,6 +90,8 @@ class Trails:
     def add(self, record: CallRecord, now: float, tool: Tool | None) -> None:
         """A call that was sent, or was given an earlier call's answer."""
         family = self._enter(record, now)
+        if isinstance(tool, Offering) and tool.is_incidental:
+            return
         if tool is None:
             family.gap = family.gap or f"{record.tool}, which its run called, is no longer a tool"
             family.has_read_untrusted |= bool(record.untrusted)

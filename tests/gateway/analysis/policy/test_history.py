@@ -190,6 +190,19 @@ async def test_replay_decides_on_the_claims_that_the_log_keeps_and_guesses_no_ot
     assert await after("has(agent.claims.team)") == ["unknown"]
 
 
+async def test_replay_supplies_an_argument_from_a_claim_only_if_the_log_has_it(start, provider, policy):
+    def browse(claim):
+        return tool("browse", set={"user": f"agent.claims.{claim}"}, input_schema=schema(user={"type": "string"}))
+
+    gateway = await start(browse("nickname"), jwt=provider.settings())
+    await call_with_token(gateway, provider.token(sub="svc", nickname="annie", email="ann@example.com"), "browse", {})
+    assert (await policy(gateway, "replay", "--json", rules=[ALLOW_ALL])).json["changes"] == []
+    gateway.write("tools/tools.json", [browse("email")])
+    [change] = (await policy(gateway, "replay", "--json", rules=[ALLOW_ALL])).json["changes"]
+    assert change["after"] == "unknown" and "the `set` of user reads agent.claims.email" in change["reason"]
+    assert "svc-browse" in (await policy(gateway, "learn", rules=[ALLOW_ALL])).out
+
+
 async def test_replay_sums_up_what_shadow_rules_would_have_done(start, policy):
     gateway = await start(*TOOLS, rules=[ALLOW_ALL, deny("huge", "args.amount > 1000")])
     for amount in (1, 200, 2000):

@@ -125,3 +125,13 @@ async def test_tests_and_explain_run_the_guards(start, policy):
     assert told["limits"][0]["allows"] == "2 calls for all agents together, by args.to, every 1d"
     shown = (await policy(gateway, "explain", "alice", "reply", "--target", EVE, **sections)).out
     assert all(words in shown for words in ("sets tenant to agent.name", json.dumps([EVE]), "fields: salary"))
+
+
+async def test_a_target_that_is_a_secret_still_counts(start, policy):
+    gateway = await start(*TOOLS, rules=[ALLOW_ALL, STEERED])
+    await gateway.call("mail", run="r")
+    held = await gateway.call("send", {"password": "hunter2hunter2"}, run="r")
+    assert held["error"]["code"] == "approval_required" and "hunter2" not in json.dumps(gateway.audit())
+    assert moves(await policy(gateway, "replay", "--json")) == {}
+    by_value = STEERED | {"when": 'call.untrusted_targets.exists(each, each.startsWith("h"))'}
+    assert moves(await policy(gateway, "replay", "--json", rules=[ALLOW_ALL, by_value])) == {held["call_id"]: "unknown"}
