@@ -1,4 +1,4 @@
-"""What masking costs: `python -m benchmarks.masks`. Processor time, the best of several runs, on made-up results."""
+"""What masking costs: `python -m benchmarks.masks`. Processor time, the best of three runs, on made-up results."""
 
 import asyncio
 import gc
@@ -59,14 +59,12 @@ def result_of(piece: Callable[[int], str], size: int) -> Result:
     return Result.of(HttpReply(200, "text/plain", text.encode()))
 
 
-def milliseconds(mask: Mask, result: Result, runs: int) -> float:
+def milliseconds(mask: Mask, result: Result, repeats: int = 1) -> float:
     """For each MB."""
-    times = []
-    for _ in range(runs):
-        began = time.process_time()
+    began = time.process_time()
+    for _ in range(repeats):
         mask_result(Masker([mask]), result)
-        times.append(time.process_time() - began)
-    return min(times) * 1000 * MB / len(result.data)
+    return (time.process_time() - began) * 1000 * MB / len(result.data) / repeats
 
 
 async def longest_stall(result: Result) -> float:
@@ -86,9 +84,11 @@ def main() -> None:
     print("| Result | 1 MB, ms | 10 MB, times that | Longest stall, ms | `phone`, 1 MB, ms |\n|---|---|---|---|---|")
     for name, piece in SHAPES.items():
         small, large = result_of(piece, MB), result_of(piece, 10 * MB)
-        one, ten = milliseconds(USUAL, small, 5), 10 * milliseconds(USUAL, large, 2)
+        # In turn and for equally long, so that a busy machine slows both alike.
+        runs = [(milliseconds(USUAL, small, 10), 10 * milliseconds(USUAL, large)) for _ in range(3)]
+        one, ten = map(min, zip(*runs, strict=True))
         try:
-            phone = f"{milliseconds(PHONE, small, 1):.0f}"
+            phone = f"{milliseconds(PHONE, small):.0f}"
         except Unexaminable:
             phone = "withheld"
         print(

@@ -278,3 +278,19 @@ async def test_a_fallback_and_a_table_are_masked_and_an_image_is_withheld(start,
     await gateway.drain()
     assert 'A\\",91234' not in stored(gateway) and b64encode(b"\x89PNG\0")[:6].decode() not in stored(gateway)
     assert "91234" in (await gateway.call("spare"))["result"]
+
+
+async def test_a_mask_binds_other_names_and_the_parts_of_a_folder(start, api):
+    api.always("/person", {"salary": 91234})
+    masks = [
+        {"id": "pay", "tools": ["person"], "fields": ["salary"]},
+        {"id": "staff", "resources": ["file:///staff/*"], "kinds": ["email"]},
+    ]
+    async with http_server(kind=Scripted) as server:
+        upstreams, tools = {"m": {"mcp": {"url": server.url}}}, (tool("person"), {"name": "who", "from": "person"})
+        gateway = await start(*tools, upstreams=upstreams, rules=RULES, policy={"masks": masks})
+        assert (await gateway.call("who"))["result"] == {"salary": "[masked]"}
+        async with gateway.mcp() as client:
+            for part, expected in (("file:///staff/ann", "[masked]"), ("file:///public/ann", EMAIL)):
+                server.answer = {"contents": [{"uri": part, "text": EMAIL}]}
+                assert (await client.read_resource("file:///all")).contents[0].text == expected

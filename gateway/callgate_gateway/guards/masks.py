@@ -1,5 +1,6 @@
 """Hiding what policy masks, in a result and in whatever quotes it, before it is sent or stored."""
 
+import re
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from callgate_registry.offering import READ, Offering
 from callgate_registry.schemas import Violation
 
 NOTE = f"Policy hides some values here, and {MASKED} stands in their place. Do not use it as data, or write it back."
+_CUT_KEY = re.compile("/[^/…]*+…")
 _MISFIT = "This does not fit the schema. The details would show a masked value."
 
 
@@ -115,4 +117,4 @@ def _tell(masker: Masker, outcome: Outcome) -> None:
 
 def _uncut(masker: Masker, text: str) -> str:
     """A long key in a JSON pointer is cut short, and what is left of a value may no longer be recognised."""
-    return "/".join("…" if "…" in step else step for step in masker.value(text).split("/"))
+    return _CUT_KEY.sub("/…", masker.value(text))

@@ -58,7 +58,7 @@ def cards(text: Text) -> Iterator[Span]:
 
 
 def passes_luhn(digits: bytes) -> bool:
-    """The same as `stdnum.luhn`, which takes ten times as long over a table of ids."""
+    """The same as `stdnum.luhn`, with no loop in Python: a table of ids has a candidate in every row."""
     return (sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - ord("0") * len(digits)) % 10 == 0
 
 

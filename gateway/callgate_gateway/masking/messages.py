@@ -28,7 +28,7 @@ def mask_messages(attempt: Attempt, masks: Sequence[Hidden]) -> None:
 
     def hear(level: str, logger: str | None, data: Any) -> None:
         assert listener
-        if len(msgspec.json.encode((logger, data))) > LARGE_BYTES:  # This cannot wait for a thread.
+        if len(msgspec.json.encode((logger, data))) * COST > LARGE_BYTES:  # This cannot wait for a thread.
             logger, data = None, MASKED
         listener.hear(level, masked(logger), masked(data))
 
