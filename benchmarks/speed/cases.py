@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 
 from benchmarks.speed.commits import commits
 from benchmarks.speed.findings import CONNECTIONS, Finding, Options, Target
-from benchmarks.speed.function_calls import function_calls, unused_features
+from benchmarks.speed.function_calls import function_calls, provenance_calls, unused_features
 from benchmarks.speed.growth import large_result, long_run, memory
 from benchmarks.speed.stage import Stage
 from benchmarks.speed.start import start
@@ -36,6 +36,7 @@ CASES: dict[str, Callable[[Stage, Options], AsyncIterator[Finding]]] = {
     "legacy-token-upstream": _against_direct(
         "Legacy MCP with an unused progress token, to an MCP upstream", "callgate-legacy-token-upstream"
     ),
+    "provenance-calls": provenance_calls,
     "provenance": Race(
         "Provenance, on a read with a 2 KB result", "callgate-marked-mail", "callgate-mail", Target("at most", 1.25)
     ),

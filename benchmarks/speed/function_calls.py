@@ -43,6 +43,19 @@ async def unused_features(stage: Stage, options: Options) -> AsyncIterator[Findi
     yield Figure(work, beside / alone, Target("at most", 1.005), f"{beside:.2f} a read, and {alone:.2f}")
 
 
+async def provenance_calls(stage: Stage, options: Options) -> AsyncIterator[Finding]:
+    reads = options.counted_reads
+    marked, plain = [
+        (await _count_reads(stage, options, name))[0] for name in ("callgate-marked-mail", "callgate-mail")
+    ]
+    work = "Function calls that provenance adds to a read with a 2 KB result"
+    basis = f"{marked.total() / reads:.1f} a read, and {plain.total() / reads:.1f}"
+    yield Figure(work, (marked.total() - plain.total()) / reads, None, basis)
+    if options.by_function:
+        rows = [(each, f"{count / reads:.3f}") for each, count in (marked - plain).most_common()]
+        yield Table(("Function", "Calls added to a read"), rows)
+
+
 async def _count_reads(stage: Stage, options: Options, name: str) -> tuple[Counter[str], Counter[str], int]:
     file, reads = stage.folder / "counts.json", options.counted_reads
     async with stage.serving(name, ["-m", "benchmarks.speed.counter", str(file)]) as server:
