@@ -113,7 +113,7 @@ class Aim(Struct, frozen=True):
     """What provenance needs of a call's arguments, as keyed hashes."""
 
     targets: dict[str, tuple[tuple[bytes, ...], bytes | None]]  # Of each one's words, and of a short id as a field.
-    written: bytes | None  # Of all the words of a write. None if they are too many.
+    words: set[bytes] | None  # Of all its words. None if they are too many.
 
 
 class Call(Struct, frozen=True):

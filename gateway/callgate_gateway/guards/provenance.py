@@ -17,8 +17,9 @@ from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.decision import Policy
 from callgate_gateway.runs import results
 from callgate_gateway.runs.fingerprints import Fingerprints
-from callgate_gateway.runs.provenance import History, Reading, aim_of, describe, has_targets, reading_of
+from callgate_gateway.runs.provenance import History, Reading, aim_of, describe, has_targets, own_words, reading_of
 from callgate_gateway.store.protocol import Transaction
+from callgate_registry.definition import Effect
 from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
@@ -81,7 +82,8 @@ class Provenance(Guard):
             if self.rules is not None:
                 goals = [run.goal for run in admission.lineage if run.goal and not run.goal_is_late]
                 admission.untrusted_targets = history.untrusted_targets(call.aim, goals, self.fingerprints.words)
-            history.note_written(call.aim)
+            if self.tool.effect is not Effect.READ:
+                history.note_written(call.aim.words)
         # Now, since progress reaches the agent before the result, and the store may be away by then.
         if (self.as_fallback if call.stands_in_for else self.tool).untrusted:
             history.note_untrusted_read()
@@ -94,7 +96,9 @@ class Provenance(Guard):
             return None
         content = (None if result.kind == "binary" else result.content) if result else error and error.detail
         tool = self.as_fallback if call.stands_in_for else self.tool
-        return reading_of(tool, call.arguments, content, self.fingerprints.words, failed=error is not None)
+        hashes = self.fingerprints.words
+        own = call.aim.words if call.aim else own_words(tool, call.arguments, hashes)
+        return reading_of(tool, content, own, hashes, failed=error is not None)
 
     def settle(self, call: Call, reading: Reading, outcome: Outcome, txn: Transaction) -> None:
         history = History(txn, outcome.admission.lineage[-1].id, call.user)

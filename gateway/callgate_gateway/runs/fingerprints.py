@@ -13,6 +13,7 @@ from callgate_gateway.runs.provenance_words import plain
 from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
 
 HASH_BYTES = 8  # Of a word.
+_STOP = ord(".")
 _CACHED_WORDS = 20_000
 _CACHED_WORD_BYTES = 64
 
@@ -28,7 +29,7 @@ class WordHashes(dict[bytes, bytes]):
 
     def __missing__(self, word: bytes) -> bytes:
         hasher = self._keyed()
-        hasher.update(plain(word))
+        hasher.update(plain(word) if _STOP in word else word)
         digest = hasher.digest()
         if len(word) <= _CACHED_WORD_BYTES:
             if len(self) >= _CACHED_WORDS:

@@ -22,12 +22,17 @@ from callgate_gateway.store.protocol import Puts, Transaction
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
-__all__ = ["History", "Reading", "Trail", "aim_of", "describe", "has_targets", "reading_of"]
+__all__ = ["History", "Reading", "Trail", "aim_of", "describe", "has_targets", "own_words", "reading_of"]
 
 MAX_TARGET_WORDS = 1000  # In one call. Further targets count as untrusted.
 _UNTRUSTED_WORDS = MAX_WORDS // 4  # Of one result, so that a long page leaves room for the next.
 _MAX_DESCRIBED = 3
 _RENEW_SECONDS = 10
+# A third of any English text, and never worth tracing to a step.
+_COMMON = frozenset(words.split(
+    "a about an and any are as at be but by can for from has have http https i if in is it me my no not now of on or "
+    "our please should so that the them there they this to us was we were will with would you your"
+))  # fmt: skip
 
 
 class Reading(Struct):
@@ -47,32 +52,32 @@ def aim_of(tool: Tool, arguments: dict[str, Any], hashes: WordHashes) -> Aim:
             targets[value] = (tuple(map(hashes.__getitem__, parts)), whole) if room >= 0 else ((), None)
             if len(targets) > 2 * MAX_TARGET_WORDS:
                 break
-    if tool.effect is Effect.READ:
-        return Aim(targets, b"")
-    written = _own_words(tool, arguments)
-    return Aim(targets, b"".join(map(hashes.__getitem__, written)) if len(written) <= MAX_WORDS else None)
+    return Aim(targets, own_words(tool, arguments, hashes))
 
 
-def reading_of(tool: Tool, arguments: dict[str, Any], content: Any, hashes: WordHashes, *, failed: bool) -> Reading:
+def reading_of(tool: Tool, content: Any, own: set[bytes] | None, hashes: WordHashes, *, failed: bool) -> Reading:
+    """A result never vouches for `own`, the words of its call's arguments, and for nothing if they are not known."""
     trusted, untrusted = words.by_trust(tool, content, failed=failed)
     hash_of = hashes.__getitem__
     vouched: set[bytes] = set()
-    # A result never vouches for its own call's arguments.
-    if trusted and len(own := _own_words(tool, arguments)) <= MAX_WORDS:
-        own.update([WHOLE + word for word in own if len(word) <= words.SHORT_CHARS])
+    if trusted and own is not None:
         vouched.update(map(hash_of, islice(words.words_in(trusted, MAX_WORDS), MAX_WORDS)))
-        vouched.update(map(hash_of, islice(words.whole_fields(trusted), MAX_WORDS)))
-        vouched.difference_update(map(hash_of, own))
-    supplied: Iterable[bytes] = (found := words.words_in(untrusted, _UNTRUSTED_WORDS))
+        fields = islice(words.whole_fields(trusted), MAX_WORDS)
+        vouched.update([hash_of(field) for field in fields if hash_of(field[len(WHOLE) :]) not in own])
+        vouched -= own
+    supplied: Iterable[bytes] = (found := words.words_in(untrusted, _UNTRUSTED_WORDS) - _COMMON)
     if len(found) > _UNTRUSTED_WORDS:
         supplied = sorted(found, key=words.is_address, reverse=True)[:_UNTRUSTED_WORDS]
     return Reading(b"".join(vouched), b"".join(map(hash_of, supplied)))
 
 
-def _own_words(tool: Tool, arguments: dict[str, Any]) -> set[bytes]:
-    own = {name: value for name, value in arguments.items() if name not in tool.supplied}
-    texts = words.texts_in(own)
-    return words.words_in(texts, MAX_WORDS) | words.whole_fields(texts)
+def own_words(tool: Tool, arguments: dict[str, Any], hashes: WordHashes) -> set[bytes] | None:
+    """The hashes of what the model wrote. None if they are too many."""
+    if tool.supplied:
+        arguments = {name: value for name, value in arguments.items() if name not in tool.supplied}
+    texts = words.texts_in(arguments)
+    found = words.words_in(texts, MAX_WORDS) | words.whole_fields(texts)
+    return set(map(hashes.__getitem__, found)) if len(found) <= MAX_WORDS else None
 
 
 @lru_cache(maxsize=256)
@@ -100,11 +105,10 @@ class History(Struct):
         elif last is None or float(last) <= txn.now - _RENEW_SECONDS:
             txn.put(key, b"%f" % txn.now, IMPLICIT_SECONDS + _RENEW_SECONDS)
 
-    def note_written(self, aim: Aim) -> None:
+    def note_written(self, own: set[bytes] | None) -> None:
         """Before it is sent, since another call could read it back at once."""
-        if aim.written != b"":
-            source = Source("", "", aim.written or b"")
-            self._pages("vouched").add(source, lazy=False, is_complete=aim.written is not None)
+        if own != set():
+            self._pages("vouched").add(Source("", "", b"".join(own or ())), lazy=False, is_complete=own is not None)
 
     def note_reading(self, call_id: str, tool_name: str, reading: Reading) -> None:
         if reading.trusted:
@@ -178,11 +182,12 @@ class Trail:
         """A call that ran, and its result."""
         if tool.route is None:
             return
-        if has_targets(tool):
-            self._history.note_written(aim_of(tool, arguments, self._hashes))
+        own = own_words(tool, arguments, self._hashes)
+        if tool.effect is not Effect.READ:
+            self._history.note_written(own)
         if tool.untrusted:
             self._history.note_untrusted_read()
-        reading = reading_of(tool, arguments, content, self._hashes, failed=failed)
+        reading = reading_of(tool, content, own, self._hashes, failed=failed)
         self._history.note_reading(call_id, tool.name, reading)
 
     def untrusted_targets(self, tool: Tool, arguments: dict[str, Any], goals: Iterable[str] = ()) -> list[Target]:

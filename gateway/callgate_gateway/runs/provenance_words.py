@@ -68,6 +68,8 @@ def plain(word: bytes) -> bytes:
 def words_in(texts: list[str], most: int) -> set[bytes]:
     """Not yet `plain`. Past `most`, only addresses and hosts are added, and past twice that nothing."""
     text, start = "\n".join(texts), 0
+    if len(text) <= _PIECE_CHARS:
+        return set(split(text))
     words: set[bytes] = set()
     while start < len(text) and len(words) <= 2 * most:
         space = _SPACE.search(text, start + _PIECE_CHARS)
