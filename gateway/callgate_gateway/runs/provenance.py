@@ -132,6 +132,9 @@ class History(Struct):
             for value, (parts, whole) in doubted.items()
             if not (whole in vouched if whole else parts and vouched.issuperset(parts))
         }
+        for value, parts in held.items():
+            if len(groups := words.split(value.replace("-", " "))) > 1:  # Models regroup IBANs and phone numbers.
+                parts.append(hashes[b"".join(groups)])
         sources = self._pages("supplied").first_sources({part for parts in held.values() for part in parts})
         return [_traced(value, [sources[part] for part in parts if part in sources]) for value, parts in held.items()]
 
@@ -177,6 +180,10 @@ class Trail:
     @property
     def has_read_untrusted(self) -> bool:
         return self._history.has_read_untrusted
+
+    def note_untrusted_read(self) -> None:
+        """One whose result is not known."""
+        self._history.note_untrusted_read()
 
     def read(self, call_id: str, tool: Tool, arguments: dict[str, Any], content: Any, *, failed: bool = False) -> None:
         """A call that ran, and its result."""

@@ -19,10 +19,11 @@ _MAX_NAME_CHARS = 80
 _PIECE_CHARS = 1 << 16  # A thread holds the GIL for one piece at a time.
 _TO_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() or chr(byte) in "@._+-" else 32 for byte in range(256))
 _PUNCTUATION = re.compile(r"[^\w\x00-\x7f]")
+_TO_DOTS = str.maketrans("\u3002\uff0e\uff61", "...")  # IDNA reads each as a dot.
 _SPACE = re.compile(r"\s")
 
 _AUTHORITY = re.compile(r"(?:(?<=[a-z0-9]:)//|https?:[/\\]*|(?<=[(\"'=])//(?=[\w-]+\.\w)|\b(?=www\.))([^\s/?#<>\"]+)")
-_HOST = re.compile(r"\[[\da-f:.]+]|[\w.%\u3002\uff0e\uff61-]+")
+_HOST = re.compile(r"\[[\da-f:.]+]|[\w.%-]+")
 _BARE_HOST = re.compile(r"(?://)?((?:[\w-]+\.)+[^\W\d_]{2,}\.?|\d+(?:\.\d+){3})(?::\d+)?([/?#]\S*)?")
 _ADDRESS = re.compile(r"(?<![\w.+'%=-])[\w.+'%=-]+@[\w-]+(?:\.[\w-]+)+")
 _CODE = re.compile(r"(?=(?:\D*\d){3})\S{6,}|(?=(?:\D*\d){8})[a-z]{0,2}[\d+(][\da-z()]{0,5}(?:[ .-][\da-z()]{1,5})+")
@@ -40,6 +41,9 @@ _PARTIES = frozenset({
     "email", "user", "username", "login", "member", "owner", "assignee", "reviewer", "participant", "attendee",
     "password", "passphrase",
 })  # fmt: skip
+
+
+_Fields = dict[str, list[Any]]  # Values by the field's name, in lower case.
 
 
 class Candidate(NamedTuple):
@@ -88,8 +92,8 @@ def whole_fields(texts: Iterable[str]) -> set[bytes]:
     return {WHOLE + text.lower().encode() for text in texts if len(text) <= SHORT_CHARS}
 
 
-def texts_in(value: Any, marked: frozenset[str] = frozenset(), aside: list[Any] | None = None) -> list[str]:
-    """Its keys, strings and integers. The values of `marked` fields go to `aside`."""
+def texts_in(value: Any, marked: frozenset[str] = frozenset(), aside: _Fields | None = None) -> list[str]:
+    """Its keys, strings and integers. The values of `marked` fields, in any letter case, go to `aside`."""
     texts: list[str] = []
     keys: set[str] = set()
     values = [value]
@@ -99,11 +103,11 @@ def texts_in(value: Any, marked: frozenset[str] = frozenset(), aside: list[Any] 
             texts.append(item)
         elif kind is dict:
             keys.update(item)
-            if aside is None or marked.isdisjoint(item):
+            if aside is None or marked.isdisjoint(map(str.lower, item)):
                 values += item.values()
             else:
                 for key, field in item.items():
-                    (aside if key in marked else values).append(field)
+                    (aside.setdefault(name, []) if (name := key.lower()) in marked else values).append(field)
         elif kind is list:
             values += item
         elif kind is int:
@@ -121,14 +125,15 @@ def by_trust(tool: Tool, content: Any, *, failed: bool) -> tuple[list[str], list
     if not tool.untrusted:
         return [] if failed else texts_in(content), []
     if isinstance(tool.untrusted, frozenset) and not failed:
-        marked: list[Any] = []
+        names = frozenset(map(str.lower, tool.untrusted))
+        marked: _Fields = {}
         if type(content) is list:  # Plain text beside records has no fields to tell it by.
             prose = [item for item in content if type(item) is str]
-            trusted = texts_in([item for item in content if type(item) is not str], tool.untrusted, marked)
+            trusted = texts_in([item for item in content if type(item) is not str], names, marked)
         else:
-            prose, trusted = [], texts_in(content, tool.untrusted, marked)
-        if marked:  # Else it is not in the shape that the marks were written for.
-            return trusted, texts_in(marked + prose)
+            prose, trusted = [], texts_in(content, names, marked)
+        if len(marked) == len(names):  # Else a mark is misspelt, or its field has another name by now.
+            return trusted, texts_in([*marked.values(), prose])
     return [], texts_in(content)
 
 
@@ -171,6 +176,8 @@ def _role(name: str) -> str:
 
 
 def _in_text(role: str, written: str, open_world: bool) -> Iterator[Candidate]:
+    if role and not written.isascii():
+        written = written.translate(_TO_DOTS)
     text = written.lower()
     found = list(_hosts(text)) if "//" in text or "www." in text or "http" in text else []
     if "@" in text:
@@ -197,5 +204,5 @@ def _hosts(text: str) -> Iterator[str]:
     for authority in _AUTHORITY.findall(text):
         # Browsers end a host at a backslash, and most libraries do not.
         for reading in dict.fromkeys((authority.partition("\\")[0], authority)):
-            if host := _HOST.match(reading.rpartition("@")[2]):
+            if host := _HOST.match(reading.rpartition("@")[2].translate(_TO_DOTS)):
                 yield host[0].rstrip(".")
