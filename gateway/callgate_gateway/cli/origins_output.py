@@ -12,7 +12,8 @@ def origin_lines(origin: Origin) -> Iterator[tuple[str, str]]:
     source = f"{'has' if origin.source == 'none' else 'from'} {origin.summary}"
     yield "target" if origin.untrusted else "id", f"{where}{json_text(origin.value)} {source}"
     if text := origin.untrusted_text:
-        yield "", f"untrusted text: {json_text(text.before + text.value + text.after)}"
+        label = "untrusted text" if origin.untrusted else "quoted text"
+        yield "", f"{label}: {json_text(text.before + text.value + text.after)}"
     if origin.note:
         yield "", origin.note
 

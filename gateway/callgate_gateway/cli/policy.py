@@ -74,7 +74,7 @@ def explain(
 ) -> None:
     """Show which rules match a call and why, why the others do not, and its limits and masks."""
     from callgate_gateway.analysis.policy import explaining
-    from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, call_of, find_agent, stated
+    from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, call_of, find_agent, stated, worked_out
     from callgate_gateway.cli.files import sound_snapshot
     from callgate_gateway.policy.decision import run_facts
     from callgate_registry.offering import method_of
@@ -102,7 +102,8 @@ def explain(
         run = run_facts("explain", succeeded or (), label or ())
         asked = call_of(tool, resource, None, _json_object("ARGS", args or "{}"))
         labels = frozenset((*(label or ()), *(agent_label or ())))
-        case = Case(caller, *asked, run, time.time(), agent_labels=labels, targets=stated(target or ()))
+        targets = stated(target) if target else worked_out(snapshot, succeeded or ())
+        case = Case(caller, *asked, run, time.time(), agent_labels=labels, targets=targets)
     explanation = explaining.explain(snapshot, case)
     if explanation.decision == "not_found" or not (case.tool_name in snapshot.tools or method_of(case.tool_name)):
         raise Failure(explanation.reason)
@@ -214,6 +215,7 @@ def _as_json(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]:
 
 def _logged_case(snapshot: "Snapshot", config: Path | None, call_id: str) -> "Case":
     from callgate_gateway.analysis.policy.history import logged_case
+    from callgate_gateway.analysis.policy.spending import refusing_limit
 
     with open_audit_log(config) as log:
         if (record := log.call(call_id)) is None:
@@ -222,6 +224,8 @@ def _logged_case(snapshot: "Snapshot", config: Path | None, call_id: str) -> "Ca
     if case is None:
         raise Failure(f"the call {call_id} was not made by an agent that can sign in now")
     then = f"{record.verdict or 'not asked'}{f' ({record.rule})' if record.rule else ''}"
+    if limit_id := refusing_limit(record):
+        then = f"{record.verdict}, but the limit {limit_id} refused it ({record.outcome})"
     say(f"At {record.time}, policy was: {then}. This is what the files on disk say.", style="dim", stderr=True)
     return case
 

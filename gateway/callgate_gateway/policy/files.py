@@ -263,10 +263,10 @@ class PolicyTest(Section):
     """What conditions see as `call`. By default, it is worked out from `run.goal` and `run.results`."""
     now: AwareDatetime | None = None
     """The time of the call, with its zone. By default, the present."""
-    expect: Annotated[Verdict, AnyCase]
-    """The right decision."""
+    expect: Annotated[Literal[Verdict, "invalid_arguments"], AnyCase]
+    """The right decision, or `invalid_arguments`, as for an agent's own value for a `set` argument."""
     rule: str | None = None
-    """The rule that should decide it."""
+    """The rule or limit that should decide it."""
     sends: dict[str, Any] = Field(default={})
     """Arguments that the tool should be sent, such as those from `set`."""
     result: Any = None

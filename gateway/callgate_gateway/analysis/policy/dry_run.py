@@ -18,6 +18,7 @@ from callgate_gateway.policy import supplying
 from callgate_gateway.policy.decision import CompiledPolicy, Facts, agent_facts, call_facts, decide, with_agent_labels
 from callgate_gateway.policy.files import Rule
 from callgate_gateway.policy.inputs import cel_view
+from callgate_gateway.runs.provenance import Trail
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, method_of
 from callgate_registry.schemas import Violation, pointer_steps
@@ -42,6 +43,14 @@ FindTargets = Callable[[Tool, dict[str, Any]], list[str] | Unknown]  # Given the
 
 def stated(targets: Iterable[str]) -> FindTargets:
     return lambda *_: list(targets)
+
+
+def worked_out(snapshot: Snapshot, succeeded: Iterable[str], trail: Trail | None = None) -> FindTargets:
+    """A tool that has only `succeeded` vouches for nothing, and a marked one is an untrusted read all the same."""
+    past = trail or Trail()
+    if any(tool.untrusted for name in succeeded if (tool := snapshot.tools.get(name))):
+        past.note_untrusted_read()
+    return lambda tool, arguments: [each.value for each in past.untrusted_targets(tool, arguments)]
 
 
 @dataclass(frozen=True, slots=True)

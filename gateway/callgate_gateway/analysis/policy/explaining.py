@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from callgate_gateway.analysis.policy.dry_run import Case, Ruling, try_case, why_blind
+from callgate_gateway.analysis.policy.spending import within_limits
 from callgate_gateway.core.call import Agent
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import applies
@@ -56,7 +57,7 @@ class Explanation:
 
 
 def explain(snapshot: Snapshot, case: Case) -> Explanation:
-    ruling, files = try_case(snapshot, case), snapshot.deployment.policy
+    ruling, files = within_limits(case, try_case(snapshot, case)), snapshot.deployment.policy
     tool, rules, limits, masks = ruling.tool, [], [], []
     if ruling.compiled and tool:
         for rule in files.rules:

@@ -20,6 +20,7 @@ from callgate_gateway.audit.records import INPUT_REQUIRED, CallRecord
 from callgate_gateway.core.call import Api, Call
 from callgate_gateway.core.errors import Code, Executed, Refused
 from callgate_gateway.core.outcome import Admission, Outcome
+from callgate_gateway.core.run import Run
 from callgate_gateway.guards.limits import Limits
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.files import RUN_BUDGET, Limit
@@ -148,6 +149,23 @@ class Spending:
         if limit and self._is_pruned and self._is_early(limit, case):
             return f"{limit.id} refused it, and may count calls that have been pruned from the log"
         return None
+
+
+def within_limits(case: Case, ruling: Ruling) -> Ruling:
+    """The ruling, or a denial by a limit that refuses the call even when nothing has been spent."""
+    if not (ruling.tool and ruling.compiled and ruling.facts) or ruling.outcome == "deny":
+        return ruling
+    limits = [each for each in ruling.compiled.limits if not (case.from_log and _hidden_inputs(each, ruling))]
+    guard = Limits.of(ruling.tool, limits, Fingerprints(cast(Store, None)))
+    call = Call(case.agent, _API, case.tool_name, run_id=case.run["id"], started=case.now)
+    admission = Admission(lineage=[Run(call.run_id, case.now, case.now, case.now)], facts=ruling.facts)
+    try:
+        if hold := guard.admit(call, txn := _transaction(case.now), admission):
+            _Counters().read(case.agent.name, txn)
+            guard.confirm(call, hold, txn, admission)
+    except Refused as refused:
+        return replace(ruling, outcome="deny", rule=refused.error.rule, reason=refused.error.message)
+    return ruling
 
 
 def needs_usage(limit: Limit) -> bool:

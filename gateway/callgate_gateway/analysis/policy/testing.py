@@ -5,7 +5,17 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.analysis.policy.dry_run import Case, NoSuchAgent, Ruling, call_of, find_agent, stated, try_case
+from callgate_gateway.analysis.policy.dry_run import (
+    Case,
+    NoSuchAgent,
+    Ruling,
+    call_of,
+    find_agent,
+    stated,
+    try_case,
+    worked_out,
+)
+from callgate_gateway.analysis.policy.spending import within_limits
 from callgate_gateway.masking.masker import Masker, Unexaminable
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import applies, run_facts
@@ -13,7 +23,6 @@ from callgate_gateway.policy.files import PolicyTest
 from callgate_gateway.policy.inputs import cel_view
 from callgate_gateway.runs.provenance import Trail
 from callgate_registry.nearest import did_you_mean
-from callgate_registry.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,8 @@ def run_tests(snapshot: Snapshot, now: float) -> Report:
     results, reached = [], set[str | None]()
     for test, source in files.tests:
         try:
-            ruling = try_case(snapshot, case := _case(snapshot, test, now))
+            case = _case(snapshot, test, now)
+            ruling = within_limits(case, try_case(snapshot, case))
         except NoSuchAgent as missing:
             fault: str | None = str(missing)
         else:
@@ -64,17 +74,13 @@ def _case(snapshot: Snapshot, test: PolicyTest, now: float) -> Case:
             succeeded.update(tool.names)
             labels |= tool.labels
             trail.read(f"{number:06}", tool, earlier.args, earlier.result)
-
-    def found(tool: Tool, arguments: dict[str, Any]) -> list[str]:
-        return [each.value for each in trail.untrusted_targets(tool, arguments)]
-
     return Case(
         agent,
         *call_of(test.tool, test.resource, test.prompt, test.args),
         run_facts(past.id, succeeded, labels),
         test.now.timestamp() if test.now else now,
         agent_labels=frozenset((*test.agent_labels, *labels)),
-        targets=stated(test.call.untrusted_targets) if test.call else found,
+        targets=stated(test.call.untrusted_targets) if test.call else worked_out(snapshot, past.succeeded, trail),
     )
 
 

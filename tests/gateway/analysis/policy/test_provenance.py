@@ -114,17 +114,44 @@ async def test_tests_and_explain_run_the_guards(start, policy):
     faults = [each["fault"] for each in report["tests"]]
     assert faults[:4] == [None] * 4 and all(words in fault for words, fault in zip(wrong, faults[4:], strict=True))
 
+    to, sent = {"to": EVE}, {"to": EVE, "tenant": "alice"}
     sections = {
         "rules": [ALLOW_ALL, STEERED | {"tools": ["send"]}],
         "masks": [MASK | {"tools": ["send"]}],
         "limits": [{"id": "each", "per": "all", "by": "args.to", "calls": 2, "window": "1d"}],
     }
-    told = (await policy(gateway, "explain", "alice", "reply", "--target", EVE, "--json", **sections)).json
-    assert (told["decision"], told["arguments"], told["original"]) == ("require_approval", {"tenant": "alice"}, "send")
+    told = (
+        await policy(gateway, "explain", "alice", "reply", json.dumps(to), "--target", EVE, "--json", **sections)
+    ).json
+    assert (told["decision"], told["arguments"], told["original"]) == ("require_approval", sent, "send")
     assert all(rule["matched"] for rule in told["rules"])
     assert told["limits"][0]["allows"] == "2 calls for all agents together, by args.to, every 1d"
-    shown = (await policy(gateway, "explain", "alice", "reply", "--target", EVE, **sections)).out
+    shown = (await policy(gateway, "explain", "alice", "reply", json.dumps(to), "--target", EVE, **sections)).out
     assert all(words in shown for words in ("sets tenant to agent.name", json.dumps([EVE]), "fields: salary"))
+
+
+async def test_tests_and_explain_agree_with_a_gateway_on_limits_set_and_a_bare_past(start, policy):
+    tools = [*TOOLS, tool("pay", "POST", input_schema=schema(amount={"type": "number"}))]
+    cap = {"id": "cap", "per": "all", "tools": ["pay"], "sum": {"of": "args.amount", "max": 500}, "window": "1d"}
+    gateway = await start(*tools, policy={"limits": [cap]})
+    outcomes = [await gateway.outcome("pay", {"amount": amount}) for amount in (501, 500, 1)]
+    assert outcomes == ["rate_limited", "success", "rate_limited"]
+    last = gateway.audit()[-1]["call_id"]
+    tests = [
+        {"tool": "pay", "args": {"amount": 501}, "expect": "deny", "rule": "cap"},
+        {"tool": "pay", "args": {"amount": 500}, "expect": "allow"},
+        {"tool": "send", "args": {"tenant": "bob"}, "expect": "invalid_arguments"},
+        {"tool": "send", "args": {"to": EVE}, "run": {"succeeded": ["mail"]}, "expect": "require_approval"},
+        {"tool": "send", "args": {"to": EVE}, "run": {"succeeded": ["look"]}, "expect": "allow"},
+    ]
+    files = {"tools": tools, "limits": [cap], "tests": [each | {"agent": "alice"} for each in tests]}
+    report = (await policy(gateway, "test", "--json", **files)).json
+    assert [each["fault"] for each in report["tests"]] == [None] * 5
+
+    assert "deny (cap)" in (await policy(gateway, "explain", "alice", "pay", '{"amount": 501}', **files)).out
+    asked = "alice", "send", json.dumps({"to": EVE}), "--succeeded", "mail", "--json"
+    assert (await policy(gateway, "explain", *asked, **files)).json["untrusted_targets"] == [EVE]
+    assert "the limit cap refused it" in (await policy(gateway, "explain", "--call", last, **files)).err
 
 
 async def test_a_target_that_is_a_secret_still_counts(start, policy):

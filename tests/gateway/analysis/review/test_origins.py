@@ -89,7 +89,7 @@ async def test_the_command_and_the_api_agree_on_the_fleets_log(start, api, postg
     assert answer["origins"][0]["summary"] == "step 2 of run top (read)"
     assert (await callgate("runs", "trace", last["call_id"], "--json", "-c", gateway.config)).json == answer
     shown = (await callgate("runs", "trace", "r", "--step", "1", "-c", gateway.config)).out
-    assert 'untrusted text: "text: \\u001b[2J\\u202e 100%_a\\u0000 is X-123456"' in shown
+    assert 'quoted text: "text: \\u001b[2J\\u202e 100%_a\\u0000 is X-123456"' in shown
     assert (await gateway.admin("GET", "/calls/%00/origins")).status_code == 404
     assert (await callgate("runs", "trace", "r", "--step", "2", "-c", gateway.config)).failed_with("no step 2")
 
