@@ -8,6 +8,7 @@ from base64 import b64decode, b64encode
 import jsonschema
 import mcp_types as types
 import pytest
+import redis
 from aiohttp import web
 from mcp import MCPError
 
@@ -42,6 +43,7 @@ PLANTED = [
     ("EMP-7654321", "EMP-76"),
     ({"salary": 918273645546}, "918273645"),
     ({"Salary": {"band": "zqband"}}, "zqband"),
+    ({"columns": ["name", "salary"], "rows": [["Ann", 827364554637]]}, "827364554"),
 ]
 N = {"n": {"type": "integer"}}
 STRICT = {
@@ -116,6 +118,17 @@ def stored(gateway):
     return b"".join(path.read_bytes() for path in gateway.state_folder.rglob("*") if path.is_file()).decode("latin-1")
 
 
+def in_redis(settings):
+    if not settings:
+        return ""
+    with redis.Redis.from_url(settings["store"]["url"]) as client:
+        read = {b"string": client.get, b"hash": client.hgetall, b"set": client.smembers, b"none": repr}
+        read |= {b"zset": lambda key: client.zrange(key, 0, -1), b"list": lambda key: client.lrange(key, 0, -1)}
+        read[b"stream"] = client.xrange
+        keys = client.scan_iter(f"*{settings['store']['prefix']}*")
+        return repr([(key, read[client.type(key)](key)) for key in keys])
+
+
 async def over_http(gateway, api, chance, value, n, agent):
     text = as_text(value)
     kind, status = chance.randrange(4), chance.choice([200, 200, 400, 501])
@@ -171,7 +184,9 @@ async def over_mcp(client, server, chance, value, n, heard):
 
 
 @pytest.mark.filterwarnings("ignore:The logging capability")
-async def test_a_planted_value_is_found_nowhere(start, api, caplog):
+@pytest.mark.parametrize(("store", "count"), [("embedded", 160), pytest.param("redis", 60, marks=pytest.mark.redis)])
+async def test_a_planted_value_is_found_nowhere(start, api, caplog, request, store, count):
+    shared = {"store": request.getfixturevalue("redis_store")} if store == "redis" else {}
     caplog.set_level(logging.INFO, "callgate")
     common = {"input_schema": schema(**N), "retry": {"attempts": 1}, "breaker": {"failures": 1000}}
     tools = [
@@ -185,7 +200,7 @@ async def test_a_planted_value_is_found_nowhere(start, api, caplog):
     ]
     async with http_server(legacy=True, kind=Scripted) as server:
         upstreams = {"m": {"mcp": {"url": server.url}}}
-        gateway = await start(*tools, upstreams=upstreams, rules=RULES, policy={"masks": [MASK]})
+        gateway = await start(*tools, upstreams=upstreams, rules=RULES, policy={"masks": [MASK]}, **shared)
 
         async def trials(agent, count):
             """For each, whether the agent saw the value, and whether it was told of a mask."""
@@ -209,14 +224,14 @@ async def test_a_planted_value_is_found_nowhere(start, api, caplog):
             await gateway.drain()
             return found
 
-        found = await trials("alice", 160)
+        found = await trials("alice", count)
         assert [value for is_seen, _, value in found if is_seen] == []
-        assert sum(is_told for _, is_told, _ in found) > 140
-        kept = stored(gateway) + caplog.text + json.dumps(gateway.audit())
+        assert sum(is_told for _, is_told, _ in found) > count * 0.8
+        kept = stored(gateway) + in_redis(shared) + caplog.text + json.dumps(gateway.audit())
         assert [sign for _, sign in PLANTED if sign in kept] == []
         # The same search does find what is not masked.
         assert sum(is_seen for is_seen, _, _ in await trials("bob", 20)) > 12
-        assert any(sign in stored(gateway) for _, sign in PLANTED)
+        assert any(sign in (in_redis(shared) or stored(gateway)) for _, sign in PLANTED)
 
 
 async def test_the_published_schema_holds(start, api):
@@ -245,6 +260,24 @@ async def test_the_published_schema_holds(start, api):
     assert (await gateway.call("person", agent="bob"))["result"] == RECORD
     await gateway.drain()
     assert {tuple(each["masks"]) for each in gateway.audit(agent="alice")} == {("personal",)}
+
+
+async def test_two_masks_apply_to_tables_that_have_no_media_type(start):
+    masks = [{"id": "pay", "fields": ["salary"]}, {"id": "mail", "kinds": ["email"]}]
+    tables = [f"to,salary\n{EMAIL},91234\n", f"| to | salary |\n|---|---|\n| {EMAIL} | 91234 |"]
+    rows = {"type": "array", "items": {"type": "array", "items": {"type": "integer"}}}
+    async with http_server(kind=Scripted) as server:
+        server.tools = [mcp_server.tool("query", "Query.", {"type": "object", "properties": {"rows": rows}})]
+        grid = {"columns": ["id", "salary"], "rows": [[1, 91234]]}
+        server.answer = {"content": list(map(text_block, tables)), "structuredContent": grid}
+        gateway = await start(upstreams={"m": {"mcp": {"url": server.url}}}, policy={"masks": masks})
+        async with gateway.mcp() as client:
+            answer = await client.call_tool("m_query", {})
+    expected = [each.replace(EMAIL, "[masked]").replace("91234", "[masked]") for each in tables]
+    assert [block.text for block in answer.content[:2]] == expected
+    assert answer.structured_content["rows"] == [[1, "[masked]"]]
+    await gateway.drain()
+    assert [each["masks"] for each in gateway.audit(agent="alice")] == [("mail", "pay")]
 
 
 async def test_a_new_mask_covers_what_was_stored(start, api):

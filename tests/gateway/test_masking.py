@@ -36,7 +36,21 @@ def masked(value, **hidden):
         'log: "{\\"salary\\": \\"«high»\\", \\"b\\": 1}"',
         '{"a": 1, "salary": «[1, 2, "cut sh»',
         "name: Ann\nsalary: «91,000 EUR»\nage: 3",
-        "salary:«\n  base: 1\n  bonus: 2»\nage: 3",
+        "salary:\n  «base: 1\n  bonus: 2»\nage: 3",
+        "salary:\n- «1\n- 2»\nage: 3",
+        'Found, in all:\nname,Salary,age\r\n"Lee,\nA",«"91,234"»,3\r\n\r\nBo,«2»,4\r\n\r\nThat is all, thanks.',
+        "\ufeffsalary;name\n«1,5»;Ann\n;Bo",
+        "name\tsalary\nAnn\t«1»",
+        "| name | **salary** |\n|---|--:|\n| A \\| B | «91,234» |\n\nDone | really",
+        "| field | value |\n|---|---|\n| salary | «high» |\n| age | 3 |",
+        "| field | value |\n|---|---|\n| age | 3 |\n| salary | «high» |",
+        " name | salary\n------+-------\n Ann  |  «91234»\n(1 row)",
+        "salary\n------\n«91234»\n\nDone",
+        "<table><tr><th>a</th><th>b</th><th><b>Salary</b></th></tr><tr><td colspan=2>A</td><td>«<i>9</i>»</td></table>",
+        "<tr><th>Salary</th><td>«high»</td></tr><tr><th>age</th><td>3</td></tr>",
+        'Found {"columns": ["name", "salary"], "rows": [«["A", 1], ["B", 2]»], "more": false}',
+        "Found [['name', 'salary'], «['A', 1], ['B', 2]»] in all",
+        "name,base_salary\nAnn,1\nWe spoke of her salary, and more\nthen, we left",
         '<p:Salary unit="EUR">«9<b>1</b>»</p:Salary><age>3</age>',
         "?salary=«91000»&age=3 GRÖSSE Größe=«2»",
         "4111111111111112 1700000000000 0.4111111111111111 DE89370400440532013001 2024-01-15 10:30:00",
@@ -64,6 +78,23 @@ def test_json_keeps_its_shape_and_its_original():
     assert masked('{ "a": 1 }') == '{ "a": 1 }'
     assert masked('{"a": "x@y.io", "a": 1}') == '{"a":1}'
     assert masked('{"s\\u0061lary": 1}\n{"b": 2}\n') == '{"salary":"[masked]"}\n{"b":2}\n'
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda rows: {"columns": ["name", "Salary"], "rows": rows},
+        lambda rows: {"schema": {"fields": [{"name": "name"}, {"name": "salary"}]}, "data": rows},
+        lambda rows: [["name", "salary"], *rows],
+    ],
+)
+def test_a_column_of_json_rows_is_hidden(table):
+    assert masked(table([["Ann", 91234], ["Bo", None], []])) == table([["Ann", "[masked]"], ["Bo", None], []])
+
+
+def test_a_path_or_a_pattern_in_slashes_is_doubted():
+    mask = Mask(id="m", fields=["salary", "employee.salary"], patterns=[r"/EMP-\d+/", "a/b"])
+    assert [doubt[:2] for doubt in mask.doubts()] == [("fields", 1), ("patterns", 0)]
 
 
 def test_a_long_text_has_no_seam():
@@ -107,6 +138,9 @@ def test_a_search_is_bounded(monkeypatch):
     [
         ({}, "needs fields, kinds or patterns"),
         ({"patterns": ["(?<=a)b"]}, "no lookaround"),
+        ({"fields": ["*_salary"]}, "own name"),
+        ({"fields": ["$.salary"]}, "own name"),
+        ({"patterns": ["\bEMP"]}, "single quotes"),
         ({"patterns": ["a*"]}, "matches empty text"),
         ({"kinds": ["phone"], "regions": ["UK"]}, "two-letter code"),
     ],

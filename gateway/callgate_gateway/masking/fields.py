@@ -14,6 +14,7 @@ _IN_JSON = re.compile(rb"(?:[^,}\]\n\xff(]++|\([^)\n\xff]*+\)?)++")
 _IN_QUERY = re.compile(rb"[^&;\s\"<>\xff]++")
 _LINE = re.compile(rb"[^\r\n\xff]++")
 _BLOCK = re.compile(rb"(?:[|>][+-]?)?(?:[\r\n]*\n[ \t-][^\n\xff]*+)++")
+_INDENT = re.compile(rb"\s*+(?:- )?")
 _SPACE = re.compile(rb"\s*+")
 
 
@@ -34,22 +35,26 @@ def values(text: Text, name: str) -> Iterator[Span]:
 
 
 @lru_cache(maxsize=4096)
-def _keys(name: str) -> list[re.Pattern[bytes]]:
+def spellings(name: str) -> list[bytes]:
     cases = {name, name.lower(), name.upper(), name.title()}  # The view is in lower case only for ASCII.
-    spellings = {each.encode().lower() for case in cases for each in (case, json.dumps(case)[1:-1])}
+    return sorted({each.encode().lower() for case in cases for each in (case, json.dumps(case)[1:-1])})
+
+
+@lru_cache(maxsize=4096)
+def _keys(name: str) -> list[re.Pattern[bytes]]:
     key = (
         rb"(?P<name>%(name)s)(?:(?<![a-z0-9_]%(name)s)|(?<=\\[nrt]%(name)s))"
         rb"(?:(?<=[<:]%(name)s)(?P<tag>(?:\s[^<>\xff]*+)?(?<!/)>)"
         rb"|(?:(?P<quote>\\*+[\"']|&quot;)\s*+|[*`]{0,2}[ \t]*+)(?P<sign>=>|[:=])(?:\*\*)?[ \t]*+)"
     )
-    return [re.compile(key % {b"name": re.escape(each)}) for each in sorted(spellings)]
+    return [re.compile(key % {b"name": re.escape(each)}) for each in spellings(name)]
 
 
 def _value(data: bytes, start: int, *, is_quoted: bool, sign: bytes) -> Span:
     if is_quoted and (space := _SPACE.match(data, start)):
         start = space.end()
     if data.startswith((b"{", b"[", b"("), start):
-        return start, _closing(data, start)
+        return start, closing_bracket(data, start)
     if found := _QUOTED.match(data, start):
         quote = found[1] or data[start : start + 1]
         return start + len(quote), found.end() - (len(quote) if found[0].endswith(quote) else 0)
@@ -57,14 +62,15 @@ def _value(data: bytes, start: int, *, is_quoted: bool, sign: bytes) -> Span:
         found = _IN_JSON.match(data, start)
     elif sign == b"=":
         found = _IN_QUERY.match(data, start)
+    elif (found := _BLOCK.match(data, start)) and (indent := _INDENT.match(data, start, found.end())):
+        return indent.end(), found.end()  # So that it is still YAML.
     else:
-        found = _BLOCK.match(data, start) or _LINE.match(data, start)
+        found = _LINE.match(data, start)
     return found.span() if found else (start, start)
 
 
-def _closing(data: bytes, start: int) -> int:
+def closing_bracket(data: bytes, start: int, depth: int = 0) -> int:
     """A value that was cut short runs to the end of its string."""
-    depth = 0
     for found in _BRACKET.finditer(data, start):
         if found[3]:
             return found.start()

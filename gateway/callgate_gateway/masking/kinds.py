@@ -1,7 +1,6 @@
 """Finding e-mail addresses, card numbers, IBANs, phone numbers and patterns."""
 
 import re
-import string
 from collections.abc import Iterator
 from functools import cache
 
@@ -26,7 +25,6 @@ _CARD = re.compile(
 )
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _IBAN = re.compile(rb"aa00(?=(?: {0,3}[a0]){11})")
-_AS_DIGITS = {ord(letter): str(int(letter, 36)) for letter in string.ascii_uppercase}
 
 _PHONE = re.compile(rb"0(?:[ ()./]{0,4}0){6,}+")
 _NORTH_AMERICAN = re.compile(rb"(?:\(000\) ?|000[ .])000[ .]0000")
@@ -63,12 +61,14 @@ def passes_luhn(digits: bytes) -> bool:
 
 
 def ibans(text: Text) -> Iterator[Span]:
+    from stdnum.iso7064 import mod_97_10
+
     data = text.plain
     for found in scan(_IBAN, text.shape):
         start = found.start()
         if (form := _iban_form(data[start : start + 2].upper())) and (whole := form.match(data, start)):
             number = whole[0].translate(None, b" -").upper().decode()
-            if int((number[4:] + number[:4]).translate(_AS_DIGITS)) % 97 == 1:
+            if mod_97_10.is_valid(number[4:] + number[:4]):
                 yield whole.span()
 
 

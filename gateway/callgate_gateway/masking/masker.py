@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.core.offload import decode_in_pieces
-from callgate_gateway.masking import fields, kinds
+from callgate_gateway.masking import fields, kinds, tables
 from callgate_gateway.masking.settings import Hidden
 from callgate_gateway.masking.text import MASKED, Span, Text, Unexaminable
 
@@ -44,6 +44,7 @@ class Masker:
         self._deadline = thread_time() + _SECONDS
         self._layers = 0
         has_cards, has_patterns = any("card" in mask.kinds for mask in masks), any(mask.patterns for mask in masks)
+        self.has_fields = bool(self._fields)
         self.reads_numbers = has_cards or has_patterns
         self._smallest_number = 0 if has_patterns else _SMALLEST_CARD
 
@@ -87,6 +88,7 @@ class Masker:
             owners[index][places[index]] = masked
         if by_name and self._fields:
             self._hide_fields(objects, {key: mask for key in keys if (mask := self.names(key))})
+            self._hide_columns(nodes)
         listed = list(keys)
         if renamed := {listed[index]: masked for index, masked in self._changes(listed)}:
             _rename(objects, renamed)
@@ -103,6 +105,18 @@ class Masker:
                     self.field_values.append(node[key])
                     self.used.add(named[key])
                     node[key] = MASKED
+
+    def _hide_columns(self, nodes: list[Any]) -> None:
+        for heads, rows in tables.grids(nodes):
+            named = {
+                place: mask for place, head in enumerate(heads) if type(head) is str and (mask := self.names(head))
+            }
+            for row in rows if named else ():
+                for place, cell in enumerate(row) if type(row) is list else ():
+                    if place in named and cell is not None:
+                        self.field_values.append(cell)
+                        self.used.add(named[place])
+                        row[place] = MASKED
 
     def _changes(self, texts: list[str]) -> Iterator[tuple[int, str]]:
         """Each text that has something to hide, by its index."""
@@ -188,7 +202,8 @@ def _finders(mask: Hidden) -> Iterator[_Finder]:
     by_kind: dict[str, _Finder] = {"email": kinds.emails, "card": kinds.cards, "iban": kinds.ibans, "phone": phones}
     yield from (by_kind[kind] for kind in mask.kinds)
     yield from (partial(kinds.matches, pattern=pattern) for pattern in mask.patterns)
-    yield from (partial(fields.values, name=name) for name in mask.fields)
+    by_name = (fields.values, tables.cells, tables.quoted_rows)
+    yield from (partial(find, name=name) for name in mask.fields for find in by_name)
 
 
 def _rename(objects: list[dict[str, Any]], renamed: dict[str, str]) -> None:

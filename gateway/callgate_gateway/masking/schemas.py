@@ -42,7 +42,7 @@ def _document(masker: Masker, document: Any) -> dict[str, Any]:
     return widened | {key: each for key, each in document.items() if key.startswith("x-")}
 
 
-def _widened(masker: Masker, schema: Any) -> Any:
+def _widened(masker: Masker, schema: Any, *, is_row: bool = False) -> Any:
     """Any string may change in part, so nothing is promised of its form."""
     if not isinstance(schema, dict) or schema == NEVER:
         return schema
@@ -53,9 +53,10 @@ def _widened(masker: Masker, schema: Any) -> Any:
     if members := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
         wide["enum"] = members + [each for each in masker.value(members) if each not in members]
     if branches := schema.get("anyOf") or schema.get("oneOf"):
-        wide["anyOf"] = [_widened(masker, branch) for branch in branches]
+        wide["anyOf"] = [_widened(masker, branch, is_row=is_row) for branch in branches]
     if "items" in schema and "prefixItems" not in schema:
-        wide["items"] = _widened(masker, schema["items"])
+        items = _widened(masker, schema["items"], is_row=True)
+        wide["items"] = {"anyOf": [items, _IS_MASKED]} if is_row and masker.has_fields else items
     names = [*schema.get("properties", ()), *schema.get("required", ())]
     renamed = {name for name, masked in zip(names, masker.value(names), strict=True) if name != masked}
     if "required" in schema:

@@ -1,5 +1,7 @@
 """What a mask hides, as it is written in a policy file."""
 
+import re
+from collections.abc import Iterator
 from functools import lru_cache
 from hashlib import sha256
 from typing import Annotated, Any, Literal, Self
@@ -24,7 +26,15 @@ def compile_pattern(pattern: str) -> Any:
         raise ValueError(f"bad pattern: {reason}. Patterns are RE2, with no lookaround or backreferences") from None
 
 
+def _field(name: str) -> str:
+    if "*" in name or name.startswith(("$.", "$[", "/", ".")):
+        raise ValueError("should be a field's own name, such as salary: a glob or a path would hide nothing")
+    return name.strip()
+
+
 def _pattern(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError(r"holds a backspace, which is what YAML makes of \b in double quotes; use single quotes")
     if compile_pattern(pattern).search(b""):
         raise ValueError("matches empty text; it should need at least one character")
     return pattern
@@ -40,7 +50,7 @@ def _region(code: str) -> str:
 
 class Hidden(FileModel):
     id: str
-    fields: tuple[Annotated[str, must(str.strip, "should be a field's name")], ...] = ()
+    fields: tuple[Annotated[str, must(str.strip, "should be a field's name"), AfterValidator(_field)], ...] = ()
     """Names of fields whose values are hidden, at any depth and in any letter case."""
     kinds: tuple[Annotated[Literal["email", "card", "iban", "phone"], AnyCase], ...] = ()
     """Kinds of value that are hidden wherever they are."""
@@ -62,6 +72,15 @@ class Hidden(FileModel):
         if not (self.fields or self.kinds or self.patterns):
             raise ValueError("a mask needs fields, kinds or patterns")
         return self
+
+    def doubts(self) -> Iterator[tuple[str, int, str]]:
+        """What is valid but seldom meant: its key, its index, and why."""
+        for index, name in enumerate(self.fields):
+            if (last := re.split("[./]", name)[-1]) != name:
+                yield "fields", index, f'"{name}" is read as one name, not a path. "{last}" is found at any depth.'
+        for index, pattern in enumerate(self.patterns):
+            if re.fullmatch("/.+/[gim]*", pattern):
+                yield "patterns", index, f"the slashes around {pattern} are part of what it looks for."
 
     @property
     def digest(self) -> str:

@@ -7,7 +7,7 @@ from itertools import permutations
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import Policy
-from callgate_gateway.policy.files import Audience, Limit, Rule, Selector
+from callgate_gateway.policy.files import Audience, Limit, Mask, Rule, Selector
 from callgate_gateway.policy.matching import is_glob, matches, selects_tool
 from callgate_gateway.policy.offerings import Grants
 from callgate_registry.catalog import Catalog
@@ -45,6 +45,8 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy, grants
         for index, alternative in enumerate(entry.alternatives if isinstance(entry, Rule) else ()):
             if not catalog.may_have(alternative.tool):
                 yield source.at("alternatives", index).error(f"alternatives: {catalog.unknown(alternative.tool)}")
+        for key, index, doubt in entry.doubts() if isinstance(entry, Mask) else ():
+            yield source.at(key, index).warning(f"{entry.id}: {doubt}")
         if isinstance(entry, Rule) and entry.when:
             texts = _stray_texts(entry.when, catalog) if all_listed else ()
             for fault in (*_argument_faults(entry.when, tools, all_listed), *texts):
