@@ -38,6 +38,7 @@ def alias_of(original: Tool, entry: Written, problems: list[Problem]) -> Tool:
         marked,
         name=definition.name,
         originals=original.names,
+        original_is_update=original.is_update,
         description=definition.description or original.description,
         when_to_use=definition.when_to_use or (original.when_to_use if inherits_words else ""),
         when_not_to_use=definition.when_not_to_use or (original.when_not_to_use if inherits_words else ""),

@@ -54,6 +54,7 @@ class Tool:
     rivals: Rivals | None = None  # Of the supplied arguments.
     narrowed: Schema | None = None  # Its schema without them.
     originals: tuple[str, ...] = ()  # The tools that it is another name for, the nearest first.
+    original_is_update: bool = False  # Its own name and description say nothing about that.
     held_back: bool = False  # Its upstream changed the definition, and no operator has accepted that.
     mcp_fields: Mapping[str, Any] = field(default_factory=dict)  # What else an MCP upstream published, passed on.
 
@@ -140,6 +141,8 @@ class Tool:
 
         Errs towards yes, which costs a model one refusal. A wrong no reports a change that was never made.
         """
+        if self.originals:
+            return self.original_is_update
         if self.route is None or self.effect is Effect.READ:
             return False
         if self.http and self.http.method != "POST":

@@ -12,7 +12,9 @@ from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.conditions import Failure
+from callgate_gateway.policy.decision import Facts
 from callgate_gateway.policy.files import MAX_AMOUNT, Limit
+from callgate_gateway.policy.matching import matches
 from callgate_gateway.runs import groups, meters
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.meters import UNIT, Deadline, Meter
@@ -61,12 +63,15 @@ class Limits(Guard):
             admission.notes += _check_deadline(deadline, txn.now)
         reserved = []
         for meter in applying:
+            views = [admission.facts]
+            if self.tool.originals:
+                views = _by_each_name(self.tool, meter.limit, admission.facts)
             if meter.limit.by:
                 assert self.fingerprints
-                meter = replace(meter, group=groups.of_call(meter.limit, admission.facts, self.fingerprints))
+                meter = replace(meter, group=groups.of_call(meter.limit, views[-1], self.fingerprints))
             amount, most = UNIT, meter.most
             if meter.measure == "sum":
-                amount = meters.to_units(_amount(meter.limit, admission.facts))
+                amount = meters.to_units(max(_amount(meter.limit, facts) for facts in views))
             elif meter.measure != "calls":
                 amount, most = 0, most - 1  # Its use is known only afterwards, so it goes while anything is left.
             spend = (txn.shared if meter.shared else txn.spends)[meter.key] = meter.add(amount, txn.now, most)
@@ -100,6 +105,12 @@ def _applying(guard: Limits, bounds: tuple[Any, ...]) -> tuple[list[Meter], list
     return applying, list(meters.deadlines(guard.limits, lineage, budgets=guard.budgets))
 
 
+def _by_each_name(tool: Tool, limit: Limit, facts: Facts) -> list[Facts]:
+    """The original last. A new name gets no count of its own from `tool.name`, and no smaller amount."""
+    names = [name for name in tool.names if matches(limit.tools, name)] or [tool.name]
+    return [facts | {"tool": facts["tool"] | {"name": name}} for name in names]
+
+
 def _check_deadline(deadline: Deadline, now: float) -> list[str]:
     """Returns notes, or raises Refused."""
     limit, started, inherited = deadline
@@ -127,9 +138,10 @@ def _refusal(tool_name: str, reserved: _Reserved, txn: Transaction) -> Error:
 
 
 def _usage(meter: Meter, used: int) -> str:
+    group = " for this one" if meter.limit.by else ""
     if meter.shared:  # Of what other agents did, it learns only this.
-        return f"What is left is {meter.words(max(0, meter.most - used))}"
-    return f"You have used {meter.words(used)}"
+        return f"What is left{group} is {meter.words(max(0, meter.most - used))}"
+    return f"You have used {meter.words(used)}{group}"
 
 
 def _wait(spend: Spend, buckets: list[Bucket], now: float) -> float:

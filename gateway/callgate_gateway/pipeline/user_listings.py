@@ -7,6 +7,7 @@ from functools import lru_cache
 from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.errors import Refused, Unavailable
 from callgate_gateway.pipeline.authorizing import Authorizer, Credential
+from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import FIRST_LISTING_SECONDS, SnapshotManager
 from callgate_gateway.policy.matching import may_allow
 from callgate_gateway.runs.halts import Halts
@@ -26,6 +27,20 @@ def _sign_in_tool(upstream: str, prefix: str) -> Tool:
     return Tool(
         f"{prefix or f'{upstream}_'}sign_in", upstream, None, Effect.READ, Schema({"type": "object"}), description
     )
+
+
+def _aliases(snapshot: Snapshot, upstream: str, prefix: str) -> list[str]:
+    """The names that `from` gives to the upstream's tools, whether or not it has listed them."""
+    definitions = (entry.definition for entry in snapshot.deployment.definitions)
+    sources = {each.name: each.from_ for each in definitions if each.from_}
+
+    def leads_there(name: str) -> bool:
+        while name in sources:  # A deployment with a circle is never served.
+            name = sources[name]
+        tool = snapshot.tools.get(name)
+        return tool.upstream == upstream if tool else name.startswith(prefix)
+
+    return list(filter(leads_there, sources))
 
 
 class UserListings:
@@ -54,7 +69,8 @@ class UserListings:
             tool, credentials = _sign_in_tool(upstream.name, prefix), upstream.credentials
             assert credentials
             assert upstream.mcp
-            if call.tool_name != tool.name and not call.tool_name.startswith(prefix):
+            names = (tool.name, *_aliases(self._snapshots.snapshot, upstream.name, prefix))
+            if call.tool_name not in names and not call.tool_name.startswith(prefix):
                 continue
             self._halts.check(call, tool)
             if call.tool_name == tool.name or not upstream.mcp.tools:
@@ -82,6 +98,6 @@ class UserListings:
             if upstream.mcp and upstream.credentials and upstream.credentials.per_user:
                 given = snapshot.deployment.settings.upstreams[name].prefix
                 prefix = f"{name}_" if given is None else given
-                if may_allow(snapshot.deployment.policy.rules, agent, name, prefix):
+                if may_allow(snapshot.deployment.policy.rules, agent, name, prefix, _aliases(snapshot, name, prefix)):
                     found.append((upstream, prefix))
         return found

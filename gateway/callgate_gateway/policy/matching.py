@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import translate
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -82,8 +82,8 @@ class Index(Generic[S]):
         return [selector for selector in self.for_tool(tool) if selects_agent(selector, agent)]
 
 
-def may_allow(rules: Iterable[Rule], agent: Agent, upstream: str, prefix: str) -> bool:
-    """Whether the agent could be granted anything of an upstream whose tools are not known."""
+def may_allow(rules: Iterable[Rule], agent: Agent, upstream: str, prefix: str, aliases: Collection[str] = ()) -> bool:
+    """Whether the agent could be granted anything of an upstream whose tools are not known, or one of its `aliases`."""
     allowed = False
     for rule in rules:
         if rule.shadow or not (selects_agent(rule, agent) and matches(rule.upstreams, upstream)):
@@ -91,6 +91,7 @@ def may_allow(rules: Iterable[Rule], agent: Agent, upstream: str, prefix: str) -
         if rule.decision == "allow":
             starts = [(_WILDCARD.split(each)[0], is_glob(each)) for each in rule.tools or ("*",)]
             allowed |= any(start.startswith(prefix) or (wild and prefix.startswith(start)) for start, wild in starts)
+            allowed |= matches(rule.tools, *aliases)
         covers_all = not (rule.when or rule.effects or rule.names_offerings) and matches(rule.tools, f"{prefix}*")
         if rule.decision == "deny" and covers_all:
             return False

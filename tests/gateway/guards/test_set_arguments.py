@@ -113,6 +113,7 @@ async def test_every_place_of_an_openapi_operation(start_with, api):
         await proxied(fields={"region": "us"}),
     ):
         assert answer.headers["Callgate-Error"] == "invalid_arguments"
+    assert "Write {org} in the path" in (await proxied("/orgs/bob/orders")).text
     for nested in ({"region": "us"}, {"Region": "us"}, '{"region": "us"}'):
         assert await gateway.outcome("bulk", {"body": nested}) == "invalid_arguments"
     assert api.received == []
@@ -220,6 +221,28 @@ async def test_the_names_of_a_tool_share_duplicates_limits_circuits_and_halts(st
 
     (await gateway.runs("POST", body={"id": "narrow", "tools": ["read"]})).raise_for_status()
     assert "not among the tools" in (await gateway.error("pay_euros", {"amount": 4}, run="narrow"))["message"]
+
+
+async def test_a_new_name_changes_nothing_that_reads_the_tools_name(start, api):
+    amount = 'tool.name == "pay" ? args.amount : 0'
+    limits = [
+        {"id": "each", "per": "all", "by": "tool.name", "calls": 2, "window": "1h"},
+        {"id": "sum", "per": "all", "tools": ["pay"], "sum": {"of": amount, "max": 9}, "window": "1h"},
+    ]
+    gateway = await start(PAY | {"set": {"tenant": "tool.name"}}, PAY_EUROS, policy={"limits": limits})
+    assert (await gateway.call("pay_euros", {"amount": 10})).get("error", {}).get("rule") == "sum"
+    assert await gateway.outcome("pay", {"amount": 1}) == "success"
+    assert await gateway.outcome("pay_euros", {"amount": 2}) == "success"
+    assert api.received[-1].json["tenant"] == "pay"
+    error = await gateway.error("pay_euros", {"amount": 3})
+    assert error["message"].endswith("for each tool.name. What is left for this one is 0.")
+
+
+async def test_a_new_name_does_not_turn_an_update_into_a_creation(start, api):
+    update = tool("assign", "POST", input_schema=schema(owner=STRING))
+    gateway = await start(update, {"name": "add_owner", "from": "assign", "description": "Adds an owner."})
+    for name in ("assign", "add_owner"):
+        assert await gateway.outcome(name, {"owner": None}) == "invalid_arguments"
 
 
 async def test_the_log_names_the_original_and_its_masks_bind(start, api):

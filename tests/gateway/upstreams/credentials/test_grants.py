@@ -230,6 +230,19 @@ async def test_a_server_that_lists_only_to_a_user(serve, issuer, sign_in):
         assert await oauth.signed_in() == []
 
 
+async def test_another_name_for_an_unlisted_tool_asks_for_sign_in(serve, issuer, sign_in):
+    async with issuer.mcp_upstream() as server:
+        rule = {"id": "say", "decision": "allow", "agents": ["alice"], "tools": ["say"]}
+        running = await serve("authorization_code", mcp=server, rules=[rule])
+        (running.config.parent / "tools").mkdir(exist_ok=True)
+        (running.config.parent / "tools/say.yaml").write_text("- {name: say, from: api_echo}")
+        await running.restart()
+        assert (await running.tool_names(), await running.tool_names("bob")) == (["api_sign_in"], [])
+        assert "must first sign in" in (await running.error("say"))["message"]
+        await sign_in(running, "alice")
+        assert await running.outcome("say") == "success"
+
+
 async def test_the_issuer_is_reached_with_the_upstreams_tls_settings(serve, issuer, tmp_path):
     authority = Authority(tmp_path / "authority")
     async with relay(urlsplit(issuer.url).port, authority.server_context(mutual=True)) as port:
