@@ -40,7 +40,7 @@ class SetArguments(Guard):
         values = {name: expression.evaluate(facts) for name, expression in self.expressions.items()}
         for name, value in values.items():
             if isinstance(value, Failure):
-                raise Refused(supplying.not_supplied(tool, name, value.reason))
+                raise Refused(supplying.not_supplied(tool, name, supplying.cause(self.expressions[name], facts, value)))
             if value is None or not _is_json(value):  # A null may be left out, and then nothing is fixed.
                 raise Refused(supplying.not_supplied(tool, name, "its value is null, or is not JSON"))
         return replace(call, arguments=given | values)

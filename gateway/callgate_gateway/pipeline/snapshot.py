@@ -110,7 +110,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
     }
     sound = deployment.settings_sound
     catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
-    policy = Policy(deployment.policy, _compile_sets(deployment, catalog.problems))
+    policy = Policy(deployment.policy, _compile_sets(deployment, catalog, catalog.problems))
     offerings = build_offerings(deployment, upstreams, origins, catalog, pins, changes)
     grants = Grants(offerings, deployment.policy, policy)
     problems = [*deployment.problems, *catalog.problems]
@@ -153,7 +153,7 @@ def _compile_expectations(deployment: Deployment, problems: list[Problem]) -> di
     return compiled
 
 
-def _compile_sets(deployment: Deployment, problems: list[Problem]) -> list[Expression]:
+def _compile_sets(deployment: Deployment, catalog: Catalog, problems: list[Problem]) -> list[Expression]:
     compiled = []
     for entry in deployment.definitions:
         for name, text in entry.definition.set.items():
@@ -161,6 +161,11 @@ def _compile_sets(deployment: Deployment, problems: list[Problem]) -> list[Expre
                 compiled.append(supplying.compiled(text))
             except InvalidExpression as error:
                 problems.append(entry.source.at("set", name).error(f"set: {name}: bad expression: {error}"))
+                continue
+            tool = catalog.tools.get(entry.definition.name)
+            if tool and supplying.is_refused_constant(tool, name, compiled[-1]):
+                message = f"set: {name}: {tool.name} does not take this value, so every call would be denied"
+                problems.append(entry.source.at("set", name).warning(message))
     return compiled
 
 

@@ -35,7 +35,9 @@ def _aliases(snapshot: Snapshot, upstream: str, prefix: str) -> list[str]:
     sources = {each.name: each.from_ for each in definitions if each.from_}
 
     def leads_there(name: str) -> bool:
-        while name in sources:  # A deployment with a circle is never served.
+        seen = set()
+        while name in sources and name not in seen:
+            seen.add(name)
             name = sources[name]
         tool = snapshot.tools.get(name)
         return tool.upstream == upstream if tool else name.startswith(prefix)

@@ -3,7 +3,8 @@
 from functools import lru_cache
 
 from callgate_gateway.core.errors import Code, Error, shorten
-from callgate_gateway.policy.conditions import Expression, InvalidExpression
+from callgate_gateway.policy.conditions import Expression, Failure, InvalidExpression
+from callgate_gateway.policy.decision import Facts
 from callgate_gateway.policy.inputs import Reads
 from callgate_registry.tool import Tool
 
@@ -30,6 +31,23 @@ def compiled(text: str) -> Expression:
 
 def expressions(tool: Tool) -> dict[str, Expression]:
     return {name: compiled(text) for name, text in tool.supplied.items()}
+
+
+def cause(expression: Expression, facts: Facts, failure: Failure) -> str:
+    agent = Reads.of(expression.root).fields.get("agent")
+    claims = agent.fields.get("claims") if agent else None
+    missing = sorted(claims.fields.keys() - facts["agent"]["claims"].keys()) if claims else []
+    return f"your token has no claim {', '.join(missing)}" if missing else failure.reason
+
+
+def is_refused_constant(tool: Tool, name: str, expression: Expression) -> bool:
+    if Reads.of(expression.root).fields:
+        return False
+    value = expression.evaluate({})
+    if value is None or isinstance(value, Failure):
+        return True
+    violations = tool.schema.check({name: value}, repair=tool.settings.repair).violations
+    return any(tool.supplied_at(each.path) == name for each in violations)
 
 
 def not_supplied(tool: Tool, name: str, why: str) -> Error:

@@ -82,6 +82,7 @@ async def test_each_token_gets_its_own_claim_and_one_that_fails_refuses_the_call
         error = await gateway.error("listed", agent=provider.token(shop=shop))
         assert (error["code"], error["executed"]) == ("denied", "no")
         assert "not-a-number" not in json.dumps(error)
+    assert "your token has no claim shop" in (await gateway.error("listed", agent=provider.token()))["message"]
     assert api.received[-1].target == "/listed?shop=2"
 
 
@@ -262,6 +263,7 @@ async def test_check_names_each_mistake(tmp_path, callgate):
         "needs quotes of its own": PAY | {"name": "b", "set": {"currency": "EUR"}},
         "cannot read args.amount": PAY | {"name": "c", "set": {"tenant": "args.amount"}},
         '"tenant" is already set by pay': {"name": "d", "from": "pay", "set": {"tenant": '"bob"'}},
+        "amount: l does not take this value": {"name": "l", "from": "pay", "set": {"amount": '"lots"'}},
         "effect cannot differ": {"name": "e", "from": "pay", "effect": "read"},
         'from: no tool is named "pya"': {"name": "f", "from": "pya"},
         "g leads round in a circle": {"name": "g", "from": "h"},
