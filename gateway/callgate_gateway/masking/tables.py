@@ -28,6 +28,8 @@ def cells(text: Text, name: str) -> Iterator[Span]:
             if found["html"]:
                 row = data.rfind(b"<tr", done, found.start())
                 spans, done = _html(data, row, found.start()) if row >= 0 else ([], found.end())
+            elif data[max(found.start() - 64, 0) : found.start()].rstrip(_TRIMMED)[-1:] not in b",;|\t\n\xbf":
+                spans = []  # It does not begin a cell, or follow a byte order mark.
             else:
                 spans, done = _delimited(data, data.rfind(b"\n", 0, found.start()) + 1, names)
             done = max(done, found.end())
