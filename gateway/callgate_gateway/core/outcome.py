@@ -87,7 +87,6 @@ class Outcome(Struct):
     answered_by: str | None = None
     preview: Result | None = None  # Given to the agent in place of a long result.
     masks: tuple[str, ...] = ()  # The ids of those that hid something.
-    unmasked: Result | None = None  # Where a mask applies, the tool's own result. Never store or send it.
     published: Tool | None = None  # Where a mask applies, the tool with the output schema that the agent was given.
 
     @property

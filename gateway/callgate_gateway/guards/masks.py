@@ -47,7 +47,7 @@ class Masks(Guard):
         if not (masks := self._masks_for(call, raw)):
             return
         masker = Masker(masks)
-        outcome.unmasked, outcome.published = raw, as_published(self.context.tool, self.masks)
+        outcome.published = as_published(self.context.tool, self.masks)
         try:
             outcome.result = raw and mask_result(masker, raw)
             outcome.error = error and self._masked_error(masker, error, raw, outcome.result)

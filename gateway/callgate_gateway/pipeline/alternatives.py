@@ -44,7 +44,7 @@ async def fall_back(
     if second.error is None:
         outcome.result, outcome.error, outcome.answered_by = second.result, None, name
         outcome.needs_input = second.needs_input
-        outcome.masks, outcome.unmasked = second.masks, second.unmasked
+        outcome.masks = second.masks
         notes = [note for note in second.notes if note not in outcome.notes]
         outcome.notes += [f"{call.tool_name} is unavailable, so {name} answered in its place.", *notes]
 
