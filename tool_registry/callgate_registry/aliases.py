@@ -11,7 +11,7 @@ from callgate_registry.tool import Tool
 # The rest say what the tool is, or how its service is protected. Rules about the original rely on those.
 _OWN_KEYS = (
     *("name", "from_", "description", "when_to_use", "when_not_to_use", "set", "examples", "alternatives"),
-    *("labels", "untrusted", "open_world", "timeout", "inline_limit"),
+    *("labels", "untrusted", "open_world", "timeout", "inline_limit", "background"),
 )
 
 
@@ -46,6 +46,7 @@ def alias_of(original: Tool, entry: Written, problems: list[Problem]) -> Tool:
         untrusted=_union(original.untrusted, marked.untrusted),
         examples=definition.examples or original.examples,
         alternatives=definition.alternatives or original.alternatives,
+        background=definition.background if "background" in definition.model_fields_set else original.background,
         settings=combine(original.settings, definition),
         mcp_fields=_untitled(original),
     )

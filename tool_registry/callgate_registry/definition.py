@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from callgate_registry.files import Problem, Source, has_errors
-from callgate_registry.models import AnyCase, FileModel, UpperCase, parse_model
+from callgate_registry.models import AnyCase, FileModel, Seconds, UpperCase, parse_model
 from callgate_registry.paths import foreign_placeholder
 from callgate_registry.routes import as_text
 from callgate_registry.settings import CallSettings, Marks
@@ -73,6 +73,22 @@ class Alternative(FileModel):
         return {"tool": data} if isinstance(data, str) else data
 
 
+class Step(FileModel):
+    tool: str
+    """The tool that the gateway calls. The agent needs no grant for it."""
+    args: dict[str, Cel] = Field(default={})
+    """Its arguments, each a CEL expression on `args` and, after the write, `before` and `written`."""
+
+
+class Verify(Step):
+    expect: str
+    """A CEL condition that holds once the write has taken effect. `result` is what the checking tool answered."""
+    conclusive: bool = False
+    """A false check proves that the write did not happen and never will, so it may be sent again."""
+    within: Seconds = 2
+    """How long the read may lag behind the write. A false check is made again until then."""
+
+
 class Definition(Marks, CallSettings):
     name: Annotated[str, AfterValidator(_tool_name)]
     """What agents call it. The name of an imported tool, with no `http`, adds to that tool."""
@@ -106,6 +122,14 @@ class Definition(Marks, CallSettings):
     """A CEL condition on `result` and `args` that a useful result meets."""
     fallback: str | None = None
     """Another read tool, which answers when this one is unavailable."""
+    before: Step | None = None
+    """A read that is made before each write. `verify` and `undo` see its result as `before`."""
+    verify: Verify | None = None
+    """A read that is made after each write, to check that it took effect."""
+    undo: Step | None = None
+    """The call that reverses this write in a rollback."""
+    background: bool = False
+    """Answer `in_progress` if it is slow, and carry on."""
     polling: bool = False
     """It is meant to be called again and again until its answer changes, so that is no loop."""
     labels: frozenset[str] = frozenset()

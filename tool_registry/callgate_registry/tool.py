@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import msgspec
 
-from callgate_registry.definition import Alternative, Effect
+from callgate_registry.definition import Alternative, Effect, Step, Verify
 from callgate_registry.paths import Siblings
 from callgate_registry.rivals import Rivals
 from callgate_registry.routes import HttpRoute, McpRoute
@@ -47,6 +47,10 @@ class Tool:
     settings: CallSettings = field(default_factory=CallSettings)
     siblings: Siblings | None = None  # The routes of its HTTP upstream, once they are all known.
     fallback: str | None = None
+    before: Step | None = None
+    verify: Verify | None = None
+    undo: Step | None = None
+    background: bool = False
     polling: bool = False
     untrusted: bool | frozenset[str] = False  # The result fields that a third party wrote. True for all of it.
     open_world: bool = False

@@ -102,6 +102,8 @@ class Recorder(msgspec.Struct):
             parent=lineage[1].id if len(lineage) > 1 else None,
             root=lineage[-1].id if len(lineage) > 1 else None,
             stands_in_for=call.stands_in_for,
+            parent_id=call.parent_id,
+            purpose=call.purpose,
             trace_id=call.trace.trace_id if call.trace else None,
             repaired=call.repaired,
             untrusted=untrusted,
@@ -124,6 +126,7 @@ class Recorder(msgspec.Struct):
             tries=outcome.tries,
             replay_of=outcome.replay_of,
             answered_by=outcome.answered_by,
+            verified=outcome.verified,
             masks=outcome.masks,
             duration_ms=round(duration_seconds * 1e5) / 100,
         )

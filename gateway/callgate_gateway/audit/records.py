@@ -80,6 +80,9 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     replay_of: str | None = None
     answered_by: str | None = None
     stands_in_for: str | None = None
+    parent_id: str | None = None  # The call for which the gateway made this one.
+    purpose: str | None = None  # Why it did: before, verify, undo or check.
+    verified: str | None = None  # What the tool's `verify` showed: passed, failed, held_before or unchecked.
     trace_id: str | None = None
     repaired: bool = False
     attempts: int = 0

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import random
 from collections.abc import Awaitable, Callable
+from enum import StrEnum
 from itertools import count
 from typing import Any
 
@@ -116,6 +117,20 @@ class Aim(Struct, frozen=True):
     words: set[bytes] | None  # Of all its words. None if they are too many.
 
 
+class Purpose(StrEnum):
+    """Why the gateway makes a call of its own."""
+
+    BEFORE = "before"
+    VERIFY = "verify"
+    UNDO = "undo"
+    CHECK = "check"  # Of a plan's step.
+
+    @property
+    def is_operators(self) -> bool:
+        """Whether an operator wrote the call. What an agent wrote has only that agent's rights."""
+        return self is not Purpose.CHECK
+
+
 class Call(Struct, frozen=True):
     agent: Agent
     api: Api
@@ -129,6 +144,8 @@ class Call(Struct, frozen=True):
     stands_in_for: str | None = None  # The id of the call whose fallback this is.
     caller: Caller = field(default_factory=Caller)
     method: str | None = None  # MCP's, for a resource or a prompt. A tool's call has none.
+    parent_id: str | None = None  # The call for which the gateway makes this one.
+    purpose: Purpose | None = None
 
     # From the executor, and from guards' `on_request`.
     id: str = ""

@@ -1,8 +1,9 @@
 """What was decided about a call, and what came of it."""
 
+from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, field
 
 from callgate_gateway.core.errors import Error, Executed
 from callgate_gateway.core.result import Result
@@ -17,6 +18,15 @@ class Try(Struct, omit_defaults=True):
     duration_ms: float
     waited_ms: float = 0
     asked: list[str] = []  # What the server asked the caller meanwhile, such as "elicitation.form".
+
+
+class Verified(StrEnum):
+    """What reading back showed of a write."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    HELD_BEFORE = "held_before"  # It passed, and proves nothing.
+    UNCHECKED = "unchecked"
 
 
 class Shadow(Struct):
@@ -88,6 +98,11 @@ class Outcome(Struct):
     preview: Result | None = None  # Given to the agent in place of a long result.
     masks: tuple[str, ...] = ()  # The ids of those that hid something.
     published: Tool | None = None  # Where a mask applies, the tool with the output schema that the agent was given.
+    verified: Verified | None = None
+    # These are not masked, so they are never sent, and stored only encrypted.
+    unmasked: Result | None = None  # Of a call that an operator wrote, where a mask applies.
+    before: Any = UNSET  # What the tool's `before` read.
+    written: Any = UNSET  # The write's own result, if it has `verify` or `undo`.
 
     @property
     def label(self) -> str:

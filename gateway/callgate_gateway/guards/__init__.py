@@ -1,5 +1,6 @@
 """The checks on a call, one to a module, in the order in which each hook runs them."""
 
+from callgate_gateway.core.call import Purpose
 from callgate_gateway.guards.access import Access
 from callgate_gateway.guards.approval import HumanApproval
 from callgate_gateway.guards.arguments import Arguments
@@ -54,6 +55,18 @@ GUARDS: tuple[type[Guard], ...] = (
     Links,
     LongResults,
 )
+
+_CHECKED = (KillSwitch, Access, SetArguments, Arguments, Fingerprint)
+_SENT = (Limits, OutputChecks, Masks, HumanApproval, OpenCircuit)
+_ONCE = (IdempotencyKey, IrreversibleCalls, UnknownWrites)
+
+# The gateway's own calls are no part of what the agent has read or done, and are not shown to it.
+CHILD_GUARDS: dict[Purpose, tuple[type[Guard], ...]] = {
+    Purpose.BEFORE: (*_CHECKED, PolicyRules, *_SENT),
+    Purpose.VERIFY: (*_CHECKED, PolicyRules, *_SENT),
+    Purpose.UNDO: (*_CHECKED, PolicyRules, *_ONCE, *_SENT),
+    Purpose.CHECK: (*_CHECKED, RunScope, Provenance, PolicyRules, *_SENT, Labels),
+}
 
 _FIRST = (KillSwitch, Access, Arguments, Fingerprint, RunScope)
 _ADMITTING = (Provenance, PolicyRules, Limits, Missing, HumanApproval, OpenCircuit)

@@ -1,10 +1,11 @@
 """The one interface of every check on a call.
 
 A guard has `build`, and whichever hooks it needs. One that is not built for an agent and tool, or lacks a hook, costs
-that call nothing. Only `after` may do I/O. A guard that crashes refuses the call, or withholds its result.
+that call nothing. Only `before_send` and `after` may do I/O. A guard that crashes refuses the call, or withholds its
+result.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from callgate_gateway.audit.events import Events
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.redaction import Redactor
 from callgate_gateway.config.deployment import Deployment
-from callgate_gateway.core.call import Agent, Call, Caller
+from callgate_gateway.core.call import Agent, Call, Caller, Purpose
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.policy.conditions import Expression
@@ -52,6 +53,9 @@ class Guard(Struct, eq=False):
     def confirm(self, call: Call, hold: Any, txn: Transaction, admission: Admission) -> None:
         """Judges the counters and logs that the transaction brought back. Raises Refused, which undoes it."""
 
+    async def before_send(self, call: Call, outcome: Outcome) -> None:
+        """Does what needs I/O once a write is admitted and its `before` is read. Raises Refused, and none is sent."""
+
     def on_result(self, call: Call, outcome: Outcome) -> Any:
         """Checks or changes any outcome, a refusal too, before anything stores it."""
 
@@ -78,10 +82,11 @@ class Context:
     grants: Grants
     upstreams: Mapping[str, Upstream]
     services: "Services"
+    purpose: Purpose | None = None
 
     @property
     def policy(self) -> CompiledPolicy:
-        return self.policies.compile(self.agent, self.tool)
+        return self.policies.compile(self.agent, self.tool, granted=bool(self.purpose and self.purpose.is_operators))
 
 
 @dataclass(frozen=True)
@@ -99,3 +104,4 @@ class Services:
     circuits: Circuits
     events: Events
     callers: dict[str, Caller]  # Of the calls that this process has in flight, by id.
+    execute: Callable[[Call, Any], Awaitable[Outcome]]  # Makes a call under a snapshot.

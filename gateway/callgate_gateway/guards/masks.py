@@ -46,6 +46,8 @@ class Masks(Guard):
             return
         if not (masks := self._masks_for(call, raw)):
             return
+        if call.purpose and call.purpose.is_operators and error is None:
+            outcome.unmasked = raw
         masker = Masker(masks)
         outcome.published = as_published(self.context.tool, self.masks)
         try:

@@ -63,6 +63,7 @@ class Chain:
         self._writes = context.tool.effect is not Effect.READ
         self._admit, self._confirm = having("admit"), having("confirm")
         self._on_result, self._settle = having("on_result"), having("settle")
+        self.before_send = [hook for _, hook, _ in having("before_send")]
         self.after = [hook for _, hook, _ in having("after")]
         # The `on_request` hooks that come before validation. A full bulkhead must not hide their refusals.
         self.screens: list[_Check] = [_refuse] if self.is_broken else []

@@ -19,7 +19,7 @@ from callgate_gateway.audit.shipping import Shipper
 from callgate_gateway.audit.unauthenticated import UnauthenticatedLog
 from callgate_gateway.auth.tokens import Tokens
 from callgate_gateway.config.deployment import Deployment
-from callgate_gateway.core.call import Agent, Call, Caller
+from callgate_gateway.core.call import Agent, Call, Caller, Purpose
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Refused, Unavailable, unavailable
 from callgate_gateway.core.outcome import Outcome
@@ -38,7 +38,7 @@ from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_gateway.pipeline.user_listings import UserListings
 from callgate_gateway.resilience.breaker import Circuits
-from callgate_gateway.resilience.bulkhead import Bulkhead
+from callgate_gateway.resilience.bulkhead import NO_POOLS, Bulkhead
 from callgate_gateway.runs.approvals import Inbox
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.halts import Halts
@@ -88,7 +88,7 @@ class Gateway:
         self.inbox, self.runs, results = Inbox(store), RunStore(store, self.fingerprints), ResultStore(store)
         self._callers: dict[str, Caller] = {}
         for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
-        self._services = Services(store, audit, clock, *for_guards, self._callers)
+        self._services = Services(store, audit, clock, *for_guards, self._callers, self.execute)
         self._bulkhead = Bulkhead()
         self.authorizer = Authorizer()
         self._user_listings = UserListings(snapshots, self.authorizer, self.halts)
@@ -109,6 +109,10 @@ class Gateway:
         snapshot = self.snapshots.snapshot
         return self._executor.call(call, snapshot) if call.tool_name in snapshot.tools else self._call_unlisted(call)
 
+    def execute(self, call: Call, snapshot: Snapshot) -> Coroutine[Any, Any, Outcome]:
+        """For the gateway's own calls, which keep their parent's snapshot."""
+        return self._executor.call(call, snapshot)
+
     async def _call_unlisted(self, call: Call) -> Outcome:
         if call.method:
             return await self.offers.call(call)
@@ -128,7 +132,7 @@ class Gateway:
 
     def _chain_for(self, call: Call, snapshot: Snapshot, unlisted: Tool | None) -> Chain:
         agent, tool = snapshot.policy.as_seen(call.agent), unlisted or snapshot.tools.get(call.tool_name, UNKNOWN_TOOL)
-        if (chain := snapshot.chains.pop((agent, tool), None)) is None:
+        if (chain := snapshot.chains.pop((agent, tool, call.purpose), None)) is None:
             settings, has_siblings = (
                 snapshot.deployment.settings,
                 snapshot.tool_counts[tool.upstream] + bool(unlisted) > 1,
@@ -137,12 +141,15 @@ class Gateway:
             chosen = (KillSwitch,) if unlisted else guards.GUARDS  # The tool for signing in calls no upstream.
             if isinstance(unlisted, Offering):
                 chosen = guards.OFFERING_GUARDS[unlisted.method]
-            chain = Chain(chosen, snapshot.context(agent, tool, self._services), pools)
+            elif call.purpose:
+                chosen = guards.CHILD_GUARDS[call.purpose]
+                pools = pools if call.purpose is Purpose.UNDO else NO_POOLS  # Its parent holds a place for it.
+            chain = Chain(chosen, snapshot.context(agent, tool, self._services, call.purpose), pools)
             if chain.is_broken:
                 return chain
             if len(snapshot.chains) >= _MAX_CHAINS:
                 snapshot.chains.popitem(last=False)
-        snapshot.chains[agent, tool] = chain
+        snapshot.chains[agent, tool, call.purpose] = chain
         return chain
 
     def _follow_snapshot(self) -> None:

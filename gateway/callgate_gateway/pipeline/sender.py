@@ -53,6 +53,8 @@ class Sender:
             outcome.result = json_result(value)
             outcome.executed, outcome.tries = Executed.YES, [Try("success", 0)]
             return
+        for hook in chain.before_send:
+            await hook(call, outcome)
         if (permits := chain.circuits.admit(agent)) is None:
             raise Refused(circuit_open(tool, chain.circuits.wait_seconds(agent)))
         ended = None

@@ -8,7 +8,7 @@ from functools import cached_property
 from callgate_gateway.audit.redaction import Redactor
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.config.settings import UpstreamSettings
-from callgate_gateway.core.call import Agent
+from callgate_gateway.core.call import Agent, Purpose
 from callgate_gateway.guards.guard import Context, Services
 from callgate_gateway.masking.schemas import as_published
 from callgate_gateway.pipeline.chain import Chain
@@ -73,14 +73,14 @@ class Snapshot:
     def limits_on(self, agent: Agent) -> list[Limit]:
         return [limit for limit in self.deployment.policy.limits if selects_agent(limit, agent)]
 
-    def context(self, agent: Agent, tool: Tool, services: Services) -> Context:
+    def context(self, agent: Agent, tool: Tool, services: Services, purpose: Purpose | None = None) -> Context:
         upstream = self.upstreams[tool.upstream] if tool.route else None
         expectation = self.expectations.get(tool.first_name)
         about = self.deployment, self.redactor, self.unlisted_prefixes, self.tools, self.policy
-        return Context(agent, tool, upstream, expectation, *about, self.grants, self.upstreams, services)
+        return Context(agent, tool, upstream, expectation, *about, self.grants, self.upstreams, services, purpose)
 
     @cached_property
-    def chains(self) -> OrderedDict[tuple[Agent, Tool], Chain]:
+    def chains(self) -> OrderedDict[tuple[Agent, Tool, Purpose | None], Chain]:
         """The least recently used comes first."""
         return OrderedDict()
 

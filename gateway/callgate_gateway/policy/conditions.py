@@ -98,7 +98,7 @@ def _run_helper(text: str, result: Any) -> Any:
 
 @cache
 def _helper(text: str) -> cel.Expression:
-    return _environment(True).compile(text)
+    return _environment(("result",)).compile(text)
 
 
 def _reason(error: cel.Value) -> str:
@@ -129,8 +129,8 @@ def _functions() -> Iterator[cel.FunctionDecl]:
 
 
 @cache
-def _environment(on_result: bool) -> cel.Env:
-    variables = {"result": cel.Type.DYN, "args": _MAP} if on_result else _CALL_VARIABLES
+def _environment(values: tuple[str, ...] | None) -> cel.Env:
+    variables = _CALL_VARIABLES if values is None else {"args": _MAP, **dict.fromkeys(values, cel.Type.DYN)}
     return cel.NewEnv(variables=variables, extensions=[ext_strings.ExtStrings()], functions=list(_functions()))
 
 
@@ -163,10 +163,14 @@ def _check_constants(call: Node) -> None:
 
 
 class Expression:
-    def __init__(self, text: str, *, boolean: bool = True, on_result: bool = False) -> None:
+    def __init__(
+        self, text: str, *, boolean: bool = True, on_result: bool = False, values: tuple[str, ...] | None = None
+    ) -> None:
+        """With `values` it sees those names and `args`, and nothing else of the call."""
+        environment = _environment(("result",) if on_result else values)
         self.text = text
         self._boolean = boolean
-        checked = _compile(_environment(on_result), text)
+        checked = _compile(environment, text)
         if boolean and checked.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise InvalidExpression("it should be true or false, such as args.region == 'east'")
         self.may_be_number = checked.return_type() in _NUMBERS
@@ -179,7 +183,7 @@ class Expression:
             _check_constants(call)
             if numbers.is_json_arithmetic(call) or (call.name == "matches" and call.operands[1].text is None):
                 call.redirect()
-        self._program = _environment(on_result).deserialize(tree.serialise())
+        self._program = environment.deserialize(tree.serialise())
         self._reads = Reads.of(self.root)
         self.arguments = self._reads["args"].fields  # The top-level ones that it names.
         self.outline = self._reads["args"].outline()

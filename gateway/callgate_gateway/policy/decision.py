@@ -38,6 +38,7 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 _DEFAULT_DENY = Decision("deny")
+_TOOL_FILE = Rule.model_construct(id="(tool file)", decision="allow")
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,8 +180,9 @@ class Policy:
         self._compiled = lru_cache(_MAX_COMPILED)(self._compile)
         self._callable: Callable[[Agent], dict[Tool, bool]] = lru_cache(_MAX_AGENTS)(lambda _: {})
 
-    def compile(self, agent: Agent, tool: Tool) -> CompiledPolicy:
-        return self._compiled(self.as_seen(agent), tool)
+    def compile(self, agent: Agent, tool: Tool, *, granted: bool = False) -> CompiledPolicy:
+        """`granted` is for a call that an operator wrote, which needs no allow. All else still binds it."""
+        return self._compiled(self.as_seen(agent), tool, granted)
 
     def could_call(self, agent: Agent, tool: Tool) -> bool:
         """Keeps only the answer, so that listing thousands of tools pushes out nothing that calls need."""
@@ -197,8 +199,10 @@ class Policy:
         claims = {name: value for name, value in msgspec.json.decode(agent.claims_json).items() if name in read.fields}
         return Agent(agent.name, agent.roles, msgspec.json.encode(claims))
 
-    def _compile(self, agent: Agent, tool: Tool) -> CompiledPolicy:
+    def _compile(self, agent: Agent, tool: Tool, granted: bool = False) -> CompiledPolicy:
         rules, limits = self.rules.select(agent, tool), self.limits.select(agent, tool)
+        if granted:
+            rules = [_TOOL_FILE, *(rule for rule in rules if rule.decision != "allow")]
         if isinstance(tool, Offering):  # `sum` and `by` read tools' arguments, unless their limit says otherwise.
             limits = [each for each in limits if each.names_offerings or not (each.by and each.by.reads("args"))]
             limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]

@@ -40,6 +40,9 @@ class Pools:
                 calls[self._agent] = held
 
 
+NO_POOLS = Pools("", [], shared=False)
+
+
 class Bulkhead:
     """Outlives a reload, as the calls that it counts may."""
 
