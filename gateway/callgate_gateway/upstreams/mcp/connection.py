@@ -13,10 +13,10 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
 from callgate_gateway.core.call import Tell
-from callgate_gateway.core.tasks import reconnect_delays
+from callgate_gateway.core.tasks import BackgroundTasks, reconnect_delays
 from callgate_gateway.core.trace import TRACEPARENT
 from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
-from callgate_gateway.upstreams.mcp import answers, questions
+from callgate_gateway.upstreams.mcp import answers, questions, tasks
 from callgate_gateway.upstreams.mcp.callers import Callers, InFlight
 from callgate_gateway.upstreams.mcp.channel import LOG_METHOD, Channel, ChannelError, Message, pass_on_log
 from callgate_gateway.upstreams.mcp.context import Context
@@ -27,6 +27,7 @@ from callgate_gateway.upstreams.mcp.roots import FOLDERS_TOOL, Roots
 from callgate_gateway.upstreams.mcp.subscriptions import Subscriptions
 
 LISTEN_AGAIN_SECONDS = 1.0
+CLOSE_SECONDS = 1.0
 
 # Some servers list their MCP Apps only to a client that can show them.
 _APPS: Message = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
@@ -48,6 +49,10 @@ class Connection:
         self._starting_streams: dict[int, Callable[[Message], None]] = {}  # By request id.
         self._mirrored_arguments: dict[str, dict[tuple[str, ...], str]] = {}
         self._sign_ins: dict[str, Tell] = {}  # Who was sent to each link, by its `elicitationId`.
+        self._makes_tasks = False  # A modern server that has the extension, and so may make a task of any call.
+        self._needs_task: set[str] = set()  # A legacy server's tools that run in no other way.
+        self._tasks: dict[str, tasks.Task] = {}
+        self._cancelling = BackgroundTasks()
         channel.on_message = self._hear
 
     async def open(self, seconds_for_prompts: float) -> Listing:
@@ -56,6 +61,7 @@ class Connection:
             capabilities["roots"] = {"listChanged": True}
         greeting = await shake_hands(self.channel, probe=self.probe, capabilities=capabilities)
         self.modern_version = greeting.version if greeting.modern else None
+        self._makes_tasks = greeting.modern and tasks.EXTENSION in greeting.capabilities.get("extensions", ())
         unread = Listing(instructions=greeting.instructions, capabilities=greeting.capabilities)
         listing = await self.list_again(unread, seconds_for_prompts)
         if self._context.guard_folders and FOLDERS_TOOL in listing.tools and not greeting.modern:
@@ -64,6 +70,7 @@ class Connection:
 
     async def close(self) -> None:
         self._questions.close()
+        await self._cancelling.close(CLOSE_SECONDS)
         await self.subscriptions.close()
         await self.channel.close()
 
@@ -73,6 +80,8 @@ class Connection:
         if mirrors:
             tools = listing.tools.items()
             self._mirrored_arguments = {name: inbound.x_mcp_header_map(tool["inputSchema"]) for name, tool in tools}
+        if not self.modern_version:
+            self._needs_task = {name for name, tool in listing.tools.items() if tasks.is_required(tool)}
         return listing
 
     async def call(self, method: str, name: str, attempt: Attempt) -> Delivery:
@@ -84,6 +93,10 @@ class Connection:
         self._callers.enter(call)
         try:
             result = await self._request(method, params, meta, headers, attempt)
+            if "task" in params and "task" in result:
+                return await self._follow(result["task"], call)
+            if self._makes_tasks and method == "tools/call" and result.get("resultType") == "task":
+                return await self._follow(result, call)
         except MCPError as error:
             self._note_sign_ins(error, attempt)
             return answers.from_error(method, error, modern=bool(self.modern_version))
@@ -93,6 +106,22 @@ class Connection:
         finally:
             self._callers.leave(call, answered=answered)
         return answers.from_result(method, result, attempt.round_trip if self.modern_version else None)
+
+    async def _follow(self, created: object, call: InFlight) -> Delivery:
+        task = tasks.Task(tasks.State.read(created), call, self.channel, self._request_of_task)
+        self._tasks[task.id] = task
+        try:
+            return await task.follow(modern=bool(self.modern_version))
+        finally:
+            self._tasks.pop(task.id, None)
+            if not task.has_ended:
+                self._cancelling.spawn(task.cancel())
+
+    def _request_of_task(self, method: str, params: Message, attempt: Attempt) -> Coroutine[Any, Any, Message]:
+        if not self.modern_version:
+            return self._request(method, params, {}, {}, attempt)
+        headers = {inbound.MCP_NAME_HEADER: inbound.encode_header_value(params["taskId"])}
+        return self._request(method, params, _declaring_tasks(attempt), headers, attempt)
 
     def _note_sign_ins(self, error: MCPError, attempt: Attempt) -> None:
         """The server says that one is complete only after this call has ended."""
@@ -120,6 +149,8 @@ class Connection:
             {"uri": name} if method == "resources/read" else {"name": name, "arguments": attempt.arguments}
         )
         if not self.modern_version:
+            if name in self._needs_task and method == "tools/call":
+                params["task"] = {}
             return params, meta, headers
         # A modern request speaks for its own caller, though the connection may be shared.
         if method == "tools/call":
@@ -131,6 +162,8 @@ class Connection:
             meta[mcp_types.CLIENT_CAPABILITIES_META_KEY] = round_trip.capabilities
             given = {"inputResponses": round_trip.input_responses, "requestState": round_trip.request_state}
             params |= {key: value for key, value in given.items() if value is not None}
+        if self._makes_tasks and method == "tools/call":
+            meta |= _declaring_tasks(attempt)
         return params, meta, headers
 
     async def listen_for_changes(self, capabilities: Message) -> None:
@@ -182,6 +215,8 @@ class Connection:
     def _hear(self, message: Message, attempt: Attempt | None) -> None:
         """Whatever the server says that is neither an answer nor progress."""
         params = message["params"] if isinstance(message.get("params"), dict) else {}
+        if task := self._tasks.get(tasks.take_related_id(params) or ""):
+            attempt = task.attempt
         match message:
             case {"method": str(method), "id": str(request_id) | int(request_id)}:
                 self._questions.take(request_id, method, params, attempt)
@@ -216,3 +251,10 @@ class Connection:
             calls = self._callers.meant(None)
             return calls[-1].attempt if calls and self._callers.is_clear(calls) else None
         return attempt
+
+
+def _declaring_tasks(attempt: Attempt) -> Message:
+    """The gateway follows the task, whatever its caller can do."""
+    declared = attempt.round_trip.capabilities if attempt.round_trip else {}
+    extensions = declared.get("extensions", {}) | {tasks.EXTENSION: {}}
+    return {mcp_types.CLIENT_CAPABILITIES_META_KEY: declared | {"extensions": extensions}}

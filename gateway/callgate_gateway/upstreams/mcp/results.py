@@ -139,5 +139,9 @@ def _url_elicitations(data: Any) -> list[Message]:
     ]
 
 
+def tool_error(words: str) -> Delivery:
+    return Delivery(_error_reply(words), Fault.TOOL_ERROR)
+
+
 def _error_reply(words: str) -> McpReply:
     return McpReply({"content": [{"type": "text", "text": words}], "isError": True})
