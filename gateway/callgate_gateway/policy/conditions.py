@@ -27,7 +27,7 @@ _CALL_VARIABLES = {"args": _MAP, "agent": _MAP, "tool": _MAP, "run": _MAP, "call
 _FIELDS = {
     "agent": ("name", "roles", "claims", "labels"),
     "tool": ("name", "effect", "upstream", "labels"),
-    "run": ("id", "succeeded", "labels"),
+    "run": ("id", "succeeded", "labels", "planned"),
     "call": ("untrusted_targets",),
 }
 _SQL_FUNCTIONS = {"sqlTables", "sqlReadOnly"}

@@ -95,9 +95,9 @@ def tool_facts(tool: Tool) -> Facts:
     return {"name": tool.name, "effect": tool.effect.value, "upstream": tool.upstream, "labels": sorted(tool.labels)}
 
 
-def run_facts(run_id: str, succeeded: Iterable[str], labels: Iterable[str]) -> Facts:
+def run_facts(run_id: str, succeeded: Iterable[str], labels: Iterable[str], planned: bool = False) -> Facts:
     """The implicit run may be many tasks, so what succeeded in it proves nothing about this one."""
-    facts = {"id": run_id, "labels": sorted(labels)}
+    facts = {"id": run_id, "labels": sorted(labels), "planned": planned}
     return facts if run_id == IMPLICIT_RUN else {**facts, "succeeded": sorted(succeeded)}
 
 

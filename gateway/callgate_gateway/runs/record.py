@@ -72,7 +72,7 @@ def keep_alive(txn: Transaction, lineage: list[Run], limits: list[Limit]) -> Non
 def facts(txn: Transaction, lineage: list[Run]) -> dict[str, Any]:
     run_id = lineage[0].id
     succeeded = (txn.get(f"succeeded:{run_id}") or b"").decode().split()
-    return run_facts(run_id, succeeded, labels_of(txn, lineage[-1].id))
+    return run_facts(run_id, succeeded, labels_of(txn, lineage[-1].id), any(run.planned for run in lineage))
 
 
 def add_labels(txn: Transaction, root_id: str, labels: Iterable[str]) -> None:
