@@ -145,6 +145,7 @@ def _calls_first(http: ASGIApp, mcp: ASGIApp, routed: ASGIApp) -> ASGIApp:
 def _plan_stop(gateway: Gateway, config: uvicorn.Config) -> None:
     snapshot = gateway.snapshots.snapshot
     settings, gateway.stopping = snapshot.deployment.settings, True
+    gateway.waiting.stop()
     config.timeout_lame_duck = ceil(settings.linger_seconds)
     longest_call = max((tool.settings.timeout for tool in snapshot.tools.values()), default=0)
     config.timeout_graceful_shutdown = ceil(2 * longest_call) + _ANSWERING_SECONDS

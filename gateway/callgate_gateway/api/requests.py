@@ -1,6 +1,7 @@
 """Reading what every API needs from a request: its key, its run and its body."""
 
 import asyncio
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,9 +10,10 @@ from starlette.requests import Request
 
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.auth.tokens import BadToken
-from callgate_gateway.core.call import IMPLICIT_RUN, Agent, Api, Call
+from callgate_gateway.core.call import IMPLICIT_RUN, Agent, Api, Call, Caller
 from callgate_gateway.core.errors import Code, Error, Refused, shorten
 from callgate_gateway.core.offload import LARGE_BYTES, caller, decode_in_pieces
+from callgate_gateway.core.prefer import read_prefer
 from callgate_gateway.core.trace import Trace, read_trace
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_registry.incoming import Inexact, read_fraction
@@ -40,8 +42,9 @@ def too_large(limit: str) -> Refused:
 
 
 async def identify(request: Request, gateway: Gateway) -> Agent | Operator | None:
-    """Also keeps the first header of each name in the scope, for whatever reads the request next."""
+    """Also keeps the gateway and the first header of each name in the scope, for whatever reads the request next."""
     headers = request.scope["first_headers"] = dict(reversed(request.scope["headers"]))
+    request.scope["gateway"] = gateway
     scheme, _, key = str(headers.get(b"authorization", b""), errors="surrogateescape").partition(" ")
     if scheme.lower() != "bearer" or not key.isascii():
         return None
@@ -85,7 +88,9 @@ def read_call(
         key = None if key is None else read_id("idempotency key", key)
     except Refused as refusal:
         return Call(agent, api, name, run_id=run_id, trace=trace, error=refusal.error)
-    return Call(agent, api, name, {}, run_id, key, trace)
+    prefer = read_prefer(request.headers.getlist("prefer")) if b"prefer" in headers else None
+    asker = Caller(identify=partial(identify, request, request.scope["gateway"]))
+    return Call(agent, api, name, {}, run_id, key, trace, caller=asker, prefer=prefer)
 
 
 def read_id(what: str, given: object) -> str:

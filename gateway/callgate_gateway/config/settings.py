@@ -22,6 +22,7 @@ from callgate_gateway.config.upstream_auth import (
     check_token_key,
 )
 from callgate_gateway.core.network import Network
+from callgate_gateway.core.prefer import MAX_WAIT_SECONDS
 from callgate_registry.files import Problem, parse_documents
 from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section, parse_model
 from callgate_registry.paths import PLACEHOLDER, foreign_placeholder
@@ -237,6 +238,10 @@ class ApprovalSettings(FileModel):
     """How long a request waits for a person."""
     valid_for: Seconds = 3_600
     """How long an approval can be used, or a rejection stands."""
+    wait: SecondsOrZero = Field(default=0, le=MAX_WAIT_SECONDS)
+    """How long a call is held open for the decision, unless it has `Prefer: wait`."""
+    max_waiting: int = Field(default=10_000, ge=1)
+    """The most requests that one process holds open for a decision or a result."""
 
 
 class Settings(Section):

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from callgate_gateway.core.errors import Error
+from callgate_gateway.core.prefer import Prefer
 from callgate_gateway.core.trace import Trace
 from callgate_registry.routes import HttpRequest
 
@@ -102,10 +103,20 @@ class Caller(Struct):
     conversation: str | None = None  # The same for all calls of one client connection, where that is known.
     has_left: bool = False
     on_leave: Callable[[], None] | None = None
+    has_hung_up: bool = False
+    on_hang_up: Callable[[], None] | None = None
+    identify: Callable[[], Awaitable[object]] | None = None  # Gives whoever holds its key now.
+
+    def hang_up(self) -> None:
+        """It will read no answer. That ends a wait, and in itself cancels nothing."""
+        self.has_hung_up = True
+        if self.on_hang_up:
+            self.on_hang_up()
 
     def leave(self) -> None:
         """It has hung up or cancelled. The call still runs to its end, and so is always recorded."""
         self.has_left = True
+        self.hang_up()
         if self.on_leave:
             self.on_leave()
 
@@ -146,6 +157,7 @@ class Call(Struct, frozen=True):
     method: str | None = None  # MCP's, for a resource or a prompt. A tool's call has none.
     parent_id: str | None = None  # The call for which the gateway makes this one.
     purpose: Purpose | None = None
+    prefer: Prefer | None = None
 
     # From the executor, and from guards' `on_request`.
     id: str = ""

@@ -27,6 +27,7 @@ from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.halts import Halts
 from callgate_gateway.runs.results import ResultStore
 from callgate_gateway.runs.store import RunStore
+from callgate_gateway.runs.waiting import Waiting
 from callgate_gateway.store.protocol import Store, Transaction
 from callgate_gateway.upstreams.upstream import Upstream
 from callgate_registry.tool import Tool
@@ -103,5 +104,6 @@ class Services:
     results: ResultStore
     circuits: Circuits
     events: Events
+    waiting: Waiting
     callers: dict[str, Caller]  # Of the calls that this process has in flight, by id.
     execute: Callable[[Call, Any], Awaitable[Outcome]]  # Makes a call under a snapshot.

@@ -45,8 +45,10 @@ from callgate_gateway.runs.halts import Halts
 from callgate_gateway.runs.inheritance import in_scope
 from callgate_gateway.runs.results import ResultStore
 from callgate_gateway.runs.store import RunStore
+from callgate_gateway.runs.waiting import Waiting
 from callgate_gateway.store.opening import open_store
 from callgate_gateway.store.protocol import Store
+from callgate_gateway.store.wakeups import Wakeups
 from callgate_gateway.telemetry.observer import Observer
 from callgate_gateway.upstreams.pins import Pins
 from callgate_registry.offering import Offering
@@ -83,12 +85,13 @@ class Gateway:
         snapshots.listeners.append(self._follow_snapshot)
         self.circuits = Circuits(clock, self.events.record_soon)
         self.reloader = Reloader(snapshots, self.events, state_folder)
+        self.waiting = Waiting(Wakeups(store), clock, lambda: snapshots.snapshot.deployment.settings.approvals)
         self.halts = Halts(store)
         self.poller = StatePoller(self.halts, self.fingerprints, snapshots, shared=store.shared)
         self.inbox, self.runs, results = Inbox(store), RunStore(store, self.fingerprints), ResultStore(store)
         self._callers: dict[str, Caller] = {}
         for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
-        self._services = Services(store, audit, clock, *for_guards, self._callers, self.execute)
+        self._services = Services(store, audit, clock, *for_guards, self.waiting, self._callers, self.execute)
         self._bulkhead = Bulkhead()
         self.authorizer = Authorizer()
         self._user_listings = UserListings(snapshots, self.authorizer, self.halts)
@@ -227,6 +230,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         stack.callback(gateway.tokens.close)
         stack.push_async_callback(gateway.offers.close)
         stack.push_async_callback(gateway.drain)
+        stack.callback(gateway.waiting.stop)
         stack.callback(asyncio.create_task(gateway.reloader.watch()).cancel)
         gateway.pruner.start()
         stack.push_async_callback(gateway.pruner.close)

@@ -8,7 +8,7 @@ from callgate_gateway.core.errors import Refused, unavailable
 from callgate_registry.tool import Tool
 
 TOOL_SHARE = 0.75
-_HELD_PER_FREE = 3  # So an agent may take three quarters of what the others leave.
+HELD_PER_FREE = 3  # So an agent may take three quarters of what the others leave.
 _EVERYONE = ""
 
 
@@ -27,7 +27,7 @@ class Pools:
             free, held = most - calls[_EVERYONE], calls.get(agent, 0)
             if free <= 0:
                 raise Refused(unavailable(f"too many calls are already waiting for {name}"))
-            if held and self._shared and (free == 1 or held >= _HELD_PER_FREE * free):
+            if held and self._shared and (free == 1 or held >= HELD_PER_FREE * free):
                 raise Refused(unavailable(f"{held} of your calls are already waiting for {name}, which is your share"))
         for _, _, calls in self._pools:
             calls[_EVERYONE] += 1
