@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,7 +22,7 @@ from callgate_registry.settings import Retry
 
 Arm = Callable[[str], AbstractAsyncContextManager[Send]]  # Takes the tool service's URL.
 
-_RETRY = Retry()  # The arms that retry get the gateway's default attempts, statuses and backoff.
+RETRY = Retry()  # The arms that retry get the gateway's default attempts, statuses and backoff.
 _SCHEMA = {
     "type": "object",
     "properties": {"item": {"type": "integer"}, "region": {"type": "string", "enum": REGIONS}},
@@ -36,17 +37,17 @@ def _without_gateway(*, attempts: int, careful: bool) -> Arm:
     @asynccontextmanager
     async def arm(url: str) -> AsyncIterator[Send]:
         async def send(tool: Tool, arguments: dict[str, Any], _run: str) -> Answer:
-            if careful and (violations := [error.message for error in _VALIDATOR.iter_errors(arguments)]):
+            if careful and (violations := violations_of(arguments)):
                 return {"success": False, "error": {"violations": violations}}
             keyed = careful and tool.writes and tool.modern
             headers = {"Idempotency-Key": secrets.token_hex()} if keyed else {}
             for attempt in range(attempts):
                 if attempt:
-                    await asyncio.sleep(backoff_seconds(_RETRY, attempt, jitter=0.5))
-                status, body = await _post(http, tool, arguments, headers)
+                    await asyncio.sleep(backoff_seconds(RETRY, attempt, jitter=0.5))
+                status, body = await post(http, tool, arguments, headers)
                 if status == 200:
                     return {"success": True, "result": body}
-                if status and status not in _RETRY.statuses:
+                if status and status not in RETRY.statuses:
                     break
                 if careful and tool.writes and not keyed and status != 429:
                     return {"success": False, "error": {"executed": "unknown"}}
@@ -58,7 +59,11 @@ def _without_gateway(*, attempts: int, careful: bool) -> Arm:
     return arm
 
 
-async def _post(
+def violations_of(arguments: dict[str, Any]) -> list[str]:
+    return [error.message for error in _VALIDATOR.iter_errors(arguments)]
+
+
+async def post(
     http: aiohttp.ClientSession, tool: Tool, arguments: dict[str, Any], headers: dict[str, str]
 ) -> tuple[int | None, Any]:
     try:
@@ -70,28 +75,36 @@ async def _post(
 
 @asynccontextmanager
 async def _through_callgate(url: str) -> AsyncIterator[Send]:
-    async def send(tool: Tool, arguments: dict[str, Any], run: str) -> Answer:
-        async with http.post(f"/v1/tools/{tool.name}", json=arguments, headers={"X-Run-Id": run}) as response:
-            answer: Answer = await response.json()
-            return answer
+    async with open_gateway(url, [definition(tool) for tool in BY_NAME.values()]) as http:
+        yield partial(call_gateway, http)
 
+
+async def call_gateway(http: aiohttp.ClientSession, tool: Tool, arguments: dict[str, Any], run: str) -> Answer:
+    async with http.post(f"/v1/tools/{tool.name}", json=arguments, headers={"X-Run-Id": run}) as response:
+        answer: Answer = await response.json()
+        return answer
+
+
+@asynccontextmanager
+async def open_gateway(url: str, tools: list[dict[str, Any]]) -> AsyncIterator[aiohttp.ClientSession]:
     key = secrets.token_hex()
     with TemporaryDirectory() as folder:
         async with (
-            serve(load_deployment(_write_deployment(Path(folder), url, key))) as gateway,
+            serve(load_deployment(_write_deployment(Path(folder), url, key, tools))) as gateway,
             aiohttp.ClientSession(gateway.url, headers={"Authorization": f"Bearer {key}"}) as http,
         ):
-            yield send
+            yield http
 
 
-def _write_deployment(folder: Path, url: str, key: str) -> Path:
+def _write_deployment(folder: Path, url: str, key: str, tools: list[dict[str, Any]]) -> Path:
     files = {
         "callgate.yaml": {
             "listen": "127.0.0.1:0",
             "agents": {"agent": {"key": key}},
             "upstreams": {"service": {"url": url}},
+            "defaults": {"retry": {"backoff": RETRY.backoff}},
         },
-        "tools/tools.json": [_definition(tool) for tool in BY_NAME.values()],
+        "tools/tools.json": tools,
         "policies/policy.json": {
             "rules": [{"id": "all", "decision": "allow", "agents": ["agent"], "upstreams": ["service"]}]
         },
@@ -102,7 +115,7 @@ def _write_deployment(folder: Path, url: str, key: str) -> Path:
     return folder / "callgate.yaml"
 
 
-def _definition(tool: Tool) -> dict[str, Any]:
+def definition(tool: Tool) -> dict[str, Any]:
     return {
         "name": tool.name,
         "when_not_to_use": "The task does not name it.",
@@ -116,7 +129,7 @@ def _definition(tool: Tool) -> dict[str, Any]:
 
 ARMS: dict[str, Arm] = {
     "Direct": _without_gateway(attempts=1, careful=False),
-    "Blind retries": _without_gateway(attempts=_RETRY.attempts, careful=False),
-    "Careful client": _without_gateway(attempts=_RETRY.attempts, careful=True),
+    "Blind retries": _without_gateway(attempts=RETRY.attempts, careful=False),
+    "Careful client": _without_gateway(attempts=RETRY.attempts, careful=True),
     "Callgate": _through_callgate,
 }

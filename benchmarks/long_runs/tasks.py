@@ -65,7 +65,11 @@ def _draw_step(random: Random, item: int) -> Step:
     fault = random.choice(faults)
     if fault is Fault.MISTYPED:
         return Step(tool, meant, random.choice(mistypings(meant)), fault)
-    return Step(tool, meant, meant, fault, lasts=random.choices([1, 2, 3], weights=[3, 2, 1])[0])
+    return Step(tool, meant, meant, fault, lasts=draw_length(random))
+
+
+def draw_length(random: Random) -> int:
+    return random.choices([1, 2, 3], weights=[3, 2, 1])[0]
 
 
 def mistypings(meant: dict[str, Any]) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.long_runs.agent import Agent
 from benchmarks.long_runs.arms import Arm
-from benchmarks.long_runs.service import Service
+from benchmarks.long_runs.service import Service, serving
 from benchmarks.long_runs.tasks import Task
 
 TASKS_AT_ONCE = 50
@@ -39,5 +39,5 @@ async def run_trial(arm: Arm, tasks: list[Task]) -> list[Outcome]:
             extra_calls=agent.extra_calls,
         )
 
-    async with service.serving() as url, arm(url) as send:
+    async with serving(service.handle) as url, arm(url) as send:
         return await asyncio.gather(*(attempt(number, task) for number, task in enumerate(tasks)))
