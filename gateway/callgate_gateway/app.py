@@ -147,7 +147,7 @@ def _plan_stop(gateway: Gateway, config: uvicorn.Config) -> None:
     settings, gateway.stopping = snapshot.deployment.settings, True
     gateway.waiting.stop()
     config.timeout_lame_duck = ceil(settings.linger_seconds)
-    longest_call = max((tool.settings.timeout for tool in snapshot.tools.values()), default=0)
+    longest_call = max((tool.longest_seconds for tool in snapshot.tools.values()), default=0)
     config.timeout_graceful_shutdown = ceil(2 * longest_call) + _ANSWERING_SECONDS
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from callgate_registry.aliases import alias_of, key_faults
-from callgate_registry.definition import VALID_NAME, Definition, Effect, Written
+from callgate_registry.definition import VALID_NAME, Definition, Effect, Step, Written
 from callgate_registry.files import Problem, Source
 from callgate_registry.mcp_import import Imported
 from callgate_registry.nearest import did_you_mean
@@ -96,12 +96,24 @@ def build_catalog(
             if not tool.originals:
                 catalog.problems.append(entry.source.at("fallback").error(f"fallback: {fault}"))
             catalog.tools[tool.name] = replace(tool, fallback=None)
+    catalog.tools |= {
+        name: _timed(tool, catalog.tools) for name, tool in catalog.tools.items() if tool.before or tool.verify
+    }
     siblings = {name: _siblings(origin, written) for name, origin in origins.items()}
     catalog.tools = {
         name: replace(tool, siblings=routes) if (routes := siblings.get(tool.upstream)) else tool
         for name, tool in sorted(catalog.tools.items())
     }
     return catalog
+
+
+def _timed(tool: Tool, tools: Mapping[str, Tool]) -> Tool:
+    def timeout(step: Step | None) -> float:
+        return tools[step.tool].settings.timeout if step and step.tool in tools else 0
+
+    # One read may begin just before the lag ends, and then another must follow it.
+    after = tool.verify.within + 2 * timeout(tool.verify) if tool.verify else 0
+    return replace(tool, reading_seconds=(timeout(tool.before) + timeout(tool.verify), after))
 
 
 def _siblings(origin: Origin, written: Sequence[Written]) -> Siblings | None:

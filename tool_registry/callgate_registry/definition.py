@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from callgate_registry.files import Problem, Source, has_errors
-from callgate_registry.models import AnyCase, FileModel, Seconds, UpperCase, parse_model
+from callgate_registry.models import AnyCase, FileModel, SecondsOrZero, UpperCase, parse_model
 from callgate_registry.paths import foreign_placeholder
 from callgate_registry.routes import as_text
 from callgate_registry.settings import CallSettings, Marks
@@ -85,7 +85,7 @@ class Verify(Step):
     """A CEL condition that holds once the write has taken effect. `result` is what the checking tool answered."""
     conclusive: bool = False
     """A false check proves that the write did not happen and never will, so it may be sent again."""
-    within: Seconds = 2
+    within: SecondsOrZero = 2
     """How long the read may lag behind the write. A false check is made again until then."""
 
 

@@ -50,6 +50,7 @@ class Tool:
     before: Step | None = None
     verify: Verify | None = None
     undo: Step | None = None
+    reading_seconds: tuple[float, float] = (0, 0)  # The longest that its reads take, before a write and after it.
     background: bool = False
     polling: bool = False
     untrusted: bool | frozenset[str] = False  # The result fields that a third party wrote. True for all of it.
@@ -71,6 +72,16 @@ class Tool:
     def first_name(self) -> str:
         """What all the names of one tool have in common, so that they share what is counted or remembered of it."""
         return self.names[-1]
+
+    @cached_property
+    def round_seconds(self) -> float:
+        """The longest that it takes to send it and read it back."""
+        return self.settings.timeout + self.reading_seconds[1]
+
+    @cached_property
+    def longest_seconds(self) -> float:
+        """Of a whole call. A conclusive check can start another round, until one round's time has passed."""
+        return self.reading_seconds[0] + self.round_seconds * (2 if self.verify and self.verify.conclusive else 1)
 
     def marked(self, marks: Marks) -> Self:
         if marks.untrusted is None and marks.open_world is None:

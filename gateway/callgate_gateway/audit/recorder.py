@@ -63,10 +63,11 @@ class Recorder(msgspec.Struct):
     def arguments(self, call: Call) -> Any:
         """Redacted and cut once, however many ask. Not to be called before they are repaired."""
         if self._arguments is None:
-            tool, redaction, encoded = self._recording.tool, self._redaction, msgspec.json.encode(call.arguments)
+            arguments = call.shown_arguments if call.hidden else call.arguments
+            tool, redaction, encoded = self._recording.tool, self._redaction, msgspec.json.encode(arguments)
             if too_long := len(encoded) > self._recording.redactor.max_bytes:
                 redaction.search(encoded)
-            self._arguments = redaction.value(call.arguments, tool.schema if tool else None, too_long=too_long)
+            self._arguments = redaction.value(arguments, tool.schema if tool else None, too_long=too_long)
             if redaction.lost_track:
                 self._arguments = without_texts(self._arguments)
             if too_long:  # A hash would let a reader of the log test guesses at a secret.

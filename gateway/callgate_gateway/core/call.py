@@ -157,6 +157,8 @@ class Call(Struct, frozen=True):
     method: str | None = None  # MCP's, for a resource or a prompt. A tool's call has none.
     parent_id: str | None = None  # The call for which the gateway makes this one.
     purpose: Purpose | None = None
+    in_rollback: bool = False  # It is an undo, or is made for one.
+    hidden: dict[str, str] | None = None  # What is stored in place of arguments that come from masked values.
     prefer: Prefer | None = None
 
     # From the executor, and from guards' `on_request`.
@@ -172,3 +174,7 @@ class Call(Struct, frozen=True):
     aim: Aim | None = None
     principal: str = ""  # Tells apart the users who share the agent's name, where its upstream does.
     user: str = ""  # The same, by all upstreams together: whose part of a run it is.
+
+    @property
+    def shown_arguments(self) -> dict[str, Any]:
+        return self.arguments | self.hidden if self.hidden else self.arguments

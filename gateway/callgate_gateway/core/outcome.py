@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, field
 
-from callgate_gateway.core.errors import Error, Executed
+from callgate_gateway.core.errors import Code, Error, Executed
 from callgate_gateway.core.result import Result
 from callgate_gateway.core.run import Run
 from callgate_registry.tool import Tool
@@ -99,6 +99,7 @@ class Outcome(Struct):
     masks: tuple[str, ...] = ()  # The ids of those that hid something.
     published: Tool | None = None  # Where a mask applies, the tool with the output schema that the agent was given.
     verified: Verified | None = None
+    recovered: bool = False  # Its answer was lost and its check passed, so the result is the gateway's own.
     # These are not masked, so they are never sent, and stored only encrypted.
     unmasked: Result | None = None  # Of a call that an operator wrote, where a mask applies.
     before: Any = UNSET  # What the tool's `before` read.
@@ -110,6 +111,11 @@ class Outcome(Struct):
         if self.abandoned:
             return "interrupted"
         return self.error.code.value if self.error else "input_required" if self.needs_input else "success"
+
+    @property
+    def is_refuted(self) -> bool:
+        """Its tool answered with success, and the check found no sign of it."""
+        return self.verified is Verified.FAILED and self.error is not None and self.error.code is Code.INVALID_OUTPUT
 
     @property
     def unused(self) -> bool:

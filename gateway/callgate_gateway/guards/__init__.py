@@ -20,6 +20,7 @@ from callgate_gateway.guards.long_results import LongResults
 from callgate_gateway.guards.loops import Loops
 from callgate_gateway.guards.masks import Masks
 from callgate_gateway.guards.missing import Missing
+from callgate_gateway.guards.only_reads import OnlyReads
 from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
 from callgate_gateway.guards.provenance import Provenance
@@ -62,10 +63,10 @@ _ONCE = (IdempotencyKey, IrreversibleCalls, UnknownWrites)
 
 # The gateway's own calls are no part of what the agent has read or done, and are not shown to it.
 CHILD_GUARDS: dict[Purpose, tuple[type[Guard], ...]] = {
-    Purpose.BEFORE: (*_CHECKED, PolicyRules, *_SENT),
-    Purpose.VERIFY: (*_CHECKED, PolicyRules, *_SENT),
+    Purpose.BEFORE: (*_CHECKED, OnlyReads, PolicyRules, *_SENT),
+    Purpose.VERIFY: (*_CHECKED, OnlyReads, PolicyRules, *_SENT),
     Purpose.UNDO: (*_CHECKED, PolicyRules, *_ONCE, *_SENT),
-    Purpose.CHECK: (*_CHECKED, RunScope, Provenance, PolicyRules, *_SENT, Labels),
+    Purpose.CHECK: (*_CHECKED, OnlyReads, RunScope, Provenance, PolicyRules, *_SENT, Labels),
 }
 
 _FIRST = (KillSwitch, Access, Arguments, Fingerprint, RunScope)

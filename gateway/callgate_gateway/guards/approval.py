@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from callgate_gateway.audit.records import HeldValue
 from callgate_gateway.audit.redaction import ForApprover, Redactor
-from callgate_gateway.core.call import Call
+from callgate_gateway.core.call import Call, Purpose
 from callgate_gateway.core.errors import Code, Error, Refused, shorten
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Admission, Outcome
@@ -40,6 +40,9 @@ class HumanApproval(Guard):
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> Approval | bool | None:
         if not admission.repeats and admission.verdict != "require_approval":
             return None
+        if call.purpose is Purpose.VERIFY:  # By the time that a person decided, its write would have been answered.
+            message = f"{self.tool.name} was not called: it needs a person's approval, for which a check cannot wait."
+            raise Refused(Error(Code.APPROVAL_REQUIRED, message, "Tell an operator.", rule=admission.rule))
         approval = approvals.find(txn, self._bindings(call, admission))
         if approval is None or approval.status == "pending":
             txn.dry_run = True  # Earlier guards still get to judge it.
@@ -68,7 +71,7 @@ class HumanApproval(Guard):
         admission = outcome.admission
         if not admission.needs_approval:
             return
-        whole = await offload(call.size_bytes, ForApprover(self.redactor).value, call.arguments, self.tool.schema)
+        whole = await offload(call.size_bytes, ForApprover(self.redactor).value, call.shown_arguments, self.tool.schema)
         rule = admission.rule if admission.verdict == "require_approval" else None
         bindings, times = self._bindings(call, admission), (call.started, call.started + self.pending_for)
         about = call.agent.name, call.run_id, self.tool.name, admission.arguments, whole, rule, call.id, *times

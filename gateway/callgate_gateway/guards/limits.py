@@ -6,7 +6,7 @@ from math import ceil, isfinite
 from operator import attrgetter
 from typing import Any, Self
 
-from callgate_gateway.core.call import Call
+from callgate_gateway.core.call import Call, Purpose
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, shorten
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.core.run import Run
@@ -36,11 +36,16 @@ class Limits(Guard):
     limits: list[Limit]
     budgets: bool  # Whether a run's own budget binds it too.
     fingerprints: Fingerprints | None = None  # Needed for `by`.
+    in_rollback: "Limits | None" = None  # A run that has used everything up can still be rolled back.
 
     @classmethod
     def build(cls, context: Context) -> Self:
         limits = context.policy.limits
-        return cls.of(context.tool, limits, context.services.fingerprints if any(each.by for each in limits) else None)
+        fingerprints = context.services.fingerprints if any(each.by for each in limits) else None
+        guard = cls.of(context.tool, limits, fingerprints)
+        if context.purpose:
+            guard.in_rollback = cls(context.tool, [each for each in limits if each.per != "run"], False, fingerprints)
+        return guard
 
     @classmethod
     def of(cls, tool: Tool, limits: list[Limit], fingerprints: Fingerprints | None) -> Self:
@@ -58,7 +63,8 @@ class Limits(Guard):
         return cls(tool, binding, False, fingerprints)
 
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> _Reserved | None:
-        applying, deadlines = _applying(self, tuple(map(_bounds_of, admission.lineage)))
+        guard = self.in_rollback if call.in_rollback else self
+        applying, deadlines = _applying(guard, tuple(map(_bounds_of, admission.lineage)))
         for deadline in deadlines:
             admission.notes += _check_deadline(deadline, txn.now)
         reserved = []
@@ -90,7 +96,8 @@ class Limits(Guard):
     def settle(self, call: Call, reserved: _Reserved, outcome: Outcome, txn: Transaction) -> None:
         for meter, spend in reserved:
             if meter.measure == "duration":
-                meter.put(txn, meter.add(meters.to_units(max(0.0, outcome.ended - call.started)), txn.now))
+                if call.purpose not in (Purpose.BEFORE, Purpose.VERIFY):  # Their time is a part of their write's.
+                    meter.put(txn, meter.add(meters.to_units(max(0.0, outcome.ended - call.started)), txn.now))
             elif spend.amount and (
                 outcome.executed is Executed.NO or (outcome.needs_input and meter.measure != "calls")
             ):

@@ -22,7 +22,7 @@ class OutputChecks(Guard):
 
     def on_result(self, call: Call, outcome: Outcome) -> None:
         tool, result = self.tool, outcome.result
-        if result is None or outcome.error or outcome.needs_input or outcome.replay_of:
+        if result is None or outcome.error or outcome.needs_input or outcome.replay_of or outcome.recovered:
             return
         if tool.output_schema and (violations := tool.output_schema.violations(result.content)):
             outcome.error = self._invalid("is not in the form that it should have.", violations=violations)

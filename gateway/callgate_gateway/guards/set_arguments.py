@@ -1,7 +1,6 @@
 """Supplying the arguments that a tool's `set` names, and refusing an agent's own value for one."""
 
-import math
-from typing import Any, Self
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -41,7 +40,7 @@ class SetArguments(Guard):
         for name, value in values.items():
             if isinstance(value, Failure):
                 raise Refused(supplying.not_supplied(tool, name, supplying.cause(self.expressions[name], facts, value)))
-            if value is None or not _is_json(value):  # A null may be left out, and then nothing is fixed.
+            if value is None or not supplying.is_json(value):  # A null may be left out, and then nothing is fixed.
                 raise Refused(supplying.not_supplied(tool, name, "its value is null, or is not JSON"))
         return replace(call, arguments=given | values)
 
@@ -51,11 +50,3 @@ class SetArguments(Guard):
             if route and route.argument_for(placeholder) == name:  # A path cannot leave a segment out.
                 return Violation(violation.path, f"This argument cannot be set. Write {{{placeholder}}} in the path.")
         return violation
-
-
-def _is_json(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
-    if isinstance(value, list):
-        return all(map(_is_json, value))
-    return math.isfinite(value) if isinstance(value, float) else value is None or isinstance(value, str | int)

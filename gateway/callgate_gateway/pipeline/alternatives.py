@@ -37,6 +37,8 @@ async def fall_back(
     name = outcome.tool.fallback if outcome.tool else None
     if not (name and outcome.error and outcome.error.code in _OUTAGES) or call.stands_in_for or outcome.abandoned:
         return
+    if call.purpose:  # A stand-in may lag, and so proves nothing about a write.
+        return
     assert outcome.tool
     arguments = outcome.tool.arguments_for(snapshot.tools.get(name), call.arguments)
     fresh = Call(call.agent, call.api, name, arguments, call.run_id, trace=call.trace, size_bytes=call.size_bytes)

@@ -61,6 +61,8 @@ class Chain:
         self.scrubbers = {failed: secrets.for_reply(upstream, failed=failed) for failed in (False, True)}
         self.masks = next((guard.masks for guard in built if isinstance(guard, Masks)), None)
         self._writes = context.tool.effect is not Effect.READ
+        tool = context.tool
+        self.has_steps = self._writes and bool(tool.before or tool.verify or tool.undo)
         self._admit, self._confirm = having("admit"), having("confirm")
         self._on_result, self._settle = having("on_result"), having("settle")
         self.before_send = [hook for _, hook, _ in having("before_send")]

@@ -21,6 +21,7 @@ from callgate_gateway.pipeline.authorizing import Authorizer, Credential
 from callgate_gateway.pipeline.builtin_tools import run_builtin
 from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.poller import StatePoller
+from callgate_gateway.pipeline.read_back import ReadBack
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.resilience.breaker import Permits
 from callgate_gateway.resilience.error_messages import CHECK_FIRST, circuit_open, describe_failure
@@ -53,13 +54,17 @@ class Sender:
             outcome.result = json_result(value)
             outcome.executed, outcome.tries = Executed.YES, [Try("success", 0)]
             return
-        for hook in chain.before_send:
-            await hook(call, outcome)
+        read_back = ReadBack(call, outcome, chain.context, snapshot) if chain.has_steps else None
+        if read_back or chain.before_send:
+            await self._prepare(call, chain, outcome, read_back)
         if (permits := chain.circuits.admit(agent)) is None:
             raise Refused(circuit_open(tool, chain.circuits.wait_seconds(agent)))
         ended = None
         try:
-            delivery, ended, asking = await self._attempts(call, chain, outcome, permits, credential)
+            if read_back:
+                delivery, ended, asking = await self._rounds(read_back, chain, permits, credential)
+            else:
+                delivery, ended, asking = await self._attempts(call, chain, outcome, permits, credential)
         finally:
             if ended is not SUCCESS or not chain.circuits.all_healthy:
                 chain.circuits.settle(agent, permits, ended)
@@ -70,6 +75,9 @@ class Sender:
             outcome.needs_input = result.kind == "mcp" and result.value.get("resultType") == "input_required"
             if result.data is not data:
                 outcome.notes.append(REMOVED)
+        is_answered = (ended is SUCCESS or delivery.fault is Fault.TOO_LARGE) and outcome.executed is Executed.YES
+        if read_back and is_answered and not (outcome.recovered or outcome.needs_input):
+            await read_back.after_answer()
         if ended is not SUCCESS:
             outcome.rejected = outcome.executed is Executed.YES and (
                 delivery.rejected or delivery.fault is Fault.STATUS
@@ -79,13 +87,48 @@ class Sender:
                 asking.explain(error)
             raise Refused(error)
 
+    async def _prepare(self, call: Call, chain: Chain, outcome: Outcome, read_back: ReadBack | None) -> None:
+        if read_back:
+            await read_back.prepare()
+        for hook in chain.before_send:
+            await hook(call, outcome)
+        await self._check_halts(call, chain, outcome)  # Those took time.
+
+    async def _rounds(
+        self, read_back: ReadBack, chain: Chain, permits: Permits, credential: Credential | None
+    ) -> tuple[Delivery, Classification, Asking | None]:
+        """A write that is proved not to have happened is sent again, with a new deadline: a timeout used up the old."""
+        call, outcome, tool = read_back.call, read_back.outcome, chain.context.tool
+        last_start, wait = self._clock.monotonic() + tool.round_seconds, 0.0
+        while True:
+            delivery, ended, _ = sent = await self._attempts(call, chain, outcome, permits, credential, wait)
+            if outcome.executed is not Executed.UNKNOWN:
+                return sent
+            await read_back.after_silence()
+            if outcome.recovered:
+                return Delivery(), SUCCESS, None
+            has_tries = len(outcome.tries) < tool.settings.retry.attempts and not permits.probe
+            if not (outcome.unused and ended.transient and has_tries):
+                return sent
+            if (paused := await self._pause(call, chain, outcome, permits, delivery, last_start)) is None:
+                return sent
+            wait = paused
+            read_back.send_again()
+
     async def _attempts(
-        self, call: Call, chain: Chain, outcome: Outcome, permits: Permits, credential: Credential | None
+        self,
+        call: Call,
+        chain: Chain,
+        outcome: Outcome,
+        permits: Permits,
+        credential: Credential | None,
+        wait: float = 0.0,
     ) -> tuple[Delivery, Classification, Asking | None]:
         tool, clock, tries = chain.context.tool, self._clock, outcome.tries
         retry, budget, began = tool.settings.retry, self._budgets[tool.upstream], clock.monotonic()
-        deadline, wait, renewals = began + tool.settings.timeout, 0.0, 0
-        budget.count_call(began)
+        deadline, renewals = began + tool.settings.timeout, 0
+        if not tries:
+            budget.count_call(began)
         while True:
             in_doubt = outcome.executed is Executed.UNKNOWN
             outcome.executed = Executed.UNKNOWN  # Stays so if the attempt ends in a way that nobody foresaw.
@@ -112,17 +155,24 @@ class Sender:
                 or permits.probe
             ):
                 return delivery, ended, asking
-            wait = max(backoff_seconds(retry, len(tries), random.random()), delivery.retry_after or 0)
-            if call.caller.has_left or now + wait >= deadline or not budget.take_retry(now):
+            if (paused := await self._pause(call, chain, outcome, permits, delivery, deadline)) is None:
                 return delivery, ended, asking
-            await clock.sleep(wait)
-            try:
-                await self._check_halts(call, chain, outcome)
-            except Unavailable:
-                return delivery, ended, asking
-            began = clock.monotonic()
-            if call.caller.has_left or not permits.is_current or began >= deadline:
-                return delivery, ended, asking
+            wait, began = paused, clock.monotonic()
+
+    async def _pause(
+        self, call: Call, chain: Chain, outcome: Outcome, permits: Permits, delivery: Delivery, deadline: float
+    ) -> float | None:
+        """Waits for the next attempt, and says how long. None if there is to be none."""
+        tool, clock, now = chain.context.tool, self._clock, self._clock.monotonic()
+        wait = max(backoff_seconds(tool.settings.retry, len(outcome.tries), random.random()), delivery.retry_after or 0)
+        if call.caller.has_left or now + wait >= deadline or not self._budgets[tool.upstream].take_retry(now):
+            return None
+        await clock.sleep(wait)
+        try:
+            await self._check_halts(call, chain, outcome)
+        except Unavailable:
+            return None
+        return None if call.caller.has_left or not permits.is_current or clock.monotonic() >= deadline else wait
 
     async def _renew(self, call: Call, chain: Chain, outcome: Outcome, credential: Credential, seconds: float) -> None:
         assert chain.credentials

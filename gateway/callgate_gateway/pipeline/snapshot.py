@@ -18,6 +18,7 @@ from callgate_gateway.policy.conditions import Expression, InvalidExpression
 from callgate_gateway.policy.decision import Policy
 from callgate_gateway.policy.files import Limit, Mask
 from callgate_gateway.policy.lint import lint_policy
+from callgate_gateway.policy.lint_steps import lint_steps
 from callgate_gateway.policy.matching import matches, selects_agent
 from callgate_gateway.policy.offerings import Grants
 from callgate_gateway.upstreams.pins import Change, Pins
@@ -113,7 +114,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
     policy = Policy(deployment.policy, _compile_sets(deployment, catalog, catalog.problems))
     offerings = build_offerings(deployment, upstreams, origins, catalog, pins, changes)
     grants = Grants(offerings, deployment.policy, policy)
-    problems = [*deployment.problems, *catalog.problems]
+    problems = [*deployment.problems, *catalog.problems, *lint_steps(deployment, catalog, policy)]
     if sound:
         problems += lint_policy(deployment, catalog, policy, grants)
     for name, upstream in upstreams.items():

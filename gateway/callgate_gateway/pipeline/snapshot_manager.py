@@ -117,7 +117,7 @@ class SnapshotManager:
             self._want_pins(name)
         if retired := set(old.upstreams.values()) - set(snapshot.upstreams.values()):
             self._unused |= retired
-            longest_call = max((tool.settings.timeout for tool in old.tools.values()), default=0)
+            longest_call = max((tool.longest_seconds for tool in old.tools.values()), default=0)
             self._tasks.spawn(self._close(retired, longest_call + _RETRY_SECONDS))
 
     async def close(self) -> None:

@@ -219,7 +219,7 @@ class Expression:
             budget.spend_if_much(inputs.steps + estimate(self.root, inputs.sizes))
         except OverBudget as error:
             # The rest may settle it, as in `tool.name == "other" && …`.
-            rest = {name: facts[name] for name in facts.keys() - {"args", "result", BUDGET}}
+            rest = {name: facts[name] for name in facts.keys() - {"args", "result", "before", "written", BUDGET}}
             if len(rest) < len(facts) and isinstance(settled := self.evaluate(rest), bool):
                 return settled
             return Failure(str(error), over_budget=True)

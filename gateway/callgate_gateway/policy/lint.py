@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import permutations
+from typing import Any
 
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.policy.conditions import Expression
@@ -66,14 +67,14 @@ def _binds_offerings(selector: Selector, grants: Grants) -> bool:
 def _argument_faults(expression: Expression, tools: list[Tool], all_listed: bool) -> Iterator[str]:
     """Reading an absent argument is an error, which refuses the call."""
     for name, reads in sorted(expression.arguments.items()):
-        lacking = [tool for tool in tools if _lacks(tool, name)]
-        having = [tool for tool in tools if name in _declared(tool)]
+        lacking = [tool for tool in tools if lacks(tool.schema.abridged.document, name)]
+        having = [tool for tool in tools if name in declared(tool.schema.abridged.document)]
         optional = [tool for tool in having if _may_be_absent(tool, name)]
         advice = f"Test it first with has(args.{name})." if name.isidentifier() else f'Test "{name}" in args first.'
         # A condition that reads `tool` may be telling its tools apart.
         unguarded = "presence" not in reads.uses and not (expression.reads("tool") and len(optional) < len(having))
         if lacking and len(lacking) == len(tools) and all_listed:
-            known = {argument for tool in tools for argument in _declared(tool)}
+            known = {argument for tool in tools for argument in declared(tool.schema.abridged.document)}
             yield f'"{name}" is not an argument of {_some(lacking)}.{did_you_mean(name, known)}'
         elif lacking and unguarded:
             yield f'"{name}" is not an argument of {_some(lacking)}. {advice}'
@@ -96,14 +97,13 @@ def _every(kind: str, catalog: Catalog) -> Collection[str]:
     return catalog.tools if kind == "tool" else [effect.value for effect in Effect]
 
 
-def _declared(tool: Tool) -> Collection[str]:
-    return {*tool.schema.abridged.document.get("properties", ()), *tool.schema.abridged.document.get("required", ())}
+def declared(schema: dict[str, Any]) -> Collection[str]:
+    return {*schema.get("properties", ()), *schema.get("required", ())}
 
 
-def _lacks(tool: Tool, name: str) -> bool:
-    schema = tool.schema.abridged.document
+def lacks(schema: dict[str, Any], name: str) -> bool:
     is_open = "properties" not in schema or schema.get("additionalProperties", False) is not False
-    return name not in _declared(tool) and not is_open and not any(key in schema for key in _MAY_ADD_ARGUMENTS)
+    return name not in declared(schema) and not is_open and not any(key in schema for key in _MAY_ADD_ARGUMENTS)
 
 
 def _may_be_absent(tool: Tool, name: str) -> bool:

@@ -1,6 +1,8 @@
 """The expressions of a tool's `set`."""
 
+import math
 from functools import lru_cache
+from typing import Any
 
 from callgate_gateway.core.errors import Code, Error, shorten
 from callgate_gateway.policy.conditions import Expression, Failure, InvalidExpression
@@ -53,3 +55,11 @@ def is_refused_constant(tool: Tool, name: str, expression: Expression) -> bool:
 def not_supplied(tool: Tool, name: str, why: str) -> Error:
     message = f"{tool.name} was not called: the gateway could not supply {name} for you ({shorten(why, 200)})."
     return Error(Code.DENIED, message, "You cannot fix this. Tell the user, or continue without it.")
+
+
+def is_json(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_json(item) for key, item in value.items())
+    if isinstance(value, list):
+        return all(map(is_json, value))
+    return math.isfinite(value) if isinstance(value, float) else value is None or isinstance(value, str | int)

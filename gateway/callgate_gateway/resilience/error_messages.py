@@ -44,7 +44,8 @@ def describe_failure(outcome: Outcome, tool: Tool, delivery: Delivery, ended: Cl
 
 def may_have_happened(outcome: Outcome, error: Error | None) -> bool:
     """A tool can do its work and then report an error. Where that cannot be undone, only a refusal is believed."""
-    if error and error.code is Code.TOOL_ERROR and outcome.tool and outcome.tool.effect is Effect.IRREVERSIBLE:
+    is_disowned = error and (error.code is Code.TOOL_ERROR or outcome.is_refuted)
+    if is_disowned and outcome.tool and outcome.tool.effect is Effect.IRREVERSIBLE:
         return outcome.executed is not Executed.NO and not outcome.rejected
     return outcome.executed is Executed.UNKNOWN
 

@@ -61,7 +61,9 @@ class IdempotencyRecord(msgspec.Struct, omit_defaults=True):
         words = outcome.result.words() if said and outcome.result else None
         if said and words is None and outcome.result and (location := outcome.result.headers.get("location")):
             words = {"location": location}  # All that a bodiless 201 says.
-        return cls(call.id, call.fingerprint, 0, label, outcome.executed, words, call.spellings[1:])
+        # A repeat must not be told to treat it as done.
+        executed = Executed.UNKNOWN if outcome.verified and outcome.is_refuted else outcome.executed
+        return cls(call.id, call.fingerprint, 0, label, executed, words, call.spellings[1:])
 
 
 _decoder = msgspec.json.Decoder(IdempotencyRecord)

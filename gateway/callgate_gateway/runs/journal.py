@@ -62,7 +62,7 @@ _read_writes = msgspec.json.Decoder(list[PendingWrite]).decode
 
 def deadline(tool: Tool, now: float) -> float:
     """When a call that has not ended is taken to have died with its process."""
-    return now + tool.settings.timeout + _SETTLING_SECONDS
+    return now + tool.longest_seconds + _SETTLING_SECONDS
 
 
 def still_running(begun: _Begun, now: float, *, shared: bool, open_here: Container[str] = ()) -> bool:

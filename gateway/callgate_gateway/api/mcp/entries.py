@@ -78,8 +78,8 @@ def _input_schema(tool: Tool) -> dict[str, Any]:
 
 
 def _output_view(tool: Tool) -> dict[str, Any] | None:
-    if tool.fallback or tool.settings.inline_limit:
-        return None  # Clients would reject a preview, or another tool's answer.
+    if tool.fallback or tool.settings.inline_limit or tool.verify:
+        return None  # Clients would reject a preview, another tool's answer, or what stands for a lost one.
     written = tool.output_schema and tool.output_schema.document
     # Of an HTTP tool's results, only an object is sent as `structuredContent`.
     if isinstance(written, dict) and _is_of_objects(view := output_view(written)):

@@ -91,7 +91,8 @@ class Loops(Guard):
         tool, error, result = self.tool, outcome.error, outcome.result
         if outcome.abandoned or outcome.replay_of or outcome.needs_input:
             return None
-        if (kind := _kind_of(error) if error else Kind.SUCCESS) is None:
+        kind = Kind.SUCCESS if error is None else Kind.FAILURE if outcome.is_refuted else _kind_of(error)
+        if kind is None:
             return None
         if tool.polling and kind in (Kind.SUCCESS, Kind.FAILURE):
             kind = Kind.NEW_SUCCESS  # Waiting is its work, so the calls between two polls are no loop either.
@@ -104,7 +105,8 @@ class Loops(Guard):
             made.result = self.fingerprints.of_bytes(learnt)[:_RESULT_CHARS]
         elif kind is not Kind.TOLD_TO_WAIT:
             made.result = self.fingerprints.of_bytes(_failure(call, error, result))[:_RESULT_CHARS]
-            made.result = OUTAGE + made.result[1:] if error.code in _OUTAGES else made.result
+            if error.code in _OUTAGES or outcome.is_refuted:  # The very same call may well work next time.
+                made.result = OUTAGE + made.result[1:]
             if kind is not Kind.NEW_SUCCESS and call.run_id != IMPLICIT_RUN:
                 made.sketch = likeness.sketch(call.arguments, self.fingerprints)
         return made
