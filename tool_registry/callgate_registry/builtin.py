@@ -29,10 +29,10 @@ BUILTIN_TOOLS = (
     _builtin(
         "gate_status",
         Effect.READ,
-        {},
+        {"before": {"type": "string", "maxLength": 64, "description": "An earlier_steps value, to list older steps."}},
         required=[],
         description="Tells you where this task stands: its goal, your facts, your last checkpoint, your latest steps, "
-        "calls that may or may not have taken effect, and the budget that is left.",
+        "open calls, approvals, calls that may or may not have taken effect, and the budget that is left.",
         when_to_use="You have just started or been restarted, or have lost track.",
         when_not_to_use="After every step.",
     ),

@@ -26,6 +26,7 @@ from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.halts import Halt, Scope
 
 Handler = Callable[..., Awaitable[Any]]  # Takes the request, what its operator can do, and any body.
+_MAX_WAITERS_LISTED = 1000
 _Listed = Literal["pending", "all"]
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
@@ -86,6 +87,7 @@ class AdminApi:
             route("GET /approvals", self.list_approvals, "auditor", shapes.APPROVALS, query={"status": _Listed}),
             route("POST /approvals/{id}/approve", self.approve, "approver", shapes.APPROVAL, ApprovalDecision),
             route("POST /approvals/{id}/reject", self.reject, "approver", shapes.APPROVAL, ApprovalDecision),
+            route("GET /waiting", self.list_waiting, "auditor", shapes.WAITING, query={"agent": str}),
             route("GET /halts", self.list_halts, "auditor", shapes.HALTS),
             route("POST /halts", self.halt, "admin", Halt, NewHalt),
             route("DELETE /halts/{id}", self.lift_halt, "admin", Halt),
@@ -167,6 +169,12 @@ class AdminApi:
     async def reject(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
         """Refuse it, or take back an unused approval."""
         return (await operations.decide(request.path_params["id"], "rejected", form.reason)).to_json()
+
+    async def list_waiting(self, request: Request, _: Operations) -> Any:
+        """The requests that this process holds open, oldest first."""
+        agent = request.query_params.get("agent")
+        waiters = [each for each in self._gateway.waiting.waiters if agent in (None, each.call.agent.name)]
+        return {"waiting": [each.to_json() for each in waiters[:_MAX_WAITERS_LISTED]], "total": len(waiters)}
 
     async def list_halts(self, _: Request, __: Operations) -> Any:
         """The halts in force."""

@@ -12,6 +12,7 @@ _Id = Annotated[str, Meta(max_length=MAX_ID_CHARS)]
 RUN_HEADER = {"X-Run-Id": Annotated[_Id, Meta(description="The task that this belongs to.")]}
 CALL_HEADERS = RUN_HEADER | {
     "Idempotency-Key": Annotated[_Id, Meta(description="A repeat with this key gets the first answer.")],
+    "Prefer": Annotated[str, Meta(description="wait=N holds the call up to N seconds for an approval.")],
     "traceparent": str,
 }
 

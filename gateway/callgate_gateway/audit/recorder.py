@@ -96,6 +96,7 @@ class Recorder(msgspec.Struct):
             verdict=admission.verdict,
             roles=call.agent.roles,
             claims=recorded_claims(call.agent, admission.facts, tool, redactor) if call.agent.jwt else None,
+            user=call.user if call.agent.jwt else None,
             shadow=admission.shadow,
             allowed_by=admission.allowed_by,
             approval_id=admission.approval_id,

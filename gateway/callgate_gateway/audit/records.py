@@ -71,6 +71,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     verdict: str | None = None  # Policy's: allow, deny or require_approval. None if the call never got that far.
     roles: tuple[str, ...] = ()
     claims: dict[str, Any] | None = None  # Of its token, as audit/claims.py keeps them. None for an agent with a key.
+    user: str | None = None  # With a token: a digest that tells the agent's users apart, as far as upstreams do.
     shadow: list[Shadow] = []
     allowed_by: str | None = None  # Where `rule` asked for approval: the rule that granted the call.
     approval_id: str | None = None

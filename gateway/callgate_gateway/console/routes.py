@@ -64,6 +64,7 @@ class Console:
         sign_in = SignIn(gateway, self._sessions)
         self.links = ConnectLinks(gateway)
         gateway.authorizer.link_for = self.links.link_for
+        gateway.inbox.link_to = lambda approval_id: self.links.public_url + browser.link(f"/approvals/{approval_id}")
         consent = Consent(gateway, self.links)
         self.routes = [
             *(_static_route(name) for name in ("console.css", "icon.svg")),

@@ -105,6 +105,7 @@ class Caller(Struct):
     on_leave: Callable[[], None] | None = None
     has_hung_up: bool = False
     on_hang_up: Callable[[], None] | None = None
+    on_held: Callable[[str], bool] | None = None  # Takes the id of an approval to wait for. False declines to wait.
     identify: Callable[[], Awaitable[object]] | None = None  # Gives whoever holds its key now.
 
     def hang_up(self) -> None:

@@ -50,7 +50,7 @@ class HumanApproval(Guard):
         admission.approval_id = approval.id
         if approval.status == "rejected":
             raise Refused(_refusal(approval, admission))
-        approvals.remove(txn, approval)
+        approvals.use(txn, approval)
         admission.approved_by = approval.decided_by
         return approval
 
@@ -75,7 +75,7 @@ class HumanApproval(Guard):
         rule = admission.rule if admission.verdict == "require_approval" else None
         bindings, times = self._bindings(call, admission), (call.started, call.started + self.pending_for)
         about = call.agent.name, call.run_id, self.tool.name, admission.arguments, whole, rule, call.id, *times
-        request = Approval(f"ap_{os.urandom(6).hex()}", bindings[0], *about, repeats=admission.repeats)
+        request = Approval(f"ap_{os.urandom(6).hex()}", bindings[0], *about, repeats=admission.repeats, user=call.user)
         request.untrusted_targets = [HeldValue(each.value, each.call_id) for each in admission.shown_targets]
         try:
             request, is_new = await self.services.inbox.ask(request, bindings)

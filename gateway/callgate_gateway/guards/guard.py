@@ -26,6 +26,7 @@ from callgate_gateway.runs.approvals import Inbox
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.halts import Halts
 from callgate_gateway.runs.results import ResultStore
+from callgate_gateway.runs.step_pages import ReadAudit
 from callgate_gateway.runs.store import RunStore
 from callgate_gateway.runs.waiting import Waiting
 from callgate_gateway.store.protocol import Store, Transaction
@@ -105,5 +106,6 @@ class Services:
     circuits: Circuits
     events: Events
     waiting: Waiting
+    read_audit: ReadAudit
     callers: dict[str, Caller]  # Of the calls that this process has in flight, by id.
     execute: Callable[[Call, Any], Awaitable[Outcome]]  # Makes a call under a snapshot.

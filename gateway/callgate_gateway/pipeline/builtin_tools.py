@@ -9,6 +9,7 @@ from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.users import principal_at
+from callgate_gateway.runs import step_pages
 from callgate_gateway.runs.inheritance import Scope, in_scope, scope_of
 from callgate_gateway.runs.report import Memory
 from callgate_registry.tool import Tool
@@ -31,6 +32,11 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
     match call.tool_name:
         case "gate_find_tools":
             return {"tools": _find_tools(call, arguments, scope_of(lineage), snapshot)}
+        case "gate_status" if "before" in arguments:
+            recent = await runs.recent_steps(agent, call.run_id)
+            return await step_pages.earlier(
+                services.read_audit, recent, agent, call.run_id, call.user, arguments["before"]
+            )
         case "gate_status":
             return await runs.status(agent, call.run_id, snapshot.limits_on(call.agent), call.user, call.agent)
         case "gate_remember":

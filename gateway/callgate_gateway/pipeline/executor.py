@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome, Replay
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.alternatives import advise, fall_back
+from callgate_gateway.pipeline.approval_wait import ApprovalWait
 from callgate_gateway.pipeline.authorizing import Authorizer
 from callgate_gateway.pipeline.chain import NO_STORE, Chain, crashed
 from callgate_gateway.pipeline.poller import StatePoller
@@ -32,10 +34,11 @@ class Executor:
     sender: Sender
     observer: Observer
     authorizer: Authorizer
+    approval_wait: ApprovalWait
 
     async def call(self, call: Call, snapshot: Snapshot, unlisted: Tool | None = None) -> Outcome:
         """However the call ends, it is settled and recorded. Never cancel this; use `call.caller.leave()`."""
-        services, clock = self.services, self.services.clock
+        services, clock, as_given = self.services, self.services.clock, call
         now, began = clock.now(), clock.monotonic()
         chain = self.chain_for(call, snapshot, unlisted)
         trace, end_span = self.observer.spans.begin(call) if self.observer.spans else (call.trace, None)
@@ -106,4 +109,6 @@ class Executor:
         self.observer.metrics.count_call(record)
         if end_span:
             end_span(record)
+        if outcome.error and outcome.error.approval_id:
+            return await self.approval_wait.hold(as_given, outcome, partial(self.call, unlisted=unlisted))
         return outcome

@@ -27,6 +27,7 @@ from callgate_gateway.core.pacing import paced
 from callgate_gateway.guards.access import UNKNOWN_TOOL
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.guards.halt import KillSwitch
+from callgate_gateway.pipeline.approval_wait import ApprovalWait
 from callgate_gateway.pipeline.authorizing import Authorizer
 from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.executor import Executor
@@ -86,17 +87,21 @@ class Gateway:
         self.circuits = Circuits(clock, self.events.record_soon)
         self.reloader = Reloader(snapshots, self.events, state_folder)
         self.waiting = Waiting(Wakeups(store), clock, lambda: snapshots.snapshot.deployment.settings.approvals)
-        self.halts = Halts(store)
+        self.halts = Halts(store, self.waiting.wakeups.wake_all)
         self.poller = StatePoller(self.halts, self.fingerprints, snapshots, shared=store.shared)
-        self.inbox, self.runs, results = Inbox(store), RunStore(store, self.fingerprints), ResultStore(store)
+        self.inbox, results = Inbox(store, self.waiting), ResultStore(store)
+        self.runs = RunStore(store, self.fingerprints, self.waiting.wakeups)
         self._callers: dict[str, Caller] = {}
         for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
-        self._services = Services(store, audit, clock, *for_guards, self.waiting, self._callers, self.execute)
+        self._services = Services(
+            store, audit, clock, *for_guards, self.waiting, self.read_audit, self._callers, self.execute
+        )
         self._bulkhead = Bulkhead()
         self.authorizer = Authorizer()
         self._user_listings = UserListings(snapshots, self.authorizer, self.halts)
         sender = Sender(self.halts, self.poller, clock, self.authorizer)
-        self._executor = Executor(self._chain_for, self._services, self.poller, sender, self.observer, self.authorizer)
+        parts = self.poller, sender, self.observer, self.authorizer, ApprovalWait(self._services, snapshots)
+        self._executor = Executor(self._chain_for, self._services, *parts)
         self.offers = Offers(snapshots, self._services, self._executor.call)
         self.shipper: Shipper | None = None
         self.pruner = Pruner(state_folder, audit, lambda: snapshots.snapshot.deployment.settings.audit, clock)

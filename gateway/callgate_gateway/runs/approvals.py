@@ -7,17 +7,24 @@ scope, so no other call can find it. Using it deletes it, in the transaction tha
                      \\--reject--> rejected <--reject--/
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from callgate_gateway.audit.records import HeldValue
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
 from callgate_gateway.core.outcome import Earlier
+from callgate_gateway.runs import approval_states
+from callgate_gateway.runs.approval_states import ApprovalState
+from callgate_gateway.runs.waiting import Waiting
 from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
 
 MAX_PENDING_PER_AGENT = 100
+NOT_SHOWN = ("binding", "for_approver", "user")
 
 Status = Literal["pending", "approved", "rejected"]
 _MAY_BECOME: dict[Status, tuple[Status, ...]] = {
@@ -44,11 +51,10 @@ class Approval(msgspec.Struct):
     reason: str | None = None
     repeats: Earlier | None = None  # The irreversible call that it would make again.
     untrusted_targets: list[HeldValue] = []
+    user: str = ""
 
     def to_json(self) -> dict[str, Any]:
-        shown = {
-            name: getattr(self, name) for name in self.__struct_fields__ if name not in ("binding", "for_approver")
-        }
+        shown = {name: getattr(self, name) for name in self.__struct_fields__ if name not in NOT_SHOWN}
         times = {"requested": timestamp(self.requested), "expires": timestamp(self.expires)}
         return shown | times | {name: msgspec.to_builtins(shown[name]) for name in ("repeats", "untrusted_targets")}
 
@@ -73,17 +79,31 @@ def save(txn: Transaction, approval: Approval) -> None:
     stored = find(txn, [approval.binding])
     if approval.expires > txn.now and not (stored and stored.status == "rejected"):
         txn.put(f"approval:{approval.binding}", msgspec.json.encode(approval), approval.expires - txn.now)
+        _note(txn, approval, approval.status)
 
 
-def remove(txn: Transaction, approval: Approval) -> None:
+def use(txn: Transaction, approval: Approval) -> None:
     txn.delete(f"approval:{approval.binding}")
+    _note(txn, approval, "used")
+
+
+def _withdraw(approval: Approval, txn: Transaction) -> None:
+    txn.delete(f"approval:{approval.binding}")
+    approval_states.forget(txn, approval.id)
+
+
+def _note(txn: Transaction, approval: Approval, status: approval_states.Status) -> None:
+    state = ApprovalState(approval.id, approval.tool, approval.user, status, approval.reason, approval.expires)
+    approval_states.save(txn, state)
 
 
 class Inbox:
     """The operators' side: one list across agents, which points into each agent's scope."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, waiting: Waiting) -> None:
         self._store = store
+        self._waiting = waiting
+        self.link_to: Callable[[str], str] = str  # From an id to its page. The console sets it.
 
     async def ask(self, request: Approval, bindings: list[str]) -> tuple[Approval, bool]:
         """The request that stands for this call, and whether it is new to the list.
@@ -92,9 +112,11 @@ class Inbox:
         """
 
         def keep(txn: Transaction) -> Approval:
-            if (stored := find(txn, bindings)) is None:
-                save(txn, request)
-            return stored or request
+            standing = find(txn, bindings) or request
+            if approval_states.load(txn, standing.id) is None:
+                save(txn, standing)
+                approval_states.add_to_run(txn, standing.run_id, standing.id)
+            return standing
 
         approval = await self._store.transact(request.agent, keep, sync=True)
 
@@ -111,7 +133,7 @@ class Inbox:
 
         posted = await self._store.transact(GLOBAL, body, sync=True)
         if posted is None:
-            await self._store.transact(approval.agent, lambda txn: remove(txn, approval))
+            await self._store.transact(approval.agent, partial(_withdraw, approval))
             message = (
                 f"{approval.tool} was not called: {MAX_PENDING_PER_AGENT} of your calls already wait for a person."
             )
@@ -145,8 +167,24 @@ class Inbox:
         decided = await self._store.transact(entry.agent if entry else GLOBAL, body, sync=True)
         if isinstance(decided, Refused):
             raise decided
+        await self._waiting.wakeups.signal(approval_id)
         await self._store.transact(GLOBAL, lambda txn: self._list(txn, self._listed(txn), decided))
         return decided
+
+    async def report(self, call: Call, approval_id: str, seconds: float) -> dict[str, Any] | None:
+        """Its state, once it is decided or after `seconds`. None unless it was asked for by this agent and user."""
+        read = partial(self._store.transact, call.agent.name, lambda txn: approval_states.load(txn, approval_id))
+        state = await read()
+        if state is None or state.user != call.user:
+            return None
+
+        async def decided() -> ApprovalState | None:
+            current = await read()
+            return None if current is None or current.status == "pending" else current
+
+        if state.status == "pending":
+            state = await self._waiting.until(call, approval_id, decided, seconds) or state
+        return state.to_json()
 
     async def _find(self, approval_id: str, entry: _Listed) -> Approval | None:
         approval = await self._store.transact(entry.agent, lambda txn: find(txn, [entry.binding]))

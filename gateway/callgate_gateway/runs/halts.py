@@ -45,8 +45,9 @@ class Halt(msgspec.Struct, frozen=True):
 class Halts:
     """Kept in the store, and checked against a copy in memory."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, on_halt: Callable[[], None]) -> None:
         self._store = store
+        self._on_halt = on_halt
         self.active: list[Halt] = []
 
     def check(self, call: Call, tool: Tool, lineage: Sequence[Run] = (), executed: Executed = Executed.NO) -> None:
@@ -82,5 +83,8 @@ class Halts:
                 txn.put("halts", msgspec.json.encode(after), FOREVER)
             return before, after
 
-        before, self.active = await self._store.transact(GLOBAL, body, sync=True)
+        before, after = await self._store.transact(GLOBAL, body, sync=True)
+        known, self.active = self.active, after
+        if after != known and not set(after) <= set(known):
+            self._on_halt()
         return before

@@ -15,7 +15,7 @@ from callgate_registry.tool import Tool
 
 RECENT_STEPS = 50
 _MAX_PENDING_WRITES = 200
-_STEP_CHARS = 200
+STEP_CHARS = 200
 _WRITE_CHARS = 1000
 _SETTLING_SECONDS = 5
 
@@ -74,7 +74,7 @@ def still_running(begun: _Begun, now: float, *, shared: bool, open_here: Contain
 
 def add_step(txn: Transaction, call: Call, outcome: Outcome) -> None:
     name = outcome.tool.name if outcome.tool else shorten(call.tool_name)
-    arguments = _brief(outcome.admission.arguments, _STEP_CHARS, outcome.tool)
+    arguments = brief(outcome.admission.arguments, STEP_CHARS, outcome.tool)
     step = RecentStep(txn.now, call.id, name, arguments, outcome.label, outcome.executed, call.user)
     txn.appends.append(Append(f"recent:{call.run_id}", msgspec.json.encode(step), RECENT_STEPS, KEEP_SECONDS))
 
@@ -84,8 +84,8 @@ def pending_writes(txn: Transaction, run_id: str) -> list[PendingWrite]:
 
 
 def open_write(txn: Transaction, call: Call, tool: Tool, arguments: Any, running_until: float) -> None:
-    brief = _brief(arguments, _WRITE_CHARS, tool)
-    write = PendingWrite(call.started, call.id, call.tool_name, brief, running_until, call.user)
+    shown = brief(arguments, _WRITE_CHARS, tool)
+    write = PendingWrite(call.started, call.id, call.tool_name, shown, running_until, call.user)
     _save(txn, call.run_id, [*pending_writes(txn, call.run_id), write][-_MAX_PENDING_WRITES:])
 
 
@@ -101,7 +101,7 @@ def _save(txn: Transaction, run_id: str, kept: list[PendingWrite]) -> None:
     txn.put(f"doubts:{run_id}", msgspec.json.encode(kept) if kept else None, KEEP_SECONDS)
 
 
-def _brief(arguments: Any, limit: int, tool: Tool | None) -> Any:
+def brief(arguments: Any, limit: int, tool: Tool | None) -> Any:
     if tool and tool.supplied and isinstance(arguments, dict):  # The agent reads this, and may send it again.
         arguments = tool.visible(arguments)
     encoded = msgspec.json.encode(arguments)

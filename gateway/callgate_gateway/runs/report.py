@@ -5,12 +5,11 @@ from typing import Any
 
 import msgspec
 
+from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import inheritance, journal, meters
+from callgate_gateway.runs import approval_states, inheritance, journal, meters, step_pages
 from callgate_gateway.store.protocol import Spend, Transaction
-
-_STEPS_SHOWN = 10
 
 
 class Memory(msgspec.Struct, omit_defaults=True):
@@ -46,6 +45,7 @@ class StatusReport:
         memory = read_memory(txn, lineage[0].id)
         self._memory = memory.merged() if user is None else memory.of(user)
         self._writes = journal.pending_writes(txn, lineage[0].id)
+        self._approvals = approval_states.of_run(txn, lineage[0].id, user)
         self._deadlines = list(meters.deadlines(applying, lineage, budgets=True))
         self._meters = [*meters.in_groups(meters.of_limits(applying, lineage), groups), *meters.of_budgets(lineage)]
         self._usage = list(meters.of_usage(lineage[:1]))
@@ -67,7 +67,9 @@ class StatusReport:
             "tools": inheritance.scope_of(self._lineage) or None,
             "facts": self._memory.facts,
             "checkpoint": self._memory.checkpoint,
-            "recent_steps": [step.to_json(self._user) for step in steps if step.tool != "gate_status"][-_STEPS_SHOWN:],
+            **step_pages.latest(steps, self._user),
+            "open_calls": self._open_calls(shared=shared),
+            "approvals": [state.to_json() for state in self._approvals],
             "unknown_outcomes": [
                 write.to_json(self._user, running=journal.still_running(write, now, shared=shared))
                 for write in self._writes
@@ -76,6 +78,14 @@ class StatusReport:
             "budget_left": self._left(),
             "limits": self._limits(),
         }
+
+    def _open_calls(self, *, shared: bool) -> list[dict[str, Any]]:
+        """Those whose answers this reader could wait for."""
+        return [
+            {"call_id": write.call_id, "tool": write.tool, "time": timestamp(write.time)}
+            for write in self._writes
+            if self._user in (None, write.user) and journal.still_running(write, self._now, shared=shared)
+        ]
 
     def _limits(self) -> list[dict[str, Any]]:
         rows = [(meter.limit, meter.measure, meter.most, self._used(meter)) for meter in self._meters]

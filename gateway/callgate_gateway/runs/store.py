@@ -14,14 +14,17 @@ from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.provenance import History
 from callgate_gateway.runs.record import MAX_DEPTH
 from callgate_gateway.runs.report import Memory, StatusReport, read_memory
+from callgate_gateway.runs.waiting import run_signal
 from callgate_gateway.store.protocol import Store, Transaction
+from callgate_gateway.store.wakeups import Wakeups
 
 MAX_MEMORY_BYTES = 64 * 1024
 _MAX_NARROWINGS = 16
 
 
 class RunStore:
-    def __init__(self, store: Store, fingerprints: Fingerprints) -> None:
+    def __init__(self, store: Store, fingerprints: Fingerprints, wakeups: Wakeups) -> None:
+        self._wakeups = wakeups
         self._store = store
         self._fingerprints = fingerprints
 
@@ -78,7 +81,9 @@ class RunStore:
             record.save(txn, run)
             return True
 
-        return await self._store.transact(agent, body, sync=True)
+        if (changed := await self._store.transact(agent, body, sync=True)) and status in ENDED:
+            await self._wakeups.signal(run_signal(agent, run_id))
+        return changed
 
     async def report_usage(self, agent: Agent, run_id: str, applying: list[Limit], amounts: dict[str, float]) -> None:
         own = groups.of_agent(applying, agent, self._fingerprints)
@@ -141,7 +146,9 @@ class RunStore:
             record.save(txn, run)
             return True
 
-        return await self._store.transact(agent, body, sync=True)
+        if changed := await self._store.transact(agent, body, sync=True):
+            await self._wakeups.signal(run_signal(agent, run_id))
+        return changed
 
     async def resume(self, agent: str, run_id: str, *, renew: bool) -> None:
         """With `renew`, its limits by run and its budget start afresh."""

@@ -22,6 +22,11 @@ BYTES_PER_PLACE = 16 << 10
 RECHECK_SECONDS = 15  # A replica may die between storing a change and signalling it.
 
 
+def run_signal(agent: str, run_id: str) -> str:
+    """Sent when the run ends or is paused."""
+    return f"run\n{agent}\n{run_id}"
+
+
 class Waiter(Struct, eq=False):
     call: Call
     waits_for: str

@@ -16,6 +16,7 @@ from starlette.requests import Request
 
 from callgate_gateway.api import requests
 from callgate_gateway.api.mcp import sign_in
+from callgate_gateway.api.mcp.approval_links import ApprovalLink
 from callgate_gateway.api.mcp.held_calls import HeldCall, HeldResult
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.notifications import Notifications, notifications_for
@@ -96,8 +97,13 @@ class Calls:
         call.caller.conversation = session.id if session else None
         legacy = LegacyCall(message["id"], call, partial(self._read_again, reply.request, call), reply)
         reply.connection.watch(legacy.stop_asking)  # In these revisions, hanging up does not cancel a call.
+        link = ApprovalLink.if_wanted(self._gateway, call, capabilities) if capabilities else None
+        if link:
+            call.caller.on_held, reply.may_stream = link.put_on_stream, True
         with self._sessions.holding(session, legacy):
             outcome = await legacy.run(self._gateway, capabilities, notifications)
+        if link:
+            await link.withdraw()
         if notifications:
             await notifications.flush()
             notifications.address(None, None, partial(self._sessions.notify, session))  # A sign-in may end later.
@@ -109,7 +115,9 @@ class Calls:
         """The agent may have lost its key or a role while a person was answering."""
         agent = await requests.identify(request, self._gateway)
         if isinstance(agent, Agent):
-            return replace(call, agent=agent, caller=Caller(conversation=call.caller.conversation))
+            return replace(
+                call, agent=agent, caller=Caller(conversation=call.caller.conversation, identify=call.caller.identify)
+            )
         error = Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
         return replace(call, error=error)
 
@@ -118,6 +126,9 @@ class Calls:
         capabilities, state, responses = answerable(meta[types.CLIENT_CAPABILITIES_META_KEY]), _FIRST_ROUND, None
         if ("requestState" in params or "inputResponses" in params) and not call.error:
             state, responses = await self._read_retry(params, call)
+        link = ApprovalLink.if_wanted(gateway, call, capabilities) if capabilities and state is _FIRST_ROUND else None
+        if link:
+            call.caller.on_held = link.put_in_answer
         held = self._sessions.held.take(call.agent.name, state.held) if state.held else None
         if isinstance(held, HeldResult):
             return held.result
@@ -129,6 +140,8 @@ class Calls:
                 call = replace(call, error=no_longer_held(call))
             elif state.sign_in:
                 call, responses = replace(call, error=sign_in.refusal_in(responses, call)), None
+            elif state.approval:
+                responses = None  # Only the store can say whether it was approved.
             call.caller.round_trip = RoundTrip(capabilities, responses, state.upstream, state.follows)
             notifications = self._listen(call, meta, reply) if reply.may_stream else None
             # Only a call that may be asked something is worth a task of its own.
@@ -142,6 +155,8 @@ class Calls:
         finally:
             if notifications:
                 await notifications.finish()
+        if link and link.input_requests:
+            return {**_retry_with(StateSeal(call, gateway).close_approval()), "inputRequests": link.input_requests}
         if outcome.error:
             require_capabilities(call, outcome)
             # Only once: the error, which has the links too, lets a model tell a user who has yet to sign in.

@@ -60,6 +60,7 @@ class LegacyCall:
             rounds += 1
             self._call = await self._read_again()
             self._call.caller.has_left = call.caller.has_left  # It may have been cancelled meanwhile.
+            self._call.caller.has_hung_up = call.caller.has_hung_up
 
     def cancel(self) -> None:
         self._reply.cancelled = True
@@ -69,6 +70,7 @@ class LegacyCall:
     def stop_asking(self) -> None:
         """The client has gone, or the gateway is stopping. A tool that is running is left to finish."""
         self._questions.stop()
+        self._call.caller.hang_up()
 
     def take_answer(self, response: dict[str, Any]) -> bool:
         return self._questions.answer(str(response.get("id")), response)

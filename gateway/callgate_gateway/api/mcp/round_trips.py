@@ -19,7 +19,7 @@ from callgate_registry.definition import Effect
 MODERN = "2026-07-28"
 ANSWER_SECONDS = 600
 
-_HELD, _SIGN_IN = "held", "sign-in"
+_HELD, _SIGN_IN, _APPROVAL = "held", "sign-in", "approval"
 
 # What a tool can ask for, with the refinements of each.
 ANSWERABLE = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
@@ -49,6 +49,7 @@ class State(NamedTuple):
     follows: str | None = None  # The id of the call in which that server asked.
     held: str | None = None  # Or the token of a call that this replica holds.
     sign_in: bool = False  # Or the user was sent to a link, which the server has not heard of.
+    approval: bool = False  # Or to the console, to have the call approved.
 
 
 class StateSeal:
@@ -73,6 +74,9 @@ class StateSeal:
     def close_sign_in(self) -> str:
         return self._sealed(_SIGN_IN)
 
+    def close_approval(self) -> str:
+        return self._sealed(_APPROVAL)
+
     def open(self, sealed: str | None) -> State:
         """Raises Refused."""
         if sealed is None:
@@ -88,6 +92,8 @@ class StateSeal:
             raise requests.malformed(f"The requestState was not issued for this {subject}.", advice)
         if origin == _HELD:
             return State(held=state)  # It expires where it is held.
+        if origin == _APPROVAL:
+            return State(approval=True)  # It grants nothing, and a person may take long.
         if self._clock.now() > int(expiry):
             raise requests.malformed(f"The requestState has expired: it lasts {ANSWER_SECONDS // 60} minutes.", advice)
         return State(sign_in=True) if origin == _SIGN_IN else State(state if has_state else None, origin or None)

@@ -14,7 +14,7 @@ from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
 from callgate_gateway.core.run import Status
-from callgate_gateway.runs import approvals, journal
+from callgate_gateway.runs import approval_states, approvals, journal
 from callgate_gateway.runs.halts import Halt
 from callgate_registry.definition import Effect
 from callgate_registry.exports import FORMATS
@@ -42,8 +42,7 @@ _ERROR = _shown("Error", errors.Error, sparse=True)
 APPROVAL = _shown(
     "Approval",
     approvals.Approval,
-    "binding",
-    "for_approver",
+    *approvals.NOT_SHOWN,
     requested=str,
     expires=str,
     origins=NotRequired[list[Origin]],
@@ -105,6 +104,9 @@ RUN = _object(
     facts=dict[str, Any],
     checkpoint=dict[str, Any] | None,
     recent_steps=_list_of(_shown("Step", journal.RecentStep, "user", time=str)),
+    earlier_steps=str | None,
+    open_calls=_list_of(_object("OpenCall", call_id=str, tool=str, time=str)),
+    approvals=_list_of(_shown("ApprovalState", approval_states.ApprovalState, "user", expires=str, next_step=str)),
     unknown_outcomes=_list_of(
         _shown("Doubt", journal.PendingWrite, "running_until", "user", time=str, still_running=bool)
     ),
@@ -116,6 +118,10 @@ RUN = _object(
 CALLS = _object("Calls", calls=_list_of(_shown("CallRecord", records.CallRecord, "kind")), next_cursor=str | None)
 TRACE = Trace
 APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
+_WAITER = _object(
+    "WaitingCall", call_id=str | None, **dict.fromkeys(("agent", "run_id", "tool", "waits_for", "since", "until"), str)
+)
+WAITING = _object("WaitingCalls", waiting=_list_of(_WAITER), total=int)
 HALTS = _object("Halts", halts=list[Halt])
 RESUMED = _object("Resumed", agent=str, run_id=str, renewed=bool)
 CLEARED = _object("Cleared", agent=str, run_id=str)
