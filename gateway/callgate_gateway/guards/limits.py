@@ -44,8 +44,11 @@ class Limits(Guard):
         fingerprints = context.services.fingerprints if any(each.by for each in limits) else None
         guard = cls.of(context.tool, limits, fingerprints)
         if context.purpose:
-            guard.in_rollback = cls(context.tool, [each for each in limits if each.per != "run"], False, fingerprints)
+            guard.in_rollback = guard.for_rollback()
         return guard
+
+    def for_rollback(self) -> Self:
+        return type(self)(self.tool, [each for each in self.limits if each.per != "run"], False, self.fingerprints)
 
     @classmethod
     def of(cls, tool: Tool, limits: list[Limit], fingerprints: Fingerprints | None) -> Self:
