@@ -3,7 +3,9 @@
 from typing import Any
 
 from callgate_registry.definition import Effect
+from callgate_registry.plan_schema import PLAN, STEP_ID
 from callgate_registry.schemas import Schema
+from callgate_registry.settings import CallSettings
 from callgate_registry.tool import Tool
 
 
@@ -11,6 +13,18 @@ def _builtin(name: str, effect: Effect, properties: dict[str, Any], required: li
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     return Tool(name, "", None, effect, Schema(schema), **words)
 
+
+GATE_PLAN = _builtin(
+    "gate_plan",
+    Effect.IDEMPOTENT,
+    {"plan": PLAN},
+    required=["plan"],
+    description="Sets this task's plan, after checking all of it. From then on you can change things only with the "
+    "tools of open steps: those whose needs are finished. A new plan keeps the finished steps.",
+    when_to_use="Before a task of several writes, or when the plan has proved wrong.",
+    when_not_to_use="For a task that only reads.",
+    examples=({"plan": [{"id": "refund", "goal": "Refund order 7.", "tools": ["refund_order"]}]},),
+)
 
 BUILTIN_TOOLS = (
     _builtin(
@@ -31,8 +45,8 @@ BUILTIN_TOOLS = (
         Effect.READ,
         {"before": {"type": "string", "maxLength": 64, "description": "An earlier_steps value, to list older steps."}},
         required=[],
-        description="Tells you where this task stands: its goal, your facts, your last checkpoint, your latest steps, "
-        "open calls, approvals, calls that may or may not have taken effect, and the budget that is left.",
+        description="Tells you where this task stands: its goal, its plan, your facts, your last checkpoint, "
+        "your latest steps, open calls, approvals, calls that may or may not have taken effect, and the budget left.",
         when_to_use="You have just started or been restarted, or have lost track.",
         when_not_to_use="After every step.",
     ),
@@ -62,6 +76,18 @@ BUILTIN_TOOLS = (
         when_not_to_use="For a single fact, use gate_remember.",
         examples=({"summary": "Refunded orders 1 to 3. Next: order 4."},),
     ),
+    GATE_PLAN,
+    _builtin(
+        "gate_finish_step",
+        Effect.IDEMPOTENT,
+        {"id": STEP_ID, "output": {"description": "What the step produced, if it has an output_schema."}},
+        required=["id"],
+        description="Checks a step of the plan. If it passes, the steps that needed it open, and you are told them.",
+        when_to_use="You have done an open step.",
+        when_not_to_use="The task has no plan.",
+        examples=({"id": "refund"},),
+        settings=CallSettings(loop=False),  # A step's attempts say how often it may fail.
+    ),
     _builtin(
         "gate_read_result",
         Effect.READ,
@@ -78,4 +104,6 @@ BUILTIN_TOOLS = (
 )
 
 # These touch nothing but the run itself, so neither its narrowed tools nor its budget keep them from it.
-ABOUT_THE_RUN = frozenset({"gate_status", "gate_remember", "gate_checkpoint", "gate_read_result"})
+ABOUT_THE_RUN = frozenset(
+    {"gate_status", "gate_remember", "gate_checkpoint", "gate_read_result", "gate_plan", "gate_finish_step"}
+)

@@ -17,10 +17,13 @@ from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
 from callgate_gateway.core.run import ENDED, Budget, Status
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.pipeline.planning import checked_shape
 from callgate_gateway.pipeline.users import user_of
 from callgate_gateway.policy.files import MAX_AMOUNT
+from callgate_gateway.runs import store
 from callgate_gateway.runs.record import Count, Quantity
 from callgate_registry.models import parse_duration
+from callgate_registry.plan_schema import PLAN
 
 Handler = Callable[..., Awaitable[str]]  # Takes the request, its agent and any body. Gives the run to describe.
 _Glob = Annotated[str, msgspec.Meta(max_length=100)]
@@ -46,6 +49,8 @@ class Opening(msgspec.Struct, forbid_unknown_fields=True):
     tools: Annotated[list[_Glob], msgspec.Meta(max_length=500)] | None = None
     parent: str | None = None
     budget: NewBudget | None = None
+    constraints: Annotated[list[str], msgspec.Meta(max_length=100)] | str | None = None
+    plan: Annotated[Any, msgspec.Meta(extra_json_schema=PLAN)] = None  # Checked as `gate_plan` checks a model's.
 
     def __post_init__(self) -> None:
         if self.id and self.id != self.id.strip():
@@ -60,6 +65,12 @@ class StatusChange(msgspec.Struct, forbid_unknown_fields=True):
 class Usage(msgspec.Struct, forbid_unknown_fields=True):
     tokens: Count = 0
     cost: Quantity = 0
+    note: Annotated[str, msgspec.Meta(max_length=2000)] | None = None
+
+
+class StepEnd(msgspec.Struct, forbid_unknown_fields=True):
+    id: str
+    output: Any = None
 
 
 class RunsApi:
@@ -68,6 +79,7 @@ class RunsApi:
         self.routes = [
             self._route("POST /v1/runs", self.open_run, Opening),
             self._route("POST /v1/runs/{id:anything}/usage", self.report_usage, Usage),
+            self._route("POST /v1/runs/{id:anything}/finish_step", self.finish_step, StepEnd),
             self._route("GET /v1/runs/{id:anything}", self.get_run),
             self._route("PATCH /v1/runs/{id:anything}", self.set_run_status, StatusChange),
         ]
@@ -97,11 +109,22 @@ class RunsApi:
         run_id = f"run_{os.urandom(8).hex()}" if form.id is None else requests.read_id("run id", form.id)
         parent = None if form.parent is None else requests.read_id("parent's id", form.parent)
         budget = Budget(**msgspec.structs.asdict(form.budget)) if form.budget else None
-        applying = self._gateway.snapshots.snapshot.limits_on(agent)
-        await self._gateway.runs.open(agent.name, run_id, form.goal, form.tools, parent, budget, applying)
-        if form.goal or parent:
+        given = [form.constraints] if isinstance(form.constraints, str) else form.constraints or []
+        constraints = [text for each in given if (text := each.strip())]
+        gateway, opening = self._gateway, store.Opening(run_id, form.goal, constraints, form.tools, parent, budget)
+        if form.plan is None:
+            await gateway.runs.open(agent.name, opening, gateway.snapshots.snapshot.limits_on(agent))
+        else:
+            await (await self._gateway.planning(agent, run_id)).set_plan(opening, await checked_shape(form.plan))
+        if form.goal or parent or constraints:
             opened = {"agent": agent.name, "run_id": run_id, "goal": form.goal, "parent": parent}
-            await self._gateway.events.record("run_opened", None, opened)
+            await gateway.events.record("run_opened", None, opened | {"constraints": constraints or None})
+        return run_id
+
+    async def finish_step(self, request: Request, agent: Agent, form: StepEnd) -> str:
+        """Check a step of the run's plan, and open those that needed it."""
+        run_id = await self.get_run(request, agent)
+        await (await self._gateway.planning(agent, run_id)).finish_step(form.id, form.output)
         return run_id
 
     async def get_run(self, request: Request, _: Agent) -> str:
@@ -123,5 +146,9 @@ class RunsApi:
         """Add to a run's tokens and cost."""
         run_id = await self.get_run(request, agent)
         applying = self._gateway.snapshots.snapshot.limits_on(agent)
-        await self._gateway.runs.report_usage(agent, run_id, applying, msgspec.structs.asdict(usage))
+        amounts = {"tokens": usage.tokens, "cost": usage.cost}
+        await self._gateway.runs.report_usage(agent, run_id, applying, amounts)
+        if usage.note:
+            noted = {"agent": agent.name, "run_id": run_id, "note": usage.note, **amounts}
+            await self._gateway.events.record("run_note", None, noted)
         return run_id

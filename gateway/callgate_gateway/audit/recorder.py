@@ -103,6 +103,7 @@ class Recorder(msgspec.Struct):
             approved_by=admission.approved_by,
             parent=lineage[1].id if len(lineage) > 1 else None,
             root=lineage[-1].id if len(lineage) > 1 else None,
+            step=admission.step,
             stands_in_for=call.stands_in_for,
             parent_id=call.parent_id,
             purpose=call.purpose,

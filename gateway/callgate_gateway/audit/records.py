@@ -78,6 +78,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, kw_only=True):
     approved_by: str | None = None
     parent: str | None = None
     root: str | None = None  # The topmost run above this one.
+    step: str | None = None  # Of its run's plan: the one that let a write run.
     replay_of: str | None = None
     answered_by: str | None = None
     stands_in_for: str | None = None

@@ -64,6 +64,7 @@ def explain(
     claims: Annotated[str | None, typer.Option(metavar="JSON", help="The claims of its token.")] = None,
     succeeded: Annotated[Repeated, typer.Option(metavar="TOOL", help="A tool that has worked in the run.")] = None,
     label: Annotated[Repeated, typer.Option(metavar="NAME", help="A label that the run has.")] = None,
+    planned: Annotated[bool, typer.Option("--planned", help="The run has a plan.")] = False,
     agent_label: Annotated[Repeated, typer.Option(metavar="NAME", help="One that only the agent has.")] = None,
     target: Annotated[Repeated, typer.Option(metavar="VALUE", help="An untrusted target of the call.")] = None,
     call: Annotated[
@@ -79,7 +80,7 @@ def explain(
     from callgate_gateway.policy.decision import run_facts
     from callgate_registry.offering import method_of
 
-    past = succeeded, label, agent_label, target
+    past = succeeded, label, planned, agent_label, target
     if call is not None and any((words, agent, tool, resource, prompt, args, role, claims, *past)):
         raise Failure("--call takes the whole call from the log, so it goes alone")
     rest = list(words or ())
@@ -99,7 +100,7 @@ def explain(
             caller = find_agent(snapshot, agent, tuple(role) if role else None, token_claims)
         except NoSuchAgent as missing:
             raise Failure(str(missing)) from None
-        run = run_facts("explain", succeeded or (), label or ())
+        run = run_facts("explain", succeeded or (), label or (), planned)
         asked = call_of(tool, resource, None, _json_object("ARGS", args or "{}"))
         labels = frozenset((*(label or ()), *(agent_label or ())))
         targets = stated(target) if target else worked_out(snapshot, succeeded or ())

@@ -28,6 +28,11 @@ _turns: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock]
 async def offload(size_bytes: int, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     if size_bytes <= LARGE_BYTES:
         return work(*arguments)
+    return await in_thread(work, *arguments)
+
+
+async def in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    """For work whose size says little of its cost."""
     loop = asyncio.get_running_loop()
     async with _turns.setdefault((loop, caller.get()), asyncio.Lock()):
         return await loop.run_in_executor(_threads, work, *arguments)

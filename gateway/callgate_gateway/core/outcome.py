@@ -71,6 +71,7 @@ class Admission(Struct):
     rule_message: str | None = None
     allowed_by: str | None = None
     shadow: list[Shadow] = []
+    step: str | None = None  # Of the run's plan: the one that lets a write run.
     repeats: Earlier | None = None  # An irreversible call, which only a person can let it repeat.
     duplicate: Error | None = None  # What it is told then.
     needs_approval: bool = False

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-OUTSIDE_PLAN = "run-plan"  # The rule that a call outside its run's plan is refused by.
+OUTSIDE_PLAN = "run_plan"  # The rule that a call outside its run's plan is refused by.
 
 Author = Literal["harness", "model"]
 

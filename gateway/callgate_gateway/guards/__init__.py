@@ -23,6 +23,7 @@ from callgate_gateway.guards.missing import Missing
 from callgate_gateway.guards.only_reads import OnlyReads
 from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
+from callgate_gateway.guards.plans import HeldPlans, OpenSteps
 from callgate_gateway.guards.provenance import Provenance
 from callgate_gateway.guards.rules import PolicyRules
 from callgate_gateway.guards.run_scope import RunScope
@@ -41,12 +42,14 @@ GUARDS: tuple[type[Guard], ...] = (
     Provenance,
     PolicyRules,
     IdempotencyKey,  # Before limits and approval: a replay spends nothing and needs nobody.
+    OpenSteps,  # After a replay, which is owed its answer although its step has ended.
     IrreversibleCalls,
     UnknownWrites,
     Limits,
     OutputChecks,
     Loops,
     Masks,  # After all that check a result, which see it whole.
+    HeldPlans,
     HumanApproval,  # After all that could refuse the call, so that nobody decides for nothing.
     OpenCircuit,  # The last to refuse, since a fallback must not hide any other refusal.
     Labels,

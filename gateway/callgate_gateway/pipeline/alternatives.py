@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Offer, shorten
 from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.plan import OUTSIDE_PLAN
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.runs.inheritance import goal_of, in_scope, scope_of
+from callgate_gateway.runs.inheritance import in_scope, reminder, scope_of
 from callgate_registry.definition import Effect
 from callgate_registry.nearest import nearest
 from callgate_registry.routes import McpRoute
@@ -54,17 +55,19 @@ async def fall_back(
 def advise(call: Call, outcome: Outcome, services: Services, snapshot: Snapshot) -> None:
     error, failed, lineage = outcome.error, outcome.tool, outcome.admission.lineage
     assert error
-    if error.code in _LOSES_THE_THREAD and (goal := goal_of(lineage)):
-        error.next_step += f" Your goal: {shorten(goal, 500)}"
-    if error.code in _NO_OFFERS or call.method:
+    if error.code in _LOSES_THE_THREAD or error.rule == OUTSIDE_PLAN:
+        error.next_step += reminder(lineage)
+    if error.code in _NO_OFFERS or call.method or error.rule == OUTSIDE_PLAN:
         return
     # After a write that may have happened, another tool that does the same would do it twice.
     in_doubt = error.executed is not Executed.NO and failed is not None and not failed.effect.repeatable
     offers: dict[str, Offer] = {}
-    scope = scope_of(lineage)
+    scope, planned = scope_of(lineage), any(run.planned for run in lineage)
     for name, reason in _candidates(call, failed, error, snapshot):
         tool = snapshot.tools.get(name)
         if tool is None or tool is failed or not (snapshot.offers(call.agent, tool) and in_scope(scope, tool)):
+            continue
+        if planned and tool.effect is not Effect.READ:  # Its plan says which writes come next.
             continue
         does_it_twice = in_doubt and error.code is not Code.TOOL_ERROR and tool.effect is not Effect.READ
         if not does_it_twice and _is_up(call.agent, tool, services, snapshot):

@@ -7,11 +7,13 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
+from callgate_gateway.pipeline.planning import Planning
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.users import principal_at
 from callgate_gateway.runs import step_pages
 from callgate_gateway.runs.inheritance import Scope, in_scope, scope_of
 from callgate_gateway.runs.report import Memory
+from callgate_gateway.runs.store import Opening
 from callgate_registry.tool import Tool
 
 
@@ -45,6 +47,10 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
         case "gate_checkpoint":
             await runs.remember(agent, call.run_id, checkpoint, call.user)
             return {"stored": "checkpoint"}
+        case "gate_plan":
+            return await Planning(call, snapshot, services).set_plan(Opening(call.run_id), call.arguments["plan"])
+        case "gate_finish_step":
+            return await Planning(call, snapshot, services).finish_step(arguments["id"], arguments.get("output"))
         case "gate_read_result":
             page = arguments["result_id"], arguments["offset"], arguments.get("length")
             principals = {principal_at(snapshot, name, call.agent) for name in snapshot.upstreams}

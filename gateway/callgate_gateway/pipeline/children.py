@@ -42,7 +42,9 @@ async def call_child(
     size_bytes = len(msgspec.json.encode(arguments))
     call = Call(parent.agent, api, tool_name, arguments, parent.run_id, key, parent.trace, size_bytes)
     in_rollback = parent.in_rollback or purpose is Purpose.UNDO
-    call = msgspec.structs.replace(call, parent_id=parent.id, purpose=purpose, in_rollback=in_rollback, hidden=hidden)
+    call = msgspec.structs.replace(
+        call, parent_id=parent.id or None, purpose=purpose, in_rollback=in_rollback, hidden=hidden
+    )
     outcome = await execute(call, snapshot)
     if outcome.unmasked:
         return Answer(outcome, None, outcome.unmasked.content)

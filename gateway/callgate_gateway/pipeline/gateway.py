@@ -19,7 +19,7 @@ from callgate_gateway.audit.shipping import Shipper
 from callgate_gateway.audit.unauthenticated import UnauthenticatedLog
 from callgate_gateway.auth.tokens import Tokens
 from callgate_gateway.config.deployment import Deployment
-from callgate_gateway.core.call import Agent, Call, Caller, Purpose
+from callgate_gateway.core.call import Agent, Api, Call, Caller, Purpose
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Refused, Unavailable, unavailable
 from callgate_gateway.core.outcome import Outcome
@@ -32,12 +32,14 @@ from callgate_gateway.pipeline.authorizing import Authorizer
 from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.executor import Executor
 from callgate_gateway.pipeline.offers import Offers
+from callgate_gateway.pipeline.planning import Planning
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.reload import Reloader
 from callgate_gateway.pipeline.sender import Sender
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_gateway.pipeline.user_listings import UserListings
+from callgate_gateway.pipeline.users import user_of
 from callgate_gateway.resilience.breaker import Circuits
 from callgate_gateway.resilience.bulkhead import NO_POOLS, Bulkhead
 from callgate_gateway.runs.approvals import Inbox
@@ -171,6 +173,13 @@ class Gateway:
         snapshot = self.snapshots.snapshot
         tools = paced(snapshot.tools.values())
         return [tool async for tool in tools if snapshot.offers(agent, tool) and in_scope(scope, tool)] + sign_ins
+
+    async def planning(self, agent: Agent, run_id: str) -> Planning:
+        """For a harness, which needs no grant of the built-in tools."""
+        await self.snapshots.first_listings()
+        snapshot = self.snapshots.snapshot
+        asking = Call(agent, Api("http"), "", run_id=run_id, user=user_of(snapshot, agent))
+        return Planning(asking, snapshot, self._services)
 
     async def read_audit(self, query: Callable[[AuditReader], T]) -> T:
         """Off the event loop, so that review never delays a call."""

@@ -14,6 +14,7 @@ from callgate_gateway.policy.conditions import BUDGET, Expression, Failure
 from callgate_gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from callgate_gateway.policy.inputs import Reads, cel_view, with_budget
 from callgate_gateway.policy.matching import Index, matches
+from callgate_registry.builtin import GATE_PLAN
 from callgate_registry.offering import Offering
 from callgate_registry.schemas import Violation, pointer
 from callgate_registry.tool import Tool
@@ -22,6 +23,7 @@ Facts = dict[str, Any]
 
 _WHY_HIDDEN = "why_hidden"  # Among the facts, for a body with a choice of media types.
 _ORIGINALS = "originals"  # Among the facts, for a tool that is another name for others.
+_PLANNING = "planning"  # Among the facts, for `gate_plan`.
 _MAX_COMPILED = 4096
 _MAX_AGENTS = 256
 
@@ -116,6 +118,8 @@ def with_past(facts: Facts, admitted: Facts) -> Facts:
 
 def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, Failure | None]:
     """A condition that cannot be evaluated counts against the call, or with `partial` for it."""
+    if _PLANNING in facts and rule.when and "run" in facts:
+        facts = _as_planned(rule, rule.when, facts)
     if rule.when and _ORIGINALS in facts:
         return _applies_by_each_name(rule, facts, partial)
     if rule.when and _WHY_HIDDEN in facts and (reason := facts[_WHY_HIDDEN](rule.when.arguments)):
@@ -126,6 +130,12 @@ def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, F
     if isinstance(outcome, Failure):
         return (rule.decision == "allow") == partial, outcome
     return outcome, None
+
+
+def _as_planned(rule: Rule, when: Expression, facts: Facts) -> Facts:
+    """A rule that demands a plan for writes must not refuse the call that sets one, unless it names that call."""
+    is_named = GATE_PLAN.name in (rule.tools or ()) or GATE_PLAN.name in when.strings
+    return facts if is_named else facts | {"run": facts["run"] | {"planned": True}}
 
 
 def _applies_by_each_name(rule: Rule, facts: Facts, partial: bool) -> tuple[bool, Failure | None]:
@@ -208,6 +218,8 @@ class Policy:
             limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         live = [rule for rule in rules if not rule.shadow]
         facts: Facts = {"agent": agent_facts(agent), "tool": tool_facts(tool)}
+        if tool.name == GATE_PLAN.name:
+            facts[_PLANNING] = True
         if tool.originals:
             facts[_ORIGINALS] = [tool_facts(tool) | {"name": name} for name in tool.originals]
         reads = _reads(rules, limits)

@@ -232,6 +232,8 @@ class RunSoFar(FileModel):
     """Tools that have worked in it."""
     labels: tuple[str, ...] = ()
     """Labels of the tools that it has been let call."""
+    planned: bool = False
+    """Whether it has a plan."""
     goal: str | None = None
     """The goal that the harness gave it."""
     results: tuple[EarlierCall, ...] = ()

@@ -15,6 +15,7 @@ from callgate_gateway.store.protocol import Transaction
 MAX_DEPTH = 8
 _LABEL_RENEW_SECONDS = 10
 _PARTS = ("succeeded", "labels", "memory", "doubts", "untrusted", "vouched", "supplied")
+_PLAN_PARTS = ("plan", "plan_progress", "plan_tools", "plan_summary")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
 Quantity = Annotated[float, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
@@ -35,7 +36,7 @@ def save(txn: Transaction, run: Run, *, lazy: bool = False) -> None:
 def renew(txn: Transaction, run: Run, limits: list[Limit]) -> None:
     """With all that it holds and has spent. The caller saves the run."""
     run.renewed = txn.now
-    for key in (f"{part}:{run.id}" for part in _PARTS):
+    for key in (f"{part}:{run.id}" for part in _PARTS + _PLAN_PARTS * run.planned):
         if value := txn.get(key):
             txn.put(key, value, KEEP_SECONDS, lazy=True)
     for meter in (*meters.of_limits(limits, [run]), *meters.of_budgets([run]), *meters.of_usage([run])):

@@ -8,7 +8,7 @@ import msgspec
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import approval_states, inheritance, journal, meters, step_pages
+from callgate_gateway.runs import approval_states, inheritance, journal, meters, plans, step_pages
 from callgate_gateway.store.protocol import Spend, Transaction
 
 
@@ -46,6 +46,8 @@ class StatusReport:
         self._memory = memory.merged() if user is None else memory.of(user)
         self._writes = journal.pending_writes(txn, lineage[0].id)
         self._approvals = approval_states.of_run(txn, lineage[0].id, user)
+        plan = plans.summary_of(txn, plans.nearest(lineage))
+        self._plan = None if plan is None or plan.is_hidden_from(user) else plan
         self._deadlines = list(meters.deadlines(applying, lineage, budgets=True))
         self._meters = [*meters.in_groups(meters.of_limits(applying, lineage), groups), *meters.of_budgets(lineage)]
         self._usage = list(meters.of_usage(lineage[:1]))
@@ -62,6 +64,8 @@ class StatusReport:
             "status": run.status,
             "paused": next((each.paused for each in self._lineage if each.paused), None),
             "goal": inheritance.goal_of(self._lineage),
+            "constraints": inheritance.constraints_of(self._lineage),
+            "plan": self._plan.to_json() if self._plan else None,
             "parent": run.parent,
             "stopped_by": {"id": above.id, "status": above.status} if above else None,
             "tools": inheritance.scope_of(self._lineage) or None,
@@ -76,7 +80,7 @@ class StatusReport:
             ],
             "usage": {meter.measure: _number(self._used(meter)) for meter in self._usage},
             "budget_left": self._left(),
-            "limits": self._limits(),
+            "limits": self.limits(),
         }
 
     def _open_calls(self, *, shared: bool) -> list[dict[str, Any]]:
@@ -87,7 +91,7 @@ class StatusReport:
             if self._user in (None, write.user) and journal.still_running(write, self._now, shared=shared)
         ]
 
-    def _limits(self) -> list[dict[str, Any]]:
+    def limits(self) -> list[dict[str, Any]]:
         rows = [(meter.limit, meter.measure, meter.most, self._used(meter)) for meter in self._meters]
         for limit, started, _ in self._deadlines:
             age = round(self._now - (started or self._now))
@@ -105,7 +109,7 @@ class StatusReport:
     def _left(self) -> dict[str, float]:
         """The tightest of the limits that cover every call and never refill."""
         left: dict[str, float] = {}
-        for row in self._limits():
+        for row in self.limits():
             is_general = not row.keys() & {"tools", "effects", "upstreams", "window"}
             if is_general and "left" in row and row["measure"] != "sum":
                 left[row["measure"]] = min(row["left"], left.get(row["measure"], row["left"]))

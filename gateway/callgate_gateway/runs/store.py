@@ -20,6 +20,43 @@ from callgate_gateway.store.wakeups import Wakeups
 
 MAX_MEMORY_BYTES = 64 * 1024
 _MAX_NARROWINGS = 16
+_MAX_CONSTRAINT_CHARS = 4000
+
+
+class Opening(msgspec.Struct, frozen=True):
+    """What a run is opened with. Opening it again can only narrow it."""
+
+    run_id: str
+    goal: str | None = None
+    constraints: list[str] = []
+    tools: list[str] | None = None
+    parent: str | None = None
+    budget: Budget | None = None
+
+    def apply(self, txn: Transaction) -> Run:
+        """The run as it would then be. The caller saves it."""
+        run, parent = record.load(txn, _named(self.run_id)), self.parent
+        if run and parent is not None and parent != run.parent:
+            raise conflict(f'The run "{shorten(run.id)}" exists, and its parent cannot be changed.')
+        if run is None:
+            run = Run(self.run_id, txn.now, txn.now, parent=parent)
+            if parent is not None:
+                run.created = max(txn.now, _check_parent(txn, parent).created)
+        if self.goal and not run.goal:
+            root = record.lineage_of(txn, run.parent)[-1] if run.parent else run
+            run.goal, run.goal_is_late = self.goal, History(txn, root.id).has_read_untrusted
+        run.constraints = list(dict.fromkeys((*run.constraints, *self.constraints)))
+        if sum(map(len, run.constraints)) > _MAX_CONSTRAINT_CHARS:
+            message = f"A run's constraints may have {_MAX_CONSTRAINT_CHARS:,} characters in all."
+            raise Refused(Error(Code.TOO_LARGE, message, "Give fewer or shorter ones: refusals restate them whole."))
+        if self.tools is not None and (globs := tuple(sorted(set(self.tools)))) not in run.scope:
+            if len(run.scope) >= _MAX_NARROWINGS:
+                raise conflict(f"The run's tools have been narrowed {_MAX_NARROWINGS} times already.")
+            run.scope.append(globs)
+        if budget := self.budget:
+            pairs = zip(msgspec.structs.astuple(budget), msgspec.structs.astuple(run.budget or budget), strict=True)
+            run.budget = Budget(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
+        return run
 
 
 class RunStore:
@@ -28,36 +65,9 @@ class RunStore:
         self._store = store
         self._fingerprints = fingerprints
 
-    async def open(
-        self,
-        agent: str,
-        run_id: str,
-        goal: str | None,
-        tools: list[str] | None,
-        parent: str | None,
-        budget: Budget | None,
-        applying: list[Limit],
-    ) -> None:
-        """Opening a run again can only narrow it."""
-
+    async def open(self, agent: str, opening: Opening, applying: list[Limit]) -> None:
         def body(txn: Transaction) -> None:
-            run = record.load(txn, _named(run_id))
-            if run and parent is not None and parent != run.parent:
-                raise conflict(f'The run "{shorten(run_id)}" exists, and its parent cannot be changed.')
-            if run is None:
-                run = Run(run_id, txn.now, txn.now, parent=parent)
-                if parent is not None:
-                    run.created = max(txn.now, _check_parent(txn, parent).created)
-            if goal and not run.goal:
-                root = record.lineage_of(txn, run.parent)[-1] if run.parent else run
-                run.goal, run.goal_is_late = goal, History(txn, root.id).has_read_untrusted
-            if tools is not None and (globs := tuple(sorted(set(tools)))) not in run.scope:
-                if len(run.scope) >= _MAX_NARROWINGS:
-                    raise conflict(f"The run's tools have been narrowed {_MAX_NARROWINGS} times already.")
-                run.scope.append(globs)
-            if budget:
-                pairs = zip(msgspec.structs.astuple(budget), msgspec.structs.astuple(run.budget or budget), strict=True)
-                run.budget = Budget(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
+            run = opening.apply(txn)
             # Else it could expire between being opened and its next call, and come back with no bounds.
             record.renew(txn, run, applying)
             record.save(txn, run)

@@ -77,7 +77,7 @@ def _case(snapshot: Snapshot, test: PolicyTest, now: float) -> Case:
     return Case(
         agent,
         *call_of(test.tool, test.resource, test.prompt, test.args),
-        run_facts(past.id, succeeded, labels),
+        run_facts(past.id, succeeded, labels, past.planned),
         test.now.timestamp() if test.now else now,
         agent_labels=frozenset((*test.agent_labels, *labels)),
         targets=stated(test.call.untrusted_targets) if test.call else worked_out(snapshot, past.succeeded, trail),

@@ -14,7 +14,7 @@ from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
 from callgate_gateway.core.run import Status
-from callgate_gateway.runs import approval_states, approvals, journal
+from callgate_gateway.runs import approval_states, approvals, journal, plans
 from callgate_gateway.runs.halts import Halt
 from callgate_registry.definition import Effect
 from callgate_registry.exports import FORMATS
@@ -98,6 +98,8 @@ RUN = _object(
     status=Status,
     paused=str | None,
     goal=str | None,
+    constraints=list[str],
+    plan=_shown("Plan", plans.Summary, "user", next_step=str) | None,
     parent=str | None,
     stopped_by=_object("Ancestor", id=str, status=Status) | None,
     tools=list[list[str]] | None,
