@@ -27,6 +27,7 @@ from callgate_gateway.api.oauth import metadata_routes
 from callgate_gateway.api.openapi import openapi_route
 from callgate_gateway.api.proxy import ReverseProxy
 from callgate_gateway.api.responses import behind_proxies, error_response
+from callgate_gateway.api.rollback import rollback_route
 from callgate_gateway.api.runs import RunsApi
 from callgate_gateway.config.checks import split_address
 from callgate_gateway.config.deployment import Deployment
@@ -106,7 +107,7 @@ async def serve(
     async with open_gateway(deployment, clock) as gateway:
         http, mcp = HttpApi(gateway), McpEndpoint(gateway)
         routes = [*http.routes, *mcp.routes, *AdminApi(gateway).routes, *probe_routes(gateway)]
-        routes += [*ReverseProxy(gateway).routes, *RunsApi(gateway).routes]
+        routes += [*ReverseProxy(gateway).routes, rollback_route(gateway), *RunsApi(gateway).routes]
         routes += [*metadata_routes(gateway), metrics_route(gateway), openapi_route()]
         console = Console(gateway)
         routes += console.routes

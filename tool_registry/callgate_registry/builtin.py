@@ -89,6 +89,25 @@ BUILTIN_TOOLS = (
         settings=CallSettings(loop=False),  # A step's attempts say how often it may fail.
     ),
     _builtin(
+        "gate_rollback",
+        Effect.IDEMPOTENT,
+        {
+            "to": {
+                "type": "string",
+                "minLength": 1,
+                "maxLength": 200,
+                "description": "The finished step or call id to keep. Leave it out to undo the whole task.",
+            },
+            "dry_run": {"type": "boolean", "default": False, "description": "Only list what would be undone."},
+        },
+        required=[],
+        description="Undoes this task's writes, newest first, and lists what it undid, where it stopped and what it "
+        "cannot undo.",
+        when_to_use="A step went wrong, and you need to get back to the last good point.",
+        when_not_to_use="One more call would repair the mistake.",
+        settings=CallSettings(loop=False),  # It is asked again until an undo is approved or a service is back.
+    ),
+    _builtin(
         "gate_read_result",
         Effect.READ,
         {
@@ -105,5 +124,15 @@ BUILTIN_TOOLS = (
 
 # These touch nothing but the run itself, so neither its narrowed tools nor its budget keep them from it.
 ABOUT_THE_RUN = frozenset(
-    {"gate_status", "gate_remember", "gate_checkpoint", "gate_read_result", "gate_plan", "gate_finish_step"}
+    {
+        "gate_status",
+        "gate_remember",
+        "gate_checkpoint",
+        "gate_read_result",
+        "gate_plan",
+        "gate_finish_step",
+        "gate_rollback",
+    }
 )
+# No pattern grants these, so that a rule written before they existed grants no more than it did.
+GRANTED_BY_NAME = frozenset({"gate_rollback"})

@@ -24,6 +24,7 @@ from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, not_found, shorten, unavailable
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.halts import Halt, Scope
+from callgate_gateway.runs.undo_report import Report, RollbackRequest
 
 Handler = Callable[..., Awaitable[Any]]  # Takes the request, what its operator can do, and any body.
 _MAX_WAITERS_LISTED = 1000
@@ -56,6 +57,11 @@ class AgentRun(msgspec.Struct, forbid_unknown_fields=True):
 
 class Resumption(AgentRun):
     renew: bool = False
+
+
+class RunRollback(RollbackRequest, kw_only=True):
+    agent: _Text
+    run: _Text
 
 
 class Revocation(msgspec.Struct, forbid_unknown_fields=True):
@@ -93,6 +99,7 @@ class AdminApi:
             route("DELETE /halts/{id}", self.lift_halt, "admin", Halt),
             route("POST /runs/resume", self.resume_run, "admin", shapes.RESUMED, Resumption),
             route("POST /runs/clear", self.clear_run, "approver", shapes.CLEARED, AgentRun),
+            route("POST /runs/rollback", self.rollback_run, "admin", Report, RunRollback),
             route("GET /runs/owners", self.list_run_owners, "auditor", shapes.OWNERS, query={"run": str}),
             route("GET /tools/changes", self.list_tool_changes, "auditor", shapes.CHANGES),
             route("POST /tools/accept", self.accept_tools, "admin", shapes.ACCEPTED, Acceptance),
@@ -196,6 +203,10 @@ class AdminApi:
     async def clear_run(self, _: Request, operations: Operations, form: AgentRun) -> Any:
         """Let a run repeat its writes of unknown outcome."""
         return await operations.clear_run(form.agent, form.run)
+
+    async def rollback_run(self, _: Request, operations: Operations, form: RunRollback) -> Any:
+        """Undo an agent's run, newest write first."""
+        return await operations.rollback_run(form.agent, form.run, to=form.to, dry_run=form.dry_run, skip=form.skip)
 
     async def list_run_owners(self, request: Request, _: Operations) -> Any:
         """The agents that have used a run id."""

@@ -13,11 +13,13 @@ from callgate_gateway.api import stored_tokens
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
+from callgate_gateway.core.call import Api
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, not_found
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.approvals import Approval, Status
 from callgate_gateway.runs.halts import Halt, Scope
+from callgate_gateway.runs.undo_report import Asker, Report, RollbackRequest
 from callgate_gateway.upstreams.pins import Change
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.prefixes import prefixed
@@ -80,6 +82,16 @@ class Operations:
             await self._gateway.runs.clear(agent, run_id)
         await self._record("clear_run", **detail)
         return detail
+
+    async def rollback_run(
+        self, agent: str, run_id: str, *, to: str | None = None, dry_run: bool = False, skip: Collection[str] = ()
+    ) -> Report:
+        await self._require("admin", "rollback_run")
+        asker, request = (
+            Asker(agent, Api("http"), operator=self._operator.name),
+            RollbackRequest(to=to, dry_run=dry_run, skip=list(skip)),
+        )
+        return await self._gateway.rollbacks.roll_back(asker, run_id, request)
 
     def _check_target(self, scope: Scope, name: str | None, agent: str | None) -> None:
         """A misspelt halt would stop nothing, just when someone is relying on it."""

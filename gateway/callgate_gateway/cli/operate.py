@@ -118,7 +118,9 @@ def clear_run(
     json: Json = False,
 ) -> None:
     """Let a run repeat its writes of unknown outcome, once you have checked them. It needs a running gateway."""
-    cleared = ask_gateway(config, "POST", "/admin/runs/clear", json={"agent": agent or _owner(config, run), "run": run})
+    cleared = ask_gateway(
+        config, "POST", "/admin/runs/clear", json={"agent": agent or owner_of(config, run), "run": run}
+    )
     print_answer(json, cleared, f"The run {run} of {cleared['agent']} may repeat those writes.")
 
 
@@ -143,11 +145,11 @@ def _target(
     if len(given) + everything > 1:
         raise Failure("name one thing: --all, --agent, --tool, --upstream, or --run")
     if run is not None:
-        return {"scope": "run", "name": run, "agent": agent or _owner(config, run)}
+        return {"scope": "run", "name": run, "agent": agent or owner_of(config, run)}
     return {"scope": given[0][0], "name": given[0][1]} if given else {"scope": "all"}
 
 
-def _owner(config: Path | None, run: str) -> str:
+def owner_of(config: Path | None, run: str) -> str:
     agents = ask_gateway(config, "GET", "/admin/runs/owners", params={"run": run})["agents"]
     if len(agents) != 1:
         raise Failure(f'{" and ".join(agents) or "no agents"} have a run "{run}"; say whose with --agent')

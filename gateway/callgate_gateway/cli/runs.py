@@ -9,8 +9,8 @@ from callgate_gateway.cli.audit_log import open_audit_log
 from callgate_gateway.cli.operate import clear_run
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json
+from callgate_gateway.cli.runs_rollback import rollback
 from callgate_gateway.cli.terminal import say
-from callgate_gateway.core.errors import shorten
 
 if TYPE_CHECKING:
     from callgate_gateway.audit.reader import AuditReader
@@ -63,6 +63,7 @@ def show(
     from callgate_gateway.analysis.review.story import read_story
     from callgate_gateway.cli.runs_output import print_story
     from callgate_gateway.core.call import IMPLICIT_RUN
+    from callgate_gateway.core.errors import shorten
 
     with open_audit_log(config, local=local) as log:
         owner = _owner(log, run, agent)
@@ -105,6 +106,7 @@ def trace(
     from callgate_gateway.analysis.review import origins
     from callgate_gateway.audit.filters import Filter
     from callgate_gateway.cli.origins_output import print_origins
+    from callgate_gateway.core.errors import shorten
 
     with open_audit_log(config, local=local) as log:
         if step is None:
@@ -150,6 +152,8 @@ def report(
 
 
 def _owner(log: "AuditReader", run: str, agent: str | None) -> str | None:
+    from callgate_gateway.core.errors import shorten
+
     # A run that was opened and has made no call has only events.
     owners = [agent] if agent else log.owners(run) or sorted({e.detail["agent"] for e in log.events(run_id=run)})
     if len(owners) > 1:
@@ -158,3 +162,4 @@ def _owner(log: "AuditReader", run: str, agent: str | None) -> str | None:
 
 
 app.command("clear")(clear_run)
+app.command()(rollback)

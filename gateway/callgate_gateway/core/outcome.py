@@ -100,6 +100,7 @@ class Outcome(Struct):
     masks: tuple[str, ...] = ()  # The ids of those that hid something.
     published: Tool | None = None  # Where a mask applies, the tool with the output schema that the agent was given.
     verified: Verified | None = None
+    held_before: bool | None = None  # Whether its check was true before it was sent, if that is known.
     recovered: bool = False  # Its answer was lost and its check passed, so the result is the gateway's own.
     # These are not masked, so they are never sent, and stored only encrypted.
     unmasked: Result | None = None  # Of a call that an operator wrote, where a mask applies.

@@ -28,6 +28,7 @@ from callgate_gateway.guards.provenance import Provenance
 from callgate_gateway.guards.rules import PolicyRules
 from callgate_gateway.guards.run_scope import RunScope
 from callgate_gateway.guards.set_arguments import SetArguments
+from callgate_gateway.guards.undo_log import UndoLog, UndoValues
 from callgate_gateway.guards.unknown_writes import UnknownWrites
 from callgate_gateway.guards.write_journal import WriteJournal
 from callgate_registry.offering import COMPLETE, GET_PROMPT, READ, SUBSCRIBE
@@ -54,6 +55,8 @@ GUARDS: tuple[type[Guard], ...] = (
     OpenCircuit,  # The last to refuse, since a fallback must not hide any other refusal.
     Labels,
     WriteJournal,
+    UndoLog,
+    UndoValues,
     RunHistory,
     Pauses,
     Links,
@@ -62,13 +65,12 @@ GUARDS: tuple[type[Guard], ...] = (
 
 _CHECKED = (KillSwitch, Access, SetArguments, Arguments, Fingerprint)
 _SENT = (Limits, OutputChecks, Masks, HumanApproval, OpenCircuit)
-_ONCE = (IdempotencyKey, IrreversibleCalls, UnknownWrites)
 
 # The gateway's own calls are no part of what the agent has read or done, and are not shown to it.
 CHILD_GUARDS: dict[Purpose, tuple[type[Guard], ...]] = {
     Purpose.BEFORE: (*_CHECKED, OnlyReads, PolicyRules, *_SENT),
     Purpose.VERIFY: (*_CHECKED, OnlyReads, PolicyRules, *_SENT),
-    Purpose.UNDO: (*_CHECKED, PolicyRules, *_ONCE, *_SENT),
+    Purpose.UNDO: (*_CHECKED, PolicyRules, *_SENT),  # The undo log keeps it from being sent twice.
     Purpose.CHECK: (*_CHECKED, OnlyReads, RunScope, Provenance, PolicyRules, *_SENT, Labels),
 }
 

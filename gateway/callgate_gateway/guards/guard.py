@@ -28,6 +28,7 @@ from callgate_gateway.runs.halts import Halts
 from callgate_gateway.runs.results import ResultStore
 from callgate_gateway.runs.step_pages import ReadAudit
 from callgate_gateway.runs.store import RunStore
+from callgate_gateway.runs.undo_report import Asker, Report, RollbackRequest
 from callgate_gateway.runs.waiting import Waiting
 from callgate_gateway.store.protocol import Store, Transaction
 from callgate_gateway.upstreams.upstream import Upstream
@@ -109,3 +110,5 @@ class Services:
     read_audit: ReadAudit
     callers: dict[str, Caller]  # Of the calls that this process has in flight, by id.
     execute: Callable[[Call, Any], Awaitable[Outcome]]  # Makes a call under a snapshot.
+    local_key: Callable[[], str]  # The secret in the state folder.
+    roll_back: Callable[[Asker, str, RollbackRequest], Awaitable[Report]]

@@ -56,6 +56,8 @@ class IdempotencyKey(Guard):
             if first := self._first_answer(txn, key, earlier):
                 result = Result.of(first.reply) if first.reply else None
                 raise Replay(first.call_id, result, first.error, [*first.notes, _REPLAYED])
+        if self.tool.idempotency_header:
+            admission.upstream_key = duplicates.key_after_undo(txn, call.key_digest)
         duplicates.save(txn, key, IdempotencyRecord.running(call, self.tool, txn.now), KEY_SECONDS)
         return key, asked
 

@@ -48,7 +48,8 @@ class UnknownWrites(Guard):
         root, named = admission.lineage[-1], call.run_id != IMPLICIT_RUN
         own = IdempotencyRecord.running(call, self.tool, txn.now)
         own.key_digest, own.key_expires = call.key_digest, call.started + KEY_SECONDS
-        own.upstream_key = (call.key_digest or call.id) if self.tool.idempotency_header else None
+        if self.tool.idempotency_header:
+            own.upstream_key = admission.upstream_key or call.key_digest or call.id
         write = _Write(duplicates.unanswered_keys(call, root), DONE_SECONDS if named else _IMPLICIT_SECONDS, own)
         standing = duplicates.unanswered(txn, write.keys)
         has_new_key = duplicates.has_new_key(call, standing)

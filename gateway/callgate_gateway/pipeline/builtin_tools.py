@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
@@ -14,6 +16,7 @@ from callgate_gateway.runs import step_pages
 from callgate_gateway.runs.inheritance import Scope, in_scope, scope_of
 from callgate_gateway.runs.report import Memory
 from callgate_gateway.runs.store import Opening
+from callgate_gateway.runs.undo_report import Asker, RollbackRequest
 from callgate_registry.tool import Tool
 
 
@@ -51,6 +54,11 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
             return await Planning(call, snapshot, services).set_plan(Opening(call.run_id), call.arguments["plan"])
         case "gate_finish_step":
             return await Planning(call, snapshot, services).finish_step(arguments["id"], arguments.get("output"))
+        case "gate_rollback":
+            request = msgspec.convert(arguments, RollbackRequest)
+            return msgspec.to_builtins(
+                await services.roll_back(Asker(agent, call.api, call.agent), call.run_id, request)
+            )
         case "gate_read_result":
             page = arguments["result_id"], arguments["offset"], arguments.get("length")
             principals = {principal_at(snapshot, name, call.agent) for name in snapshot.upstreams}

@@ -35,6 +35,7 @@ from callgate_gateway.pipeline.offers import Offers
 from callgate_gateway.pipeline.planning import Planning
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.reload import Reloader
+from callgate_gateway.pipeline.rollback import Rollbacks
 from callgate_gateway.pipeline.sender import Sender
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
@@ -95,9 +96,11 @@ class Gateway:
         self.runs = RunStore(store, self.fingerprints, self.waiting.wakeups)
         self._callers: dict[str, Caller] = {}
         for_guards = self.fingerprints, self.halts, self.inbox, self.runs, results, self.circuits, self.events
+        for_undoing = lambda: snapshots.vault.local_key, lambda *asked: self.rollbacks.roll_back(*asked)
         self._services = Services(
-            store, audit, clock, *for_guards, self.waiting, self.read_audit, self._callers, self.execute
+            store, audit, clock, *for_guards, self.waiting, self.read_audit, self._callers, self.execute, *for_undoing
         )
+        self.rollbacks: Rollbacks = Rollbacks(self._services, lambda: snapshots.snapshot, lambda: self.stopping)
         self._bulkhead = Bulkhead()
         self.authorizer = Authorizer()
         self._user_listings = UserListings(snapshots, self.authorizer, self.halts)
@@ -191,7 +194,7 @@ class Gateway:
         return await asyncio.get_running_loop().run_in_executor(self.reviewers, run)
 
     async def drain(self) -> None:
-        while self._callers:
+        while self.rollbacks.running or self._callers:
             await asyncio.sleep(_DRAIN_SECONDS)
 
     async def problems(self) -> list[str]:

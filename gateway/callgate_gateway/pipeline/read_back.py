@@ -67,7 +67,6 @@ class ReadBack(Struct):
     outcome: Outcome
     context: Context
     snapshot: Snapshot
-    held_before: bool | None = None
 
     async def prepare(self) -> None:
         """Raises Refused if `before` cannot be read: the write could be neither checked nor undone."""
@@ -79,7 +78,7 @@ class ReadBack(Struct):
                 reading = await _judge(verify, self._known(), self.outcome.before)
             else:
                 reading = await self._check(verify)
-            self.held_before = False if reading.is_misfit else reading.held
+            self.outcome.held_before = False if reading.is_misfit else reading.held
 
     async def after_answer(self) -> None:
         """For a write that its tool took for a success. Raises Refused if it shows no effect."""
@@ -114,9 +113,9 @@ class ReadBack(Struct):
             outcome.verified, note = Verified.FAILED, messages.ABSENT if verify.conclusive else messages.NOT_YET
             if verify.conclusive:
                 outcome.executed = Executed.NO
-        elif self.held_before:
+        elif outcome.held_before:
             outcome.verified, note = Verified.HELD_BEFORE, messages.HELD_BEFORE
-        elif self.held_before is None:
+        elif outcome.held_before is None:
             outcome.verified, note = Verified.UNCHECKED, messages.MAY_HAVE_HELD
         else:
             outcome.verified, note = Verified.PASSED, messages.RECOVERED

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from callgate_gateway.core.call import Agent
 from callgate_gateway.policy.files import Audience, Rule, Selector
+from callgate_registry.builtin import GRANTED_BY_NAME
 from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
@@ -38,6 +39,8 @@ def selects_tool(selector: Selector, tool: Tool) -> bool:
     """A restriction on a tool binds its other names too. A grant is only of the name that it matches."""
     if isinstance(tool, Offering):
         return _selects_offering(selector, tool)
+    if selector.grants and tool.name in GRANTED_BY_NAME and tool.name not in (selector.tools or ()):
+        return False
     return (
         (selector.tools is not None or not selector.names_offerings)
         and (selector.effects is None or tool.effect in selector.effects)

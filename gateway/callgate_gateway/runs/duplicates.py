@@ -5,6 +5,7 @@ crash, stands for an unknown outcome.
 
     key:          a call with an idempotency key
     done:         an irreversible call, within its run's family; and again under its key, if it had one
+    rekeyed:      an idempotency key whose call was undone
     unanswered:   the writes, a line each, whose callers have had no definite answer
 """
 
@@ -105,6 +106,25 @@ def change_unanswered(
         kept = [each for each in _decoder.decode_lines(txn.get(key) or b"") if each.call_id not in dropped] + added
         running_until = max([txn.now, *(each.running_until for each in kept)])
         txn.put(key, _encoder.encode_lines(kept) or None, keep_seconds + running_until - txn.now)
+
+
+def forget(txn: Transaction, root: Run, call_id: str, spellings: tuple[str, ...], key_digest: str | None) -> None:
+    """Removes all the records of a call that has been undone."""
+    keys = [f"done:{root.family}\t{fingerprint}" for fingerprint in spellings]
+    if key_digest:
+        keys += [*(f"{key}\t{key_digest}" for key in keys), f"key:{key_digest}"]
+        txn.put(f"rekeyed:{key_digest}", call_id.encode(), KEY_SECONDS)
+    for key in keys:
+        if (record := load(txn, key)) and record.call_id == call_id:
+            txn.delete(key)
+    for key in (f"unanswered:{root.family}\t{fingerprint}" for fingerprint in spellings):
+        if txn.get(key):
+            change_unanswered(txn, [key], {call_id}, [], DONE_SECONDS)
+
+
+def key_after_undo(txn: Transaction, key_digest: str) -> str | None:
+    """A service would answer the key of an undone call with its old success, and do nothing, so it gets another."""
+    return f"{undone.decode()}-again" if (undone := txn.get(f"rekeyed:{key_digest}")) else None
 
 
 def has_new_key(call: Call, earlier: list[IdempotencyRecord]) -> bool:

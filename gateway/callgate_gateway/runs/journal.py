@@ -97,6 +97,11 @@ def close_write(txn: Transaction, call: Call, *, resolved: bool) -> None:
     _save(txn, call.run_id, kept)
 
 
+def forget_write(txn: Transaction, run_id: str, call_id: str) -> None:
+    if any(write.call_id == call_id for write in pending_writes(txn, run_id)):
+        _save(txn, run_id, [write for write in pending_writes(txn, run_id) if write.call_id != call_id])
+
+
 def _save(txn: Transaction, run_id: str, kept: list[PendingWrite]) -> None:
     txn.put(f"doubts:{run_id}", msgspec.json.encode(kept) if kept else None, KEEP_SECONDS)
 

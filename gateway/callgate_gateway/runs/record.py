@@ -14,7 +14,7 @@ from callgate_gateway.store.protocol import Transaction
 
 MAX_DEPTH = 8
 _LABEL_RENEW_SECONDS = 10
-_PARTS = ("succeeded", "labels", "memory", "doubts", "untrusted", "vouched", "supplied")
+_PARTS = ("succeeded", "labels", "memory", "doubts", "untrusted", "vouched", "supplied", "undo")
 _PLAN_PARTS = ("plan", "plan_progress", "plan_tools", "plan_summary")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
@@ -87,6 +87,16 @@ def add_success(txn: Transaction, run_id: str, tool_name: str) -> None:
     names = txn.get(f"succeeded:{run_id}") or b" "
     if f" {tool_name} ".encode() not in names:
         txn.put(f"succeeded:{run_id}", names + f"{tool_name} ".encode(), KEEP_SECONDS)
+
+
+def has_succeeded(txn: Transaction, run_id: str, tool_name: str) -> bool:
+    return f" {tool_name} ".encode() in (txn.get(f"succeeded:{run_id}") or b"")
+
+
+def remove_successes(txn: Transaction, run_id: str, tool_names: list[str]) -> None:
+    for name in tool_names:
+        if names := txn.get(f"succeeded:{run_id}"):
+            txn.put(f"succeeded:{run_id}", names.replace(f" {name} ".encode(), b" "), KEEP_SECONDS)
 
 
 def labels_of(txn: Transaction, root_id: str) -> dict[str, float]:

@@ -78,7 +78,7 @@ class RunStore:
         """True if that changed it."""
 
         def body(txn: Transaction) -> bool:
-            run = _existing(txn, run_id)
+            run = existing(txn, run_id)
             if status == run.status:
                 return False
             if run.status in ENDED or status == "pending":
@@ -116,7 +116,7 @@ class RunStore:
 
         def body(txn: Transaction) -> StatusReport:
             if run_id != IMPLICIT_RUN:
-                _existing(txn, run_id)
+                existing(txn, run_id)
             return StatusReport(txn, record.lineage_of(txn, run_id), applying, user, own)
 
         return (await self._store.transact(agent, body)).to_json(shared=self._store.shared)
@@ -164,7 +164,7 @@ class RunStore:
         """With `renew`, its limits by run and its budget start afresh."""
 
         def body(txn: Transaction) -> None:
-            run = _existing(txn, run_id)
+            run = existing(txn, run_id)
             if not run.paused and (above := inheritance.stopped_above(record.lineage_of(txn, run_id))):
                 state = above.status if above.status in ENDED else "paused"
                 raise conflict(f'The run is not paused itself: its parent run "{shorten(above.id)}" is {state}.')
@@ -181,7 +181,7 @@ class RunStore:
         """Lets the run and its children repeat the writes whose outcome is unknown."""
 
         def body(txn: Transaction) -> None:
-            duplicates.note_clearing(txn, _existing(txn, run_id).id)
+            duplicates.note_clearing(txn, existing(txn, run_id).id)
 
         await self._store.transact(agent, body, sync=True)
 
@@ -193,7 +193,7 @@ def _named(run_id: str) -> str:
     return run_id
 
 
-def _existing(txn: Transaction, run_id: str) -> Run:
+def existing(txn: Transaction, run_id: str) -> Run:
     if run := record.load(txn, _named(run_id)):
         return run
     raise not_found(f'There is no run "{shorten(run_id)}" of this agent.')
@@ -201,7 +201,7 @@ def _existing(txn: Transaction, run_id: str) -> Run:
 
 def _check_parent(txn: Transaction, parent_id: str) -> Run:
     """A misspelt parent would leave the child with no budget over it, so it must exist."""
-    parent = _existing(txn, parent_id)
+    parent = existing(txn, parent_id)
     if parent.status in ENDED:
         raise conflict(f"The parent run is {parent.status}.")
     if len(record.lineage_of(txn, parent_id)) >= MAX_DEPTH:

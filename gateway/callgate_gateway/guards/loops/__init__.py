@@ -15,15 +15,22 @@ from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.core.result import Result
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.guards.loops import likeness, patterns
-from callgate_gateway.guards.loops.history import LOG_PREFIX, NEW_KINDS, NEW_SUCCESS, OUTAGE, Entry, Kind, decode
+from callgate_gateway.guards.loops.history import (
+    LOG_PREFIX,
+    NEW_KINDS,
+    NEW_SUCCESS,
+    OUTAGE,
+    Entry,
+    Kind,
+    append,
+    decode,
+)
 from callgate_gateway.guards.loops.patterns import Loop
 from callgate_gateway.runs.fingerprints import Fingerprints
-from callgate_gateway.store.protocol import Append, Transaction
+from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
-_HISTORY_STEPS = 64  # Three turns of a cycle of twenty calls, or twenty turns of a cycle of three.
-_IDLE_SECONDS = 1800
 _CALL_CHARS = 10
 _RESULT_CHARS = 8
 _IMPLICIT_MEMORY_SECONDS = 60
@@ -84,7 +91,7 @@ class Loops(Guard):
 
     def settle(self, call: Call, line: bytes | None, outcome: Outcome, txn: Transaction) -> None:
         if line:
-            txn.appends.append(Append(LOG_PREFIX + call.run_id, line, _HISTORY_STEPS, _IDLE_SECONDS))
+            append(txn, call.run_id, line)
 
     def _entry(self, call: Call, outcome: Outcome) -> Entry | None:
         """None for what says nothing of progress: a limit, a halt, a pending approval, a transient fault."""

@@ -10,7 +10,11 @@ from enum import StrEnum
 
 import msgspec
 
+from callgate_gateway.store.protocol import Append, Transaction
+
 LOG_PREFIX = "loops:"  # With a run's id, the key of its history.
+_STEPS = 64  # Three turns of a cycle of twenty calls, or twenty turns of a cycle of three.
+_IDLE_SECONDS = 1800
 OUTAGE = "?"  # Starts the result of a call that the tool never answered, or answered with a 5xx.
 
 
@@ -69,3 +73,12 @@ NEW_SUCCESS = f",{Kind.NEW_SUCCESS} ".encode()
 
 def decode(history: bytes) -> list[Entry]:
     return [Entry.decode(line) for line in history.splitlines()]
+
+
+def append(txn: Transaction, run_id: str, line: bytes) -> None:
+    txn.appends.append(Append(LOG_PREFIX + run_id, line, _STEPS, _IDLE_SECONDS))
+
+
+def note_rollback(txn: Transaction, run_id: str) -> None:
+    """A new step, so that doing the undone work again continues no loop."""
+    append(txn, run_id, Entry(int(txn.now), "-", "-", Kind.NEW_SUCCESS, "gate_rollback").encode())

@@ -1,26 +1,21 @@
 """One upstream's tokens in the gateway's store: encrypted, each bound to its key, and listed by user."""
 
-import os
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 
 import msgspec
-from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from mcp.client.oauth import StoreKey
 
+from callgate_gateway.core.sealing import derive_key, seal, unseal
 from callgate_gateway.store.protocol import FOREVER, Transaction
 from callgate_gateway.upstreams.credentials.identity import digest_of
 from callgate_gateway.upstreams.credentials.vault import Vault, note_upstream
 
 KEEP_SECONDS = 90 * 86_400  # Since it was last renewed.
 
-_NONCE_BYTES = 12
 _FORMER_KEYS = 16
 _SHARDS = 64  # The store cannot list its keys. Many small lists keep each renewal's write small.
 
@@ -42,9 +37,8 @@ class _Value(msgspec.Struct):
     tokens: _Tokens | None = None
 
 
-@lru_cache(maxsize=256)
 def _key(secret: str) -> bytes:
-    return HKDF(SHA256(), 32, salt=None, info=b"callgate stored tokens").derive(secret.encode())
+    return derive_key(secret, b"callgate stored tokens")
 
 
 _cipher = lru_cache(maxsize=256)(AESGCM)
@@ -169,15 +163,12 @@ class TokenStore:
 
 
 def _seal(value: str, name: str, cipher: AESGCM) -> bytes:
-    nonce = os.urandom(_NONCE_BYTES)
-    return nonce + cipher.encrypt(nonce, value.encode(), name.encode())
+    return seal(value.encode(), name, cipher)
 
 
 def _open(sealed: bytes | None, name: str, ciphers: list[AESGCM]) -> tuple[str | None, bool]:
     """The value, and whether the first cipher sealed it."""
     for cipher in ciphers:
-        with suppress(InvalidTag, ValueError):
-            if sealed:
-                value = cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], name.encode())
-                return value.decode(), cipher is ciphers[0]
+        if sealed and (value := unseal(sealed, name, cipher)) is not None:
+            return value.decode(), cipher is ciphers[0]
     return None, False

@@ -1,0 +1,48 @@
+"""callgate runs rollback"""
+
+from typing import Annotated, Any
+
+import typer
+
+from callgate_gateway.cli.operate import owner_of
+from callgate_gateway.cli.options import Config, Json, ask_gateway
+from callgate_gateway.cli.output import print_json, print_table
+from callgate_gateway.cli.terminal import say
+
+
+def rollback(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")],
+    to: Annotated[
+        str | None, typer.Option(metavar="X", help="Keep this finished step or call, and all before.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be undone, and change nothing.")] = False,
+    skip: Annotated[list[str] | None, typer.Option(metavar="CALL", help="Leave this write as it is.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run, if several use that id.")] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Undo a run's writes, newest first. It needs a running gateway, and exits with 1 if it stops early."""
+    body = {"agent": agent or owner_of(config, run), "run": run, "to": to, "dry_run": dry_run, "skip": skip or []}
+    report = ask_gateway(config, "POST", "/admin/runs/rollback", json=body, timeout=None)
+    if json:
+        print_json(report)
+    else:
+        _print(report)
+    if report["failed"]:
+        raise typer.Exit(1)
+
+
+def _print(report: dict[str, Any]) -> None:
+    undone, stopped = ("would be undone", "would stop") if report["dry_run"] else ("undone", "stopped")
+    rows = [
+        [item["call_id"], item["run_id"], item["tool"], state, item.get("message") or f"By {item['undo_tool']}."]
+        for name, state in (("undone", undone), ("cannot_undo", "left"), ("failed", stopped))
+        for item in report[name]
+    ]
+    if not rows:
+        say("There is nothing to undo.")
+        return
+    print_table(["CALL", "RUN", "TOOL", "STATE", "DETAIL"], sorted(rows, reverse=True))
+    say(f"{len(report['undone'])} {undone}, {len(report['cannot_undo'])} left, {report['remaining']} not reached.")
+    for item in report["failed"]:
+        say(f"Once that is settled, run this again. To leave that write as it is, add --skip {item['call_id']}.")
