@@ -50,7 +50,8 @@ class Opening(msgspec.Struct, forbid_unknown_fields=True):
     parent: str | None = None
     budget: NewBudget | None = None
     constraints: Annotated[list[str], msgspec.Meta(max_length=100)] | str | None = None
-    plan: Annotated[Any, msgspec.Meta(extra_json_schema=PLAN)] = None  # Checked as `gate_plan` checks a model's.
+    # Checked as `gate_plan` checks a model's.
+    plan: Annotated[Any, msgspec.Meta(extra_json_schema={"anyOf": [PLAN, {"type": "null"}]})] = None
 
     def __post_init__(self) -> None:
         if self.id and self.id != self.id.strip():

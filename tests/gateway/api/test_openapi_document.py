@@ -146,7 +146,7 @@ async def ask(start, api, tmp_path, patient):
 async def use_the_agents_routes(ask):
     call, run = "POST /v1/tools/{name}", {"X-Run-Id": "child"}
     await ask("POST /v1/runs", json={"id": "top", "goal": "Test.", "tools": ["*"], "budget": {"duration": "1h"}})
-    await ask("POST /v1/runs", json={"id": "child", "parent": "top"})
+    await ask("POST /v1/runs", json={"id": "child", "parent": "top", "constraints": ["Be brief."]})
     for _ in range(2):
         again = await ask(call, "read", json={"n": "5"}, headers={**run, "Idempotency-Key": "once"})
     assert again.json()["replay_of"] and again.json()["notes"]
@@ -154,6 +154,8 @@ async def use_the_agents_routes(ask):
     await ask(call, "read", json={"n": "five"}, headers=run, status=422)
     await ask(call, "write", json={"text": "x" * 9000}, headers=run, status=502)
     await ask(call, "gate_checkpoint", json={"summary": "Half way."}, headers=run)
+    await ask("POST /v1/runs", json={"id": "child", "plan": [{"id": "a"}, {"id": "b", "check": {"tool": "get"}}]})
+    await ask("POST /v1/runs/{id}/finish_step", "child", json={"id": "a"})
     await ask("POST /v1/runs/{id}/usage", "child", json={"tokens": 5, "cost": 0.5})
     await ask("PATCH /v1/runs/{id}", "top", json={"status": "failed"})
     state = (await ask("GET /v1/runs/{id}", "child")).json()

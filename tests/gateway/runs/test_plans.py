@@ -1,8 +1,11 @@
 import asyncio
+import json
 
 import pytest
 
+from tests.docs.pages import blocks
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, schema, tool
+from tests.support.needs import ROOT
 
 TOOLS = [
     tool("look", loop=False, input_schema=schema(order={"type": "integer"})),
@@ -321,3 +324,14 @@ async def test_a_usage_note_is_recorded(embedded):
     assert state["usage"]["tokens"] == 6
     noted = {"agent": "alice", "run_id": "r", "note": "Chose the cheap lamp.", "tokens": 5, "cost": 0}
     assert events(embedded, "run_note") == [noted]
+
+
+async def test_the_manuals_plan_works_over_mcp(start, api):
+    [manual] = [json.loads(each.text) for each in blocks(ROOT / "docs/plans.md") if each.language == "json"]
+    gateway = await start(tool("get_order"), tool("refund", "POST"), tool("send_mail", "POST"), rules=RULES)
+    api.always("/get_order", {"status": "refunded"})
+    async with gateway.mcp(path="/runs/r/mcp") as client:
+        assert not (await client.call_tool("gate_plan", {"plan": manual["plan"]})).is_error
+        assert "Refund the order in full." in (await client.call_tool("send_mail", {})).content[0].text
+        await client.call_tool("gate_finish_step", {"id": "refund", "output": {"refund_id": "R1"}})
+        assert not (await client.call_tool("send_mail", {})).is_error

@@ -59,6 +59,16 @@ async def test_a_wrong_or_misspelt_test_fails_with_its_place_and_cause(callgate,
     assert ran.status == 1 and words in ran.out and ran.out.startswith("policies/policy.json:")
 
 
+async def test_a_test_and_explain_can_say_that_the_run_has_a_plan(callgate, tmp_path):
+    rules = [{"id": "planned", "decision": "allow", "agents": ["bob"], "tools": ["pay"], "when": "run.planned"}]
+    tests = [PAY | {"expect": "deny"}, PAY | {"run": {"planned": True}, "expect": "allow"}]
+    upstreams = {"api": {"url": "http://127.0.0.1:1"}}
+    write_deployment(tmp_path, tools=TOOLS, rules=rules, policy={"tests": tests}, upstreams=upstreams)
+    assert "2 passed, 0 failed" in (await callgate("policy", "test")).out
+    asked = "policy", "explain", "bob", "pay", '{"amount": 7}', "--json"
+    assert [(await callgate(*asked, *flag)).json["decision"] for flag in ((), ("--planned",))] == ["deny", "allow"]
+
+
 async def test_explain_says_why_each_rule_did_or_did_not_match_and_what_limits_apply(callgate, deploy):
     deploy()
     told = (

@@ -37,6 +37,19 @@ async def test_users_of_one_run_see_only_their_own_facts_and_arguments(serve, is
     assert (await running.gateway.runs.status("helper", "r", []))["checkpoint"] == hers["checkpoint"]
 
 
+async def test_a_models_plan_is_hidden_from_the_runs_other_users(serve, issuer):
+    running = await serve("token_exchange", rules=[ALLOW_ALL, ALLOW_BUILTIN])
+    await running.reload(jwt=issuer.jwt_settings | {"name_claim": "app"})
+    ann, ben = [await issuer.jwt(user, app="helper") for user in ("ann", "ben")]
+    await running.call("gate_plan", {"plan": [{"id": "a", "goal": "private"}]}, agent=ann, run="r")
+    assert "private" in (await running.error("write", {"text": "x"}, agent=ann, run="r"))["message"]
+
+    asked = {"write": {"text": "x"}, "gate_finish_step": {"id": "a"}, "gate_plan": {"plan": [{"id": "b"}]}}
+    errors = [await running.error(name, arguments, agent=ben, run="r") for name, arguments in asked.items()]
+    assert {error["code"] for error in errors} == {"denied"}
+    assert "private" not in f"{errors}{await running.call('gate_status', agent=ben, run='r')}"
+
+
 async def test_the_link_is_given_once_and_not_to_a_halted_agent(serve, issuer):
     async with issuer.mcp_upstream() as server:
         running = await serve("authorization_code", mcp=server)
