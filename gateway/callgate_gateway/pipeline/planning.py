@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from callgate_gateway.core.call import Call, Purpose, new_id
+from callgate_gateway.core.call import Call, Purpose
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, shorten
 from callgate_gateway.core.offload import in_thread
 from callgate_gateway.core.plan import Author, Check, Step
@@ -13,7 +13,7 @@ from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.children import call_child
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.runs import plan_checks, plans, record
+from callgate_gateway.runs import plan_checks, plans, record, undo_log
 from callgate_gateway.runs.inheritance import reminder
 from callgate_gateway.runs.plan_review import refusal
 from callgate_gateway.runs.planner import Planner
@@ -77,10 +77,11 @@ class Planning:
         failure, check_call_id = await _judge_output(step, output), None
         if step.check and not failure:
             failure, check_call_id = await self._run_check(step.check)
-        about = {"step": step_id, "check_call_id": check_call_id}
+        about: dict[str, Any] = {"step": step_id, "check_call_id": check_call_id}
+        if failure:
+            about |= {"part": failure.part, "reason": failure.reason, "attempts": step.attempts}
         if failure and failure.cause:
-            told = {"part": failure.part, "reason": failure.reason, "attempt": None, "attempts": step.attempts}
-            await self._record("step_failed", before.run, **about, **told)
+            await self._record("step_failed", before.run, **about, attempt=None)
             raise Refused(_not_checked(step, failure.reason, failure.cause))
 
         def write(txn: Transaction) -> tuple[Summary, int | None]:
@@ -90,12 +91,13 @@ class Planning:
             if summary := self._summary_if_finished(txn, standing, step_id):
                 return summary, None
             attempt = _count_attempt(txn, standing, step, passed=failure is None)
+            if failure is None:
+                standing.progress.finish(step_id, txn.now, undo_log.head_of(txn, lineage[-1]).length)
             return standing.save(txn), attempt
 
         summary, attempt = await store.transact(agent, write, sync=True)
         if attempt and failure:
-            told = {"part": failure.part, "reason": failure.reason, "attempt": attempt, "attempts": step.attempts}
-            await self._record("step_failed", before.run, **about, **told)
+            await self._record("step_failed", before.run, **about, attempt=attempt)
             if attempt >= step.attempts:
                 paused = {"agent": agent, "run_id": before.run.id, "reason": _why_paused(step, attempt)}
                 await self.services.events.record("run_paused", None, paused)
@@ -212,8 +214,8 @@ def _count_attempt(txn: Transaction, standing: Standing, step: Step, *, passed: 
     progress, run = standing.progress, standing.run
     attempt = progress.failures.pop(step.id, 0) + 1
     if passed:
-        progress.finished[step.id] = new_id(txn.now)
-    elif attempt < step.attempts:
+        return attempt
+    if attempt < step.attempts:
         progress.failures[step.id] = attempt
     else:  # Whoever resumes the run gives the step its attempts afresh.
         run.paused, run.status = _why_paused(step, attempt), "needs_input"

@@ -109,11 +109,8 @@ class Rollbacks:
 
         def bounds(txn: Transaction) -> tuple[int, str | None, int | None]:
             position = plans.position_of(txn, run_id, to) if to else None
-            return (
-                undo_log.head_of(txn, root).length,
-                position,
-                undo_log.marked(txn, root, position) if position else None,
-            )
+            length = undo_log.head_of(txn, root).length
+            return (length, position.id, position.writes) if position else (length, None, None)
 
         def page(numbers: range, txn: Transaction) -> list[Entry | None]:
             return [undo_log.load(txn, root, number) for number in numbers]

@@ -240,7 +240,7 @@ class _Write:
             if restored is not UNSET and reads(self._tool.verify, "written") and self._snapshot_is_of_record:
                 left = replace(self._values, args={}, written=restored)
                 undo_log.save_restored(txn, root, self._record, left, keys)
-            return plans.reopen_after(txn, changed.runs[0], changed.call_id) if state is State.UNDONE else []
+            return plans.reopen_built_on(txn, changed.runs[0], changed.number) if state is State.UNDONE else []
 
         # Only the entry that precedes a request must outlast a loss of power.
         undoer.reopened += await self._services.store.transact(undoer.agent, body, sync=state is State.UNDOING)

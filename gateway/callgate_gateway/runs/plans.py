@@ -6,13 +6,14 @@ tool, in every plan of the run's lineage, and an open step of the harness's own 
 Each change writes out the open tools and the summary, so that no other call reads the plan, however long it is.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from callgate_gateway.core.call import new_id
 from callgate_gateway.core.errors import Code, Error, Refused, shorten, unavailable
 from callgate_gateway.core.plan import Author, Check, Step
 from callgate_gateway.core.run import ENDED, KEEP_SECONDS, Run
@@ -38,10 +39,21 @@ class Plan(Struct, frozen=True, omit_defaults=True):
         return self.steps if self.set_by == "harness" else self.bounds
 
 
+class Position(Struct, frozen=True, array_like=True, gc=False):
+    """Where in its run a step ended."""
+
+    id: str  # Sorts among the ids of calls, and after that of every step before it.
+    writes: int  # The length of the undo log. Unlike an id's time, that does not depend on any replica's clock.
+
+
 class Progress(Struct, omit_defaults=True):
-    finished: dict[str, str] = {}  # Each step's position: an id made when it ended. In the order in which they did.
+    finished: dict[str, Position] = {}  # In the order in which they ended.
     failures: dict[str, int] = {}
     revision: int = 0  # Moves with each new plan and rollback, which outdate a check that is under way.
+
+    def finish(self, step_id: str, now: float, writes: int) -> None:
+        last = next(reversed(self.finished.values()), None)
+        self.finished[step_id] = Position(max(new_id(now), f"{last.id}0" if last else ""), writes)
 
 
 class OpenStep(Struct, omit_defaults=True, kw_only=True):
@@ -195,19 +207,29 @@ def changed_meanwhile() -> Refused:
     return Refused(Error(Code.IN_PROGRESS, message, "Send the same call again.", retryable=True, retry_after=1))
 
 
-def position_of(txn: Transaction, run_id: str, step_id: str) -> str | None:
-    """Of a finished step. Calls with a greater id came after it."""
+def position_of(txn: Transaction, run_id: str, step_id: str) -> Position | None:
+    """None unless that step of the run is finished."""
     run = record.load(txn, run_id)
     return load(txn, run).progress.finished.get(step_id) if run and run.planned else None
 
 
-def reopen_after(txn: Transaction, run_id: str, position: str) -> list[str]:
-    """For a rollback: reopens the steps that ended after the position, in the run and in those above it."""
-    reopened: list[str] = []
-    for standing in [load(txn, run) for run in record.lineage_of(txn, run_id) if run.planned]:
-        progress = standing.progress
-        reopened += [step_id for step_id, ended in progress.finished.items() if ended > position]
-        progress.finished = {step_id: ended for step_id, ended in progress.finished.items() if ended <= position}
-        progress.revision += 1
-        standing.save(txn)
+def reopen_after(txn: Transaction, run_id: str, after: str) -> list[str]:
+    """At the end of a rollback: reopens the run's own steps that ended after that id, and names them."""
+    run = record.load(txn, run_id)
+    return _reopen(txn, run, lambda ended: ended.id > after) if run and run.planned else []
+
+
+def reopen_built_on(txn: Transaction, run_id: str, write: int) -> list[str]:
+    """When the write with that number is undone: reopens the steps that ended after it, in its run and those above."""
+    planned = [run for run in record.lineage_of(txn, run_id) if run.planned]
+    return [step_id for run in planned for step_id in _reopen(txn, run, lambda ended: ended.writes >= write)]
+
+
+def _reopen(txn: Transaction, run: Run, is_undone: Callable[[Position], bool]) -> list[str]:
+    standing = load(txn, run)
+    reopened = [step_id for step_id, ended in standing.progress.finished.items() if is_undone(ended)]
+    for step_id in reopened:
+        del standing.progress.finished[step_id]
+    standing.progress.revision += 1
+    standing.save(txn)
     return reopened

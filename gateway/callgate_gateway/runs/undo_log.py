@@ -130,15 +130,6 @@ def is_past_keeping(call_id: str, now: float) -> bool:
     return call_id < id_prefix(now - KEEP_SECONDS)
 
 
-def mark(txn: Transaction, root: Run, name: str) -> None:
-    """Names the present end of the log. Unlike an id's time, that does not depend on any replica's clock."""
-    txn.put(f"undo:{root.family}\tmark\t{name}", b"%d" % head_of(txn, root).length, KEEP_SECONDS)
-
-
-def marked(txn: Transaction, root: Run, name: str) -> int | None:
-    return int(stored) if (stored := txn.get(f"undo:{root.family}\tmark\t{name}")) else None
-
-
 def forget(txn: Transaction, root: Run, entry: Entry) -> None:
     """Leaves its run as if the write had not been made, so that it may be made again."""
     duplicates.forget(txn, root, entry.call_id, entry.spellings, entry.key_digest)

@@ -335,3 +335,32 @@ async def test_the_manuals_plan_works_over_mcp(start, api):
         assert "Refund the order in full." in (await client.call_tool("send_mail", {})).content[0].text
         await client.call_tool("gate_finish_step", {"id": "refund", "output": {"refund_id": "R1"}})
         assert not (await client.call_tool("send_mail", {})).is_error
+
+
+async def test_the_rollback_that_a_failure_offers_returns_to_the_last_finished_step(start, store, api, clock):
+    undoing = {"id": "undoing", "decision": "allow", "agents": ["*"], "tools": ["gate_rollback"]}
+    gateway = await start(*TOOLS, rules=[*RULES, undoing], **store)
+    api.always("/look", {"held": False})
+    await opened(gateway, plan=[{"id": "first", "tools": ["reserve"]}, {**RESERVE, "needs": ["first"]}])
+    await done(gateway, "reserve", n=1)
+    await done(gateway, "gate_finish_step", id="first")
+    clock.time -= 5  # As on a replica whose clock is behind.
+    second = (await gateway.call("reserve", {"n": 2}, run="r"))["call_id"]
+    clock.time += 5
+    error = await gateway.error("gate_finish_step", {"id": "reserve"}, run="r")
+    assert 'call gate_rollback with {"to":"first"}' in error["next_step"]
+    assert [each["call_id"] for each in (await done(gateway, "gate_rollback", to="first"))["undone"]] == [second]
+    assert open_ids((await done(gateway, "gate_status"))["plan"]) == ["reserve"]
+
+    assert len((await done(gateway, "gate_rollback"))["undone"]) == 1
+    assert open_ids((await done(gateway, "gate_status"))["plan"]) == ["first"]
+
+
+async def test_a_childs_rollback_reopens_only_the_parents_steps_that_built_on_it(embedded):
+    await opened(embedded, plan=[{"id": "before"}, {"id": "after", "tools": ["reserve"]}])
+    await opened(embedded, "child", parent="r")
+    await done(embedded, "gate_finish_step", id="before")
+    await done(embedded, "reserve", "child")
+    await done(embedded, "gate_finish_step", "child", id="after")
+    (await embedded.runs("POST", "/child/rollback")).raise_for_status()
+    assert (await done(embedded, "gate_status"))["plan"]["finished"] == ["before"]
