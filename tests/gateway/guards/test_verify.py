@@ -120,7 +120,7 @@ async def test_a_lost_answer_whose_check_passes_is_a_success_and_leaves_no_doubt
     assert record_of(gateway, answer)["executed"] == "yes"
     assert (await gateway.call("set", NINE, run="r", key="k"))["replay_of"] == answer["call_id"]
     assert shop.sent.count("set") == 1
-    assert answer["call_id"] not in json.dumps((await gateway.runs("GET", "/r")).json()["unknown_writes"])
+    assert answer["call_id"] not in json.dumps((await gateway.runs("GET", "/r")).json()["pending_writes"])
     assert await gateway.outcome("set", NINE, run="r") == "success"  # Neither a duplicate, nor an open circuit.
 
 
@@ -183,7 +183,7 @@ async def test_an_irreversible_write_with_no_effect_is_not_called_done(start, sh
     api.next("/set", {"ok": True})
     answer = await gateway.call("set", NINE, run="r")
     assert "tell the user" in answer["error"]["next_step"]
-    assert answer["call_id"] in json.dumps((await gateway.runs("GET", "/r")).json()["unknown_writes"])
+    assert answer["call_id"] in json.dumps((await gateway.runs("GET", "/r")).json()["pending_writes"])
     repeat = await gateway.error("set", NINE, run="r")
     assert (repeat["code"], repeat["detail"]["executed"]) == ("duplicate_call", "unknown")
     assert await gateway.outcome("set", NINE, run="r", key="new") == "success"

@@ -24,7 +24,7 @@ def check(callgate, tmp_path):
         ]
         write_deployment(tmp_path, tools=[*tools, *more], rules=rules, upstreams={"api": {"url": "http://127.0.0.1:1"}})
         ran = await callgate("check")
-        return ran.code, ran.out + ran.err
+        return ran.status, ran.out + ran.err
 
     return check
 
