@@ -6,6 +6,8 @@ from urllib.parse import parse_qs, urlsplit
 import mcp_types as types
 import pytest
 
+from callgate_gateway.core.call import Agent, Api, Call, Purpose
+from callgate_gateway.pipeline.children import call_child
 from tests.support import mcp_server
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, schema, tool
 from tests.support.http_service import DROP, HANG
@@ -120,7 +122,7 @@ async def test_a_lost_answer_whose_check_passes_is_a_success_and_leaves_no_doubt
     assert record_of(gateway, answer)["executed"] == "yes"
     assert (await gateway.call("set", NINE, run="r", key="k"))["replay_of"] == answer["call_id"]
     assert shop.sent.count("set") == 1
-    assert answer["call_id"] not in json.dumps((await gateway.runs("GET", "/r")).json()["pending_writes"])
+    assert answer["call_id"] not in json.dumps((await gateway.runs("GET", "/r")).json()["unknown_outcomes"])
     assert await gateway.outcome("set", NINE, run="r") == "success"  # Neither a duplicate, nor an open circuit.
 
 
@@ -183,7 +185,7 @@ async def test_an_irreversible_write_with_no_effect_is_not_called_done(start, sh
     api.next("/set", {"ok": True})
     answer = await gateway.call("set", NINE, run="r")
     assert "tell the user" in answer["error"]["next_step"]
-    assert answer["call_id"] in json.dumps((await gateway.runs("GET", "/r")).json()["pending_writes"])
+    assert answer["call_id"] in json.dumps((await gateway.runs("GET", "/r")).json()["unknown_outcomes"])
     repeat = await gateway.error("set", NINE, run="r")
     assert (repeat["code"], repeat["detail"]["executed"]) == ("duplicate_call", "unknown")
     assert await gateway.outcome("set", NINE, run="r", key="new") == "success"
@@ -269,6 +271,25 @@ async def test_the_gateways_reads_unlock_nothing_for_the_agent(start, shop):
     gateway = await start(GET | {"labels": ["l"]}, write(), tool("pay", "POST"), rules=[ONLY_SET, after_read])
     assert await gateway.outcome("set", NINE, run="r") == "success"
     assert await gateway.outcome("pay", {}, run="r") == "denied"
+
+
+async def test_a_halt_that_comes_during_before_stops_the_write(start, shop, api):
+    gateway = await start(GET, write(before=READ))
+
+    async def halt(_):
+        await gateway.admin("POST", "/halts", {"scope": "all", "reason": "Incident."})
+        return {"price": 5}
+
+    api.next("/get", halt)
+    error = await gateway.error("set", NINE)
+    assert (error["code"], error["executed"], shop.sent) == ("halted", "no", ["get"])
+
+
+async def test_a_check_whose_tool_turns_out_to_be_a_write_is_not_made(start, shop):
+    running = await start(GET, write())
+    gateway, parent = running.gateway, Call(Agent("alice"), Api("http"), "other")
+    answer = await call_child(gateway.execute, parent, Purpose.VERIFY, "set", NINE, gateway.snapshots.snapshot)
+    assert (answer.error.code, shop.sent) == ("denied", [])
 
 
 class McpShop(mcp_server.Fixture):
