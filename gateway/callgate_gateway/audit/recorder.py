@@ -141,9 +141,11 @@ class Recorder(msgspec.Struct):
             schema = tool.output_schema if tool else None
             record.result = REDACTED if unsafe else redaction.value(result.content, schema, too_long=too_long)
         if error:
+            if call.hidden:  # These may quote an argument.
+                error = msgspec.structs.replace(error, detail=None, violations=None)
             record.rule, record.error = error.rule or record.rule, self._told(error, unsafe)
             record.approved_by = record.approved_by if outcome.admission.admitted else None
-        if outcome.notes:
+        if outcome.notes and not call.hidden:
             notes = [REDACTED] if unsafe else outcome.notes[:]
             record.notes = redaction.value(notes, too_long=sum(map(len, notes)) > _MAX_TOLD_BYTES)
         return record

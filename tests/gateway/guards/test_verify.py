@@ -5,6 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import mcp_types as types
 import pytest
+from aiohttp import web
 
 from callgate_gateway.core.call import Agent, Api, Call, Purpose
 from callgate_gateway.pipeline.children import call_child
@@ -263,6 +264,8 @@ async def test_a_check_sees_masked_values_and_stores_none(start, shop, api):
     assert record_of(gateway, await gateway.call("set", NINE, run="r"))["verified"] == "passed"
     assert api.received[-1].target == f"/find?name={HIDDEN}"
     assert gateway.audit(tool="find")[0]["arguments"] == {"name": "[masked]"}
+    api.always("/find", web.Response(status=400, text=f"Nobody is called {HIDDEN}."))
+    assert record_of(gateway, await gateway.call("set", NINE, run="r"))["verified"] == "unchecked"
     assert HIDDEN.encode() not in gateway.stored_bytes()
 
 
