@@ -135,7 +135,7 @@ class ReadBack(Struct):
             _log(call, failure)
             raise Refused(messages.not_read(tool, None)) from None
         if answer.error:
-            raise Refused(messages.not_read(tool, answer.error))
+            raise Refused(messages.not_read(tool, answer.error, may_quote=self._may_see(before)))
         self.outcome.before = answer.value
 
     async def _check_patiently(self, verify: Verify) -> Reading:
@@ -170,9 +170,18 @@ class ReadBack(Struct):
         """It went under the key of an earlier call, whose effect `before` may already have shown."""
         return self.outcome.admission.upstream_key not in (None, self.call.key_digest, self.call.id)
 
-    def _reader(self, verify: Verify) -> str | None:
-        """The checking tool, if the agent may call it too."""
-        tool, scope = self.snapshot.tools.get(verify.tool), scope_of(self.outcome.admission.lineage)
+    def _may_see(self, step: Step) -> bool:
+        """Whether the agent could make that read whatever its arguments, and would leave no mark on its run by it."""
+        if not self._reader(step):
+            return False
+        tool = self.snapshot.tools[step.tool]
+        policy = self.snapshot.policy.compile(self.call.agent, tool)
+        is_granted = any(rule.grants and rule.when is None for rule in policy.rules)
+        return is_granted and not (tool.labels or tool.untrusted or (policy.reads_call and tool.open_world))
+
+    def _reader(self, step: Step) -> str | None:
+        """The step's tool, if the agent may call it too."""
+        tool, scope = self.snapshot.tools.get(step.tool), scope_of(self.outcome.admission.lineage)
         return tool.name if tool and self.snapshot.offers(self.call.agent, tool) and in_scope(scope, tool) else None
 
 

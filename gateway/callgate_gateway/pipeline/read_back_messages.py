@@ -1,4 +1,4 @@
-"""Telling a model what came of a write's `before` and `verify`. None of it quotes what they read."""
+"""Telling a model what came of a write's `before` and `verify`."""
 
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Code, Error, Executed, shorten
@@ -22,7 +22,7 @@ RESENT = "an earlier, identical call may already have had that effect"
 _NOT_THE_AGENTS_FAULT = "Continue without it, and tell the user."
 _AFTER_UNREAD = {
     Code.APPROVAL_REQUIRED: "Tell the user. Once it is approved, send exactly the same call again.",
-    Code.TOOL_ERROR: "Make sure that what your arguments name exists. If it does, tell the user.",
+    Code.TOOL_ERROR: "An argument may be wrong, or name what does not exist. Correct it, or tell the user.",
     Code.HALTED: "Stop and tell the user.",
 }
 # These would be about a call that the agent did not write.
@@ -48,7 +48,7 @@ def no_effect(call: Call, tool: Tool, verify: Verify, executed: Executed, reader
     return Error(Code.INVALID_OUTPUT, message, next_step, executed, retryable=executed is Executed.NO)
 
 
-def not_read(tool: Tool, cause: Error | None) -> Error:
+def not_read(tool: Tool, cause: Error | None, *, may_quote: bool = False) -> Error:
     """`cause` is the read's own error, if it was made."""
     message = f"{tool.name} was not called: the gateway must first read what it would change, and could not"
     if cause is None or cause.code in _MISLEADING:
@@ -58,4 +58,5 @@ def not_read(tool: Tool, cause: Error | None) -> Error:
     advice = "Wait, then send the same call again." if cause.retryable else _NOT_THE_AGENTS_FAULT
     error = Error(cause.code, f"{message} ({why}).", _AFTER_UNREAD.get(cause.code, advice), retryable=cause.retryable)
     error.retry_after, error.rule, error.approval_id = cause.retry_after, cause.rule, cause.approval_id
+    error.detail = cause.detail if may_quote else None
     return error

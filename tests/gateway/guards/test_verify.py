@@ -256,6 +256,18 @@ async def test_a_write_is_not_sent_without_its_before(start, shop, api):
     assert await gateway.outcome("set", {"sku": "held", "price": 1}) == "success"
 
 
+@pytest.mark.parametrize(
+    ("rules", "marks", "is_told"),
+    [([ALLOW_ALL], {}, True), ([ONLY_SET], {}, False), ([ALLOW_ALL], {"untrusted": True}, False)],
+)
+async def test_why_before_was_refused_is_told_to_an_agent_that_could_ask(start, shop, api, rules, marks, is_told):
+    gateway = await start(GET | marks, write(before=READ), rules=rules)
+    api.next("/get", 400)
+    error = await gateway.error("set", NINE)
+    assert (error["code"], error["executed"]) == ("tool_error", "no")
+    assert error.get("detail") == ({"error": "status 400"} if is_told else None)
+
+
 async def test_a_check_sees_masked_values_and_stores_none(start, shop, api):
     verify = {"tool": "find", "args": {"name": "before.supplier"}, "expect": "result.supplier.startsWith('zq')"}
     mask = {"id": "m", "agents": ["*"], "tools": ["*"], "fields": ["supplier"]}
@@ -264,7 +276,7 @@ async def test_a_check_sees_masked_values_and_stores_none(start, shop, api):
     assert record_of(gateway, await gateway.call("set", NINE, run="r"))["verified"] == "passed"
     assert api.received[-1].target == f"/find?name={HIDDEN}"
     assert gateway.audit(tool="find")[0]["arguments"] == {"name": "[masked]"}
-    api.always("/find", web.Response(status=400, text=f"Nobody is called {HIDDEN}."))
+    api.always("/find", lambda _: web.Response(status=400, text=f"Nobody is called {HIDDEN}."))
     assert record_of(gateway, await gateway.call("set", NINE, run="r"))["verified"] == "unchecked"
     assert HIDDEN.encode() not in gateway.stored_bytes()
 
