@@ -262,7 +262,7 @@ class Settings(Section):
     store: StoreSettings | None = None
     """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
     token_key: TokenKeys = Field(default=(), repr=False)
-    """Encrypts stored OAuth tokens. In a list the first encrypts and all decrypt. By default, see credentials.md."""
+    """Encrypts stored OAuth tokens and undo snapshots. In a list the first encrypts and all decrypt."""
     concurrency: int = Field(default=1024, ge=1)
     """The most calls that one process handles at once. More are refused, not queued."""
     linger: SecondsOrZero | None = None

@@ -78,6 +78,7 @@ class Admission(Struct):
     approval_id: str | None = None
     approved_by: str | None = None
     upstream_key: str | None = None  # For a tool's `idempotency_header`, if it is not the call's own.
+    is_resend: bool = False  # That key is of an earlier call whose outcome is unknown.
 
 
 class Outcome(Struct):

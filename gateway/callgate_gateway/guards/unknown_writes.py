@@ -70,7 +70,7 @@ class UnknownWrites(Guard):
                 raise Refused(duplicates.duplicate_call(call, self.tool, earlier, until_read=True))
         if named:
             duplicates.note_write(txn, root, self.tool)
-        admission.upstream_key = own.upstream_key
+        admission.upstream_key, admission.is_resend = own.upstream_key, write.is_resend
         duplicates.change_unanswered(txn, write.keys, set(), [own], write.keep_seconds)
         return write
 

@@ -168,7 +168,7 @@ class ReadBack(Struct):
     @property
     def _is_resend(self) -> bool:
         """It went under the key of an earlier call, whose effect `before` may already have shown."""
-        return self.outcome.admission.upstream_key not in (None, self.call.key_digest, self.call.id)
+        return self.outcome.admission.is_resend
 
     def _may_see(self, step: Step) -> bool:
         """Whether the agent could make that read whatever its arguments, and would leave no mark on its run by it."""

@@ -127,7 +127,7 @@ class Rollbacks:
                     span.entries.append(entry)
         if to and mark is None:
             # It is no write, so it has no place in the log, and only its time says which writes came later.
-            if position is None and not await self._is_call_of(agent, run_id, to):
+            if not await self._is_call_of(agent, run_id, to):
                 raise not_found(f'"{shorten(to)}" is neither a finished step nor a call of this run.')
             span.entries = [entry for entry in span.entries if entry.call_id > span.position]
             span.has_expired = span.has_expired and undo_log.is_past_keeping(span.position, self.services.clock.now())

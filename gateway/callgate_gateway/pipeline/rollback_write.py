@@ -17,6 +17,7 @@ from callgate_gateway.pipeline.read_back import Reading, check
 from callgate_gateway.pipeline.rollback_lease import Hold
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.users import user_of
+from callgate_gateway.policy.decision import decide
 from callgate_gateway.policy.tool_steps import Known, StepFailure, arguments_of, holds, reads
 from callgate_gateway.resilience.error_messages import may_have_happened
 from callgate_gateway.runs import journal, plans, undo_log
@@ -132,8 +133,8 @@ class _Write:
         if standing is _Standing.GONE:
             await self._change(State.UNDONE)
             return self._item(message="Things were already as before it, so nothing more was sent.")
-        self._require_arguments()
-        item = await self._send() if undoer.hold else self._item()
+        arguments = self._arguments()
+        item = await self._send() if undoer.hold else self._foresee(arguments)
         undoer.touched |= {self._record} - {""}
         return item
 
@@ -171,7 +172,8 @@ class _Write:
         # One that was answered has ended. One that was not may still arrive, unless its check is conclusive.
         if verify.conclusive or (entry.state is State.DONE and await self._is_as_before() is not False):
             return _Standing.GONE
-        raise in_doubt
+        message = "Its check shows no effect now, but it may yet arrive, or have been overwritten. No undo was sent."
+        raise Left(self._item("in_doubt", message))
 
     async def _after_lost_undo(self) -> _Standing:
         """It is sent again only where that cannot undo twice."""
@@ -186,6 +188,17 @@ class _Write:
         if undoing and undoing.verify and undoing.verify.conclusive and took_effect is False:
             return await self._of_done_write()
         raise Left(self._item("in_doubt", _UNDO_IN_DOUBT))
+
+    def _foresee(self, arguments: dict[str, Any]) -> Item:
+        """For a dry run. A rule that needs the run's state is taken not to apply."""
+        if (undoing := self._undoing) is None:
+            raise Stops(self._item(Code.UNKNOWN_TOOL, "The tool that undoes it is not listed now."))
+        policy = self._snapshot.policy.compile(self._parent.agent, undoing, granted=True)
+        facts = policy.facts_for(undoing, arguments, self._services.clock.now())
+        verdict = decide(policy.rules, facts, partial=True).verdict
+        if verdict == "deny":
+            raise Stops(self._item(Code.DENIED, "Policy denies its undo."))
+        return self._item(message="Its undo needs a person's approval." if verdict == "require_approval" else None)
 
     async def _send(self) -> Item:
         entry, now, before = self._entry, self._services.clock.now(), self._entry.state
@@ -303,11 +316,11 @@ class _Write:
         execute = self._services.execute
         return await call_step(execute, self._parent, Purpose.UNDO, step, self._known, self._snapshot, key)
 
-    def _require_arguments(self) -> None:
+    def _arguments(self) -> dict[str, Any]:
         if self._lacks_result(self._step):
             raise Left(self._item("no_result", "It took effect, but its answer was lost, and its undo needs that."))
         try:
-            arguments_of(self._step, self._known)
+            return arguments_of(self._step, self._known)
         except StepFailure:  # Its text may quote a value.
             raise Stops(self._item(Code.INVALID_ARGUMENTS, "The expressions of its undo failed.")) from None
 

@@ -161,6 +161,7 @@ async def use_the_agents_routes(ask):
     state = (await ask("GET /v1/runs/{id}", "child")).json()
     assert [name for name, value in state.items() if not value] == ["paused", "facts"]
     await ask("GET /v1/runs/{id}", "absent", status=404)
+    assert (await ask("POST /v1/runs/{id}/rollback", "top", json={"dry_run": True})).json()["cannot_undo"]
 
     ask.check((await ask("GET /v1/tools")).json(), {"$ref": "#/components/schemas/Tools"})
     await ask("GET /v1/tools", params={"format": "openai", "q": "read", "limit": 1})
@@ -183,6 +184,7 @@ async def use_the_operators_routes(ask):
     await ask("POST /v1/runs", json={"id": "spent", "budget": {"calls": 1}})
     await ask("POST /admin/runs/resume", json={"agent": "alice", "run": "spent", "renew": True})
     await ask("POST /admin/runs/clear", json={"agent": "alice", "run": "spent"})
+    await ask("POST /admin/runs/rollback", json={"agent": "alice", "run": "top"})
     assert (await ask("GET /admin/runs/owners", params={"run": "child"})).json()["agents"]
     assert (await ask("GET /admin/tools/changes")).json()["changes"]
     assert (await ask("POST /admin/tools/accept", json={"tools": ["fs"]})).json()["accepted"]

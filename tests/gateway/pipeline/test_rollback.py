@@ -3,11 +3,15 @@
 import asyncio
 import json
 
+import httpx
 import pytest
 
+from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.pipeline import rollback_lease
-from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, KEYS, schema, tool
+from callgate_gateway.runs.undo_report import Asker, RollbackRequest
+from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, KEYS, schema, tool, write_deployment
 from tests.support.http_service import DROP
+from tests.support.server_process import server_process
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -244,6 +248,7 @@ async def test_an_undone_call_may_be_made_again(open_shop, shop):
 async def test_approval_rules_and_halts_bind_an_undo(open_shop, shop):
     gate = await open_shop({"id": "ask", "decision": "require_approval", "tools": ["take"]})
     await write(gate, "add", amount=1)
+    assert "approval" in (await roll_back(gate, dry_run=True))["undone"][0]["message"]
     (held,) = (await roll_back(gate))["failed"]
     assert (held["reason"], shop.total) == ("approval_required", 1)
     (await gate.admin("POST", f"/approvals/{held['approval_id']}/approve")).raise_for_status()
@@ -304,6 +309,61 @@ async def test_another_replica_takes_over_from_one_that_stalls(start, redis_stor
     assert (await stalled).status_code == 409
     assert (shop.total, len(shop.sent("take"))) == (0, 2)
     assert (await roll_back(second))["complete"]
+
+
+async def test_after_kill_9_it_goes_on_and_sends_no_undo_again(tmp_path, shop, api):
+    def dies_after(name):
+        api.next(f"/{name}", lambda request: (getattr(shop, name)(request), gate.process.kill(), DROP)[2])
+
+    async def crashing(request):
+        with pytest.raises(httpx.HTTPError):
+            await request
+        await gate.process.wait()
+        await gate.restart()
+
+    async with server_process(write_deployment(tmp_path, tools=TOOLS, upstreams={"api": {"url": api.url}})) as gate:
+        oldest, caught = await write(gate, "add", amount=1), await write(gate, "add", amount=2)
+        dies_after("put")
+        await crashing(gate.call("put", {"sku": "a", "price": 10}, run="r"))
+        dies_after("take")
+        await crashing(roll_back(gate))
+        report = await roll_back(gate)
+
+    assert (ids(report["undone"]), ids(report["cannot_undo"])) == ([oldest], [caught])
+    assert (shop.prices["a"], shop.total, len(shop.sent("put"))) == (1, 0, 2)
+
+
+async def test_writes_that_are_no_longer_kept_are_reported(start, shop, clock):
+    gate = await start(*TOOLS)
+    await write(gate, "add", amount=1)
+    for _ in range(2):
+        clock.advance(20 * 86_400)
+        await write(gate, "get", sku="a")
+    report = await roll_back(gate)
+    assert (report["undone"], reasons(report["cannot_undo"]), report["complete"]) == ([], ["expired"], False)
+
+
+async def test_a_token_of_another_tenant_cannot_undo_a_write(start, shop):
+    gate = await start(
+        *TOOLS,
+        tool(
+            "add_for",
+            "POST",
+            "/add",
+            effect="write",
+            set={"tenant": "agent.claims.tenant"},
+            input_schema=schema(amount=ANY, tenant=ANY),
+            undo=TAKE,
+        ),
+    )
+    ours, theirs = (Agent("alice", (), json.dumps({"tenant": name}).encode()) for name in ("ours", "theirs"))
+    assert (await gate.gateway.call(Call(ours, Api("http"), "add_for", {"amount": 1}, "r"))).error is None
+
+    async def asked_by(agent):
+        return await gate.gateway.rollbacks.roll_back(Asker("alice", Api("http"), agent), "r", RollbackRequest())
+
+    assert ([item.reason for item in (await asked_by(theirs)).cannot_undo], shop.total) == (["other_user"], 1)
+    assert ((await asked_by(ours)).complete, shop.total) == (True, 0)
 
 
 async def test_a_snapshot_is_stored_encrypted_before_sending_and_restored_unmasked(start, shop, api):
