@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from callgate_registry.definition import Written
 from callgate_registry.files import Problem
-from callgate_registry.settings import combine
+from callgate_registry.settings import combine, for_background
 from callgate_registry.supplying import supplying
 from callgate_registry.tool import Tool
 
@@ -47,7 +47,7 @@ def alias_of(original: Tool, entry: Written, problems: list[Problem]) -> Tool:
         examples=definition.examples or original.examples,
         alternatives=definition.alternatives or original.alternatives,
         background=definition.background if "background" in definition.model_fields_set else original.background,
-        settings=combine(original.settings, definition),
+        settings=for_background(combine(original.settings, definition), definition.background),
         mcp_fields=_untitled(original),
     )
     alias = supplying(alias, definition.set, source.at("set"), problems)

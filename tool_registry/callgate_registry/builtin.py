@@ -8,6 +8,8 @@ from callgate_registry.schemas import Schema
 from callgate_registry.settings import CallSettings
 from callgate_registry.tool import Tool
 
+WAIT = "gate_wait"
+
 
 def _builtin(name: str, effect: Effect, properties: dict[str, Any], required: list[str], **words: Any) -> Tool:
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
@@ -120,6 +122,20 @@ BUILTIN_TOOLS = (
         when_to_use="A tool gave you a preview with a result_id, and you need more of it.",
         when_not_to_use="The preview already has what you need.",
     ),
+    _builtin(
+        WAIT,
+        Effect.READ,
+        {
+            "id": {"type": "string", "minLength": 1, "maxLength": 100, "description": "A call's or an approval's id."},
+            "seconds": {"type": "number", "minimum": 0, "maximum": 600, "default": 25, "description": "How long."},
+        },
+        required=["id"],
+        description="Waits for a call that is still running, and gives its answer. If it says in_progress, call it "
+        "again. For an approval, it gives the decision.",
+        when_to_use="A call was answered in_progress or approval_required, or you missed its answer.",
+        when_not_to_use="To make a call. It never sends one.",
+        polling=True,
+    ),
 )
 
 # These touch nothing but the run itself, so neither its narrowed tools nor its budget keep them from it.
@@ -132,6 +148,7 @@ ABOUT_THE_RUN = frozenset(
         "gate_plan",
         "gate_finish_step",
         "gate_rollback",
+        WAIT,
     }
 )
 # No pattern grants these, so that a rule written before they existed grants no more than it did.

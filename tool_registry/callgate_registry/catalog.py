@@ -15,7 +15,7 @@ from callgate_registry.paths import Siblings
 from callgate_registry.prefixes import prefixed
 from callgate_registry.routes import McpRoute, WrittenRoute
 from callgate_registry.schemas import Schema, SchemaError
-from callgate_registry.settings import CallSettings, Marks, combine
+from callgate_registry.settings import CallSettings, Marks, combine, for_background
 from callgate_registry.supplying import supplying
 from callgate_registry.tool import DESTRUCTIVE, Tool, effect_of_method
 
@@ -218,7 +218,7 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
         polling=definition.polling,
         examples=tuple(map(base.visible, definition.examples)),
         alternatives=definition.alternatives,
-        settings=combine(base.settings, definition),
+        settings=for_background(combine(base.settings, definition), definition.background),
     )
 
 

@@ -30,7 +30,7 @@ class Loop(FileModel):
 
 class CallSettings(Section):
     timeout: Seconds = 30
-    """The deadline for the whole call, retries included."""
+    """The deadline for the whole call, retries included. For a `background` tool the default is 1h."""
     retry: Retry = Retry()
     """When and how often a failed attempt is sent again."""
     breaker: Breaker = Breaker()
@@ -77,6 +77,11 @@ class Marks(Section):
             raise ValueError("should be true, false or a list of field names, as in [subject, body]") from None
 
 
+def for_background(settings: CallSettings, background: bool) -> CallSettings:
+    """Nobody is kept waiting by such a tool, so it gets long enough for a long job unless a `timeout` is set."""
+    return combine(_BACKGROUND, settings) if background else settings
+
+
 def combine(*layers: CallSettings) -> CallSettings:
     """The settings in force, from the outermost layer to the nearest."""
     chosen: dict[str, Any] = {}
@@ -90,3 +95,4 @@ def combine(*layers: CallSettings) -> CallSettings:
 
 
 _DEFAULTS = CallSettings()
+_BACKGROUND = CallSettings(timeout=3600)

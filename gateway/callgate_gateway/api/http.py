@@ -11,15 +11,17 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.calls import call_route
 from callgate_gateway.api.connections import Connection
 from callgate_gateway.api.listing import Listing
 from callgate_gateway.api.openapi import shapes
-from callgate_gateway.api.responses import answer, error_response, json_response, success_body, turn_away
+from callgate_gateway.api.responses import accepted, answer, error_response, json_response, success_body, turn_away
 from callgate_gateway.api.routing import CALL_HEADERS, RUN_HEADER, ApiRoute
 from callgate_gateway.core.call import Agent, Api
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
 from callgate_gateway.core.offload import offload
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_registry.builtin import WAIT
 from callgate_registry.exports import FORMATS, export
 from callgate_registry.tool import Tool
 
@@ -36,6 +38,7 @@ class HttpApi:
                      name="call_tool", summary="Call a tool. The body is its arguments."),
             ApiRoute("GET /v1/tools", self._list, "agent", shapes.TOOLS, shapes.PROVIDER_TOOLS, headers=RUN_HEADER,
                      query=shapes.TOOLS_QUERY, name="list_tools", summary="The tools that this agent may call."),
+            call_route(gateway),
         ]
         # fmt: on
 
@@ -55,7 +58,8 @@ class HttpApi:
         connection.watch(call.caller.leave)
         outcome = await self._gateway.call(call)
         if outcome.error:
-            return await answer(outcome)(scope, receive, send)
+            is_accepted = outcome.pending and name != WAIT and call.prefer and call.prefer.respond_async
+            return await (accepted if is_accepted else answer)(outcome)(scope, receive, send)
         return await connection.send_json(send, 200, success_body(outcome))
 
     async def _list(self, request: Request) -> Response:

@@ -60,6 +60,14 @@ def answer(outcome: Outcome) -> Response:
     return Response(success_body(outcome), media_type="application/json")
 
 
+def accepted(outcome: Outcome) -> Response:
+    """For a call that goes on in the background, as its caller preferred."""
+    response = answer(outcome)
+    response.status_code = 202
+    response.headers.update({"Location": f"/v1/calls/{outcome.call_id}", "Preference-Applied": "respond-async"})
+    return response
+
+
 def success_body(outcome: Outcome) -> bytes:
     assert outcome.result
     result = (outcome.preview or outcome.result).for_http()

@@ -233,6 +233,13 @@ class AuditSettings(Section):
     """How long records are kept, as in `90d`. By default nothing is deleted."""
 
 
+class BackgroundSettings(FileModel):
+    after: Seconds = 3
+    """How long a call of a `background` tool is held open before it is answered `in_progress`."""
+    max_calls: int = Field(default=100, ge=1)
+    """The most background calls that one agent has running in one process."""
+
+
 class ApprovalSettings(FileModel):
     pending_for: Seconds = 86_400
     """How long a request waits for a person."""
@@ -269,6 +276,8 @@ class Settings(Section):
     """How long a replica that is told to stop serves on, unready, for its load balancer to notice. 5s with a store."""
     audit: AuditSettings = AuditSettings()
     """What the audit log keeps, and where."""
+    background: BackgroundSettings = BackgroundSettings()
+    """Calls that go on after their caller has been answered."""
     approvals: ApprovalSettings = ApprovalSettings()
     """How long approvals last."""
     agents: dict[Name, AgentSettings] = Field(default={})

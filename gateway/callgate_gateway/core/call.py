@@ -107,6 +107,14 @@ class Caller(Struct):
     on_hang_up: Callable[[], None] | None = None
     on_held: Callable[[str], bool] | None = None  # Takes the id of an approval to wait for. False declines to wait.
     identify: Callable[[], Awaitable[object]] | None = None  # Gives whoever holds its key now.
+    may_detach: bool = False  # It may be answered `in_progress` while the call goes on.
+    is_detached: bool = False
+    on_admitted: Callable[[str], None] | None = None  # Takes the call's id.
+    kept: str | None = None  # The agent for which its answer is kept, if it is.
+
+    @property
+    def misses_answer(self) -> bool:
+        return self.has_left or self.has_hung_up or self.is_detached
 
     def hang_up(self) -> None:
         """It will read no answer. That ends a wait, and in itself cancels nothing."""

@@ -64,6 +64,7 @@ HTTP_STATUS = {
     Code.GATEWAY_UNAVAILABLE: 503,
     Code.UPSTREAM_TIMEOUT: 504,
 }
+_DETAILS = {Code.DUPLICATE_CALL: "Earlier call", Code.IN_PROGRESS: "Running call"}
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -95,7 +96,7 @@ class Error(msgspec.Struct):
         lines = [f"{self.code}: {self.message}"]
         lines += [f"- {violation.path or '/'}: {violation.message}" for violation in self.violations or ()]
         for label, value in (
-            ("Earlier call" if self.code is Code.DUPLICATE_CALL else "The tool said", self.detail),
+            (_DETAILS.get(self.code, "The tool said"), self.detail),
             ("Rule", self.rule),
             ("You may have meant", self.suggested_arguments),
             ("Shape of valid arguments" if self.example_is_shape else "Example of valid arguments", self.example),

@@ -92,6 +92,7 @@ class Outcome(Struct):
     executed: Executed = Executed.NO
     rejected: bool = False  # The tool's error shows that it did nothing.
     abandoned: bool = False  # Its caller left before there was an answer.
+    pending: bool = False  # The call goes on, and this only says so.
     needs_input: bool = False  # The tool wants the same call again, with answers to its questions.
     tries: list[Try] = []
     notes: list[str] = []

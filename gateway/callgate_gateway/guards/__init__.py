@@ -13,6 +13,7 @@ from callgate_gateway.guards.halt import KillSwitch
 from callgate_gateway.guards.history import RunHistory
 from callgate_gateway.guards.idempotency import IdempotencyKey
 from callgate_gateway.guards.irreversible import IrreversibleCalls
+from callgate_gateway.guards.kept_answers import KeptAnswers
 from callgate_gateway.guards.labels import Labels
 from callgate_gateway.guards.limits import Limits
 from callgate_gateway.guards.links import Links
@@ -61,6 +62,7 @@ GUARDS: tuple[type[Guard], ...] = (
     Pauses,
     Links,
     LongResults,
+    KeptAnswers,  # The last, so that it keeps the answer as it is given.
 )
 
 _CHECKED = (KillSwitch, Access, SetArguments, Arguments, Fingerprint)

@@ -86,6 +86,7 @@ class Context:
     upstreams: Mapping[str, Upstream]
     services: "Services"
     purpose: Purpose | None = None
+    may_detach: bool = False  # The calls are ones that may go on in the background.
 
     @property
     def policy(self) -> CompiledPolicy:

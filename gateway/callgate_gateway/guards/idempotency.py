@@ -50,7 +50,7 @@ class IdempotencyKey(Guard):
                 message = f"{self.tool.name} was not called: its idempotency key was already used for a different call."
                 raise Refused(Error(Code.IDEMPOTENCY_CONFLICT, message, "Use a new key for each new call."))
             if journal.still_running(earlier, txn.now, shared=self.shared, open_here=self.open_here):
-                raise Refused(duplicates.in_progress(self.tool))
+                raise Refused(duplicates.in_progress(self.tool, earlier.call_id))
             if earlier.outcome == "input_required":
                 raise Refused(duplicates.duplicate_call(call, self.tool, earlier))
             if first := self._first_answer(txn, key, earlier):

@@ -48,8 +48,9 @@ class IrreversibleCalls(Guard):
         if irreversible and not earlier:
             writes = duplicates.unanswered(txn, duplicates.unanswered_keys(call, root))
             earlier = [] if duplicates.has_new_key(call, writes) else writes[::-1]
-        if any(journal.still_running(each, txn.now, shared=self.shared, open_here=self.open_here) for each in earlier):
-            raise Refused(duplicates.in_progress(self.tool))
+        for each in earlier:
+            if journal.still_running(each, txn.now, shared=self.shared, open_here=self.open_here):
+                raise Refused(duplicates.in_progress(self.tool, each.call_id))
         if earlier:
             admission.repeats = Earlier(earlier[0].call_id, earlier[0].outcome, earlier[0].executed)
             admission.duplicate = duplicates.duplicate_call(call, self.tool, earlier[0])

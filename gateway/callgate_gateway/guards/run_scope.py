@@ -26,7 +26,7 @@ class RunScope(Guard):
         name, lineage = self.tool.name, admission.lineage
         for run in lineage:
             # A stopped run can still say where it got to.
-            if run.status in ENDED and name != "gate_status":
+            if run.status in ENDED and name not in ("gate_status", "gate_wait"):
                 message = f"{name} was not called: {_which(run, lineage)} is {run.status}."
                 raise Refused(Error(Code.HALTED, message, "Stop. More work needs a new run."))
             if run.paused and name not in ABOUT_THE_RUN:

@@ -16,12 +16,11 @@ from callgate_gateway.core.errors import Code, Executed, Refused, Wait
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.runs import duplicates, journal
-from callgate_gateway.runs.duplicates import DONE_SECONDS, KEY_SECONDS, IdempotencyRecord
+from callgate_gateway.runs.duplicates import KEY_SECONDS, IdempotencyRecord
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
 
-_IMPLICIT_SECONDS = 60
 # A service gives these before it looks up the key, or while it is still at work on the first request with it.
 _SILENT_ON_THE_FIRST = (401, 403, 407, 409, 423, 425)
 
@@ -50,7 +49,7 @@ class UnknownWrites(Guard):
         own.key_digest, own.key_expires = call.key_digest, call.started + KEY_SECONDS
         if self.tool.idempotency_header:
             own.upstream_key = admission.upstream_key or call.key_digest or call.id
-        write = _Write(duplicates.unanswered_keys(call, root), DONE_SECONDS if named else _IMPLICIT_SECONDS, own)
+        write = _Write(duplicates.unanswered_keys(call, root), duplicates.unanswered_seconds(call), own)
         standing = duplicates.unanswered(txn, write.keys)
         has_new_key = duplicates.has_new_key(call, standing)
         for earlier in standing:
@@ -78,7 +77,7 @@ class UnknownWrites(Guard):
         dropped, left, own = {call.id}, [], write.record
         if not outcome.unused:
             dropped |= write.replaces
-            if _leaves_doubt(write, outcome):
+            if _leaves_doubt(call, write, outcome):
                 keys = {name: getattr(own, name) for name in ("key_digest", "upstream_key", "key_expires")}
                 left.append(replace(IdempotencyRecord.of(call, outcome), ended=new_id(txn.now), **keys))
                 if call.run_id != IMPLICIT_RUN:
@@ -89,10 +88,11 @@ class UnknownWrites(Guard):
         if call.api.resends:
             raise Refused(duplicates.duplicate_call(call, self.tool, earlier, until_read=True))
         if (caller := self.callers.get(earlier.call_id)) is None:
-            raise Wait(duplicates.in_progress(self.tool))  # It is on another replica: about to end, or dead.
+            # It is on another replica: about to end, or dead.
+            raise Wait(duplicates.in_progress(self.tool, earlier.call_id))
         # While the first one's caller still waits, this is no retry of it, but a second piece of work.
-        if caller.has_left:
-            raise Refused(duplicates.in_progress(self.tool))
+        if caller.misses_answer:
+            raise Refused(duplicates.in_progress(self.tool, earlier.call_id))
 
     def _was_checked(self, earlier: IdempotencyRecord, check_id: str) -> bool:
         """Whether that check began after the write had ended. Ids sort by time."""
@@ -104,11 +104,11 @@ class UnknownWrites(Guard):
         return check_id > earlier.call_id
 
 
-def _leaves_doubt(write: _Write, outcome: Outcome) -> bool:
+def _leaves_doubt(call: Call, write: _Write, outcome: Outcome) -> bool:
     if outcome.executed is Executed.UNKNOWN:
         return True
     if outcome.error is None or outcome.error.code is not Code.TOOL_ERROR:
-        return outcome.abandoned
+        return call.caller.misses_answer
     return write.is_resend and outcome.result is not None and outcome.result.status in _SILENT_ON_THE_FIRST
 
 

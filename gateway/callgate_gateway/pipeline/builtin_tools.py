@@ -9,6 +9,7 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
+from callgate_gateway.pipeline import fetching
 from callgate_gateway.pipeline.planning import Planning
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.users import principal_at
@@ -59,6 +60,8 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
             return msgspec.to_builtins(
                 await services.roll_back(Asker(agent, call.api, call.agent), call.run_id, request)
             )
+        case "gate_wait":
+            return await fetching.report(call, arguments["id"], services)
         case "gate_read_result":
             page = arguments["result_id"], arguments["offset"], arguments.get("length")
             principals = {principal_at(snapshot, name, call.agent) for name in snapshot.upstreams}

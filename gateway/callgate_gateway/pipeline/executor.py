@@ -68,6 +68,8 @@ class Executor:
                     call = await offload(call.size_bytes * _CHECKING_COST, chain.check, call)
                 outcome.notes += call.notes
                 ticket = await chain.begin(call, outcome, recorder, credential.refusal if credential else None)
+                if call.caller.on_admitted:
+                    call.caller.on_admitted(call.id)
                 await self.sender.send(ticket, call, chain, snapshot, outcome, credential)
         except Refused as refusal:
             outcome.error = refusal.error

@@ -1,6 +1,7 @@
 """A running gateway: its parts, put together, started and stopped."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,7 @@ from callgate_gateway.guards.guard import Services
 from callgate_gateway.guards.halt import KillSwitch
 from callgate_gateway.pipeline.approval_wait import ApprovalWait
 from callgate_gateway.pipeline.authorizing import Authorizer
+from callgate_gateway.pipeline.background import Background
 from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.executor import Executor
 from callgate_gateway.pipeline.offers import Offers
@@ -55,6 +57,7 @@ from callgate_gateway.store.protocol import Store
 from callgate_gateway.store.wakeups import Wakeups
 from callgate_gateway.telemetry.observer import Observer
 from callgate_gateway.upstreams.pins import Pins
+from callgate_registry.builtin import WAIT
 from callgate_registry.offering import Offering
 from callgate_registry.tool import Tool
 
@@ -107,6 +110,7 @@ class Gateway:
         sender = Sender(self.halts, self.poller, clock, self.authorizer)
         parts = self.poller, sender, self.observer, self.authorizer, ApprovalWait(self._services, snapshots)
         self._executor = Executor(self._chain_for, self._services, *parts)
+        self.background = Background(self._services, lambda: snapshots.snapshot)
         self.offers = Offers(snapshots, self._services, self._executor.call)
         self.shipper: Shipper | None = None
         self.pruner = Pruner(state_folder, audit, lambda: snapshots.snapshot.deployment.settings.audit, clock)
@@ -120,7 +124,11 @@ class Gateway:
 
     def call(self, call: Call) -> Coroutine[Any, Any, Outcome]:
         snapshot = self.snapshots.snapshot
-        return self._executor.call(call, snapshot) if call.tool_name in snapshot.tools else self._call_unlisted(call)
+        if call.tool_name not in snapshot.tools:
+            return self._call_unlisted(call)
+        if call.prefer or call.tool_name == WAIT or snapshot.tools[call.tool_name].background:
+            return self.background.call(call, snapshot)
+        return self._executor.call(call, snapshot)
 
     def execute(self, call: Call, snapshot: Snapshot) -> Coroutine[Any, Any, Outcome]:
         """For the gateway's own calls, which keep their parent's snapshot."""
@@ -141,11 +149,14 @@ class Gateway:
         except Exception:  # It must still be answered and recorded.
             log.exception("The tools of a user could not be listed")
             call = replace(call, error=unavailable("the gateway failed while finding the tool"))
+        if sign_in is None and call.tool_name in self.snapshots.snapshot.tools:
+            return await self.call(call)
         return await self._executor.call(call, self.snapshots.snapshot, sign_in)
 
     def _chain_for(self, call: Call, snapshot: Snapshot, unlisted: Tool | None) -> Chain:
         agent, tool = snapshot.policy.as_seen(call.agent), unlisted or snapshot.tools.get(call.tool_name, UNKNOWN_TOOL)
-        if (chain := snapshot.chains.pop((agent, tool, call.purpose), None)) is None:
+        key = agent, tool, call.purpose, call.caller.may_detach
+        if (chain := snapshot.chains.pop(key, None)) is None:
             settings, has_siblings = (
                 snapshot.deployment.settings,
                 snapshot.tool_counts[tool.upstream] + bool(unlisted) > 1,
@@ -157,12 +168,13 @@ class Gateway:
             elif call.purpose:
                 chosen = guards.CHILD_GUARDS[call.purpose]
                 pools = pools if call.purpose is Purpose.UNDO else NO_POOLS  # Its parent holds a place for it.
-            chain = Chain(chosen, snapshot.context(agent, tool, self._services, call.purpose), pools)
+            context = snapshot.context(agent, tool, self._services, call.purpose)
+            chain = Chain(chosen, dataclasses.replace(context, may_detach=call.caller.may_detach), pools)
             if chain.is_broken:
                 return chain
             if len(snapshot.chains) >= _MAX_CHAINS:
                 snapshot.chains.popitem(last=False)
-        snapshot.chains[agent, tool, call.purpose] = chain
+        snapshot.chains[key] = chain
         return chain
 
     def _follow_snapshot(self) -> None:
@@ -194,7 +206,7 @@ class Gateway:
         return await asyncio.get_running_loop().run_in_executor(self.reviewers, run)
 
     async def drain(self) -> None:
-        while self.rollbacks.running or self._callers:
+        while self.rollbacks.running or self.background.running or self._callers:
             await asyncio.sleep(_DRAIN_SECONDS)
 
     async def problems(self) -> list[str]:
@@ -244,6 +256,7 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
                 state.check_redis(gateway.fingerprints.of("store"))
         if store.shared:
             stack.callback(asyncio.create_task(gateway.poller.follow()).cancel)
+            stack.callback(asyncio.create_task(gateway.background.show_life()).cancel)
         stack.callback(gateway.tokens.close)
         stack.push_async_callback(gateway.offers.close)
         stack.push_async_callback(gateway.drain)

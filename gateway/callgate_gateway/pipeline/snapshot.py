@@ -81,7 +81,7 @@ class Snapshot:
         return Context(agent, tool, upstream, expectation, *about, self.grants, self.upstreams, services, purpose)
 
     @cached_property
-    def chains(self) -> OrderedDict[tuple[Agent, Tool, Purpose | None], Chain]:
+    def chains(self) -> OrderedDict[tuple[Agent, Tool, Purpose | None, bool], Chain]:
         """The least recently used comes first."""
         return OrderedDict()
 
@@ -112,6 +112,7 @@ def build_snapshot(deployment: Deployment, upstreams: Mapping[str, Upstream], pi
     sound = deployment.settings_sound
     catalog = build_catalog(deployment.definitions, origins if sound else None, deployment.faulty_tools, BUILTIN_TOOLS)
     policy = Policy(deployment.policy, _compile_sets(deployment, catalog, catalog.problems))
+    policy.background_tools = [tool for tool in catalog.tools.values() if tool.background]
     offerings = build_offerings(deployment, upstreams, origins, catalog, pins, changes)
     grants = Grants(offerings, deployment.policy, policy)
     problems = [*deployment.problems, *catalog.problems, *lint_steps(deployment, catalog, policy)]

@@ -14,7 +14,7 @@ from callgate_gateway.policy.conditions import BUDGET, Expression, Failure
 from callgate_gateway.policy.files import Limit, PolicyFiles, Rule, Verdict
 from callgate_gateway.policy.inputs import Reads, cel_view, with_budget
 from callgate_gateway.policy.matching import Index, matches
-from callgate_registry.builtin import GATE_PLAN
+from callgate_registry.builtin import GATE_PLAN, WAIT
 from callgate_registry.offering import Offering
 from callgate_registry.schemas import Violation, pointer
 from callgate_registry.tool import Tool
@@ -40,6 +40,8 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 _DEFAULT_DENY = Decision("deny")
+# An agent that can be told `in_progress` must be able to get the answer. A deny still binds.
+_WITH_BACKGROUND = Rule(id="comes-with-background-tools", decision="allow", agents=("*",), tools=(WAIT,))
 _TOOL_FILE = Rule.model_construct(id="(tool file)", decision="allow")
 
 
@@ -182,6 +184,7 @@ class Policy:
         self.rules = Index(files.rules)
         self.limits = Index(files.limits)
         self.masks = Index(files.masks)
+        self.background_tools: list[Tool] = []  # Set before the first decision.
         reads = _reads(files.rules, files.limits, supplying)
         self._agent_reads = reads["agent"]
         self.reads_run, self.reads_call = "run" in reads.fields, "call" in reads.fields
@@ -217,6 +220,8 @@ class Policy:
             limits = [each for each in limits if each.names_offerings or not (each.by and each.by.reads("args"))]
             limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         live = [rule for rule in rules if not rule.shadow]
+        if tool.name == WAIT and any(self.could_call(agent, each) for each in self.background_tools):
+            live.append(_WITH_BACKGROUND)
         facts: Facts = {"agent": agent_facts(agent), "tool": tool_facts(tool)}
         if tool.name == GATE_PLAN.name:
             facts[_PLANNING] = True

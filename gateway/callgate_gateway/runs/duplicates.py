@@ -13,11 +13,12 @@ from typing import Any, Self
 
 import msgspec
 
-from callgate_gateway.core.call import IMPLICIT_RUN, Call, new_id
+from callgate_gateway.core.call import IMPLICIT_RUN, Call, id_prefix, new_id
 from callgate_gateway.core.errors import Code, Error, Executed
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.run import Run
 from callgate_gateway.resilience.error_messages import CHECK_FIRST
+from callgate_gateway.runs import answers
 from callgate_gateway.runs.journal import deadline
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
@@ -25,6 +26,11 @@ from callgate_registry.tool import Tool
 
 KEY_SECONDS = 86_400
 DONE_SECONDS = 90 * 86_400
+_IMPLICIT_SECONDS = 60
+
+
+class Repeat(Error):
+    """The refusal of a repeat, where the answer of the call in `detail` can be fetched."""
 
 
 class IdempotencyRecord(msgspec.Struct, omit_defaults=True):
@@ -35,6 +41,7 @@ class IdempotencyRecord(msgspec.Struct, omit_defaults=True):
     executed: Executed = Executed.UNKNOWN
     said: Any = None
     spellings: tuple[str, ...] = ()
+    missed: bool = False  # Its caller was not there for the answer.
     # Of an unanswered write.
     key_digest: str | None = None
     upstream_key: str | None = None
@@ -64,7 +71,8 @@ class IdempotencyRecord(msgspec.Struct, omit_defaults=True):
             words = {"location": location}  # All that a bodiless 201 says.
         # A repeat must not be told to treat it as done.
         executed = Executed.UNKNOWN if outcome.verified and outcome.is_refuted else outcome.executed
-        return cls(call.id, call.fingerprint, 0, label, executed, words, call.spellings[1:])
+        missed = call.caller.misses_answer
+        return cls(call.id, call.fingerprint, 0, label, executed, words, call.spellings[1:], missed)
 
 
 _decoder = msgspec.json.Decoder(IdempotencyRecord)
@@ -93,6 +101,10 @@ def restore(txn: Transaction, key: str, call: Call, before: IdempotencyRecord | 
 def unanswered_keys(call: Call, root: Run) -> list[str]:
     family = "" if root.id == IMPLICIT_RUN else f"{root.family}\t"
     return [f"unanswered:{family}{fingerprint}" for fingerprint in call.spellings]
+
+
+def unanswered_seconds(call: Call) -> float:
+    return _IMPLICIT_SECONDS if call.run_id == IMPLICIT_RUN else DONE_SECONDS
 
 
 def unanswered(txn: Transaction, keys: list[str]) -> list[IdempotencyRecord]:
@@ -152,16 +164,18 @@ def last_check(txn: Transaction, lineage: list[Run], tool: Tool) -> str:
     return max((txn.get(key) or b"").decode() for key in keys)
 
 
-def in_progress(tool: Tool) -> Error:
+def in_progress(tool: Tool, call_id: str) -> Error:
     message = f"{tool.name} was not called again: the same call is still running."
     advice = "Wait, then send it again to learn how it ended."
-    return Error(Code.IN_PROGRESS, message, advice, retryable=True, retry_after=1)
+    return Repeat(Code.IN_PROGRESS, message, advice, retryable=True, retry_after=1, detail={"call_id": call_id})
 
 
 def duplicate_call(call: Call, tool: Tool, earlier: IdempotencyRecord, *, until_read: bool = False) -> Error:
     what = "was already made" if earlier.happened else "was already sent, and its outcome is not known"
     message = f"{tool.name} was not called: an identical call {what}."
     detail = {"call_id": earlier.call_id, "outcome": earlier.outcome, "executed": earlier.executed}
+    is_kept = earlier.missed and earlier.call_id > id_prefix(call.started - answers.KEEP_SECONDS)
+    kind = Repeat if is_kept else Error
     if call.run_id == IMPLICIT_RUN:
         # Its result is left out: another task's receipt would pass for this one's.
         message += " It named no run, so it may be another task's call and not yours."
@@ -171,7 +185,7 @@ def duplicate_call(call: Call, tool: Tool, earlier: IdempotencyRecord, *, until_
         )
         if until_read:
             advice += " It also goes after a minute."
-        return Error(Code.DUPLICATE_CALL, message, advice, detail=detail)
+        return kind(Code.DUPLICATE_CALL, message, advice, detail=detail)
     advice = "Treat it as done, and use its result." if earlier.happened else CHECK_FIRST
     if until_read:
         advice += (
@@ -179,4 +193,4 @@ def duplicate_call(call: Call, tool: Tool, earlier: IdempotencyRecord, *, until_
         )
     else:
         advice += " To do it again on purpose takes a new idempotency key."
-    return Error(Code.DUPLICATE_CALL, message, advice, detail={**detail, "result": earlier.said})
+    return kind(Code.DUPLICATE_CALL, message, advice, detail={**detail, "result": earlier.said})
