@@ -11,7 +11,7 @@ import socket
 import struct
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from starlette.types import Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -43,6 +43,15 @@ class _Parts(list[bytes]):
     write = list.append
 
 
+class _Pipeline(list[Any]):
+    """Requests sent before the last was answered. There are seldom any, and even an empty deque takes 760 bytes."""
+
+    __slots__ = ()
+
+    def appendleft(self, request: Any) -> None:
+        self.insert(0, request)
+
+
 class _Wait(NamedTuple):
     seconds: float
     since: float
@@ -52,6 +61,12 @@ class _Wait(NamedTuple):
 
 class Connection(HttpToolsProtocol):
     """Each request finds its own in `scope["state"]`."""
+
+    # Past 30 attributes, Python gives each instance a dictionary of 1.5 KiB. These are some of uvicorn's.
+    __slots__ = (
+        *("access_log", "access_logger", "app", "client", "config", "connections", "headers", "logger", "loop"),
+        *("parser", "root_path", "scheme", "server", "server_state", "tasks", "transport"),
+    )
 
     _on_lost: Callable[[], None] | None = None
     _wait: _Wait | None = None
@@ -63,6 +78,7 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         transport.set_write_buffer_limits(0)  # So that `resume_writing` means that nothing is left to send.
         self.app_state = {"connection": self}
+        self.pipeline = cast(Any, _Pipeline())
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from callgate_gateway.config.settings import ApprovalSettings
 from callgate_gateway.core.call import Agent, Call
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable
-from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.core.prefer import Prefer
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
@@ -23,7 +23,9 @@ from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_gateway.runs import approval_states, record
 from callgate_gateway.runs.approval_states import ApprovalState
 from callgate_gateway.runs.waiting import run_signal
-from callgate_gateway.store.protocol import Transaction
+from callgate_registry.tool import Tool
+
+Execute = Callable[[Call, Snapshot, Tool | None], Awaitable[Outcome]]
 
 _EXPIRY_MARGIN_SECONDS = 0.05
 
@@ -39,64 +41,63 @@ class ApprovalWait:
     services: Services
     snapshots: SnapshotManager
 
-    async def hold(
-        self, call: Call, outcome: Outcome, execute: Callable[[Call, Snapshot], Awaitable[Outcome]]
-    ) -> Outcome:
+    async def hold(self, call: Call, outcome: Outcome, execute: Execute, unlisted: Tool | None) -> Outcome:
         """`call` is as it arrived, and `outcome` its refusal, which stands if no decision comes in time."""
         deadline = monotonic() + seconds_to_wait(call, self.snapshots.snapshot.deployment.settings.approvals)
-        call = replace(call, prefer=replace(call.prefer or Prefer(), wait_seconds=0))
         caller, waited_for = call.caller, None
         # It waits again only for a new request, as when an identical call has used the approval first.
         while (approval_id := _asked(outcome)) and approval_id != waited_for and monotonic() < deadline:
             waited_for = approval_id
             if caller.on_held and not caller.on_held(approval_id):
                 break
+            outcome.admission = Admission(approval_id=approval_id)  # The rest is in the audit log, and takes memory.
             try:
-                again = await self._wait(call, outcome, approval_id, deadline - monotonic())
+                seconds, runs = await self._bounds(call, approval_id, deadline - monotonic())
+                check = partial(self._ending, call, outcome, approval_id)
+                ending = await self.services.waiting.until(call, approval_id, check, seconds, runs, outcome.call_id)
+                if ending is None or ending is outcome:
+                    break
+                again = replace(call, error=ending) if isinstance(ending, Error) else await _with_current_key(call)
             except Unavailable:
                 break
-            if again is None or caller.has_hung_up:
+            if caller.has_hung_up:
                 break
-            outcome = await execute(again, self.snapshots.snapshot)
+            once = replace(call.prefer or Prefer(), wait_seconds=0)
+            outcome = await execute(replace(again, prefer=once), self.snapshots.snapshot, unlisted)
         return outcome
 
-    async def _wait(self, call: Call, outcome: Outcome, approval_id: str, seconds: float) -> Call | None:
-        """The call to make, perhaps only for its refusal to be recorded. None if `outcome` stands."""
-        services, agent = self.services, call.agent.name
-        read = partial(services.store.transact, agent, partial(_read, approval_id, call.run_id))
-        state, lineage = await read()
-
-        async def has_ended() -> bool | None:
-            nonlocal state, lineage
-            state, lineage = await read()
-            is_pending = state and state.status == "pending"
-            stopped = any(run.stopped for run in lineage) or self._halt(call, outcome, lineage)
-            return True if stopped or not is_pending else None
-
+    async def _bounds(self, call: Call, approval_id: str, seconds: float) -> tuple[float, list[str]]:
+        """How long to wait at most, and the signals of the runs whose end would end the wait."""
+        state, lineage = await self._read(call, approval_id)
         if state:
-            seconds = min(seconds, state.expires - services.clock.now() + _EXPIRY_MARGIN_SECONDS)
-        runs = [run_signal(agent, run.id) for run in lineage]
-        if not await services.waiting.until(replace(call, id=outcome.call_id), approval_id, has_ended, seconds, runs):
-            return None
-        if state and state.status == "expired":
-            outcome.error = _expired(state)
-            return None
-        if halt := self._halt(call, outcome, lineage):
-            return replace(call, error=halt)
-        holder = await call.caller.identify() if call.caller.identify else call.agent
-        if isinstance(holder, Agent) and holder.name == agent:
-            return replace(call, agent=holder)
-        return replace(
-            call, error=Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
-        )
+            seconds = min(seconds, state.expires - self.services.clock.now() + _EXPIRY_MARGIN_SECONDS)
+        return seconds, [run_signal(call.agent.name, run.id) for run in lineage]
 
-    def _halt(self, call: Call, outcome: Outcome, lineage: list[Run]) -> Error | None:
+    async def _ending(self, call: Call, outcome: Outcome, approval_id: str) -> Call | Error | Outcome | None:
+        """The call if it is to be judged again, its refusal if it is halted, or its last outcome. None to wait on."""
         assert outcome.tool
+        state, lineage = await self._read(call, approval_id)
         try:
             self.services.halts.check(call, outcome.tool, lineage)
         except Refused as refusal:
             return refusal.error
-        return None
+        if state and state.status == "expired":
+            outcome.error = _expired(state)
+            return outcome
+        return None if state and state.status == "pending" and not any(run.stopped for run in lineage) else call
+
+    async def _read(self, call: Call, approval_id: str) -> tuple[ApprovalState | None, list[Run]]:
+        return await self.services.store.transact(
+            call.agent.name, lambda txn: (approval_states.load(txn, approval_id), record.lineage_of(txn, call.run_id))
+        )
+
+
+async def _with_current_key(call: Call) -> Call:
+    """The agent may have lost its key or a role meanwhile, or its token may have expired."""
+    holder = await call.caller.identify() if call.caller.identify else call.agent
+    if isinstance(holder, Agent) and holder.name == call.agent.name:
+        return replace(call, agent=holder)
+    return replace(call, error=Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user."))
 
 
 def _asked(outcome: Outcome) -> str | None:
@@ -105,10 +106,6 @@ def _asked(outcome: Outcome) -> str | None:
     if error and error.code is Code.APPROVAL_REQUIRED and error.executed is Executed.NO:
         return error.approval_id  # Its own, or that of the read which must go before it.
     return None
-
-
-def _read(approval_id: str, run_id: str, txn: Transaction) -> tuple[ApprovalState | None, list[Run]]:
-    return approval_states.load(txn, approval_id), record.lineage_of(txn, run_id)
 
 
 def _expired(state: ApprovalState) -> Error:

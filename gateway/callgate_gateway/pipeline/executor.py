@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from time import monotonic
 
 from msgspec.structs import replace
@@ -112,5 +111,6 @@ class Executor:
         if end_span:
             end_span(record)
         if outcome.error and outcome.error.approval_id:
-            return await self.approval_wait.hold(as_given, outcome, partial(self.call, unlisted=unlisted))
+            del call, recorder, record, end_span  # Thousands may wait at once.
+            return await self.approval_wait.hold(as_given, outcome, self.call, unlisted)
         return outcome

@@ -9,7 +9,7 @@ scope, so no other call can find it. Using it deletes it, in the transaction tha
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -18,10 +18,10 @@ from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
 from callgate_gateway.core.outcome import Earlier
-from callgate_gateway.runs import approval_states
+from callgate_gateway.runs import approval_index, approval_states
 from callgate_gateway.runs.approval_states import ApprovalState
 from callgate_gateway.runs.waiting import Waiting
-from callgate_gateway.store.protocol import FOREVER, GLOBAL, Store, Transaction
+from callgate_gateway.store.protocol import GLOBAL, Store, Transaction
 
 MAX_PENDING_PER_AGENT = 100
 NOT_SHOWN = ("binding", "for_approver", "user")
@@ -59,13 +59,6 @@ class Approval(msgspec.Struct):
         return shown | times | {name: msgspec.to_builtins(shown[name]) for name in ("repeats", "untrusted_targets")}
 
 
-class _Listed(NamedTuple):
-    agent: str
-    binding: str
-    expires: float
-    pending: bool
-
-
 def find(txn: Transaction, bindings: list[str]) -> Approval | None:
     for binding in bindings:
         stored = txn.get(f"approval:{binding}")
@@ -98,7 +91,7 @@ def _note(txn: Transaction, approval: Approval, status: approval_states.Status) 
 
 
 class Inbox:
-    """The operators' side: one list across agents, which points into each agent's scope."""
+    """The operators' side: all agents' requests, and the decisions on them."""
 
     def __init__(self, store: Store, waiting: Waiting) -> None:
         self._store = store
@@ -121,14 +114,14 @@ class Inbox:
         approval = await self._store.transact(request.agent, keep, sync=True)
 
         def body(txn: Transaction) -> bool | None:
-            listed = self._listed(txn)
+            listed = approval_index.of_agent(txn, approval.agent)
             if approval.id in listed:
                 return False
             # The agent did not ask for a repeat to be put to a person, so those must not use up its requests.
             most = MAX_PENDING_PER_AGENT // 2 if approval.repeats else MAX_PENDING_PER_AGENT
-            if sum(each.pending and each.agent == approval.agent for each in listed.values()) >= most:
+            if sum(each.pending for each in listed.values()) >= most:
                 return None
-            self._list(txn, listed, approval)
+            _list(approval, txn)
             return True
 
         posted = await self._store.transact(GLOBAL, body, sync=True)
@@ -144,14 +137,14 @@ class Inbox:
 
     async def open(self) -> list[Approval]:
         """Those that are pending, or decided and not yet used or expired. The oldest is first."""
-        listed = await self._store.transact(GLOBAL, self._listed)
-        found = [await self._find(approval_id, entry) for approval_id, entry in listed.items()]
-        return [approval for approval in found if approval]
+        agents = await self._store.transact(GLOBAL, approval_index.agents)
+        found = [approval for agent in agents for approval in await self._open_of(agent)]
+        return sorted(found, key=lambda approval: approval.call_id)
 
     async def decide(
         self, approval_id: str, status: Status, operator: str, reason: str | None, valid_for: float
     ) -> Approval:
-        entry = (await self._store.transact(GLOBAL, self._listed)).get(approval_id)
+        entry = await self._store.transact(GLOBAL, lambda txn: approval_index.find(txn, approval_id))
 
         def body(txn: Transaction) -> Approval | Refused:
             approval = find(txn, [entry.binding]) if entry else None
@@ -168,7 +161,7 @@ class Inbox:
         if isinstance(decided, Refused):
             raise decided
         await self._waiting.wakeups.signal(approval_id)
-        await self._store.transact(GLOBAL, lambda txn: self._list(txn, self._listed(txn), decided))
+        await self._store.transact(GLOBAL, partial(_list, decided))
         return decided
 
     async def report(self, call: Call, approval_id: str, seconds: float) -> dict[str, Any] | None:
@@ -186,14 +179,16 @@ class Inbox:
             state = await self._waiting.until(call, approval_id, decided, seconds) or state
         return state.to_json()
 
-    async def _find(self, approval_id: str, entry: _Listed) -> Approval | None:
-        approval = await self._store.transact(entry.agent, lambda txn: find(txn, [entry.binding]))
-        return approval if approval and approval.id == approval_id else None
+    async def _open_of(self, agent: str) -> list[Approval]:
+        listed = await self._store.transact(GLOBAL, lambda txn: approval_index.of_agent(txn, agent))
 
-    def _listed(self, txn: Transaction) -> dict[str, _Listed]:
-        listed = msgspec.json.decode(txn.get("approvals") or b"{}", type=dict[str, _Listed])
-        return {approval_id: entry for approval_id, entry in listed.items() if entry.expires > txn.now}
+        def body(txn: Transaction) -> list[Approval]:
+            found = ((approval_id, find(txn, [entry.binding])) for approval_id, entry in listed.items())
+            return [approval for approval_id, approval in found if approval and approval.id == approval_id]
 
-    def _list(self, txn: Transaction, listed: dict[str, _Listed], approval: Approval) -> None:
-        listed[approval.id] = _Listed(approval.agent, approval.binding, approval.expires, approval.status == "pending")
-        txn.put("approvals", msgspec.json.encode(listed), FOREVER)
+        return await self._store.transact(agent, body)
+
+
+def _list(approval: Approval, txn: Transaction) -> None:
+    entry = approval_index.Entry(approval.agent, approval.binding, approval.expires, approval.status == "pending")
+    approval_index.put(txn, approval.id, entry)

@@ -3,8 +3,8 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 BYTES_PER_PLACE = 16 << 10
 RECHECK_SECONDS = 15  # A replica may die between storing a change and signalling it.
+_WAITERS_AT_FULL_RATE = 1000
 
 
 def run_signal(agent: str, run_id: str) -> str:
@@ -29,6 +30,7 @@ def run_signal(agent: str, run_id: str) -> str:
 
 class Waiter(Struct, eq=False):
     call: Call
+    call_id: str | None
     waits_for: str
     since: float
     seconds: float
@@ -37,7 +39,7 @@ class Waiter(Struct, eq=False):
         call = self.call
         about = {"agent": call.agent.name, "run_id": call.run_id, "tool": shorten(call.tool_name, 200)}
         times = {"since": timestamp(self.since), "until": timestamp(self.since + self.seconds)}
-        return {"call_id": call.id or None, **about, "waits_for": self.waits_for, **times}
+        return {"call_id": self.call_id, **about, "waits_for": self.waits_for, **times}
 
 
 class Waiting:
@@ -57,6 +59,7 @@ class Waiting:
         check: Callable[[], Awaitable[T | None]],
         seconds: float,
         also: Collection[str] = (),
+        call_id: str | None = None,
     ) -> T | None:
         """The first thing other than None that `check` gives. It runs at once, and at each signal of `name` or `also`.
 
@@ -67,22 +70,26 @@ class Waiting:
         deadline, places = loop.time() + seconds, 1 + call.size_bytes // BYTES_PER_PLACE
         if seconds <= 0 or not self._has_room(call.agent.name, places):
             return await check()
-        waiter = Waiter(call, name, self._clock.now(), seconds)
-        with self._holding(waiter, places), self.wakeups.listening((name, *also)) as woken:
-            caller.on_hang_up = woken.set
-            found = await check()
-            while found is None and not (self._is_stopping or caller.has_hung_up) and loop.time() < deadline:
-                pause = min(deadline - loop.time(), RECHECK_SECONDS * random.uniform(0.5, 1))
-                timer = loop.call_later(pause, woken.set)
-                try:
+        waiter = Waiter(call, call_id or call.id or None, name, self._clock.now(), seconds)
+        self.waiters[waiter] = None
+        self._count(call.agent.name, places)
+        try:
+            with self.wakeups.listening((name, *also)) as woken:
+                caller.on_hang_up = woken.set
+                found = await check()
+                while found is None and not (self._is_stopping or caller.has_hung_up) and loop.time() < deadline:
+                    timer = loop.call_later(min(deadline - loop.time(), self._recheck_seconds()), woken.set)
                     await woken.wait()
-                finally:
                     timer.cancel()
-                woken.clear()
-                if not (self._is_stopping or caller.has_hung_up):
-                    with suppress(Unavailable):
-                        found = await check()
-            return found
+                    woken.clear()
+                    if not (self._is_stopping or caller.has_hung_up):
+                        with suppress(Unavailable):
+                            found = await check()
+                return found
+        finally:
+            caller.on_hang_up = None
+            del self.waiters[waiter]
+            self._count(call.agent.name, -places)
 
     def stop(self) -> None:
         """Ends every wait, and each later one after its first check."""
@@ -90,23 +97,16 @@ class Waiting:
         self.wakeups.wake_all()
         self.wakeups.close()
 
+    def _recheck_seconds(self) -> float:
+        return RECHECK_SECONDS * max(1, len(self.waiters) / _WAITERS_AT_FULL_RATE) * random.uniform(0.5, 1)
+
     def _has_room(self, agent: str, places: int) -> bool:
         free, held = self._settings().max_waiting - self._taken, self._places[agent]
         is_within_share = not held or held + places <= HELD_PER_FREE * (free - places)
         return places <= free and is_within_share and not self._is_stopping
 
-    @contextmanager
-    def _holding(self, waiter: Waiter, places: int) -> Iterator[None]:
-        agent = waiter.call.agent.name
-        self.waiters[waiter] = None
-        self._places[agent] += places
+    def _count(self, agent: str, places: int) -> None:
         self._taken += places
-        try:
-            yield
-        finally:
-            waiter.call.caller.on_hang_up = None
-            del self.waiters[waiter]
-            self._taken -= places
-            self._places[agent] -= places
-            if not self._places[agent]:
-                del self._places[agent]
+        self._places[agent] += places
+        if not self._places[agent]:
+            del self._places[agent]

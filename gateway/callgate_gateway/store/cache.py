@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
-_OVERHEAD_BYTES = 300  # What Python spends on an entry beside its content.
+_OVERHEAD_BYTES = 450  # What Python spends on an entry beside its content.
 
 
 class Cache(Generic[V]):

@@ -7,10 +7,11 @@ count, once for all of them, and reads the log when that has moved.
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
+from typing import Self
 
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.store.protocol import GLOBAL, Append, Spend, Store, Transaction
@@ -24,27 +25,56 @@ _LOG, _COUNT = "signals", "signals:count"
 _KEEP_SECONDS = 86_400
 
 
+class Listener:
+    """Within its `with` block, a signal of any of its names sets it. It is a small event, for one task."""
+
+    __slots__ = ("_set", "_wakeups", "keys")
+
+    def __init__(self, wakeups: "Wakeups", keys: tuple[bytes, ...]) -> None:
+        self._wakeups, self.keys = wakeups, keys
+        self._set: asyncio.Future[None] = asyncio.Future()
+
+    def __enter__(self) -> Self:
+        self._wakeups.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._wakeups.remove(self)
+
+    def wait(self) -> asyncio.Future[None]:
+        if self._set.cancelled():  # With the task that last waited for it.
+            self.clear()
+        return self._set
+
+    def set(self) -> None:
+        if not self.wait().done():
+            self._set.set_result(None)
+
+    def clear(self) -> None:
+        if self._set.done():
+            self._set = asyncio.Future()
+
+
 class Wakeups:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._listeners: dict[bytes, set[asyncio.Event]] = {}
+        self._listeners: dict[bytes, list[Listener]] = {}
         self._polling: asyncio.Task[None] | None = None
 
-    @contextmanager
-    def listening(self, names: Collection[str]) -> Iterator[asyncio.Event]:
-        """Gives an event that a signal of any of these names sets."""
-        woken, keys = asyncio.Event(), set(map(_key, names))
-        for key in keys:
-            self._listeners.setdefault(key, set()).add(woken)
+    def listening(self, names: Collection[str]) -> Listener:
+        return Listener(self, tuple(map(_key, names)))
+
+    def add(self, listener: Listener) -> None:
+        for key in listener.keys:
+            self._listeners.setdefault(key, []).append(listener)
         if self._store.shared and self._polling is None:
             self._polling = asyncio.create_task(self._poll())
-        try:
-            yield woken
-        finally:
-            for key in keys:
-                self._listeners[key].remove(woken)
-                if not self._listeners[key]:
-                    del self._listeners[key]
+
+    def remove(self, listener: Listener) -> None:
+        for key in listener.keys:
+            self._listeners[key].remove(listener)
+            if not self._listeners[key]:
+                del self._listeners[key]
 
     async def signal(self, name: str) -> None:
         """Call it once the change is stored. It never fails, since listeners also look again unprompted."""

@@ -93,6 +93,7 @@ class BatchQueue:
             self._listen()
             await self._send_until_answered(batch)
             self._queue.extendleft(reversed([*filter(None, map(self._conclude, self._sending, batch.attempts))]))
+            batch.attempts.clear()  # Each refers to its batch, and such a cycle would wait for a full collection.
             self._silent_since = self._listened
             if batch.must_wait:
                 await asyncio.sleep(_TURN_POLL_SECONDS)
