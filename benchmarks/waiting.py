@@ -123,7 +123,7 @@ async def measure(calls: int, api: str) -> bool:
     print(f"{calls} calls over {api}, opened in {filling:.0f} s")
     print(f"Memory: {grown:.1f} MiB more (target: under {MAX_MIB}). While they wait: {busy:.1%} of a core")
     print(
-        f"{len(wakes)} wakes: median {statistics.median(wakes):.0f} ms, slowest {max(wakes):.0f} (target: {MAX_WAKE_MS})"
+        f"{len(wakes)} wakes: median {statistics.median(wakes):.0f} ms, worst {max(wakes):.0f} (target: {MAX_WAKE_MS})"
     )
     print(f"The upstream got {len(service.received)} calls")
     return grown < MAX_MIB and max(wakes) <= MAX_WAKE_MS and len(service.received) == len(wakes)

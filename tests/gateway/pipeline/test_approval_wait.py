@@ -6,8 +6,10 @@ import json
 import mcp_types as types
 import pytest
 
+from callgate_gateway.core.call import Agent, Api, Call
 from tests.support import mcp_wire
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, KEYS, bearer, schema, tool
+from tests.support.http_service import HANG
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -234,3 +236,25 @@ async def test_status_pages_through_every_step(alone, store):
         pages.insert(0, (await gateway.call("gate_status", {"before": cursor}, run="r"))["result"])
     assert [len(page["recent_steps"]) for page in pages] == [12, 20, 20, 10]
     assert [step["arguments"]["n"] for page in pages for step in page["recent_steps"]] == list(range(62))
+
+
+async def test_status_lists_a_write_while_it_is_open(alone, api):
+    gateway = await alone(rules=[ALLOW_ALL, ALLOW_BUILTIN])
+    api.next("/pay", HANG)
+    call = asyncio.create_task(gateway.call("pay", run="r"))
+    await until(lambda: api.received)
+    (listed,) = (await gateway.call("gate_status", run="r"))["result"]["open_calls"]
+    api.release()
+    assert listed["call_id"] == (await call)["call_id"]
+    assert (await gateway.call("gate_status", run="r"))["result"]["open_calls"] == []
+
+
+async def test_a_report_waits_for_the_decision_and_sends_nothing(replicas, api):
+    holder, other = replicas
+    approval_id, report = (await holder.error("pay"))["approval_id"], holder.gateway.inbox.report
+    for agent, user in (("bob", ""), ("alice", "another user")):
+        assert await report(Call(Agent(agent), Api("http"), "gate_wait", user=user), approval_id, 600) is None
+    reporting = asyncio.create_task(report(Call(Agent("alice"), Api("http"), "gate_wait"), approval_id, 600))
+    await waiting(holder)
+    await decide(other, approval_id)
+    assert ((await reporting)["status"], api.received) == ("approved", [])
