@@ -99,6 +99,8 @@ def is_stated(path, direct, through):
     match path:
         case ("tools", _, "execution"):
             return through is None
+        case ("tools", _, "execution", "taskSupport"):
+            return (direct, through) == ("required", "optional")
         case ("tools", _, "annotations", "idempotentHint"):
             return (direct, through) == (None, True)
         case ("tools", _, "outputSchema", "$schema" | "$defs" | "patternProperties"):

@@ -12,7 +12,7 @@ from callgate_registry.routes import McpRoute
 from callgate_registry.schemas import Schema, SchemaError
 from callgate_registry.tool import DESTRUCTIVE, Tool
 
-_NOT_PASSED_ON = ("name", "description", "inputSchema", "execution")  # Tasks are not served.
+_NOT_PASSED_ON = ("name", "description", "inputSchema", "execution")  # The gateway has tasks of its own.
 
 
 @dataclass
@@ -28,6 +28,12 @@ class Imported:
 class McpTool(Tool):
     presumed_destructive: bool = False  # Only because its server does not say.
     pinned: bytes | None = None  # The digest of its definition, if no other may be run.
+    offers_tasks: bool = False  # Its server does, which shows that it may be slow.
+
+
+def task_support(entry: dict[str, Any]) -> object:
+    execution = entry.get("execution")
+    return execution.get("taskSupport") if isinstance(execution, dict) else None
 
 
 def canonical(entry: dict[str, Any]) -> bytes:
@@ -75,4 +81,5 @@ def _tool(upstream: str, entry: dict[str, Any], trust_hints: bool, pinned: bytes
         open_world=open_world,
         presumed_destructive=presumed_destructive,
         pinned=pinned,
+        offers_tasks=task_support(entry) in ("optional", "required"),
     )

@@ -102,12 +102,19 @@ class Background:
         return await self._fly(call, snapshot, at_once=True)
 
     async def answer(
-        self, agent: Agent, call_id: str, seconds: float = 0, *, run_id: str | None = None, caller: Caller | None = None
+        self,
+        agent: Agent,
+        call_id: str,
+        seconds: float = 0,
+        *,
+        run_id: str | None = None,
+        caller: Caller | None = None,
+        peek: bool = False,
     ) -> Outcome:
         """Waits up to that long for it. Raises Refused or Unavailable."""
         asker = self._asker(agent, caller)
         await fetching.wait_for_end(asker, call_id, seconds, self._services)
-        return await self._fetch(asker, call_id, run_id)
+        return await self._fetch(asker, call_id, run_id, peek=peek)
 
     async def cancel(self, agent: Agent, call_id: str) -> None:
         """As if its caller had cancelled it. Raises Refused or Unavailable."""
@@ -139,10 +146,10 @@ class Background:
     def _asker(self, agent: Agent, caller: Caller | None = None) -> Call:
         return Call(agent, _FETCH, WAIT, caller=caller or Caller(), user=user_of(self._snapshot(), agent))
 
-    async def _fetch(self, asker: Call, call_id: str, run_id: str | None) -> Outcome:
+    async def _fetch(self, asker: Call, call_id: str, run_id: str | None, *, peek: bool = False) -> Outcome:
         if asker.caller.has_hung_up:  # An answer that nobody reads must not count as received.
             return fetching.pending(asker, call_id, "The call", asker.run_id, self._snapshot())
-        return await fetching.fetch(asker, call_id, run_id, self._snapshot(), self._services)
+        return await fetching.fetch(asker, call_id, run_id, self._snapshot(), self._services, peek=peek)
 
     async def _fly(self, call: Call, snapshot: Snapshot, *, at_once: bool) -> Outcome:
         settings, agent = snapshot.deployment.settings.background, call.agent.name

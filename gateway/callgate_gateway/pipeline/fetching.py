@@ -69,8 +69,13 @@ async def wait_for_end(asker: Call, call_id: str, seconds: float, services: Serv
         await services.waiting.until(asker, call_id, has_ended, seconds)
 
 
-async def fetch(asker: Call, call_id: str, run_id: str | None, snapshot: Snapshot, services: Services) -> Outcome:
-    """Its outcome as it stands. `run_id` is the run that is about to read it. Raises Refused or Unavailable."""
+async def fetch(
+    asker: Call, call_id: str, run_id: str | None, snapshot: Snapshot, services: Services, *, peek: bool = False
+) -> Outcome:
+    """Its outcome as it stands. `run_id` is the run that is about to read it. Raises Refused or Unavailable.
+
+    A `peek` is the gateway's own look, after which the answer does not count as received.
+    """
 
     def read(txn: Transaction) -> tuple[KeptCall, bool, bytes | None]:
         kept, running = look_up(txn, asker, call_id, services)
@@ -95,7 +100,8 @@ async def fetch(asker: Call, call_id: str, run_id: str | None, snapshot: Snapsho
         if kept.unanswered and outcome.executed is not Executed.UNKNOWN:  # Its caller now knows, and may repeat it.
             duplicates.change_unanswered(txn, kept.unanswered, {call_id}, [], kept.unanswered_seconds)
 
-    await services.store.transact(asker.agent.name, hand_over)
+    if not peek:
+        await services.store.transact(asker.agent.name, hand_over)
     if outcome.error and outcome.tool:
         advise(replace(asker, tool_name=kept.tool), outcome, services, snapshot)
     return outcome

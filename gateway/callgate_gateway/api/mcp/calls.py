@@ -95,7 +95,7 @@ class Calls:
             notifications = notifications_for(self._gateway, call, token, log_level, reply.notify)
             call.caller.tell = notifications.tell
         call.caller.conversation = session.id if session else None
-        legacy = LegacyCall(message["id"], call, partial(self._read_again, reply.request, call), reply)
+        legacy = LegacyCall(message["id"], call, partial(self.read_again, reply.request, call), reply)
         reply.connection.watch(legacy.stop_asking)  # In these revisions, hanging up does not cancel a call.
         link = ApprovalLink.if_wanted(self._gateway, call, capabilities) if capabilities else None
         if link:
@@ -111,7 +111,7 @@ class Calls:
             raise sign_in.as_legacy_error(outcome, links)
         return outcome
 
-    async def _read_again(self, request: Request, call: Call) -> Call:
+    async def read_again(self, request: Request, call: Call) -> Call:
         """The agent may have lost its key or a role while a person was answering."""
         agent = await requests.identify(request, self._gateway)
         if isinstance(agent, Agent):

@@ -52,6 +52,7 @@ class McpEndpoint:
         """Ends the requests that only wait, for a change or for a person to answer, so that the rest can drain."""
         self._subscriptions.close()
         self._sessions.close()
+        self._methods.tasks.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

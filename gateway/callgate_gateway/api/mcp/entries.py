@@ -9,11 +9,12 @@ from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from callgate_gateway.api.listing import Listing
-from callgate_gateway.api.mcp.revisions import STRUCTURED_OBJECTS
+from callgate_gateway.api.mcp.revisions import STRUCTURED_OBJECTS, TASKS
 from callgate_gateway.core.result import deeper_than
 from callgate_registry.definition import Effect
 from callgate_registry.exports.inlining import NEVER, inline
 from callgate_registry.exports.output import output_view
+from callgate_registry.mcp_import import McpTool
 from callgate_registry.routes import McpRoute
 from callgate_registry.schemas import Schema, SchemaError
 from callgate_registry.tool import DESTRUCTIVE, Tool
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _EMPTY_LIST: dict[str, Any] = {"tools": [], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
+_CLIENTS_WAIT_SECONDS = 60  # By default, in the TypeScript SDK and many others.
 _MAX_DEPTH = 60  # Parsers of JSON give up at some depth: the Python SDK's at 200 levels, and .NET's at 64.
 
 _output_schemas: WeakKeyDictionary[Tool, Schema | None] = WeakKeyDictionary()
@@ -46,6 +48,12 @@ def listed_output_schema(tool: Tool, *, modern: bool) -> Schema | None:
     return schema if schema and (modern or _is_of_objects(schema.document)) else None
 
 
+def may_be_slow(tool: Tool) -> bool:
+    """Whether it is worth a task."""
+    offers_tasks = isinstance(tool, McpTool) and tool.offers_tasks
+    return tool.background or offers_tasks or tool.settings.timeout > _CLIENTS_WAIT_SECONDS
+
+
 def _describe(tool: Tool, revision: str) -> dict[str, Any]:
     entry = {**tool.mcp_fields, "name": tool.name, "description": tool.full_description}
     # The effect in force, which an operator may have corrected, and not what the upstream claimed.
@@ -55,6 +63,8 @@ def _describe(tool: Tool, revision: str) -> dict[str, Any]:
     elif isinstance(tool.route, McpRoute) and tool.effect is not Effect.READ:
         hints["destructiveHint"] = False  # Clients take an absent hint as true.
     entry["annotations"] = {**entry.get("annotations", {}), **hints}
+    if revision == TASKS and may_be_slow(tool):
+        entry["execution"] = {"taskSupport": "optional"}  # Never `required`: a plain call always works.
     output = listed_output_schema(tool, modern=revision in MODERN_PROTOCOL_VERSIONS)
     entry["outputSchema"] = output.document if output and revision >= STRUCTURED_OBJECTS else None
     entry = {key: value for key, value in entry.items() if not _too_deep(value)} | {"inputSchema": _input_schema(tool)}

@@ -9,23 +9,19 @@ import asyncio
 import secrets
 from typing import NamedTuple
 
-from mcp_types import INVALID_PARAMS, LOG_LEVEL_META_KEY
-from mcp_types.methods import validate_server_result
-from pydantic import ValidationError
+from mcp_types import LOG_LEVEL_META_KEY
 
 from callgate_gateway.api.mcp.notifications import Notifications
-from callgate_gateway.api.mcp.questions import STOPPED, TOO_LATE, Message, OpenQuestions
+from callgate_gateway.api.mcp.questions import STOPPED, TOO_LATE, Message, OpenQuestions, for_modern_client
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.api.mcp.round_trips import ANSWER_SECONDS, MODERN
-from callgate_gateway.core.call import Call, Unanswered
+from callgate_gateway.api.mcp.round_trips import ANSWER_SECONDS
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.gateway import Gateway
 
 MAX_HELD_PER_AGENT = 100
 MAX_HELD_BYTES_PER_AGENT = 256 << 20
-
-_LEGACY_PARAMS = ("elicitationId", "task")
 
 
 class HeldCall:
@@ -66,14 +62,7 @@ class HeldCall:
         self.questions.stop(reason)
 
     async def _ask(self, method: str, params: Message) -> Message:
-        question = {"method": method, "params": {key: params[key] for key in params if key not in _LEGACY_PARAMS}}
-        try:
-            asking = {"resultType": "input_required", "inputRequests": {"": question}}
-            validate_server_result("tools/call", MODERN, asking)
-        except ValidationError:
-            error = {"code": INVALID_PARAMS, "message": f"The params of {method} are not valid."}
-            raise Unanswered(f"its {method} request was not valid MCP", error) from None
-        return await self.questions.ask(question, self._announce)
+        return await self.questions.ask(for_modern_client(method, params), self._announce)
 
     async def _announce(self, _: str) -> None:
         self._news.set()

@@ -11,56 +11,17 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.api.mcp.notifications import Notifications
-from callgate_gateway.api.mcp.questions import OpenQuestions
+from callgate_gateway.api.mcp.questions import for_legacy_client
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.core.call import Call, RoundTrip, Unanswered
-from callgate_gateway.core.errors import Code, Error
-from callgate_gateway.core.outcome import Outcome
-from callgate_gateway.pipeline.gateway import Gateway
-from callgate_gateway.resilience.error_messages import CHECK_FIRST
-from callgate_registry.definition import Effect
-
-MAX_ROUNDS = 10
-POLL_SECONDS = 0.25
+from callgate_gateway.api.mcp.rounds import Rounds
+from callgate_gateway.core.call import Call
 
 
-class LegacyCall:
+class LegacyCall(Rounds):
     def __init__(self, request_id: object, call: Call, read_again: Callable[[], Awaitable[Call]], reply: Reply) -> None:
+        super().__init__(call, read_again)
         self.request_id = request_id
-        self._call = call
-        self._read_again = read_again
         self._reply = reply
-        self._questions = OpenQuestions()
-
-    async def run(self, gateway: Gateway, capabilities: dict[str, Any], notifications: Notifications | None) -> Outcome:
-        """Returns the last round's outcome, which has a whole result or an error."""
-        round_trip, rounds = RoundTrip(capabilities) if capabilities else None, 1
-        while True:
-            call = self._call
-            if round_trip:
-                call.caller.round_trip, call.caller.ask = round_trip, self._ask
-            if notifications:
-                notifications.follow(call.caller)
-            outcome = await gateway.call(call)
-            if outcome.error or not (outcome.result and outcome.needs_input):
-                return outcome
-            asked = outcome.result.value
-            try:
-                if rounds == MAX_ROUNDS:
-                    raise Unanswered(f"was still asking after {MAX_ROUNDS} rounds")
-                responses = await self._ask_all(asked.get("inputRequests") or {}, gateway)
-            except Unanswered as reason:
-                message = f"{call.tool_name} did not finish: it asked for input, but {reason}."
-                in_doubt = outcome.tool and outcome.tool.effect is Effect.IRREVERSIBLE
-                advice = CHECK_FIRST if in_doubt else "Tell the user, or continue without it."
-                outcome.error = Error(Code.TOOL_ERROR, message, advice, outcome.executed)
-                return outcome
-            round_trip = RoundTrip(capabilities, responses or None, asked.get("requestState"), follows=outcome.call_id)
-            rounds += 1
-            self._call = await self._read_again()
-            self._call.caller.has_left = call.caller.has_left  # It may have been cancelled meanwhile.
-            self._call.caller.has_hung_up = call.caller.has_hung_up
 
     def cancel(self) -> None:
         self._reply.cancelled = True
@@ -75,24 +36,14 @@ class LegacyCall:
     def take_answer(self, response: dict[str, Any]) -> bool:
         return self._questions.answer(str(response.get("id")), response)
 
-    async def _ask_all(self, questions: dict[str, Any], gateway: Gateway) -> dict[str, Any]:
-        if not questions:
-            await gateway.clock.sleep(POLL_SECONDS)
-        responses = {key: await self._ask(each["method"], each.get("params") or {}) for key, each in questions.items()}
-        if self._questions.stopped:
-            raise Unanswered(self._questions.stopped)
-        return responses
-
     async def _ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         sent_as = None
 
         async def put(key: str) -> None:
             nonlocal sent_as
-            # Required in 2025-11-25, and gone since.
-            whole = {"elicitationId": key, **params} if params.get("mode") == "url" else params
             sent_as = key
             await self._reply.tell(
-                msgspec.json.encode({"jsonrpc": "2.0", "id": key, "method": method, "params": whole})
+                msgspec.json.encode({"jsonrpc": "2.0", "id": key, **for_legacy_client(method, params)})
             )
 
         try:

@@ -11,13 +11,14 @@ from starlette.requests import Request
 
 from callgate_gateway.api.mcp.entries import listing_in
 from callgate_gateway.api.mcp.replies import Reply
-from callgate_gateway.api.mcp.revisions import revision_for_structure
+from callgate_gateway.api.mcp.revisions import TASKS, revision_for_structure
 from callgate_gateway.api.mcp.round_trips import MODERN
 from callgate_gateway.api.mcp.translate import run_ids
 from callgate_gateway.api.requests import header, read_run_id
 from callgate_gateway.core.errors import Refused, Unavailable
 from callgate_gateway.core.pacing import paced
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.upstreams.mcp.tasks import EXTENSION
 
 Message = dict[str, Any]
 
@@ -31,6 +32,7 @@ _CAPABILITIES: Message = {
     "prompts": {"listChanged": True},
     "completions": {},
 }
+_TASKS: Message = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 _APPS = "io.modelcontextprotocol/ui"
 
 
@@ -40,13 +42,17 @@ class Lists:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
-    async def introduction(self, request: Request, params: Mapping[str, Any]) -> Message:
+    async def introduction(self, request: Request, params: Mapping[str, Any], revision: str) -> Message:
         """The agent's own part of the result of `initialize` or `server/discover`."""
         agent, offers = request.state.agent, self._gateway.offers
         names = {"tools", "logging", *await offers.capabilities(agent)}
         capabilities = {name: value for name, value in _CAPABILITIES.items() if name in names}
         if "resources" in names:  # An app is a resource that a tool names.
             capabilities["extensions"] = {_APPS: {}}
+        if revision == MODERN:
+            capabilities.setdefault("extensions", {})[EXTENSION] = {}
+        elif revision == TASKS:
+            capabilities["tasks"] = _TASKS
         introduction: Message = {"capabilities": capabilities}
         with suppress(Refused, Unavailable):  # Its next request will say what is wrong.
             if instructions := await offers.instructions(agent, run_of(request, params)):

@@ -7,7 +7,15 @@ from typing import Any
 
 import msgspec
 from mcp.shared.exceptions import MCPError
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, SERVER_INFO_META_KEY
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+    SERVER_INFO_META_KEY,
+)
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec.structs import replace
 from starlette.requests import Request
@@ -25,9 +33,11 @@ from callgate_gateway.api.mcp.round_trips import MODERN
 from callgate_gateway.api.mcp.server import SdkServer
 from callgate_gateway.api.mcp.sessions import SESSION_HEADER, Session, Sessions, mint_session_id
 from callgate_gateway.api.mcp.subscriptions import Subscriptions
+from callgate_gateway.api.mcp.tasks import Tasks
 from callgate_gateway.api.mcp.tool_results import tool_result
 from callgate_gateway.api.mcp.translate import read_call
 from callgate_gateway.api.responses import json_response
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Refused, Unavailable
 from callgate_gateway.core.offload import offload
 from callgate_gateway.pipeline.gateway import Gateway
@@ -43,7 +53,8 @@ class Methods:
     def __init__(self, gateway: Gateway, sessions: Sessions, subscriptions: Subscriptions) -> None:
         self._gateway = gateway
         self._sessions = sessions
-        lists = Lists(gateway)
+        lists, tasks = Lists(gateway), Tasks(gateway, self._read_again)
+        self.tasks = tasks
         self._handlers: dict[str, Handler] = {
             "tools/list": lists.tools,
             "resources/list": lists.offered,
@@ -53,6 +64,11 @@ class Methods:
             "subscriptions/listen": subscriptions.listen,
             "resources/subscribe": subscriptions.subscribe,
             "resources/unsubscribe": subscriptions.unsubscribe,
+            "tasks/get": tasks.get,
+            "tasks/result": tasks.result,
+            "tasks/list": tasks.listed,
+            "tasks/update": tasks.update,
+            "tasks/cancel": tasks.cancel,
         }
         self.sdk = SdkServer(gateway, sessions, lists, [*_MAY_ASK, *self._handlers])
         self._direct = Direct(gateway)
@@ -73,7 +89,11 @@ class Methods:
                 await self._gateway.call(replace(call, error=invalid.error))
                 return None
             revision, write = revision_of(request), partial(tool_result, for_structure=revision_for_structure(request))
-        return await self._calls.serve(revision, message, call, Reply(request, send, message["id"]), write)
+        reply = Reply(request, send, message["id"])
+        has_extensions = revision == MODERN and "extensions" in params["_meta"][CLIENT_CAPABILITIES_META_KEY]
+        if (has_extensions or "task" in params) and self.tasks.is_wanted(params, call, revision):
+            return await self._answer(partial(self.tasks.create, call), reply, message, revision)
+        return await self._calls.serve(revision, message, call, reply, write)
 
     async def _serve_other(self, request: Request, message: Any, body: bytes, send: Send) -> None:
         revision, session = revision_of(request), Session.of(request)
@@ -85,7 +105,7 @@ class Methods:
             case {"method": "notifications/roots/list_changed"}:
                 self._calls.roots_changed(request.state.agent)
             case {"id": _} if "method" not in message and ("result" in message or "error" in message):
-                taken = self._sessions.answer(session, message)
+                taken = self._sessions.answer(session, message) or await self.tasks.take_response(request, message)
                 response = Response(status_code=202) if taken else protocol_error(400, INVALID_REQUEST, _UNAWAITED)
                 return await response(request.scope, request.receive, send)
         if not await self.sdk.accepts(request, body, send):
@@ -95,6 +115,9 @@ class Methods:
             return await self._answer(self._handlers[method], reply, message, revision)
         call = call_of(request, method, params, len(body))
         return await self._calls.serve(revision, message, call, reply, partial(offering_result, method, params))
+
+    def _read_again(self, request: Request, call: Call) -> Awaitable[Call]:
+        return self._calls.read_again(request, call)
 
     async def _complete(self, reply: Reply, message: dict[str, Any], revision: str) -> dict[str, Any]:
         method, params = message["method"], message["params"]
@@ -106,16 +129,17 @@ class Methods:
             reply.connection.watch(None)
 
     async def _answer(self, handler: Handler, reply: Reply, message: dict[str, Any], revision: str) -> None:
-        answer = {"jsonrpc": "2.0", "id": message["id"]}
+        status, answer = 200, {"jsonrpc": "2.0", "id": message["id"]}
         try:
             with as_protocol_errors():
                 answer["result"] = result = await handler(reply, message, revision)
             if revision == MODERN:
                 meta = result.get("_meta", {}) | {SERVER_INFO_META_KEY: self.sdk.info}
-                answer["result"] = result | {"resultType": "complete", "_meta": meta}
+                answer["result"] = {"resultType": "complete", **result, "_meta": meta}
         except MCPError as error:
             answer["error"] = error.error.model_dump(exclude_none=True)
-        await reply.end(200, msgspec.json.encode(answer))
+            status = 400 if error.code in (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY) else 200
+        await reply.end(status, msgspec.json.encode(answer))
 
 
 @contextmanager

@@ -5,8 +5,12 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from mcp_types import INVALID_PARAMS
+from mcp_types.methods import validate_server_result
+from pydantic import ValidationError
+
 from callgate_gateway.api import requests
-from callgate_gateway.api.mcp.round_trips import ANSWER_SECONDS
+from callgate_gateway.api.mcp.round_trips import ANSWER_SECONDS, MODERN
 from callgate_gateway.core.call import Unanswered
 from callgate_gateway.core.errors import Refused
 
@@ -14,6 +18,25 @@ STOPPED = "the gateway stopped waiting for the answer"
 TOO_LATE = f"had no answer within {ANSWER_SECONDS // 60} minutes"
 
 Message = dict[str, Any]
+
+_LEGACY_PARAMS = ("elicitationId", "task")
+
+
+def for_modern_client(method: str, params: Message) -> Message:
+    """Raises Unanswered."""
+    question = {"method": method, "params": {key: params[key] for key in params if key not in _LEGACY_PARAMS}}
+    try:
+        asking = {"resultType": "input_required", "inputRequests": {"": question}}
+        validate_server_result("tools/call", MODERN, asking)
+    except ValidationError:
+        error = {"code": INVALID_PARAMS, "message": f"The params of {method} are not valid."}
+        raise Unanswered(f"its {method} request was not valid MCP", error) from None
+    return question
+
+
+def for_legacy_client(method: str, params: Message) -> Message:
+    named = {"elicitationId": secrets.token_hex(16)} if params.get("mode") == "url" else {}  # Required in 2025-11-25.
+    return {"method": method, "params": named | params}
 
 
 class OpenQuestions:

@@ -15,6 +15,7 @@ from callgate_gateway.api.requests import header
 AUDIO = "2025-03-26"
 LINKS = STRUCTURED_OBJECTS = "2025-06-18"
 ANY_STRUCTURED = "2026-07-28"
+TASKS = "2025-11-25"  # And the only one: later they are an extension.
 NO_BATCHES = "2025-06-18"
 
 _ASSUMED = "2025-03-26"  # As the specification says, of a request that names none.

@@ -19,6 +19,7 @@ from starlette.requests import Request
 from starlette.types import Message, Send
 
 from callgate_gateway.api.mcp.lists import Lists
+from callgate_gateway.api.mcp.round_trips import MODERN
 from callgate_gateway.api.mcp.sessions import Session, Sessions
 from callgate_gateway.core.call import Agent
 from callgate_gateway.pipeline.gateway import Gateway
@@ -75,7 +76,8 @@ class SdkServer:
         if ctx.method not in ("initialize", "server/discover") or not isinstance(result, dict):
             return result
         assert ctx.request
-        return result | await self._lists.introduction(ctx.request, ctx.params or {})
+        revision = result.get("protocolVersion", MODERN)
+        return result | await self._lists.introduction(ctx.request, ctx.params or {}, revision)
 
     async def _set_log_level(self, context: Context, params: types.SetLevelRequestParams) -> dict[str, Any]:
         assert context.request

@@ -25,6 +25,7 @@ from callgate_gateway.upstreams.mcp.http import HttpChannel
 from callgate_gateway.upstreams.mcp.listing import Listing, read_listing
 from callgate_gateway.upstreams.mcp.roots import FOLDERS_TOOL, Roots
 from callgate_gateway.upstreams.mcp.subscriptions import Subscriptions
+from callgate_registry.mcp_import import task_support
 
 LISTEN_AGAIN_SECONDS = 1.0
 CLOSE_SECONDS = 1.0
@@ -81,7 +82,7 @@ class Connection:
             tools = listing.tools.items()
             self._mirrored_arguments = {name: inbound.x_mcp_header_map(tool["inputSchema"]) for name, tool in tools}
         if not self.modern_version:
-            self._needs_task = {name for name, tool in listing.tools.items() if tasks.is_required(tool)}
+            self._needs_task = {name for name, tool in listing.tools.items() if task_support(tool) == "required"}
         return listing
 
     async def call(self, method: str, name: str, attempt: Attempt) -> Delivery:

@@ -66,11 +66,6 @@ class State(msgspec.Struct, rename="camel"):
         return POLL_SECONDS if named is None else min(max(named / 1000, MIN_POLL_SECONDS), MAX_POLL_SECONDS)
 
 
-def is_required(tool: Message) -> bool:
-    execution = tool.get("execution")
-    return isinstance(execution, dict) and execution.get("taskSupport") == "required"
-
-
 def take_related_id(message: Message) -> str | None:
     """Removes the name of a server's task from params or a result. No client knows that task."""
     meta = message.get("_meta")
