@@ -8,7 +8,7 @@ import msgspec
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import approval_states, inheritance, journal, meters, plans, step_pages
+from callgate_gateway.runs import answers, approval_states, inheritance, journal, meters, plans, step_pages
 from callgate_gateway.store.protocol import Spend, Transaction
 
 
@@ -45,6 +45,7 @@ class StatusReport:
         memory = read_memory(txn, lineage[0].id)
         self._memory = memory.merged() if user is None else memory.of(user)
         self._writes = journal.pending_writes(txn, lineage[0].id)
+        self._in_background = answers.open_calls(txn, lineage[0].id, user)
         self._approvals = approval_states.of_run(txn, lineage[0].id, user)
         plan = plans.summary_of(txn, plans.nearest(lineage))
         self._plan = None if plan is None or plan.is_hidden_from(user) else plan
@@ -85,11 +86,12 @@ class StatusReport:
 
     def _open_calls(self, *, shared: bool) -> list[dict[str, Any]]:
         """Those whose answers this reader could wait for."""
-        return [
+        writes = [
             {"call_id": write.call_id, "tool": write.tool, "time": timestamp(write.time)}
             for write in self._writes
             if self._user in (None, write.user) and journal.still_running(write, self._now, shared=shared)
         ]
+        return list({each["call_id"]: each for each in (*writes, *self._in_background)}.values())
 
     def limits(self) -> list[dict[str, Any]]:
         rows = [(meter.limit, meter.measure, meter.most, self._used(meter)) for meter in self._meters]

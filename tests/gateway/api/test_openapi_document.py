@@ -1,3 +1,4 @@
+import asyncio
 import re
 import sys
 
@@ -10,6 +11,7 @@ from callgate_gateway.core.errors import Code
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, bearer, schema, tool
 from tests.support.mcp_wire import modern
 from tests.support.needs import ROOT
+from tests.support.waiting import until
 
 ROLES = ["auditor", "approver", "admin"]
 LISTS_ITS_ARGUMENT = """
@@ -153,13 +155,14 @@ async def use_the_agents_routes(ask):
     assert (await ask(call, "flaky", json={"n": 1}, headers=run)).json()["answered_by"]
     await ask(call, "read", json={"n": "five"}, headers=run, status=422)
     await ask(call, "write", json={"text": "x" * 9000}, headers=run, status=502)
+    await ask(call, "pay", headers=run, status=403)
     await ask(call, "gate_checkpoint", json={"summary": "Half way."}, headers=run)
     await ask("POST /v1/runs", json={"id": "child", "plan": [{"id": "a"}, {"id": "b", "check": {"tool": "get"}}]})
     await ask("POST /v1/runs/{id}/finish_step", "child", json={"id": "a"})
     await ask("POST /v1/runs/{id}/usage", "child", json={"tokens": 5, "cost": 0.5})
     await ask("PATCH /v1/runs/{id}", "top", json={"status": "failed"})
     state = (await ask("GET /v1/runs/{id}", "child")).json()
-    assert [name for name, value in state.items() if not value] == ["paused", "facts"]
+    assert [name for name, value in state.items() if not value] == ["paused", "facts", "earlier_steps", "open_calls"]
     await ask("GET /v1/runs/{id}", "absent", status=404)
     assert (await ask("POST /v1/runs/{id}/rollback", "top", json={"dry_run": True})).json()["cannot_undo"]
 
@@ -174,6 +177,11 @@ async def use_the_agents_routes(ask):
 
 async def use_the_operators_routes(ask):
     waiting = (await ask("POST /v1/tools/{name}", "pay", status=403)).json()["error"]["approval_id"]
+    held = asyncio.create_task(ask.gateway.post("pay", run="held", headers={"Prefer": "wait=600"}))
+    await until(lambda: ask.gateway.gateway.waiting.waiters)
+    (listed,) = (await ask("GET /admin/waiting")).json()["waiting"]
+    await ask("POST /admin/approvals/{id}/reject", listed["waits_for"])
+    await held
     await ask("POST /admin/approvals/{id}/approve", waiting)
     await ask("POST /admin/approvals/{id}/reject", waiting, json={"reason": "No."})
     assert (await ask("GET /admin/approvals", params={"status": "all"})).json()["approvals"]

@@ -249,6 +249,14 @@ async def test_status_lists_a_write_while_it_is_open(alone, api):
     assert (await gateway.call("gate_status", run="r"))["result"]["open_calls"] == []
 
 
+async def test_status_lists_a_read_in_the_background(alone, api):
+    gateway = await alone()
+    api.next("/look", HANG)
+    begun = await gateway.call("look", run="r", headers={"Prefer": "respond-async"})
+    listed = (await gateway.call("gate_status", run="r"))["result"]["open_calls"]
+    assert [(each["call_id"], each["tool"]) for each in listed] == [(begun["call_id"], "look")]
+
+
 async def test_a_report_waits_for_the_decision_and_sends_nothing(replicas, api):
     holder, other = replicas
     approval_id, report = (await holder.error("pay"))["approval_id"], holder.gateway.inbox.report
