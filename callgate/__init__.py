@@ -1,5 +1,6 @@
 """Callgate: a gateway between AI agents and their tools."""
 
 from callgate._client import AsyncClient, Client
+from callgate._types import Answer, Rollback, Step
 
-__all__ = ["AsyncClient", "Client"]
+__all__ = ["Answer", "AsyncClient", "Client", "Rollback", "Step"]

@@ -9,8 +9,10 @@ from aiohttp import web
 
 from callgate import AsyncClient, Client
 from callgate_registry.settings import CallSettings
-from tests.support.gateway import KEYS, schema, tool
-from tests.support.http_service import DROP
+from tests.support import price_list
+from tests.support.gateway import ALLOW_ALL, KEYS, schema, tool
+from tests.support.http_service import DROP, HANG
+from tests.support.waiting import until
 
 COUNT = tool("count", "POST", description="Counts sheep.", input_schema=schema(["n"], n={"type": "integer"}))
 
@@ -181,3 +183,43 @@ async def test_the_address_and_key_come_from_the_environment(start, monkeypatch)
 
 def test_the_client_waits_longer_than_the_gateway():
     assert inspect.signature(Client).parameters["timeout"].default > CallSettings().timeout
+
+
+async def test_a_plan_is_set_followed_and_rolled_back(start, api, connect):
+    prices = price_list.serve_prices(api)
+    gateway = await start(*price_list.TOOLS, rules=price_list.RULES)
+    gate, steps = connect(gateway, run="job"), [price_list.pricing("a", 5), price_list.pricing("b", 6)]
+
+    with pytest.raises(httpx.HTTPStatusError, match=r"(?s)invalid_arguments.*no_such_tool"):
+        await gate.open_run(plan=[{"id": "first", "goal": "Fail.", "tools": ["no_such_tool"]}])
+    assert (await gate.open_run(plan=steps, constraints=["Be brief."]))["constraints"] == ["Be brief."]
+    assert (await gate.finish_step("price-a"))["error"]["code"] == "invalid_output"
+    await gate.call("set_price", {"sku": "a", "price": 5})
+    assert (await gate.finish_step("price-a"))["result"]["plan"]["finished"] == ["price-a"]
+    await gate.call("set_price", {"sku": "b", "price": 60})
+    await gate.report_usage(note="That was a slip.")
+    assert gateway.events()[-1]["detail"]["note"] == "That was a slip."
+    assert len((await gate.rollback(dry_run=True))["undone"]) == 2
+    assert (await gate.rollback(to="price-a"))["complete"]
+    assert prices == {"a": 5, "b": 2}
+    assert (await gate.propose_plan(steps, run="other"))["result"]["set_by"] == "model"
+
+
+async def test_a_call_waits_for_its_approval_and_a_background_answer_is_fetched(start, api, connect):
+    hold = {"id": "hold", "decision": "require_approval", "tools": ["count"]}
+    gateway = await start(COUNT, tool("slow", "POST"), rules=[ALLOW_ALL, hold])
+    gate = connect(gateway, run="job")
+
+    async def pending():
+        return (await gateway.admin("GET", "/approvals")).json()["approvals"]
+
+    waiting = asyncio.create_task(gate.call("count", {"n": 1}, wait=29.5))
+    await until(pending)
+    await gateway.admin("POST", f"/approvals/{(await pending())[0]['id']}/approve")
+    assert (await waiting)["success"]
+
+    api.next("/slow", HANG)
+    call_id = (await gate.call("slow", background=True))["call_id"]
+    assert (await gate.get_call(call_id))["error"]["code"] == "in_progress"
+    api.release()
+    assert (await gate.get_call(call_id, wait=30))["result"]["target"] == "/slow"
