@@ -7,15 +7,17 @@ from typing import Any
 from rich.text import Text
 
 from callgate_gateway.analysis.review.diagnosis import Diagnosis
+from callgate_gateway.analysis.review.happenings import VERIFIED, describe
+from callgate_gateway.analysis.review.plans import Plan
 from callgate_gateway.analysis.review.runs import RunSummary
 from callgate_gateway.analysis.review.story import Story, TimelineStep
-from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.cli.origins_output import origin_lines
 from callgate_gateway.cli.output import counted, print_table
 from callgate_gateway.cli.terminal import console, json_text, outcome_text, say, styled
 from callgate_gateway.core.errors import shorten
 
-_STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow"}
+_STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow", "finished": "green"}
 _EVENTS = {
     "run_opened": "opened",
     "run_ended": "reported {status}",
@@ -54,21 +56,40 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
 def print_story(story: Story) -> None:
     length = f"{'the latest ' if story.has_earlier else ''}{counted(len(story.steps), 'step')}"
     say(styled(f"Run {story.run_id}", "bold"), f" of {story.agent}: ", _status(story.status), f", {length}")
-    for label, value in (("Goal", story.goal), ("Parent", story.parent)):
+    constraints = (("Constraint", each) for each in story.constraints)
+    for label, value in (("Goal", story.goal), *constraints, ("Parent", story.parent)):
         if value:
             say(styled(f"{label}: ", "dim"), shorten(value, _MESSAGE_CHARACTERS))
+    if story.plan:
+        _print_plan(story.plan)
     output, lines = console(), _timeline(story)
     while batch := list(islice(lines, _LINES_AT_ONCE)):
         output.print(Text("\n").join(batch), soft_wrap=True)
     if found := story.diagnosis:
         heading = "Why it failed" if story.status == "failed" else "Not recovered from"
         say()
-        say(styled(f"{heading}{', in these steps' if story.has_earlier else ''}: ", "bold"), _cause(found))
-        for evidence in (f"Step {found.step}: {found.summary}", *found.evidence):
+        heading += ", in these steps" if story.has_earlier else ""
+        say(styled(f"{heading}: ", "bold"), _cause(found), f", a {found.fault}" if story.plan and found.fault else "")
+        for evidence in (f"Step {found.step}: {found.summary}" if found.step else found.summary, *found.evidence):
             say("  ", evidence)
     elif story.status == "failed":
         say()
         say("It was reported failed, but it recovered from every failed call shown. The cause is outside them.")
+
+
+def _print_plan(plan: Plan) -> None:
+    rows = (
+        (
+            name,
+            _status(step.status),
+            ", ".join(step.definition.get("needs") or ()),
+            ", ".join(step.definition.get("tools") or ()),
+            shorten(step.definition.get("goal", ""), _VALUE_CHARACTERS),
+        )
+        for name, step in plan.steps.items()
+    )
+    title = f"The {plan.set_by}'s plan: {plan.finished} of {counted(len(plan.steps), 'step')} finished"
+    _section(title, ["STEP", "STATUS", "NEEDS", "TOOLS", "GOAL"], rows)
 
 
 def print_report(report: dict[str, Any]) -> None:
@@ -136,39 +157,56 @@ def _cause(found: Diagnosis) -> Text:
 def _timeline(story: Story) -> Iterator[Text]:
     def likeness(entry: TimelineStep | EventRecord) -> object:
         """Equal for neighbours that are shown as one."""
-        if isinstance(entry, TimelineStep) and entry.same_answer:
+        if isinstance(entry, TimelineStep) and entry.same_answer and not entry.children:
             return entry.repeat_of, entry.call.attempts, entry.call.approved_by, entry.call.replay_of
         return id(entry)
 
     numbers = {step.call.call_id: step.number for step in story.steps}
     width, day = len(str(max(numbers.values(), default=0))), None
-    indent = " " * (_TIME_WIDTH + width + 4)
     for _, alike in groupby(story.timeline, likeness):
         entry, *more = alike
         time = entry.call.time if isinstance(entry, TimelineStep) else entry.time
         if day != (day := time[:10]):
             yield from (Text(), styled(f"{day} UTC", "dim"))
-        clock = styled(f"{time[11:19]}  ", "dim")
         if not isinstance(entry, TimelineStep):
-            yield Text.assemble(clock, styled(f"{'*':>{width}}  {_happening(entry)}", "yellow"))
+            yield Text.assemble(
+                _clock(time), styled(f"{'*':>{width}}  {describe(entry) or _happening(entry)}", "yellow")
+            )
             continue
-        yield Text.assemble(clock, f"{entry.number:>{width}}  ", *_headline(entry.call))
-        for label, value in _particulars(entry, numbers):
-            yield Text.assemble(indent, styled(f"{label:<9}", "dim"), styled(shorten(value, _MESSAGE_CHARACTERS)))
-        for origin in entry.origins:
-            for label, line in origin_lines(origin):
-                yield Text.assemble(indent, styled(f"{label:<9}", "dim"), styled(line, "yellow"))
+        yield from _step_lines(entry, numbers, width)
         if more:
             again = f"and {counted(len(more), 'more time')}, through step {entry.number + len(more)}"
-            yield Text.assemble(indent, styled(again, "yellow"))
+            yield Text.assemble(" " * (_TIME_WIDTH + width + 4), styled(again, "yellow"))
 
 
-def _headline(call: CallRecord) -> Iterator[Text]:
+def _step_lines(step: TimelineStep, numbers: dict[str, int], width: int, depth: int = 0) -> Iterator[Text]:
+    branch = "  " * (depth - 1) + "└ " if depth else ""
+    indent = " " * (_TIME_WIDTH + width + 4 + len(branch))
+    yield Text.assemble(_clock(step.call.time), f"{step.number:>{width}}  {branch}", *_headline(step))
+    for label, value in _particulars(step, numbers):
+        yield Text.assemble(indent, styled(f"{label:<9}", "dim"), styled(shorten(value, _MESSAGE_CHARACTERS)))
+    for origin in step.origins:
+        for label, line in origin_lines(origin):
+            yield Text.assemble(indent, styled(f"{label:<9}", "dim"), styled(line, "yellow"))
+    for child in step.children:
+        yield from _step_lines(child, numbers, width, depth + 1)
+
+
+def _clock(time: str) -> Text:
+    return styled(f"{time[11:19]}  ", "dim")
+
+
+def _headline(step: TimelineStep) -> Iterator[Text]:
+    call = step.call
+    if call.purpose:
+        yield styled(f"{call.purpose}: ", "dim")
     yield styled(call.tool or "-", "bold")
     yield styled(f" {shorten(json_text(call.arguments), _VALUE_CHARACTERS)}  ")
     yield outcome_text(call.outcome)
     if call.repaired:
         yield styled("  repaired", "yellow")
+    if step.is_undone:
+        yield styled("  undone", "yellow")
     if call.attempts and call.duration_ms is not None:
         yield styled(f"  {call.duration_ms:.0f} ms", "dim")
 
@@ -184,8 +222,12 @@ def _particulars(step: TimelineStep, numbers: dict[str, int]) -> Iterator[tuple[
         yield "fallback", f"for {name(call.stands_in_for)}"
     if call.replay_of:
         yield "replay", f"of {name(call.replay_of)}"
-    if call.rule:
+    if call.step:
+        yield "plan", call.step
+    if call.rule and not (call.purpose and call.verdict == "allow" and not error):
         yield "rule", call.rule
+    if call.verified:
+        yield "verify", VERIFIED[call.verified]
     if call.approved_by:
         yield "approved", f"by {call.approved_by} ({call.approval_id}), and allowed by {call.allowed_by}"
     if call.attempts > 1:

@@ -4,6 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from callgate_gateway.analysis.review.happenings import VERIFIED, describe
 from callgate_gateway.console import text
 from callgate_gateway.console.browser import link
 from callgate_gateway.console.outcomes import TONES, tone
@@ -18,11 +19,12 @@ _environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_environment.globals.update(link=link, TONES=TONES)
+_environment.globals.update(link=link, TONES=TONES, VERIFIED=VERIFIED)
 _environment.tests.update(circling=is_circling)
 _environment.filters.update(
     ago=text.ago,
     count=text.count,
+    describe=describe,
     duration=text.duration,
     gist=text.gist,
     hides=text.hides,

@@ -16,7 +16,7 @@ from callgate_gateway.console import browser
 from callgate_gateway.console.connect_links import ConnectLinks
 from callgate_gateway.console.consent import Consent
 from callgate_gateway.console.context import Context, Page
-from callgate_gateway.console.pages import approvals, calls, halts, overview, runs, tokens, tools
+from callgate_gateway.console.pages import approvals, calls, halts, overview, rollback, runs, tokens, tools
 from callgate_gateway.console.sessions import Sessions, form_token
 from callgate_gateway.console.sign_in import SignIn
 from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
@@ -40,6 +40,7 @@ _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("GET", "/runs", runs.recent),
     ("GET", "/run", runs.show),
     ("POST", "/run/resume", runs.resume),
+    ("POST", "/run/rollback", rollback.roll_back),
     ("GET", "/approvals", approvals.show),
     ("GET", "/approvals/{id}", approvals.show),
     ("POST", "/approvals/{id}/approve", partial(approvals.decide, "approved")),

@@ -1,15 +1,20 @@
 """Why a run failed: the first failure from which it never recovered, classed by plain rules."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal
+from operator import itemgetter
+from typing import Any, Literal
 
 import msgspec
 
-from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
+from callgate_gateway.analysis.review.failed_steps import CheckCall, Fault, Finding, StepEvidence
+from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord, EventRecord
+from callgate_gateway.core.call import AFTER_EVERY_ID
 from callgate_gateway.core.errors import Code, shorten
+from callgate_gateway.core.outcome import Verified
+from callgate_gateway.core.plan import OUTSIDE_PLAN
 
 Category = Literal["agent", "environment", "policy", "budget"]
 
@@ -42,6 +47,7 @@ _NOT_THE_AGENTS_DOING: dict[str, tuple[Category, str]] = {
     "http_408": ("environment", "timeout"),
     "http_429": ("environment", "outage"),
 }
+_FAULTS: dict[Category, Fault] = {"agent": "wrong execution", "environment": "changed environment"}
 
 _MAX_SETBACKS = 1000  # An agent can invent tool names without end.
 _MAX_VIOLATIONS = 5
@@ -50,8 +56,10 @@ _MAX_VIOLATIONS = 5
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     category: Category
     cause: str
-    call_id: str
-    step: int
+    fault: Fault | None = None  # None where policy or a budget stopped the run.
+    call_id: str | None  # None, like `step`, where a harness's output failed a step of the plan.
+    step: int | None
+    plan_step: str | None = None
     tool: str | None
     outcome: str
     rule: str | None
@@ -79,6 +87,7 @@ class _Setback:
     last: CallRecord
     count: int = 0
     offered: set[str] = field(default_factory=set)
+    is_unplanned: bool = False  # It was outside the plan, and no step has its tool.
 
     def is_overcome_by(self, call: CallRecord) -> bool:
         same, offered = call.tool == self.first.tool, call.tool in self.offered
@@ -93,52 +102,161 @@ class _Setback:
 class Setbacks:
     """The failures not yet recovered from, given a run's calls in order. Memory does not grow with the run."""
 
-    def __init__(self, earlier_steps: int = 0) -> None:
+    def __init__(self, earlier_steps: int = 0, history: Iterable[EventRecord | CallRecord] = ()) -> None:
+        """`history` is for a run with a plan: its events, and the calls of the runs beneath it, in order."""
         self._open: dict[tuple[str | None, _Reach, bool], _Setback] = {}
         self._steps = earlier_steps
+        self._history = iter(history)
+        self._next = next(self._history, None)
+        self._plan: dict[str, dict[str, Any]] = {}  # Its steps, by id.
+        self._finished: set[str] = set()
+        self._evidence = StepEvidence() if self._next else None
+        self._failed_steps: dict[str, tuple[str, Diagnosis]] = {}  # Each one's first failure: its event's id, and why.
 
     def add(self, call: CallRecord) -> None:
         self._steps += 1
-        # A fallback is the gateway's call, and the one it stands in for says how both went.
-        if call.stands_in_for or call.outcome in (RUNNING, INPUT_REQUIRED):
+        self._catch_up(call.call_id)
+        if self._evidence:
+            self._evidence.add(f"step {self._steps}", call, self._steps_of(call), self._steps)
+        # A fallback or a child is the gateway's call, and the one that it was made for says how both went.
+        if call.stands_in_for or call.purpose or call.outcome in (RUNNING, INPUT_REQUIRED):
             return
-        for key in [key for key, setback in self._open.items() if setback.is_overcome_by(call)]:
-            del self._open[key]
-        if call.outcome == SUCCESS:
-            return
+        self._close(lambda setback: setback.is_overcome_by(call))
+        if call.outcome == SUCCESS or (call.tool, call.outcome) == ("gate_finish_step", Code.INVALID_OUTPUT):
+            return  # A failed step has an event, which says more.
         key = call.tool, _reach(call), _any_progress_fixes(call)
-        if key in self._open or len(self._open) < _MAX_SETBACKS:
-            setback = self._open.setdefault(key, _Setback(self._steps, call, call))
+        if key not in self._open and len(self._open) < _MAX_SETBACKS:
+            is_unplanned = call.rule == OUTSIDE_PLAN and self._lacks(call.tool)
+            self._open[key] = _Setback(self._steps, call, call, is_unplanned=is_unplanned)
+        if setback := self._open.get(key):
             setback.last, setback.count = call, setback.count + 1
             setback.offered.update(_offered(call))
 
     def diagnosis(self, status: str | None, ended_at: str | None = None) -> Diagnosis | None:
         """`ended_at` is the id of the event that ended the run. What was refused after that did not cause it."""
-        setback = next(iter(self._open.values()), None)
-        if setback is None or status == "completed" or (ended_at and setback.first.call_id > ended_at):
+        self._catch_up(AFTER_EVERY_ID)
+        failures = list(self._failed_steps.values())
+        if setback := next(iter(self._open.values()), None):
+            failures.append((setback.first.call_id, _of_call(setback)))
+        if not failures or status == "completed":
             return None
-        call = setback.first
-        category, cause = _cause(call)
-        return Diagnosis(
-            category=category,
-            cause=cause,
-            call_id=call.call_id,
-            step=setback.step,
-            tool=call.tool,
-            outcome=call.outcome,
-            rule=(call.error or {}).get("rule"),
-            summary=f"{call.tool or 'A call'} ended in {call.outcome}, and the run did not get past it.",
-            evidence=list(_evidence(setback)),
-        )
+        at, first = min(failures, key=itemgetter(0))
+        return None if ended_at and at > ended_at else first
+
+    def _catch_up(self, until: str) -> None:
+        while self._evidence and (record := self._next) and record_id(record) < until:
+            self._next = next(self._history, None)
+            if isinstance(record, CallRecord):
+                self._evidence.add(f"call {record.call_id}", record, self._steps_of(record))
+            elif record.action == "run_planned":
+                self._replan({step["id"]: step for step in record.detail["steps"]})
+            elif record.action in ("step_finished", "step_failed"):
+                self._end_step(record)
+
+    def _steps_of(self, call: CallRecord) -> list[dict[str, Any]]:
+        """Those that it may have been made for. The record names one, but several with its tool may be open."""
+        if call.step is None:
+            return []
+        return [
+            step
+            for step in self._plan.values()
+            if call.tool in (step.get("tools") or ()) and self._finished.issuperset(step.get("needs") or ())
+        ]
+
+    def _replan(self, plan: dict[str, dict[str, Any]]) -> None:
+        kept = {name for name, step in plan.items() if self._plan.get(name) == step}
+        self._plan, self._failed_steps = plan, {name: each for name, each in self._failed_steps.items() if name in kept}
+        self._close(lambda setback: setback.first.tool == "gate_plan")
+        self._close(lambda setback: setback.is_unplanned and not self._lacks(setback.first.tool))
+        self._close(lambda setback: setback.first.step is not None and setback.first.step not in plan)
+
+    def _end_step(self, event: EventRecord) -> None:
+        assert self._evidence
+        detail, name = event.detail, event.detail["step"]
+        step, check = self._plan.get(name, {"id": name}), self._evidence.checks.pop(detail["check_call_id"], None)
+        if event.action == "step_finished":
+            self._failed_steps.pop(name, None)
+            self._finished.add(name)
+            self._evidence.claim(name)
+            tools = ("gate_finish_step", *(step.get("tools") or ()))
+            self._close(lambda setback: setback.first.rule == OUTSIDE_PLAN or setback.first.tool in tools)
+            return
+        finding = self._evidence.why_false(step, check) if detail["part"] == "check" else _why_not_passed(detail, check)
+        at, earlier = self._failed_steps.get(name, (event.event_id, None))
+        # What was repaired is no longer the cause, but a change in the world shows only the first time that it is read.
+        if not (earlier and earlier.cause == "changed state" and finding.fault == "wrong plan"):
+            self._failed_steps[name] = at, _of_step(detail, finding, check)
+
+    def _lacks(self, tool: str | None) -> bool:
+        return bool(self._plan) and not any(tool in (step.get("tools") or ()) for step in self._plan.values())
+
+    def _close(self, is_over: Callable[[_Setback], bool]) -> None:
+        for key in [key for key, setback in self._open.items() if is_over(setback)]:
+            del self._open[key]
 
 
 def diagnose(
-    calls: Iterable[CallRecord], status: str | None = None, ended_at: str | None = None, earlier_steps: int = 0
+    calls: Iterable[CallRecord],
+    status: str | None = None,
+    ended_at: str | None = None,
+    earlier_steps: int = 0,
+    history: Iterable[EventRecord | CallRecord] = (),
 ) -> Diagnosis | None:
-    setbacks = Setbacks(earlier_steps)
+    setbacks = Setbacks(earlier_steps, history)
     for call in calls:
         setbacks.add(call)
     return setbacks.diagnosis(status, ended_at)
+
+
+def record_id(record: EventRecord | CallRecord) -> str:
+    return record.call_id if isinstance(record, CallRecord) else record.event_id
+
+
+def _of_call(setback: _Setback) -> Diagnosis:
+    call = setback.first
+    category, cause = _cause(call)
+    return Diagnosis(
+        category=category,
+        cause=cause,
+        fault="wrong plan" if setback.is_unplanned or cause == "plan refused" else _FAULTS.get(category),
+        call_id=call.call_id,
+        step=setback.step,
+        plan_step=call.step,
+        tool=call.tool,
+        outcome=call.outcome,
+        rule=(call.error or {}).get("rule"),
+        summary=f"{call.tool or 'A call'} ended in {call.outcome}, and the run did not get past it.",
+        evidence=list(_evidence(setback)),
+    )
+
+
+def _of_step(failure: dict[str, Any], finding: Finding, check: CheckCall | None) -> Diagnosis:
+    could_not_run = failure["part"] == "check_not_run" and check and has_failed(check.call)
+    category: Category = "environment" if finding.fault == "changed environment" else "agent"
+    attempts = failure["attempt"] and f"That was attempt {failure['attempt']} of {failure['attempts']}."
+    return Diagnosis(
+        category=_cause(check.call)[0] if could_not_run and check else category,
+        cause=finding.cause,
+        fault=finding.fault,
+        call_id=check.call.call_id if check else failure["call_id"],
+        step=check.number if check else None,
+        plan_step=failure["step"],
+        tool=check.call.tool if check else None,
+        outcome=Code.INVALID_OUTPUT,
+        rule=None,
+        summary=f'The plan\'s step "{failure["step"]}" failed, and the run did not get past it.',
+        evidence=list(filter(None, (failure["reason"], finding.evidence, attempts))),
+    )
+
+
+def _why_not_passed(failure: dict[str, Any], check: CheckCall | None) -> Finding:
+    if failure["part"] == "output":
+        return Finding("wrong execution", "wrong output")
+    if check is None:
+        return Finding(None, "check not run")
+    # The plan wrote the check, so a mistake in that call is the plan's.
+    category = _cause(check.call)[0] if has_failed(check.call) else "agent"
+    return Finding("wrong plan" if category == "agent" else _FAULTS.get(category), "check not run")
 
 
 def has_failed(call: CallRecord) -> bool:
@@ -146,6 +264,12 @@ def has_failed(call: CallRecord) -> bool:
 
 
 def _cause(call: CallRecord) -> tuple[Category, str]:
+    if call.rule == OUTSIDE_PLAN:
+        return "agent", "outside the plan"
+    if (call.tool, call.outcome) == ("gate_plan", Code.INVALID_ARGUMENTS):
+        return "agent", "plan refused"
+    if call.outcome == Code.INVALID_OUTPUT and call.verified == Verified.FAILED:
+        return "environment", "write did not hold"
     if call.outcome == Code.TOOL_ERROR and call.tries:
         return _NOT_THE_AGENTS_DOING.get(call.tries[-1].outcome, CAUSES[call.outcome])
     return CAUSES[call.outcome]
@@ -185,6 +309,8 @@ def _evidence(setback: _Setback) -> Iterator[str]:
         yield f"{'The earlier call' if call.outcome == Code.DUPLICATE_CALL else 'The tool said'}: {shorten(said, 300)}"
     if rule := error.get("rule"):
         yield f"Decided by {rule}."
+    if setback.is_unplanned:
+        yield f"No step of the plan has {call.tool}."
     if call.attempts > 1:
         yield f"The gateway made {call.attempts} attempts: {', '.join(each.outcome for each in call.tries)}."
     if call.executed == "unknown" and call.effect != "read":

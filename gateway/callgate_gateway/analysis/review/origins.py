@@ -141,6 +141,8 @@ def _search(log: AuditReader, call: CallRecord, origins: list[Origin]) -> None:
         # Few records mention a value at all, and only those are decoded.
         if mentioned := [value for value in wanted if spelt[value] in folded]:
             earlier = decode_call(body)
+            if earlier.purpose and not call.purpose:  # The agent was not shown it.
+                continue
             answer, asked = _answer(earlier), "\n".join(texts(earlier.arguments))
             for value in mentioned:
                 # A result that repeats its own call's argument did not supply it.

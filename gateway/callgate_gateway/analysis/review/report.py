@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from callgate_gateway.analysis.review.diagnosis import Setbacks, has_failed
-from callgate_gateway.analysis.review.runs import read_run_state
+from callgate_gateway.analysis.review.runs import plan_history, read_run_state
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, CallRecord
@@ -56,24 +56,24 @@ class _Comparison:
 
     def add_run(self, log: AuditReader, agent: str, run_id: str, since: float | None) -> None:
         named = run_id != IMPLICIT_RUN
-        setbacks, length, failing = Setbacks(), 0, set[str | None]()
+        state = read_run_state(log, agent, run_id)
+        setbacks, length, failing = Setbacks(history=plan_history(log, agent, run_id, state)), 0, set[str | None]()
         for call in log.calls(Filter(agent, run_id, since=None if named else since)):
-            if call.stands_in_for:
+            if named:
+                setbacks.add(call)
+            if call.stands_in_for or call.purpose:
                 continue
             length += 1
             for source in filter(
                 None, map(log.call, {each.call_id for each in call.untrusted_targets or () if each.call_id})
             ):
                 self.untrusted_sources.add(source.tool, call.tool, example=call.call_id)
-            if named:
-                setbacks.add(call)
             self._add_call(call, follows_failure=call.tool in failing)
             if call.outcome == SUCCESS:
                 failing.discard(call.tool)
             elif has_failed(call) and len(failing) < MAX_NAMES:
                 failing.add(call.tool)
         if named and length:
-            state = read_run_state(log, agent, run_id)
             self.lengths[bisect_right(_SHORTEST, length) - 1][state.status] += 1
             if found := setbacks.diagnosis(state.status, state.ended_at):
                 self.causes.add(found.category, found.cause, found.tool, example=run_id)

@@ -1,15 +1,19 @@
 """How runs stand: one run, those that are paused, and the latest, at a cost that does not grow with the log."""
 
+import heapq
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 
 import msgspec
 
-from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose, has_failed
+from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose, has_failed, record_id
+from callgate_gateway.analysis.review.plans import Plan, advance, mark_open
 from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.lookup import bodies
 from callgate_gateway.audit.reader import AuditReader
-from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.audit.records import CallRecord, EventRecord, decode_event
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import Code
 
@@ -24,6 +28,8 @@ class RunState:
     parent: str | None = None
     status: str | None = None  # completed, failed, cancelled or paused. None if nothing was reported.
     ended_at: str | None = None  # An event id.
+    constraints: list[str] = field(default_factory=list)
+    plan: Plan | None = None
 
 
 class RunSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,10 +58,12 @@ def read_run_state(log: AuditReader, agent: str, run_id: str, calls: Iterable[Ca
     state = RunState()
     # The implicit run is never opened, paused or ended, and its events have no end.
     for event in log.events(agent=agent, run_id=run_id) if run_id != IMPLICIT_RUN else ():
+        state.plan = advance(state.plan, event)
         match event.action:
             case "run_opened":
                 state.goal = state.goal or event.detail["goal"]
                 state.parent = state.parent or event.detail["parent"]
+                state.constraints = list(dict.fromkeys([*state.constraints, *(event.detail.get("constraints") or ())]))
             case "run_ended":
                 state.status, state.ended_at = event.detail["status"], event.event_id
             case "run_paused":
@@ -63,7 +71,29 @@ def read_run_state(log: AuditReader, agent: str, run_id: str, calls: Iterable[Ca
             case "resume_run":
                 state.status = None
     state.parent = state.parent or next((call.parent for call in calls if call.parent), None)
+    if state.plan:
+        mark_open(state.plan)
     return state
+
+
+def plan_history(log: AuditReader, agent: str, run_id: str, state: RunState) -> Iterable[EventRecord | CallRecord]:
+    """What a diagnosis needs besides the run's calls, in order: its events, and the calls of the runs beneath it."""
+    if state.plan is None:
+        return ()
+    # Child runs may have done the work of a step. That matters only where one has failed.
+    until = max((step.failed_at for step in state.plan.steps.values() if step.failed_at), default=None)
+    beneath = _descendants(log, agent, run_id, until) if until else ()
+    calls = (log.calls(Filter(agent, each, before=until)) for each in beneath)
+    return heapq.merge(log.events(agent=agent, run_id=run_id), *calls, key=record_id)
+
+
+def _descendants(log: AuditReader, agent: str, run_id: str, until: str) -> set[str]:
+    opened = datetime.fromisoformat(next(log.events(agent=agent, run_id=run_id)).time).timestamp()
+    family, where = {run_id}, Filter(agent, outcome="run_opened", since=opened, before=until)
+    for event in map(decode_event, bodies(log.source, "event", where, newest_first=False)):
+        if event.detail["parent"] in family:
+            family.add(event.detail["run_id"])
+    return family - {run_id}
 
 
 def open_pauses(log: AuditReader, since: float) -> list[EventRecord]:
@@ -122,5 +152,5 @@ def _summarise(
         failures=sum(map(has_failed, calls)),
         loops=sum(call.outcome == Code.LOOP_DETECTED for call in calls),
         has_earlier=has_earlier,
-        diagnosis=diagnose(calls, state.status, state.ended_at, skipped),
+        diagnosis=diagnose(calls, state.status, state.ended_at, skipped, plan_history(log, agent, run_id, state)),
     )

@@ -1,23 +1,21 @@
 """One run, in order: its calls, and what people and the gateway did about it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
-from hashlib import blake2b
+from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import Any
 
 import msgspec
 
 from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose
+from callgate_gateway.analysis.review.failed_steps import digest
 from callgate_gateway.analysis.review.origins import Origin, Sources
-from callgate_gateway.analysis.review.runs import RunState, read_run_state
+from callgate_gateway.analysis.review.runs import RunState, plan_history, read_run_state
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
-from callgate_gateway.audit.records import CallRecord, EventRecord
-from callgate_gateway.core.call import AFTER_EVERY_ID, IMPLICIT_RUN
+from callgate_gateway.audit.records import SUCCESS, CallRecord, EventRecord
+from callgate_gateway.core.call import AFTER_EVERY_ID, IMPLICIT_RUN, Purpose
 from callgate_gateway.core.errors import Code
-
-_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +25,12 @@ class TimelineStep:
     repeat_of: int | None = None  # The first step with this tool and these arguments, as the log holds them.
     same_answer: bool = False  # As the last time that this call was made.
     origins: list[Origin] = field(default_factory=list)  # Of its untrusted targets.
+    children: list["TimelineStep"] = field(default_factory=list)  # The calls that the gateway made for it.
+
+    @property
+    def is_undone(self) -> bool:
+        undos = (child.call for child in self.children if child.call.purpose == Purpose.UNDO)
+        return any(call.effect != "read" and call.outcome == SUCCESS for call in undos)
 
     def to_json(self) -> dict[str, Any]:
         place = {"step": self.number, "repeat_of": self.repeat_of, "same_answer": self.same_answer}
@@ -43,17 +47,25 @@ class Story(RunState):
     diagnosis: Diagnosis | None
 
     @property
+    def top_steps(self) -> list[TimelineStep]:
+        """All but those that are shown under a parent."""
+        nested = {child.number for step in self.steps for child in step.children}
+        return [step for step in self.steps if step.number not in nested]
+
+    @property
     def timeline(self) -> list[TimelineStep | EventRecord]:
         """Steps and events together, the oldest first. It is empty if the log knows no such run."""
-        entries: list[TimelineStep | EventRecord] = [*self.steps, *self.events]
+        entries: list[TimelineStep | EventRecord] = [*self.top_steps, *self.events]
         return sorted(
             entries, key=lambda entry: entry.call.call_id if isinstance(entry, TimelineStep) else entry.event_id
         )
 
     def to_json(self) -> dict[str, Any]:
         return {
-            name: getattr(self, name) for name in ("agent", "run_id", "goal", "parent", "status", "has_earlier")
+            name: getattr(self, name)
+            for name in ("agent", "run_id", "goal", "constraints", "parent", "status", "has_earlier")
         } | {
+            "plan": msgspec.to_builtins(self.plan),
             "diagnosis": msgspec.to_builtins(self.diagnosis),
             "steps": [step.to_json() for step in self.steps],
             "events": [event.to_json() for event in self.events],
@@ -76,10 +88,14 @@ def read_story(
     earlier = log.steps_before(agent, run_id, start) if start and run_id != IMPLICIT_RUN else 0
     steps = list(_steps(calls, earlier + 1))
     sources = Sources(log, {step.call.call_id: step.number for step in steps})
+    by_id = {step.call.call_id: step for step in steps}
     for step in steps:
         step.origins.extend(sources.of(step.call.untrusted_targets or (), run_id))
+        if parent := by_id.get(step.call.parent_id or ""):
+            parent.children.append(step)
+    about_plan = () if before else plan_history(log, agent, run_id, state)
     return Story(
-        **asdict(state),
+        **vars(state),
         agent=agent,
         run_id=run_id,
         steps=steps,
@@ -88,26 +104,22 @@ def read_story(
             key=lambda event: event.event_id,
         ),
         has_earlier=has_earlier,
-        diagnosis=None if before else diagnose(calls, state.status, state.ended_at, earlier),
+        diagnosis=None if before else diagnose(calls, state.status, state.ended_at, earlier, about_plan),
     )
 
 
 def _steps(calls: Iterable[CallRecord], first_number: int) -> Iterator[TimelineStep]:
     seen: dict[bytes, tuple[int, bytes]] = {}  # A call, to its first step and its latest answer.
     for number, call in enumerate(calls, first_number):
-        if call.stands_in_for:
+        if call.stands_in_for or call.purpose:
             yield TimelineStep(number, call)
             continue
         # Asking for approval is kept apart, since sending a call once it is approved repeats nothing.
-        asked = _digest(call.tool, call.arguments, call.arguments_cut, call.outcome == Code.APPROVAL_REQUIRED)
-        answer = _digest(call.outcome, call.result, call.result_cut, (call.error or {}).get("detail"))
+        asked = digest(call.tool, call.arguments, call.arguments_cut, call.outcome == Code.APPROVAL_REQUIRED)
+        answer = digest(call.outcome, call.result, call.result_cut, (call.error or {}).get("detail"))
         first, previous = seen.get(asked, (number, b""))
         seen[asked] = first, answer
         yield TimelineStep(number, call, None if first == number else first, answer == previous)
-
-
-def _digest(*values: object) -> bytes:
-    return blake2b(_canonical(values), digest_size=16).digest()
 
 
 def _wider_halts(log: AuditReader, calls: list[CallRecord], parent: str | None) -> Iterator[EventRecord]:

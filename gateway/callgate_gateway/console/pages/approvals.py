@@ -1,9 +1,13 @@
 """The inbox: each call that waits for a person, with the steps that led to it."""
 
+from typing import Any
+
 from starlette.responses import Response
 
 from callgate_gateway.analysis.review.story import read_story
 from callgate_gateway.api.approval_origins import origins_of
+from callgate_gateway.audit.filters import texts
+from callgate_gateway.audit.records import CUT
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.call import IMPLICIT_RUN
@@ -33,11 +37,14 @@ async def show(context: Context) -> Page:
     story = await context.read_if_possible(
         lambda log: read_story(log, chosen.agent, run_id, last=_STEPS_SHOWN, before=chosen.call_id)
     )
+    arguments = context.operations.arguments_of(chosen)
     return Page(
         "approvals",
         sheet=sheet,
         chosen=chosen,
-        arguments=context.operations.arguments_of(chosen),
+        arguments=arguments,
+        steps=_whole_steps(arguments) if chosen.tool == "gate_plan" else None,
+        tools=snapshot.tools,
         run_id=run_id,
         implicit=run_id == IMPLICIT_RUN,
         story=story,
@@ -45,6 +52,12 @@ async def show(context: Context) -> Page:
         tool=snapshot.tools.get(chosen.tool),
         rule=next((rule for rule in snapshot.deployment.policy.rules if rule.id == chosen.rule), None),
     )
+
+
+def _whole_steps(arguments: Any) -> Any:
+    """None if the plan is stored cut or redacted away, since part of a list would pass for all of it."""
+    plan = arguments.get("plan")
+    return plan if isinstance(plan, list) and not any(CUT in text for text in texts(plan)) else None
 
 
 async def decide(status: Status, context: Context) -> Response:

@@ -4,6 +4,7 @@ from itertools import groupby
 
 from starlette.responses import Response
 
+from callgate_gateway.analysis.review.failed_steps import is_write
 from callgate_gateway.analysis.review.runs import recent_runs
 from callgate_gateway.analysis.review.story import TimelineStep, read_story
 from callgate_gateway.audit.records import EventRecord
@@ -37,6 +38,8 @@ async def show(context: Context) -> Page:
         before=before,
         implicit=run_id == IMPLICIT_RUN,
         paused=await _why_paused(context, agent, run_id),
+        rollback=next((event for event in reversed(story.events) if event.action == "rollback_ended"), None),
+        writes=[step for step in story.steps if is_write(step.call) and not (step.call.purpose or step.is_undone)],
         tracks=_tracks(story.steps),
         stretches=[(circling, list(entries)) for circling, entries in groupby(story.timeline, is_circling)],
     )
