@@ -187,7 +187,7 @@ def _as_lines(changes: Iterator["Change"], replaying: "Replay") -> Iterator[str]
     summary = replaying.summary
     yield f"{counted(summary.replayed, 'call')} replayed: {summary.changed} would change, {summary.unknown} unknown."
     if summary.skipped:
-        yield f"{counted(summary.skipped, 'call')} skipped: refused before policy was asked."
+        yield f"{counted(summary.skipped, 'call')} skipped: refused before policy was asked, or no longer needed."
     for rule_id, counts in summary.shadow.items():
         yield (
             f"The shadow rule {rule_id} matches {counted(counts.matched, 'call')}; "

@@ -64,6 +64,7 @@ class Case:
     claims_hidden: bool = False  # Its record is older than the keeping of claims.
     agent_labels: frozenset[str] = frozenset()
     targets: FindTargets | None = None
+    granted: bool = False  # It is a tool's `before`, `verify` or `undo`, which needs no allow.
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +142,7 @@ def _try_offering(snapshot: Snapshot, case: Case) -> Ruling:
 
 
 def _try_tool(snapshot: Snapshot, tool: Tool, case: Case) -> Ruling:
-    compiled = snapshot.policy.compile(case.agent, tool)
+    compiled = snapshot.policy.compile(case.agent, tool, granted=case.granted)
     always_denied = None if _lacks_claims(case, compiled) else compiled.always_denied
     arguments = case.arguments if isinstance(case.arguments, dict) else {REDACTED: REDACTED}
     unsupplied = _hidden_supplies(tool, case)

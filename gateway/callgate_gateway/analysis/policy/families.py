@@ -9,8 +9,9 @@ from callgate_gateway.core.run import Run
 from callgate_gateway.runs.record import MAX_DEPTH
 
 
-def run_events(log: AuditReader) -> deque[tuple[float, EventRecord]]:
-    events = (decode_event(body) for action in ("run_opened", "resume_run") for body in log.event_bodies(action))
+def run_events(log: AuditReader, *more: str) -> deque[tuple[float, EventRecord]]:
+    actions = ("run_opened", "resume_run", *more)
+    events = (decode_event(body) for action in actions for body in log.event_bodies(action))
     timed = ((datetime.fromisoformat(event.time).timestamp(), event) for event in events)
     return deque(sorted(timed, key=lambda each: each[1].event_id))
 
@@ -20,7 +21,7 @@ class Families:
 
     def __init__(self, log: AuditReader) -> None:
         self._runs: dict[tuple[str, str], Run] = {}
-        self._events = run_events(log)
+        self._events = run_events(log, "run_planned")
 
     def lineage(self, record: CallRecord, now: float) -> list[Run]:
         """The call's run, then its parent, and so on."""
@@ -28,6 +29,7 @@ class Families:
             at, event = self._events.popleft()
             run = self._run(event.detail["agent"], event.detail["run_id"], at)
             run.parent, run.goal = run.parent or event.detail.get("parent"), run.goal or event.detail.get("goal")
+            run.planned |= event.action == "run_planned"
             if event.detail.get("renewed"):
                 run.allowance, run.started = run.allowance + 1, at
         agent = str(record.agent)

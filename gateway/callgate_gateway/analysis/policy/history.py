@@ -10,11 +10,12 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.analysis.policy.dry_run import Case
+from callgate_gateway.analysis.policy.families import Families
 from callgate_gateway.analysis.policy.trails import TICK, Trails
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import SUCCESS, CallRecord
-from callgate_gateway.core.call import IMPLICIT_RUN, Agent
+from callgate_gateway.core.call import IMPLICIT_RUN, Agent, Purpose
 from callgate_gateway.core.errors import Code, Executed
 from callgate_gateway.core.run import IMPLICIT_SECONDS, KEEP_SECONDS
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -38,7 +39,8 @@ class _Run:
 class _Pasts:
     """What each run had done, as of the records that have been added."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: AuditReader) -> None:
+        self._families = Families(log)
         self._runs: OrderedDict[tuple[str, str], _Run] = OrderedDict()
         self._agents: dict[str, Labels] = defaultdict(dict)
 
@@ -50,7 +52,8 @@ class _Pasts:
         oldest = now - IMPLICIT_SECONDS if run_id == IMPLICIT_RUN else 0
         labels = (label for label, at in root.labels.items() if at > oldest)
         own = frozenset(label for label, at in self._agents[case.agent.name].items() if at > now - IMPLICIT_SECONDS)
-        return replace(case, run=run_facts(run_id, succeeded, labels), agent_labels=own)
+        planned = any(each.planned for each in self._families.lineage(record, now))
+        return replace(case, run=run_facts(run_id, succeeded, labels, planned), agent_labels=own)
 
     def add(self, record: CallRecord, case: Case, tool: Tool | None) -> None:
         run, root = self._enter(record, case)
@@ -58,7 +61,7 @@ class _Pasts:
         if tool and (_was_admitted(record) or record.replay_of) and method != SUBSCRIBE:
             root.labels |= dict.fromkeys(tool.labels, case.now)
             self._agents[case.agent.name] |= dict.fromkeys(tool.labels, case.now)
-        if record.outcome == SUCCESS and not (record.answered_by or record.replay_of or method):
+        if record.outcome == SUCCESS and not (record.answered_by or record.replay_of or record.purpose or method):
             finished = case.now + (record.duration_ms or 0) / 1000
             for name in tool.names if tool else (case.tool_name,):
                 run.succeeded[name] = min(finished, run.succeeded.get(name, finished))
@@ -83,6 +86,11 @@ def was_sent(record: CallRecord) -> bool:
     return record.replay_of is None and (record.attempts > 0 or record.executed != Executed.NO)
 
 
+def is_operators(record: CallRecord) -> bool:
+    """Whether a tool file asked for the call. It needed no grant, and is no part of what the agent read or did."""
+    return record.purpose is not None and Purpose(record.purpose).is_operators
+
+
 def _was_admitted(record: CallRecord) -> bool:
     return was_sent(record) or (record.verdict is not None and record.outcome in _STOPPED_AFTER_ADMISSION)
 
@@ -90,7 +98,7 @@ def _was_admitted(record: CallRecord) -> bool:
 def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterator[tuple[CallRecord, Case | None]]:
     """Each call of an agent, with no case where it can no longer sign in. Try each case before taking the next."""
     policy = snapshot.policy
-    pasts = _Pasts() if policy.reads_run or policy.reads_agent_labels else None
+    pasts = _Pasts(log) if policy.reads_run or policy.reads_agent_labels else None
     trails = Trails(log, snapshot.tools.values()) if policy.reads_call else None
     # Calls that are not asked for still make up the past of their run and its family.
     for record in log.calls(replace(where, run_id=None, tool=None, since=None) if pasts or trails else where):
@@ -101,11 +109,24 @@ def logged_cases(snapshot: Snapshot, log: AuditReader, where: Filter) -> Iterato
         agent = keyed or Agent(record.agent, record.roles, msgspec.json.encode(record.claims or {}))
         run, unrecorded = run_facts(record.run_id, (), ()), not keyed and record.claims is None
         arguments = without(record.arguments, record.supplied)
-        targets = partial(trails.targets, record, now) if trails else None
-        case = Case(agent, record.tool, arguments, run, now, from_log=True, claims_hidden=unrecorded, targets=targets)
+        granted = is_operators(record)
+        targets = partial(trails.targets, record, now) if trails and not granted else None
+        case = Case(
+            agent,
+            record.tool,
+            arguments,
+            run,
+            now,
+            from_log=True,
+            claims_hidden=unrecorded,
+            targets=targets,
+            granted=granted,
+        )
         if where.admits(record):
             told = pasts.tell(record, case) if pasts else case
             yield record, told if keyed or snapshot.may_have("agent", record.agent) else None
+        if granted:
+            continue
         if pasts:
             pasts.add(record, case, snapshot.entries.get(record.tool))
         if trails and (was_sent(record) or record.replay_of):

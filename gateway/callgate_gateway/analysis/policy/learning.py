@@ -14,7 +14,7 @@ from typing import Any
 
 from callgate_gateway.analysis.policy.dry_run import Ruling, try_case
 from callgate_gateway.analysis.policy.evidence import Evidence
-from callgate_gateway.analysis.policy.history import logged_cases, was_sent, without
+from callgate_gateway.analysis.policy.history import is_operators, logged_cases, was_sent, without
 from callgate_gateway.analysis.policy.writing import cel_literal, comment, list_item
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
@@ -53,7 +53,7 @@ class Draft:
         self.calls = 0
         for record, case in logged_cases(snapshot, log, where):
             # What is granted for a read or prompt covers its completions.
-            if not was_sent(record) or method_of(record.tool or "") == COMPLETE:
+            if not was_sent(record) or is_operators(record) or method_of(record.tool or "") == COMPLETE:
                 continue
             self.calls += 1
             if case and (tool := snapshot.tools.get(case.tool_name)):  # What `set` supplies now, agents will not send.

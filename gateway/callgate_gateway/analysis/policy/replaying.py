@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from callgate_gateway.analysis.policy.dry_run import UNKNOWN, Ruling, try_case
-from callgate_gateway.analysis.policy.history import logged_cases
+from callgate_gateway.analysis.policy.history import logged_cases, was_sent
 from callgate_gateway.analysis.policy.spending import Spending, needs_usage, refusing_limit
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
@@ -13,6 +13,7 @@ from callgate_gateway.core.errors import Code
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import applies
 
+_MAY_RUN = ("allow", "require_approval", UNKNOWN)
 _NO_AGENT = Ruling(Code.UNAUTHENTICATED.value, reason="the agent is no longer in the settings")
 
 
@@ -44,7 +45,7 @@ class Summary:
     replayed: int = 0
     changed: int = 0
     unknown: int = 0
-    skipped: int = 0  # They were refused before policy was asked.
+    skipped: int = 0  # They were refused before policy was asked, or were made for a call that it now refuses.
     shadow: dict[str, ShadowCounts] = field(default_factory=dict)
     limits_not_replayed: list[str] = field(default_factory=list)  # As far as they count tokens or cost.
     log_begins: str | None = None  # Given if there are limits.
@@ -67,9 +68,12 @@ class Replay:
         spending, read = Spending(self._snapshot, log) if limits else None, where
         if limits:  # Calls that are not asked for use them up too.
             read = Filter(None if any(limit.per == "all" for limit in limits) else where.agent, before=where.before)
+        unmade: set[str] = set()  # Writes that would now be refused, so that no call would be made for them.
         for record, case in logged_cases(self._snapshot, log, read):
             is_wanted = where.admits(record)
-            if record.verdict is None:
+            if record.parent_id in unmade:
+                unmade.add(record.call_id)
+            if record.verdict is None or record.call_id in unmade:
                 summary.skipped += is_wanted
                 continue
             ruling = try_case(self._snapshot, case) if case else _NO_AGENT
@@ -78,6 +82,8 @@ class Replay:
                 self._count_shadows(ruling)
             if spending and case:
                 ruling = spending.judge(record, case, ruling, counted=is_wanted)
+            if record.effect != "read" and was_sent(record) and ruling.outcome not in _MAY_RUN:
+                unmade.add(record.call_id)
             before = record.outcome if refusing_limit(record) else record.verdict
             if is_wanted and ruling.outcome != before:
                 summary.unknown += ruling.outcome == UNKNOWN

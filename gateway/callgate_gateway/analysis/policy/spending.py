@@ -17,9 +17,10 @@ from callgate_gateway.analysis.policy.hidden import hidden_reads
 from callgate_gateway.analysis.policy.history import was_sent
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import INPUT_REQUIRED, CallRecord
-from callgate_gateway.core.call import Api, Call
+from callgate_gateway.core.call import Api, Call, Purpose
 from callgate_gateway.core.errors import Code, Executed, Refused
 from callgate_gateway.core.outcome import Admission, Outcome
+from callgate_gateway.core.plan import OUTSIDE_PLAN
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.limits import Limits
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -37,7 +38,7 @@ def refusing_limit(record: CallRecord) -> str | None:
     if record.outcome not in _AT_A_LIMIT or record.verdict == "deny" or record.approval_id or was_sent(record):
         return None
     rule = (record.error or {}).get("rule")
-    return None if rule == RUN_BUDGET else rule
+    return None if rule in (RUN_BUDGET, OUTSIDE_PLAN) else rule
 
 
 class _Counters:
@@ -76,6 +77,7 @@ class Spending:
         self._families = Families(log)
         self._counters = _Counters()
         self._in_flight: list[tuple[float, str, Callable[[], None]]] = []  # A heap, by when each ends.
+        self._undos: set[str] = set()  # The calls of rollbacks, whose own children are part of them too.
         self._doubts: dict[tuple[str, str, str], float] = {}  # Until when a count lacks an amount that was hidden.
         first = next(log.calls(), None)
         self.log_begins = first.time if first else None
@@ -91,6 +93,9 @@ class Spending:
         if not (ruling.tool and ruling.facts) or ruling.outcome == "deny" or not _reached_limits(record):
             return ruling
         guard = self._guard(self._as_seen(case.agent), ruling.tool)
+        if record.purpose == Purpose.UNDO or record.parent_id in self._undos:
+            self._undos.add(record.call_id)
+            guard = guard.for_rollback()
         if counted:
             self.early.update(each.id for each in guard.limits if each.window and self._is_early(each, case))
         # A call that was stopped then, and would not be now, is taken to have been made.
@@ -119,6 +124,7 @@ class Spending:
 
     def _admit(self, guard: Limits, record: CallRecord, case: Case, admission: Admission, is_made: bool) -> None:
         call = Call(case.agent, _API, case.tool_name, run_id=case.run["id"], id=record.call_id, started=case.now)
+        call = msgspec.structs.replace(call, purpose=Purpose(record.purpose) if record.purpose else None)
         txn = _transaction(case.now)
         if (hold := guard.admit(call, txn, admission)) is None:
             return

@@ -10,6 +10,7 @@ import pytest
 
 from callgate_gateway.audit.records import CUT
 from callgate_gateway.config.deployment import load_deployment
+from tests.support import price_list
 from tests.support.gateway import ALLOW_ALL, bearer, schema
 from tests.support.gateway import tool as bare_tool
 from tests.support.identity_provider import IdentityProvider
@@ -295,3 +296,41 @@ async def test_learn_refuses_to_draft_from_a_log_in_which_nothing_was_done(start
     gateway = await start(*TOOLS, rules=[])
     await gateway.call("browse")
     assert (await policy(gateway, "learn")).failed_with("nothing to learn")
+
+
+async def test_child_calls_need_no_grant_are_bound_by_a_deny_and_are_not_learnt(start, api, policy):
+    price_list.serve_prices(api)
+    rules = [
+        {"id": "writes", "decision": "allow", "agents": ["*"], "tools": ["set_price", "announce"]},
+        deny("look-first", '!("get_price" in run.succeeded)', ["announce"]),
+    ]
+    limits = [{"id": "steps", "per": "run", "calls": 3}]
+    gateway = await start(*price_list.TOOLS, rules=rules, policy={"limits": limits})
+    assert await gateway.outcome("set_price", {"sku": "a", "price": 5}, run="r") == "success"
+    assert await gateway.outcome("announce", run="r") == "denied"
+    assert (await gateway.runs("POST", "/r/rollback")).json()["complete"]
+
+    async def changes(*more):
+        replayed = await policy(gateway, "replay", "--json", rules=[*rules, *more], limits=limits)
+        return [(each["tool"], each["after"]) for each in json.loads(replayed.out)["changes"]]
+
+    assert await changes() == []
+    learnt = (await policy(gateway, "learn")).out
+    assert "tools: [set_price]" in learnt and "so counted: 1." in learnt
+    assert set(await changes(deny("no-reads", "true", ["get_price"]))) == {("get_price", "deny")}
+    assert await changes(deny("nothing", "true", ["*_price"])) == [("set_price", "deny")]
+
+
+async def test_a_run_is_planned_from_its_plan_on_and_a_call_outside_it_is_no_change(start, api, policy):
+    price_list.serve_prices(api)
+    gateway = await start(*price_list.TOOLS)
+    await gateway.call("set_price", {"sku": "a", "price": 3}, run="r")
+    await gateway.runs("POST", body={"id": "r", "plan": [price_list.pricing("a", 5)]})
+    await gateway.runs("POST", body={"id": "child", "parent": "r"})
+    for run, price in (("r", 4), ("child", 5)):
+        assert await gateway.outcome("set_price", {"sku": "a", "price": price}, run=run) == "success"
+    assert await gateway.outcome("announce", run="r") == "denied"
+
+    replayed = await policy(gateway, "replay", "--json", rules=[ALLOW_ALL, deny("plan", "!run.planned", ["set_price"])])
+
+    assert [each["arguments"]["price"] for each in json.loads(replayed.out)["changes"]] == [3]
