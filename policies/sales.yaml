@@ -13,6 +13,17 @@ rules:
     when: args.amount <= 100
     message: An agent may refund up to 100 dollars. A larger refund is for a person to make.
 
+  - id: support-ships
+    decision: allow
+    roles: [support]
+    tools: [set_shipping]
+
+  # These act only on the agent's own run. No pattern grants gate_rollback, which sends writes: it must be named.
+  - id: long-tasks
+    decision: allow
+    roles: [support]
+    tools: [gate_status, gate_wait, gate_plan, gate_finish_step, gate_rollback]
+
   # No arguments could get past this rule, so agents are not even shown these tools.
   - id: no-personal-data
     decision: deny

@@ -1,28 +1,46 @@
 """Pays every supplier's invoices, with a child run for each supplier. Kill it at any point, and start it again.
 
-It keeps nothing of its own: what is done is in the gateway's runs and checkpoints.
+It keeps nothing of its own: what is done is in the gateway's plan, runs and checkpoints.
 """
 
 import sys
 import time
 from typing import Any
 
-from callgate import Client
+from callgate import Client, Step
 
 JOB = "pay-september"
 SUPPLIERS = ["acme", "birch", "cobalt"]
 
 
+def step_for(supplier: str) -> Step:
+    """The gateway ends it only once the bank shows every invoice as paid, whatever the subtask says."""
+    return {
+        "id": supplier,
+        "goal": f"Pay {supplier}.",
+        "tools": ["list_invoices", "pay_invoice"],
+        "check": {"tool": "list_invoices", "args": {"supplier": supplier}, "expect": "result.all(each, each.paid)"},
+    }
+
+
 def orchestrate(gate: Client) -> None:
     # Opening a run again resets nothing, so a first start and a restart are the same code.
-    gate.open_run(JOB, goal="Pay September's invoices, each once.", budget={"calls": 50})
-    for supplier in SUPPLIERS:
-        child = gate.open_run(
-            f"{JOB}/{supplier}", parent=JOB, goal=f"Pay {supplier}.", tools=["list_invoices", "pay_invoice"]
-        )
+    job = gate.open_run(
+        JOB,
+        goal="Pay September's invoices.",
+        constraints=["Pay no invoice twice."],
+        plan=[step_for(supplier) for supplier in SUPPLIERS],
+        budget={"calls": 50},
+    )
+    while job["plan"]["open"]:
+        step = job["plan"]["open"][0]
+        supplier = step["id"]
+        child = gate.open_run(f"{JOB}/{supplier}", parent=JOB, goal=step["goal"], tools=step["tools"])
         if child["status"] != "completed":
             pay_supplier(gate, child["id"], supplier, child["checkpoint"])
             gate.set_status("completed", run=child["id"])
+        ending = gate.finish_step(step["id"], run=JOB)
+        job = ending["result"] if ending["success"] else sys.exit(ending["error"]["message"])
         print(f"{supplier}: done")
     gate.set_status("completed", run=JOB)
 

@@ -27,6 +27,7 @@ async def follow_the_link_to_the_console(shown):
     async with httpx.AsyncClient(base_url=link.partition("/console")[0], follow_redirects=True, trust_env=False) as web:
         assert "1 call waiting for approval" in (await web.get(link)).text
         assert "Going in circles" in (await web.get("/console/run?agent=analyst&run=weekly-report")).text
+        assert "The rollback is complete" in (await web.get("/console/run?agent=analyst&run=hurry-two-orders")).text
         approve = re.search(r'formaction="(.*?)"', (await web.get("/console/approvals")).text)[1]
         await submit(web, approve)
 
@@ -52,8 +53,12 @@ async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pa
             "http_503",
             "circuit_open",
             "loop_detected",
+            "invalid_output",
+            "gate_rollback",
         ):
             assert words in shown
+        [config] = tmp_path.glob("*/callgate.yaml")
+        assert "SALES_URL" not in config.read_text()  # An edit must not reload it with another address.
         assert json.loads(paste(shown, r"^curl .*"))["result"]["total"] > 0
 
         server = json.loads(re.search(r"^\{$.*^\}$", shown, re.MULTILINE | re.DOTALL)[0])["mcpServers"]["callgate"]

@@ -37,20 +37,36 @@ class ScriptedAgent:
     quiet: bool = False
     outcomes: dict[str, str] = field(default_factory=dict)  # By call id.
 
-    async def open_run(self, goal: str) -> None:
-        opened = await self.http.post("/v1/runs", json={"id": self.run, "goal": goal})
+    async def open_run(self, goal: str, **more: Any) -> None:
+        opened = await self.http.post("/v1/runs", json={"id": self.run, "goal": goal, **more})
         expect(opened.is_success, "a run could be opened")
+
+    async def end_run(self, status: str) -> None:
+        ended = await self.http.patch(f"/v1/runs/{self.run}", json={"status": status})
+        expect(ended.is_success, f"the run could be reported as {status}")
 
     async def send(self, tool: str, arguments: dict[str, Any]) -> httpx.Response:
         return await self.http.post(f"/v1/tools/{tool}", json=arguments, headers={"X-Run-Id": self.run})
 
-    async def call(self, tool: str, arguments: dict[str, Any], gets: str = "success", *, brief: bool = False) -> Any:
-        """Returns the answer, or raises OffScript if its outcome is not `gets`. `brief` shows only its first line."""
+    async def call(
+        self,
+        tool: str,
+        arguments: dict[str, Any],
+        gets: str = "success",
+        *,
+        brief: bool = False,
+        only: Sequence[str] = (),
+    ) -> Any:
+        """Returns the answer, or raises OffScript if its outcome is not `gets`.
+
+        `brief` shows only its first line, and `only` those fields of its result.
+        """
         if not self.quiet:
             say(styled("   → ", "cyan"), styled(tool, "bold cyan"), " ", styled(json_text(arguments), "cyan"))
         answer = (await self.send(tool, arguments)).json()
         if not self.quiet:
-            rows = list(answer_rows(answer))[: 1 if brief else None]
+            part = {"result": {name: answer["result"][name] for name in only}} if only and answer["success"] else {}
+            rows = list(answer_rows(answer | part))[: 1 if brief else None]
             for label, _ in rows:
                 label.align("left", _LABEL_WIDTH)
             show_table(["", ""], rows)

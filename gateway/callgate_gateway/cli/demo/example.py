@@ -1,5 +1,6 @@
 """Copying the example deployment, with keys of its own."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class Keys:
     operator: str
 
 
-def write_example(config: Path) -> Keys:
+def write_example(config: Path, sales_url: str | None = None) -> Keys:
     """Writes `config`, with tools/, policies/ and schemas/. Raises FileExistsError first if any is in use."""
     top = _PACKED if _PACKED.is_dir() else _CHECKOUT
     folders = {config.parent / "tools": top / _DEFINITIONS, config.parent / "policies": top / "policies"}
@@ -31,6 +32,8 @@ def write_example(config: Path) -> Keys:
     settings = (top / "callgate.yaml").read_text("utf-8").replace(f"tools: {_DEFINITIONS}", "tools: tools")
     for variable, key in (("ANALYST_KEY", keys.agent), ("ADMIN_KEY", keys.operator)):
         settings = settings.replace(f'key: "${{{variable}}}"', f'key_sha256: "{hash_key(key)}"')
+    if sales_url:  # In the file, since a reload reads variables from the real environment.
+        settings = re.sub(r"\$\{SALES_URL.*?\}", sales_url, settings)
     files[config] = schema_comment(config, config, "settings") + settings
     for (target, source), kind in zip(folders.items(), ("tools", "policy"), strict=True):
         for path in filter(is_data, walk(source)):

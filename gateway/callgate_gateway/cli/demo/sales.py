@@ -14,7 +14,8 @@ from starlette.routing import Route
 
 _SCHEMA = """
 CREATE TABLE orders (
-    order_id INTEGER PRIMARY KEY, date TEXT, region TEXT, customer TEXT, amount INTEGER, refunded INTEGER DEFAULT 0
+    order_id INTEGER PRIMARY KEY, date TEXT, region TEXT, customer TEXT, amount INTEGER, refunded INTEGER DEFAULT 0,
+    shipping TEXT
 )"""
 _TOTALS = "count(*) AS orders, coalesce(sum(amount - refunded), 0) AS total"
 
@@ -29,11 +30,12 @@ def _invented_orders() -> Iterator[tuple[int, str, str, str, int]]:
 class SalesService:
     def __init__(self) -> None:
         self.requests: Counter[str] = Counter()  # How many reached each operation.
+        self.loses_changes = False  # Then set_shipping answers 200, and does nothing.
         self._failures: dict[str, float] = {}
         self._db = sqlite3.connect(":memory:", isolation_level=None)
         self._db.row_factory = sqlite3.Row
         self._db.execute(_SCHEMA)
-        self._db.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?, 0)", _invented_orders())
+        self._db.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?, 0, 'standard')", _invented_orders())
         self._db.execute(f"CREATE TABLE cache AS SELECT date, region, {_TOTALS} FROM orders GROUP BY date, region")
         self.app = Starlette(
             routes=[
@@ -42,6 +44,7 @@ class SalesService:
                 self._route("GET", "/report", self.sales_report),
                 self._route("GET", "/orders/{order_id:int}", self.get_order),
                 self._route("POST", "/orders/{order_id:int}/refunds", self.refund),
+                self._route("PUT", "/orders/{order_id:int}/shipping", self.set_shipping),
                 self._route("GET", "/customers", self.export_customers),
             ]
         )
@@ -52,6 +55,9 @@ class SalesService:
 
     def recover(self) -> None:
         self._failures.clear()
+
+    def shipping_of(self, order_id: int) -> str:
+        return str(self._one("SELECT * FROM orders WHERE order_id = ?", (order_id,), "No such order.")["shipping"])
 
     def close(self) -> None:
         self._db.close()
@@ -79,6 +85,12 @@ class SalesService:
             raise HTTPException(409, f"Only {left} of this order is left to refund.")
         self._db.execute("UPDATE orders SET refunded = refunded + ? WHERE order_id = ?", (amount, order["order_id"]))
         return await self.get_order(request)
+
+    async def set_shipping(self, request: Request) -> Any:
+        change = (await request.json())["shipping"], (await self.get_order(request))["order_id"]
+        if not self.loses_changes:
+            self._db.execute("UPDATE orders SET shipping = ? WHERE order_id = ?", change)
+        return {"saved": True}
 
     async def export_customers(self, _: Request) -> Any:
         return {"customers": self._rows(f"SELECT customer, {_TOTALS} FROM orders GROUP BY customer", ())}

@@ -9,6 +9,7 @@ import httpx
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CallRecord
 from callgate_gateway.cli.demo.agent import ScriptedAgent, expect, narrate, show_table
+from callgate_gateway.cli.demo.long_task import RUN, LongTask
 from callgate_gateway.cli.demo.sales import SalesService
 from callgate_gateway.cli.terminal import outcome_text, say, styled
 
@@ -27,6 +28,7 @@ class Script:
     state_folder: Path
 
     async def play(self) -> None:
+        task = LongTask(ScriptedAgent(self.agent.http, RUN), self.sales)
         scenes = {
             "A good call": self._good_call,
             "A repair": self._repair,
@@ -37,6 +39,9 @@ class Script:
             "An open circuit, with an alternative": self._open_circuit,
             "A stopped loop": self._loop,
             "The audit trail": self._audit_trail,
+            "A plan": task.planned_step,
+            "A write that did nothing, and a failed check": task.failed_check,
+            "A rollback": task.rollback,
         }
         for number, (title, scene) in enumerate(scenes.items(), 1):
             say()
@@ -53,8 +58,7 @@ class Script:
         for outcome in ("success", "success", "success", "loop_detected"):
             await agent.call("query_sales", day, outcome)
             await agent.call("sales_cache", day, outcome)
-        ended = await agent.http.patch(f"/v1/runs/{agent.run}", json={"status": "failed"})
-        expect(ended.is_success, "the run could be reported as failed")
+        await agent.end_run("failed")
 
     async def ask_for_a_refund(self) -> asyncio.Task[None]:
         """The task sends the call again once it is decided, as an agent would, so the visitor sees what they did."""

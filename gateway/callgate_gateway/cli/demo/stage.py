@@ -33,9 +33,9 @@ async def run_demo(address: str, *, once: bool) -> None:
     stop = stop_event()
     async with AsyncExitStack() as stack:
         config = Path(stack.enter_context(TemporaryDirectory(prefix="callgate-demo-"))) / "callgate.yaml"
-        keys = write_example(config)
         sales, sales_url = await stack.enter_async_context(_sales_service("127.0.0.1:0"))
-        deployment = load_deployment(config, {"SALES_URL": sales_url})
+        keys = write_example(config, sales_url)
+        deployment = load_deployment(config, {})
         # Never the folder in CALLGATE_STATE_DIR, which is a real gateway's.
         deployment.opens = State(config, config.parent.resolve() / STATE_FOLDER, None)
         configure_logging(lambda: deployment.secrets.elsewhere)

@@ -42,6 +42,7 @@ _POLICY = """\
 # To let one through, add to the condition:  && tool.name != "{name}_some_tool"
 """
 _STEERED = "approve-injected-targets"
+_OWN_CALLS = "follow-own-calls"
 _SAFETY = f"""\
 # This holds for every server, including those that you add later. It grants nothing.
 # It acts once an agent has read from a tool that is marked `untrusted`, or that its server calls open-world.
@@ -50,6 +51,12 @@ rules:
     decision: require_approval
     when: size(call.untrusted_targets) > 0
     message: Text from a third party may have steered this call.
+"""
+_BUILT_IN = f"""\
+# The gateway's own tools. With these an agent can wait for a slow call or an approval, and see how its task stands.
+# For a harness that names its runs, add gate_plan and gate_finish_step. Once tools have `undo`, add gate_rollback.
+rules:
+  - {{id: {_OWN_CALLS}, decision: allow, agents: [{AGENT}], tools: [gate_status, gate_wait]}}
 """
 
 
@@ -62,9 +69,10 @@ def plan_deployment(config: Path, source: Path) -> "Plan":
     plan.text = schema_comment(config, config, "settings") + _SETTINGS.format(env_file=plan.env_file.name, port=port)
     plan.files |= files
     plan.ignored += [f"/{STATE_FOLDER}/", ".*.state"]
-    safety = config.parent / "policies" / "safety.yaml"
-    plan.files[safety] = schema_comment(config, safety, "policy") + _SAFETY
-    plan.add_servers(safety.parent, {_STEERED}, None)
+    policies = config.parent / "policies"
+    for path, text in ((policies / "safety.yaml", _SAFETY), (policies / "built-in.yaml", _BUILT_IN)):
+        plan.files[path] = schema_comment(config, path, "policy") + text
+    plan.add_servers(policies, {_STEERED, _OWN_CALLS}, None)
     if not plan.added:
         raise Failure(f"no server in {source} can be imported, so nothing was written: {'; '.join(plan.skipped)}")
     return plan
