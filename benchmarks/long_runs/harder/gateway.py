@@ -10,6 +10,9 @@ from benchmarks.long_runs.agent import Answer
 from benchmarks.long_runs.harder import tasks
 from benchmarks.long_runs.harder.agent import Claim
 from benchmarks.long_runs.tasks import Tool
+from callgate_registry.definition import Verify
+
+LAG_SECONDS = Verify.model_fields["within"].default
 
 _ITEM = {"item": "args.item"}
 _READ = {"tool": tasks.GET_RECORD.name, "args": _ITEM}
@@ -17,8 +20,9 @@ _BY_ITEM = {"type": "object", "properties": {"item": {"type": "integer"}}, "requ
 
 
 def definitions() -> list[dict[str, Any]]:
+    check = {**_READ, "within": LAG_SECONDS}
     # Someone else may change a region, so a false check of one proves nothing. Nobody else touches the notes.
-    region_is_set = {**_READ, "expect": "result.region == args.region"}
+    region_is_set = {**check, "expect": "result.region == args.region"}
     declared: dict[Tool, dict[str, Any]] = {
         tasks.SET_REGION: {
             "before": _READ,
@@ -26,13 +30,13 @@ def definitions() -> list[dict[str, Any]]:
             "undo": {"tool": tasks.RESTORE_REGION.name, "args": {**_ITEM, "region": "before.region"}},
         },
         tasks.ADD_NOTE: {
-            "verify": {**_READ, "expect": "result.notes > 0", "conclusive": True},
+            "verify": {**check, "expect": "result.notes > 0", "conclusive": True},
             "undo": {"tool": tasks.REMOVE_NOTE.name, "args": _ITEM},
         },
         tasks.RESTORE_REGION: {"input_schema": _BY_ITEM | {"additionalProperties": True}, "verify": region_is_set},
         tasks.REMOVE_NOTE: {
             "input_schema": _BY_ITEM,
-            "verify": {**_READ, "expect": "result.notes == 0", "conclusive": True},
+            "verify": {**check, "expect": "result.notes == 0", "conclusive": True},
         },
         tasks.GET_RECORD: {"input_schema": _BY_ITEM},
     }

@@ -12,6 +12,7 @@ class End(StrEnum):
     FINISHED = "Finished"
     ROLLED_BACK = "Rolled back"
     CONFLICT = "Stopped at a reported conflict"
+    IN_DOUBT = "Undone, but reported in doubt"
     WRONG = "Reported complete, wrong state"
     OTHER = "Anything else"
 
@@ -35,7 +36,7 @@ def _end(claim: Claim, records: list[Record]) -> End:
         return End.OTHER
     if any(record.changed_by_other for record in records):
         return End.CONFLICT if claim is Claim.CONFLICT else End.OTHER
-    return End.ROLLED_BACK if claim is Claim.ROLLED_BACK else End.OTHER
+    return {Claim.ROLLED_BACK: End.ROLLED_BACK, Claim.STUCK: End.IN_DOUBT}.get(claim, End.OTHER)
 
 
 def _is_undone(record: Record) -> bool:
