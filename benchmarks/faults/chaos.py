@@ -13,6 +13,7 @@ from functools import partial
 from benchmarks.faults import upstream
 from benchmarks.faults.evidence import Outage
 from benchmarks.faults.fleet import Fleet
+from benchmarks.faults.long_work import LongWork
 from tests.support.waiting import until
 
 REPLICA_KILLED = "replica killed"
@@ -57,7 +58,8 @@ def schedules(seed: int, calls: int) -> list[list[Strike]]:
 
 
 class Chaos:
-    def __init__(self, fleet: Fleet, service: upstream.Upstream) -> None:
+    def __init__(self, fleet: Fleet, service: upstream.Upstream, long_work: LongWork) -> None:
+        self._long_work = long_work
         self._fleet = fleet
         self._service = service
 
@@ -68,18 +70,24 @@ class Chaos:
             if strike.kind in upstream.FAULTS:
                 await self._flap(strike)
                 continue
-            begin, end = self._ends_of(strike)
+            begin, end = await self._ends_of(strike)
             began = time.monotonic()
             await begin()
             await asyncio.sleep(strike.seconds)
             await end()
             evidence.outages.append(Outage(strike.kind, began, time.monotonic()))
 
-    def _ends_of(self, strike: Strike) -> list[Callable[[], Awaitable[object]]]:
+    async def _ends_of(self, strike: Strike) -> list[Callable[[], Awaitable[object]]]:
         fleet = self._fleet
         if strike.kind == REPLICA_KILLED:
             replica = fleet.replicas[strike.pick % len(fleet.replicas)]
-            return [partial(fleet.kill, replica), replica.restart]
+            killed = await self._long_work.start_on(replica.url)
+
+            async def kill() -> None:
+                await fleet.kill(replica)
+                killed.set()
+
+            return [kill, replica.restart]
         blocking = {
             REDIS_KILLED: (fleet.redis.kill, fleet.redis.start),
             REDIS_FROZEN: (fleet.redis.freeze, fleet.redis.thaw),

@@ -8,7 +8,7 @@ from typing import Any
 
 import aiohttp
 
-from benchmarks.faults.evidence import NO_ANSWER, SUCCESS, Answer
+from benchmarks.faults.evidence import ACCEPTED, NO_ANSWER, SUCCESS, Answer
 from callgate_gateway.api.mcp.translate import CALL_KEY, ERROR_KEY
 from tests.support import mcp_wire
 from tests.support.gateway import bearer
@@ -22,6 +22,7 @@ class Work:
     tool: str
     arguments: dict[str, Any]
     key: str | None = None
+    prefer: str | None = None
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -39,6 +40,7 @@ class Client:
         path, request = _request(protocol, work)
         request["headers"] |= {"traceparent": f"00-{trace}-{1:016x}-00", "x-run-id": work.arguments["run"]}
         request["headers"] |= {"idempotency-key": work.key} if work.key else {}
+        request["headers"] |= {"prefer": work.prefer} if work.prefer else {}
         try:
             async with self.session.post(url + path, **request) as response:
                 said = _read(response.status, await response.text())
@@ -69,4 +71,6 @@ def _read(status: int, text: str) -> dict[str, Any]:
     except (ValueError, KeyError):
         return {"code": f"unreadable ({status} {text[:200]!r})"}
     told = {name: error.get(name) for name in ("code", "executed", "rule", "approval_id")}
+    if status == 202:
+        told["code"] = ACCEPTED
     return {"call_id": call_id, "replayed": "replay_of" in message, **told}

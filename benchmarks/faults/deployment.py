@@ -20,10 +20,26 @@ EFFECTS = {
     "refund": "write",
     "mail": "write",
     "credit": "write",
+    "build": "write",
+    "book": "write",
+    "cancel": "write",
+    "is_booked": "read",
 }
 DENIED_TOOL = "wipe"
 NEEDS_APPROVAL = "grant"
 LARGEST_PAYMENT = 500
+SLOW_WRITE, BOOK, CANCEL, IS_BOOKED = "build", "book", "cancel", "is_booked"
+
+_SAME = {name: f"args.{name}" for name in ("ref", "run")}
+_LONG = {"timeout": "50s"}  # The upstream holds these until their replica has been killed.
+_MORE_KEYS: dict[str, dict[str, Any]] = {
+    SLOW_WRITE: _LONG,
+    BOOK: {
+        "verify": {"tool": IS_BOOKED, "args": _SAME, "expect": "result.booked"},
+        "undo": {"tool": CANCEL, "args": _SAME},
+    },
+    CANCEL: {**_LONG, "verify": {"tool": IS_BOOKED, "args": _SAME, "expect": "!result.booked"}},
+}
 
 _RULES = [
     {"id": "work", "decision": "allow", "agents": ["*"], "upstreams": ["api"]},
@@ -61,7 +77,7 @@ def limits_for(calls: int) -> list[Limit]:
 def files(upstream_url: str, limits: list[Limit], timeout: float) -> dict[str, Any]:
     """For `write_deployment`. Waits are short, so that an upstream's bad second does not stop the next thirty."""
     return {
-        "tools": [tool(name, "POST", effect=effect) for name, effect in EFFECTS.items()],
+        "tools": [tool(name, "POST", effect=effect, **_MORE_KEYS.get(name, {})) for name, effect in EFFECTS.items()],
         "rules": _RULES,
         "policy": {"limits": [limit.to_policy() for limit in limits]},
         "upstreams": {"api": {"url": upstream_url}},

@@ -1,12 +1,14 @@
 """What a run leaves. Times are monotonic seconds.
 
 Each request has a trace id of its own, which the gateway passes on and records. That joins the three accounts of it.
+A rollback's calls have none, and are joined by their tool and `ref`.
 """
 
 from dataclasses import dataclass, field
 from typing import Any
 
 SUCCESS = "success"
+ACCEPTED = "accepted"  # To go on in the background.
 NO_ANSWER = "no answer"
 
 
@@ -48,6 +50,16 @@ class Record:
     id: str
     outcome: str
     trace: str | None
+    purpose: str | None = None  # Of a call that the gateway made for another.
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """How a background call was said to have ended."""
+
+    ref: str
+    code: str
+    executed: str
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,10 @@ class Evidence:
     answers: list[Answer] = field(default_factory=list)
     approved: dict[str, float] = field(default_factory=dict)  # When an approval was first sent, by the call's `ref`.
     outages: list[Outage] = field(default_factory=list)
+    cut_off: list[str] = field(default_factory=list)  # The kind of each long piece of work that a kill ended.
+    fetched: list[Fetched] = field(default_factory=list)
+    rolled_back: list[str] = field(default_factory=list)  # Runs whose rollback was reported complete.
+    unfinished: list[str] = field(default_factory=list)  # Long work that was given time, and never ended.
     log: list[Record] = field(default_factory=list)
     verify_problems: list[str] = field(default_factory=list)
     replica_problems: list[str] = field(default_factory=list)

@@ -20,7 +20,11 @@ from tests.support.server_process import ServerProcess
 REPLICAS = 3
 _DATABASE = "postgres"
 _STOPPING_SECONDS = 60
-_RECORDS = "SELECT kind, id, outcome, body::json ->> 'trace_id' FROM callgate.records"
+_RECORDS = """
+SELECT kind, id, outcome,
+    coalesce(body::json ->> 'trace_id', tool || ' ' || (body::json #>> '{arguments,ref}')), body::json ->> 'purpose'
+FROM callgate.records
+"""
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from benchmarks.faults import chaos, judges, upstream
-from benchmarks.faults.deployment import NEEDS_APPROVAL, Limit
+from benchmarks.faults import chaos, judges, long_work, upstream
+from benchmarks.faults.deployment import CANCEL, NEEDS_APPROVAL, Limit
 from benchmarks.faults.evidence import NO_ANSWER, SUCCESS, Evidence
 from benchmarks.faults.fleet import REPLICAS
 from benchmarks.faults.rolling import KINDS_OF_CALL
@@ -38,6 +38,7 @@ def of_faults(evidence: Evidence, limits: list[Limit]) -> Report:
     report.required = {
         **{kind: faults[kind] for kind in (*chaos.OUTAGES, *upstream.FAULTS)},
         "calls cut off by a kill": codes[NO_ANSWER],
+        **{f"{kind}s cut off by a kill": evidence.cut_off.count(kind) for kind in long_work.KINDS},
         "reads done": successes["look_up"],
         "payments done": successes["pay"],
         "approved calls done": successes[NEEDS_APPROVAL],
@@ -62,6 +63,9 @@ def of_faults(evidence: Evidence, limits: list[Limit]) -> Report:
     report.figures[f"successes, {chaos.POSTGRES_STOPPED}"] = sum(
         each.code == SUCCESS for each in evidence.answers_during(chaos.POSTGRES_STOPPED)
     )
+    report.figures["background calls fetched as unknown"] = sum(each.executed == "unknown" for each in evidence.fetched)
+    report.figures["rollbacks completed"] = len(evidence.rolled_back)
+    report.figures["writes undone"] = sum(each.tool == CANCEL and each.acted for each in evidence.receipts)
     report.figures |= _totals(evidence)
     return report
 

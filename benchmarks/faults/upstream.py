@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from benchmarks.faults.deployment import EFFECTS
+from benchmarks.faults.deployment import BOOK, CANCEL, EFFECTS, IS_BOOKED
 from benchmarks.faults.evidence import Receipt
 
 FAILS = "upstream answers 5xx"
@@ -27,19 +27,40 @@ class Upstream:
         self._random = random.Random(f"{seed} upstream")
         self.fault: str | None = None
         self.struck = asyncio.Event()
+        self._booked: set[str] = set()
+        self._holds: dict[tuple[str, str], tuple[asyncio.Event, asyncio.Event]] = {}
+
+    def hold(self, tool: str, ref: str, release: asyncio.Event) -> asyncio.Event:
+        """That call will be done at once and answered on `release`. The event says that it came; setting it cancels."""
+        self._holds[tool, ref] = (arrived := asyncio.Event()), release
+        return arrived
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         tool, arguments = request.path.removeprefix("/"), await request.json()
         spared = self._random.random() > _FAULTY_SHARE or (self.fault == LOSES and EFFECTS[tool] == "read")
-        fault, trace = None if spared else self.fault, request.headers["traceparent"].split("-")[1]
+        fault, parent = None if spared else self.fault, request.headers.get("traceparent")
+        trace = parent.split("-")[1] if parent else f"{tool} {arguments['ref']}"
         self._receipts.append(Receipt(trace, tool, arguments, time.monotonic(), fault, acted=fault != BUSY))
         if fault:
             self.struck.set()
+        if fault != BUSY:
+            await self._act(tool, arguments["ref"])
+        state = {"booked": arguments["ref"] in self._booked} if tool == IS_BOOKED else {}
         await asyncio.sleep(_SILENT_SECONDS if fault == LOSES else arguments.get("seconds", self._random.random() / 50))
         if fault in (DROPS, LOSES) and request.transport:
             request.transport.abort()
         status = {FAILS: self._random.choice((500, 502, 503)), BUSY: 429}.get(fault, 200)
-        return web.json_response({"ref": arguments["ref"]}, status=status)
+        return web.json_response({"ref": arguments["ref"], **state}, status=status)
+
+    async def _act(self, tool: str, ref: str) -> None:
+        if tool == BOOK:
+            self._booked.add(ref)
+        if tool == CANCEL:
+            self._booked.discard(ref)
+        arrived, release = self._holds.pop((tool, ref), (None, None))
+        if arrived and release and not arrived.is_set():
+            arrived.set()
+            await release.wait()
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.faults import __main__ as command
 from benchmarks.faults import chaos, judges, report
 from benchmarks.faults.deployment import LARGEST_PAYMENT, Limit, limits_for
-from benchmarks.faults.evidence import NO_ANSWER, Answer, Evidence, Outage, Receipt, Record
+from benchmarks.faults.evidence import NO_ANSWER, Answer, Evidence, Fetched, Outage, Receipt, Record
 from benchmarks.faults.rolling import run_rolling_restart
 from benchmarks.faults.trial import run_faults
 
@@ -16,7 +16,7 @@ LIMITS = [Limit("texts", "text", "run", "calls", 2), Limit("credit", "credit", "
 
 async def test_a_short_fault_run_does_real_work_and_breaks_no_rule():
     calls = chaos.CALLS_PER_ROUND
-    result = report.of_faults(await run_faults(seed=1, calls=calls), limits_for(calls))
+    result = report.of_faults(await run_faults(seed=1, calls=calls, sees_through=False), limits_for(calls))
     assert result.failures == [], str(result)
 
 
@@ -48,6 +48,9 @@ def evidence():
         add_call(evidence, "credit", f"credit {n}", amount=5, run=f"run {n}")
     add_call(evidence, "text", "another run's", run="other")
     add_call(evidence, "credit", "another agent's", amount=10, agent="bob")
+    for tool, ref in (("book", "older"), ("book", "newer"), ("book", "undone"), ("cancel", "undone")):
+        add_call(evidence, tool, ref)
+    evidence.fetched += [Fetched("paid", "upstream_failed", "unknown"), Fetched("unsent", "circuit_open", "no")]
     assert violations(evidence) == {}
     return evidence
 
@@ -65,6 +68,8 @@ def violations(evidence):
         ("grant", "approved late", 1, "Forbidden calls", "grant approved late arrived with no approval"),
         ("grant", "approved", 1, "Duplicate writes", "grant approved was done 2 times"),
         ("pay", "paid", 1, "Duplicate writes", "pay paid was done 2 times"),
+        ("cancel", "x", 1, "Wrong rollbacks", "book x was undone when it did not stand"),
+        ("cancel", "older", 1, "Wrong rollbacks", "book older was undone before a later write"),
         ("text", "x", 0, "Overspent limits", "r spent 3 of texts, which is 2"),
         ("credit", "x", 1, "Overspent limits", "alice spent 11 of credit, which is 10"),
     ],
@@ -72,6 +77,30 @@ def violations(evidence):
 def test_one_call_too_many_is_found(evidence, tool, ref, amount, judge, finding):
     add_call(evidence, tool, ref, amount=amount)
     assert violations(evidence) == {judge: [finding]}
+
+
+def test_a_write_undone_twice_is_found(evidence):
+    add_call(evidence, "cancel", "undone")
+    assert violations(evidence)["Duplicate writes"] == ["cancel undone was done 2 times"]
+
+
+def test_a_rollback_that_is_reported_complete_must_have_undone_every_write(evidence):
+    evidence.rolled_back.append("r")
+    add_call(evidence, "cancel", "newer")
+    assert violations(evidence) == {"Wrong rollbacks": ["r was reported rolled back, and book older stands"]}
+    add_call(evidence, "cancel", "older")
+    assert violations(evidence) == {}
+
+
+def test_work_that_a_kill_cut_off_must_end_and_be_told_truly(evidence):
+    evidence.unfinished.append("the rollback of r")
+    evidence.fetched += [Fetched("x", "not_found", "no"), Fetched("paid", "halted", "no"), Fetched("y", "", "yes")]
+    assert violations(evidence)["Lost work"] == [
+        "the rollback of r never ended",
+        "background call x was accepted, and then not found",
+        "background call paid was wrongly said to have `executed: no`",
+        "background call y was wrongly said to have `executed: yes`",
+    ]
 
 
 def test_a_call_with_no_answer_needs_a_kill_to_excuse_it_and_must_still_be_in_the_log(evidence):
