@@ -50,6 +50,8 @@ tests:
   - {agent: analyst, tool: query_sales, args: {date: 2024-09-01, region: east}, expect: allow}
   - {agent: analyst, tool: export_customers, expect: deny, rule: no-personal-data}
   - {agent: analyst, tool: refund, args: {order_id: 1042, amount: 101}, expect: deny}
+  - {agent: analyst, tool: set_shipping, args: {order_id: 1042, shipping: express}, expect: allow}
+  - {agent: analyst, tool: gate_rollback, expect: allow, rule: long-tasks}
   - name: a small refund waits for a person
     agent: analyst
     tool: refund

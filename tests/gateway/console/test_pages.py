@@ -99,6 +99,7 @@ async def test_a_role_is_offered_and_allowed_only_its_own_actions(gateway, visit
         f"/console/halts/{halt}/lift": ("admin",),
         "/console/halts": ("admin",),
         "/console/run/resume": ("admin",),
+        "/console/run/rollback": ("admin",),
     }
     web = await visitor(gateway, role)
     pages = [await web.get(each) for each in (link("/approvals"), link("/halts"), link("/run", agent="alice", run="r"))]
@@ -106,7 +107,8 @@ async def test_a_role_is_offered_and_allowed_only_its_own_actions(gateway, visit
     assert offered - {"/console/sign-out"} == {path for path, roles in forms.items() if role in roles}
     for path, roles in forms.items():
         answer = await submit(web, path, scope="tool", name="pay", agent="" if "halts" in path else "alice", run="r")
-        assert answer.status_code == (303 if role in roles else 403), path
+        allowed = 200 if "rollback" in path else 303  # It answers with a dry run.
+        assert answer.status_code == (allowed if role in roles else 403), path
     assert await gateway.outcome("read", {"page": 2}, run="r") == ("success" if role == "admin" else "halted")
 
 
