@@ -66,6 +66,9 @@ class ClaudeCode(Program):
         _write(self.project / ".mcp.json", json.dumps({"mcpServers": settings.pop("mcpServers")}))
         _write(self.project / ".claude" / "settings.json", json.dumps(settings))
 
+    def give_up_after(self, seconds):
+        self.env["MCP_TOOL_TIMEOUT"] = str(seconds * 1000)
+
     def use(self, tool, **arguments):
         return Use(f"mcp__callgate__{tool}", arguments)
 
@@ -102,6 +105,9 @@ class Codex(Program):
 
     def install(self, printed):
         _write(self.home / ".codex" / "config.toml", printed)
+
+    def give_up_after(self, seconds):
+        self.options["mcp_servers.callgate.tool_timeout_sec"] = seconds
 
     def use(self, tool, **arguments):
         return Use(f"mcp__callgate.{tool}", arguments)

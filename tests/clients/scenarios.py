@@ -3,7 +3,10 @@
 `make clients` runs this file. Its name keeps it out of `make test`.
 """
 
+import asyncio
 import json
+import os
+import re
 
 import pytest
 from aiohttp import web
@@ -47,6 +50,8 @@ async def gateway(start, api, server):
         tool("mail"),
         tool("broken"),
         tool("rows"),
+        tool("build", "POST", effect="write", background=True),
+        tool("deploy", "POST", effect="write", timeout="10m"),
         upstreams={"notes": {"mcp": {"url": server.url}}},
         rules=RULES,
     )
@@ -229,3 +234,57 @@ async def test_a_hook_that_fails_before_a_call_stops_it(client, gateway):
 
     assert "uninstalled" in refused
     assert gateway.audit() == []
+
+
+def slow(api, name, seconds):
+    async def answer(_):
+        await asyncio.sleep(seconds)
+        return {"receipt": 8675309}
+
+    api.always(f"/{name}", answer)
+
+
+async def follow_advice(client, *first, **waiting):
+    """After these steps, calls `gate_wait` for as long as it is told to. Gives all that the model was shown."""
+    steps = list(first)
+
+    def carry_on():
+        if not (told := re.search(r"gate_wait with \W+id\W+(\w+)", client.model.results[steps[-1].id])):
+            return "Done."
+        steps.append(client.use("gate_wait", id=told[1], **waiting))
+        client.model.script.append(carry_on)
+        return steps[-1]
+
+    await client.converse(*first, carry_on)
+    return [client.model.results[step.id] for step in steps]
+
+
+@clients(ClaudeCode, Codex)
+async def test_a_background_call_outlasts_the_clients_timeout(client, api):
+    client.give_up_after(8)
+    slow(api, "build", 12)
+
+    first, *_, last = await follow_advice(client, client.use("build"), seconds=4)
+
+    assert "in_progress" in first and "8675309" in last and len(api.received) == 1
+
+
+@clients(ClaudeCode, Codex)
+async def test_a_write_that_the_client_gave_up_on_is_fetched_and_not_repeated(client, api):
+    client.give_up_after(6)
+    slow(api, "deploy", 10)
+
+    lost, *_, last = await follow_advice(client, client.use("deploy"), client.use("deploy"), seconds=2)
+
+    assert "timed out" in lost and "8675309" in last and len(api.received) == 1
+
+
+@pytest.mark.skipif(not os.environ.get("SLOW"), reason="takes over five minutes; set SLOW=1")
+@pytest.mark.parametrize("name", ["build", "deploy"])
+@clients(ClaudeCode, Codex)
+async def test_a_call_of_310_seconds_succeeds_with_the_printed_settings(client, api, name):
+    slow(api, name, 310)
+
+    *_, last = await follow_advice(client, client.use(name))
+
+    assert "8675309" in last and len(api.received) == 1

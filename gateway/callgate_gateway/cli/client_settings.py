@@ -53,7 +53,7 @@ def _codex(gateway: Gateway, program: str) -> Settings:
         'env_vars = ["CALLGATE_KEY", "CODEX_HOME"]',
         "required = true",  # Otherwise Codex may begin a turn before it has the tools.
         "startup_timeout_sec = 30",
-        "tool_timeout_sec = 300",
+        "tool_timeout_sec = 3600",  # The gateway has a deadline for each tool, and says what became of the call.
     ]
     place = "Put this in ~/.codex/config.toml. With `required`, Codex starts only while the gateway is up."
     return Settings("\n".join(lines), [place, _EXPORT.format("Codex"), _FOLLOWED])

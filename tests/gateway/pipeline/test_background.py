@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from callgate_gateway.api.mcp import replies
 from callgate_gateway.core.call import Agent
 from callgate_gateway.pipeline import background
 from callgate_gateway.runs import answers
@@ -239,3 +240,19 @@ async def test_heartbeats_keep_a_call_open_and_carry_a_cancel(start, api, redis_
     await two.gateway.background.cancel(Agent("alice"), call_id)
     await one.drain()
     assert [record["outcome"] for record in one.audit()] == ["interrupted"]
+
+
+async def test_a_silent_tool_gets_rising_progress(start, api, monkeypatch):
+    monkeypatch.setattr(replies, "PING_SECONDS", 0.01)
+    gateway, heard = await start(*TOOLS), []
+    api.always("/send", HANG)
+
+    async def hear(progress, total, message):
+        heard.append(progress)
+        if len(heard) == 3:
+            api.release()
+
+    async with gateway.mcp() as client:
+        assert not (await client.call_tool("send", progress_callback=hear)).is_error
+
+    assert heard[0] < heard[1] < heard[2] < 1

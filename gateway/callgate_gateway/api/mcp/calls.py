@@ -58,6 +58,8 @@ class Calls:
         wants_reports = "progressToken" in meta or types.LOG_LEVEL_META_KEY in meta
         if wants_reports or (not modern and self._sessions.listens(Session.of(reply.request))):
             reply.may_stream = self._can_speak(call)  # Progress, a log message or a question may precede the answer.
+            # So may the gateway's own progress, unless a stream could cost this client a large answer.
+            reply.may_stream |= "progressToken" in meta and (modern or not reply.limits_events)
         reply.keep_alive(acknowledge=not modern)
         try:
             if modern:
@@ -93,7 +95,7 @@ class Calls:
         notifications = None
         if token is not None or log_level or "url" in capabilities.get("elicitation", ()):
             notifications = notifications_for(self._gateway, call, token, log_level, reply.notify)
-            call.caller.tell = notifications.tell
+            call.caller.tell, reply.on_ping = notifications.tell, notifications.keep_alive
         call.caller.conversation = session.id if session else None
         legacy = LegacyCall(message["id"], call, partial(self.read_again, reply.request, call), reply)
         reply.connection.watch(legacy.stop_asking)  # In these revisions, hanging up does not cancel a call.
@@ -147,6 +149,7 @@ class Calls:
             # Only a call that may be asked something is worth a task of its own.
             if not capabilities.keys().isdisjoint(ANSWERABLE) and self._can_speak(call):
                 held = HeldCall(self._sessions.held, gateway, call, notifications)
+        reply.on_ping = notifications.keep_alive if notifications else None
         reply.connection.watch(held.leave if held else call.caller.leave)
         try:
             if (outcome := await (held.outcome() if held else gateway.call(call))) is None:

@@ -15,6 +15,7 @@ from callgate_gateway.pipeline.gateway import Gateway
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 MAX_WAITING = 256
 MAX_WAITING_CHARS = 1024 * 1024
+_LEAST_STEP = 1e-6
 
 
 Message = dict[str, Any]
@@ -29,6 +30,8 @@ class Notifications:
         self._scrubber = scrubber
         self.address(progress_token, log_level, send)
         self._furthest = -math.inf
+        self._total: float | None = None
+        self._has_reported = False  # Since the last `keep_alive`.
         self._waiting: deque[tuple[Message, int]] = deque()
         self._room = MAX_WAITING_CHARS
         self._sending: asyncio.Task[None] | None = None
@@ -57,10 +60,18 @@ class Notifications:
     def tell(self, method: str, params: Message) -> None:
         self._add(method, self._scrubber.value(params))
 
+    def keep_alive(self) -> None:
+        """Progress for a silent tool, as some clients count nothing else. It leaves room for the tool's own."""
+        if self._progress_token is not None and not self._has_reported:
+            self._furthest = max(0, self._furthest + _LEAST_STEP, math.nextafter(self._furthest, math.inf))
+            report = {"progressToken": self._progress_token, "progress": self._furthest}
+            self._add("notifications/progress", report, total=self._total, message="Still running.")
+        self._has_reported = False
+
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         # Progress must increase, so a retry that starts again is heard once it passes the attempt before it.
         if progress > self._furthest and self._progress_token is not None:
-            self._furthest = progress
+            self._furthest, self._total, self._has_reported = progress, total, True
             report = {"progressToken": self._progress_token, "progress": progress}
             self._add("notifications/progress", report, total=total, message=message and self._scrubber.text(message))
 

@@ -4,6 +4,7 @@ Clients limit the size of an event, the Python SDK to 1 MiB, and not that of JSO
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -33,18 +34,23 @@ class Reply:
         self._pinging: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._has_ended = False
         self.cancelled = False
+        self.on_ping: Callable[[], None] | None = None
 
     @property
     def has_begun(self) -> bool:
         """Whether the headers of a stream, or of JSON that is still to come, have gone."""
         return self._content_type is not None
 
+    @property
+    def limits_events(self) -> bool:
+        return bool(self.request.scope["first_headers"].get(b"user-agent", b"").startswith(_PYTHON_SDK))
+
     def would_overflow(self, answer: bytes) -> bool:
         """Whether it has to go as an event, and one that this client would by default refuse."""
         return (
             self._content_type is _STREAM
             and len(answer) + len(_as_event(b"")) > _ITS_LARGEST_EVENT_BYTES
-            and self.request.scope["first_headers"].get(b"user-agent", b"").startswith(_PYTHON_SDK)
+            and self.limits_events
         )
 
     def keep_alive(self, *, acknowledge: bool) -> None:
@@ -71,6 +77,8 @@ class Reply:
         """JSON may begin with any amount of white space."""
         await self._begin(_STREAM if self.may_stream else _JSON)
         await self._write(b": ping\r\n\r\n" if self._content_type is _STREAM else b"\n", more=True)
+        if self.on_ping and self._content_type is _STREAM:
+            self.on_ping()
 
     async def tell(self, message: bytes) -> None:
         """Sends a notification or a question."""
