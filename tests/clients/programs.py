@@ -60,6 +60,8 @@ class ClaudeCode(Program):
         self.env |= {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "scripted"}
         switches = ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"]
         self.env |= dict.fromkeys([*switches, "DISABLE_AUTOUPDATER"], "1")
+        # On a busy machine it would begin its turn before it has the tools.
+        self.env |= {"MCP_TIMEOUT": "100000", "MCP_CONNECT_TIMEOUT_MS": "100000", "MCP_CONNECTION_NONBLOCKING": "0"}
 
     def install(self, printed):
         settings = json.loads(printed)
@@ -92,6 +94,7 @@ class Codex(Program):
             "model_providers.scripted.name": "scripted",
             "model_providers.scripted.base_url": f"{model.url}/v1",
             "mcp_servers.callgate.default_tools_approval_mode": "approve",
+            "mcp_servers.callgate.startup_timeout_sec": 100,  # For a busy machine.
             "analytics.enabled": False,
             "feedback.enabled": False,
             "otel.metrics_exporter": "none",

@@ -280,6 +280,7 @@ async def test_a_write_that_the_client_gave_up_on_is_fetched_and_not_repeated(cl
 
 
 @pytest.mark.skipif(not os.environ.get("SLOW"), reason="takes over five minutes; set SLOW=1")
+@pytest.mark.timeout(420)
 @pytest.mark.parametrize("name", ["build", "deploy"])
 @clients(ClaudeCode, Codex)
 async def test_a_call_of_310_seconds_succeeds_with_the_printed_settings(client, api, name):
