@@ -16,10 +16,10 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.core.call import Call
-from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Executed
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.result import Reply
+from callgate_gateway.runs.journal import PendingWrite
 from callgate_gateway.store.protocol import Transaction
 
 KEEP_SECONDS = 86_400
@@ -95,7 +95,11 @@ def is_alive(txn: Transaction, call_id: str, started: float, *, shared: bool, op
     """With an embedded store there is one process, so a call that it does not have has died."""
     if call_id in open_here or not shared:
         return call_id in open_here
-    return txn.now < float(txn.get(f"call:{call_id}:alive") or started) + ALIVE_SECONDS
+    return txn.now < _alive_until(txn, call_id, started)
+
+
+def _alive_until(txn: Transaction, call_id: str, started: float) -> float:
+    return float(txn.get(f"call:{call_id}:alive") or started) + ALIVE_SECONDS
 
 
 def show_life(txn: Transaction, call_ids: list[str]) -> list[str]:
@@ -117,10 +121,12 @@ def save_listed(txn: Transaction, run_id: str, calls: list[Listed]) -> None:
     txn.put(f"background:{run_id}", msgspec.json.encode(calls) if calls else None, KEEP_SECONDS)
 
 
-def open_calls(txn: Transaction, run_id: str, user: str | None) -> list[dict[str, str]]:
-    """Of one user, or with None of all. One that has died stays until the run's next background call."""
-    own = (each for each in listed(txn, run_id) if user in (None, each.user))
-    return [{"call_id": each.call_id, "tool": each.tool, "time": timestamp(each.started)} for each in own]
+def open_calls(txn: Transaction, run_id: str) -> list[PendingWrite]:
+    """The run's background calls, reads too, each with the time until which its last sign of life vouches for it."""
+    return [
+        PendingWrite(started, call_id, tool, None, _alive_until(txn, call_id, started), user)
+        for call_id, tool, started, user, _ in map(msgspec.structs.astuple, listed(txn, run_id))
+    ]
 
 
 def how_to_fetch(call_id: str, *, has_gate_wait: bool) -> str:

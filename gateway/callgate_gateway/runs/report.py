@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from callgate_gateway.core.call import is_ours
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.run import Run
 from callgate_gateway.policy.files import Limit
@@ -45,7 +46,7 @@ class StatusReport:
         memory = read_memory(txn, lineage[0].id)
         self._memory = memory.merged() if user is None else memory.of(user)
         self._writes = journal.pending_writes(txn, lineage[0].id)
-        self._in_background = answers.open_calls(txn, lineage[0].id, user)
+        self._background = answers.open_calls(txn, lineage[0].id)
         self._approvals = approval_states.of_run(txn, lineage[0].id, user)
         plan = plans.summary_of(txn, plans.nearest(lineage))
         self._plan = None if plan is None or plan.is_hidden_from(user) else plan
@@ -86,12 +87,16 @@ class StatusReport:
 
     def _open_calls(self, *, shared: bool) -> list[dict[str, Any]]:
         """Those whose answers this reader could wait for."""
-        writes = [
-            {"call_id": write.call_id, "tool": write.tool, "time": timestamp(write.time)}
-            for write in self._writes
-            if self._user in (None, write.user) and journal.still_running(write, self._now, shared=shared)
+        running = {each.call_id: each for each in self._writes if journal.still_running(each, self._now, shared=shared)}
+        for each in self._background:
+            running.pop(each.call_id, None)
+            if self._now < each.running_until if shared else is_ours(each.call_id):
+                running[each.call_id] = each
+        return [
+            {"call_id": call_id, "tool": each.tool, "time": timestamp(each.time)}
+            for call_id, each in sorted(running.items())
+            if self._user in (None, each.user)
         ]
-        return list({each["call_id"]: each for each in (*writes, *self._in_background)}.values())
 
     def limits(self) -> list[dict[str, Any]]:
         rows = [(meter.limit, meter.measure, meter.most, self._used(meter)) for meter in self._meters]

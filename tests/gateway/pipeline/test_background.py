@@ -256,3 +256,18 @@ async def test_a_silent_tool_gets_rising_progress(start, api, monkeypatch):
         assert not (await client.call_tool("send", progress_callback=hear)).is_error
 
     assert heard[0] < heard[1] < heard[2] < 1
+
+
+async def test_status_lists_open_background_calls(pair, api):
+    one, two = await pair(rules=[ALLOW_ALL, ALLOW_BUILTIN])
+    api.always("/report", HANG)
+    api.always("/build", HANG)
+    ids = [(await one.call(name, run="r"))["call_id"] for name in ("report", "build")]
+
+    async def listed():
+        return [each["call_id"] for each in (await two.call("gate_status", run="r"))["result"]["open_calls"]]
+
+    assert await listed() == ids
+    api.release()
+    await one.drain()
+    assert await listed() == []
