@@ -168,6 +168,8 @@ async def use_the_agents_routes(ask):
 
     ask.check((await ask("GET /v1/tools")).json(), {"$ref": "#/components/schemas/Tools"})
     await ask("GET /v1/tools", params={"format": "openai", "q": "read", "limit": 1})
+    accepted = await ask(call, "post", status=202, headers={"Prefer": "respond-async"})
+    await ask("GET /v1/calls/{call_id}", accepted.json()["call_id"], params={"wait": 30})
     await ask("POST /mcp", **modern("tools/list"))
     await ask("POST /runs/{id}/mcp", "other", **modern("tools/list"))
     for method in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"):
