@@ -1,6 +1,9 @@
 """The shape of a plan, as models are shown it. A harness's plan is held to the same."""
 
+from functools import cache
 from typing import Any
+
+from callgate_registry.schemas import Schema
 
 MAX_STEPS = 1000
 
@@ -34,3 +37,18 @@ _STEP = _object(
     check=_CHECK | {"description": "A read that shows that the step has worked."},
 )
 PLAN = _list(_STEP, MAX_STEPS, "The steps.") | {"minItems": 1}
+
+
+def well_formed_parts(plan: list[Any]) -> list[dict[str, Any]]:
+    """Each step in its place, without the keys that miss the schema, so that the rest can still be checked."""
+    return [{"id": f"(step {number})"} | _well_formed(step) for number, step in enumerate(plan, 1)]
+
+
+def _well_formed(step: Any) -> dict[str, Any]:
+    given = step if isinstance(step, dict) else {}
+    return {key: given[key] for key in _STEP["properties"] if key in given and not _schema(key).violations(given[key])}
+
+
+@cache
+def _schema(key: str) -> Schema:
+    return Schema(_STEP["properties"][key])

@@ -17,7 +17,6 @@ from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
 from callgate_gateway.core.run import ENDED, Budget, Status
 from callgate_gateway.pipeline.gateway import Gateway
-from callgate_gateway.pipeline.planning import checked_shape
 from callgate_gateway.pipeline.users import user_of
 from callgate_gateway.policy.files import MAX_AMOUNT
 from callgate_gateway.runs import store
@@ -116,7 +115,7 @@ class RunsApi:
         if form.plan is None:
             await gateway.runs.open(agent.name, opening, gateway.snapshots.snapshot.limits_on(agent))
         else:
-            await (await self._gateway.planning(agent, run_id)).set_plan(opening, await checked_shape(form.plan))
+            await (await self._gateway.planning(agent, run_id)).set_plan(opening, form.plan)
         if form.goal or parent or constraints:
             opened = {"agent": agent.name, "run_id": run_id, "goal": form.goal, "parent": parent}
             await gateway.events.record("run_opened", None, opened | {"constraints": constraints or None})

@@ -24,7 +24,7 @@ from callgate_gateway.guards.missing import Missing
 from callgate_gateway.guards.only_reads import OnlyReads
 from callgate_gateway.guards.outputs import OutputChecks
 from callgate_gateway.guards.pauses import Pauses
-from callgate_gateway.guards.plans import HeldPlans, OpenSteps
+from callgate_gateway.guards.plans import EarlyReview, OpenSteps, PlannedWrites
 from callgate_gateway.guards.provenance import Provenance
 from callgate_gateway.guards.rules import PolicyRules
 from callgate_gateway.guards.run_scope import RunScope
@@ -51,11 +51,12 @@ GUARDS: tuple[type[Guard], ...] = (
     OutputChecks,
     Loops,
     Masks,  # After all that check a result, which see it whole.
-    HeldPlans,
+    EarlyReview,
     HumanApproval,  # After all that could refuse the call, so that nobody decides for nothing.
     OpenCircuit,  # The last to refuse, since a fallback must not hide any other refusal.
     Labels,
     WriteJournal,
+    PlannedWrites,
     UndoLog,
     UndoValues,
     RunHistory,

@@ -9,9 +9,10 @@ from callgate_gateway.core.plan import OUTSIDE_PLAN
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.matching import selects_agent
-from callgate_gateway.runs import plans
+from callgate_gateway.runs import journal, plan_writes, plans
 from callgate_gateway.runs.planner import Planner
 from callgate_gateway.runs.store import Opening
+from callgate_gateway.runs.undo_log import Running
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
 
@@ -49,8 +50,30 @@ class OpenSteps(Guard):
         return self.context.policies.could_call(self.context.agent, self.context.tools[name])
 
 
-class HeldPlans(Guard):
-    """Checks a plan before a person is asked about it, so that nobody approves one that would be refused."""
+class PlannedWrites(Guard):
+    context: Context
+
+    @classmethod
+    def build(cls, context: Context) -> Self | None:
+        return cls(context) if OpenSteps.build(context) else None
+
+    def admit(self, call: Call, txn: Transaction, admission: Admission) -> list[str] | None:
+        tool, run_ids = self.context.tool, [run.id for run in admission.lineage if run.planned]
+        for run_id in run_ids:
+            name = plan_writes.ANY_TOOL if call.stands_in_for else tool.name
+            plan_writes.begin(txn, run_id, name, Running(call.id, journal.deadline(tool, txn.now)))
+        return run_ids or None
+
+    def settle(self, call: Call, hold: list[str], outcome: Outcome, txn: Transaction) -> None:
+        for run_id in hold:
+            plan_writes.end(txn, run_id, call.id)
+
+
+class EarlyReview(Guard):
+    """Reviews a plan that will not reach its tool.
+
+    So nobody approves one that would be refused, and one of the wrong shape is told its other faults too.
+    """
 
     context: Context
 
@@ -59,7 +82,9 @@ class HeldPlans(Guard):
         return cls(context) if context.tool.name == "gate_plan" else None
 
     async def after(self, call: Call, outcome: Outcome) -> None:
-        if not outcome.admission.needs_approval:
+        is_held = outcome.admission.needs_approval
+        is_invalid = outcome.error and outcome.error.code is Code.INVALID_ARGUMENTS
+        if not (is_held or (is_invalid and isinstance(call.arguments, dict))):
             return
         context = self.context
         limits = [limit for limit in context.deployment.policy.limits if selects_agent(limit, call.agent)]
@@ -67,6 +92,12 @@ class HeldPlans(Guard):
             context.services.store, context.tools, context.policies, limits, call.agent, call.user, "model"
         )
         try:
-            await planner.review(Opening(call.run_id), call.arguments["plan"])
+            if is_held:
+                await planner.review(Opening(call.run_id), call.arguments["plan"])
+            else:
+                await planner.shaped(Opening(call.run_id), call.arguments)
         except Refused as refusal:
-            outcome.error, outcome.admission.needs_approval = refusal.error, False
+            if is_held:
+                outcome.error, outcome.admission.needs_approval = refusal.error, False
+            elif outcome.error and refusal.error.violations:  # It keeps its example.
+                outcome.error.message, outcome.error.violations = refusal.error.message, refusal.error.violations

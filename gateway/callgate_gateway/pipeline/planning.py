@@ -13,14 +13,12 @@ from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.pipeline.children import call_child
 from callgate_gateway.pipeline.snapshot import Snapshot
-from callgate_gateway.runs import plan_checks, plans, record, undo_log
+from callgate_gateway.runs import plan_checks, plan_writes, plans, record, undo_log
 from callgate_gateway.runs.inheritance import reminder
-from callgate_gateway.runs.plan_review import refusal
 from callgate_gateway.runs.planner import Planner
 from callgate_gateway.runs.plans import Standing, Summary
 from callgate_gateway.runs.store import Opening
 from callgate_gateway.store.protocol import Transaction
-from callgate_registry.builtin import GATE_PLAN
 from callgate_registry.definition import Effect
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.schemas import Violation
@@ -48,10 +46,12 @@ class Planning:
     def _author(self) -> Author:
         return "model" if self.call.id else "harness"
 
-    async def set_plan(self, opening: Opening, written: list[Any]) -> dict[str, Any]:
+    async def set_plan(self, opening: Opening, written: Any) -> dict[str, Any]:
         snapshot, agent = self.snapshot, self.call.agent
         known = snapshot.tools, snapshot.policy, snapshot.limits_on(agent)
         planner = Planner(self.services.store, *known, agent, self.call.user, self._author)
+        if self._author == "harness":  # A model's was checked with the arguments of its call.
+            written = await planner.shaped(opening, {"plan": written})
         standing, summary = await planner.set(opening, written)
         plan, finished = standing.plan, standing.progress.finished
         risks = {
@@ -66,11 +66,13 @@ class Planning:
         """Raises Refused if the step has not passed."""
         store, agent = self.services.store, self.call.agent.name
 
-        def read(txn: Transaction) -> tuple[Standing, list[Run], Summary | None]:
+        def read(txn: Transaction) -> tuple[Standing, list[Run], Summary | None, dict[str, int]]:
             standing, lineage = self._load(txn)
-            return standing, lineage, self._summary_if_finished(txn, standing, step_id)
+            summary = self._summary_if_finished(txn, standing, step_id)
+            begun = {} if summary else plan_writes.require_ended(txn, standing, step_id, shared=store.shared)
+            return standing, lineage, summary, begun
 
-        before, lineage, summary = await store.transact(agent, read)
+        before, lineage, summary, begun = await store.transact(agent, read)
         if summary:
             return summary.to_json()
         step = before.plan.steps[step_id]
@@ -90,6 +92,7 @@ class Planning:
                 raise plans.changed_meanwhile()
             if summary := self._summary_if_finished(txn, standing, step_id):
                 return summary, None
+            plan_writes.require_ended(txn, standing, step_id, shared=store.shared, since=begun)
             attempt = _count_attempt(txn, standing, step, passed=failure is None)
             if failure is None:
                 standing.progress.finish(step_id, txn.now, undo_log.head_of(txn, lineage[-1]).length)
@@ -189,14 +192,6 @@ class Planning:
     async def _record(self, action: str, run: Run, **detail: Any) -> None:
         about = {"agent": self.call.agent.name, "run_id": run.id, "call_id": self.call.id or None}
         await self.services.events.record(action, None, about | detail)
-
-
-async def checked_shape(written: Any) -> list[Any]:
-    """A harness's plan, repaired and checked as the arguments of `gate_plan` are."""
-    checked = await in_thread(GATE_PLAN.check, {"plan": written})
-    if checked.violations:
-        raise refusal(checked.violations)
-    return list(checked.arguments["plan"])
 
 
 async def _judge_output(step: Step, output: Any) -> _Failure | None:

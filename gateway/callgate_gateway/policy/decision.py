@@ -120,8 +120,8 @@ def with_past(facts: Facts, admitted: Facts) -> Facts:
 
 def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, Failure | None]:
     """A condition that cannot be evaluated counts against the call, or with `partial` for it."""
-    if _PLANNING in facts and rule.when and "run" in facts:
-        facts = _as_planned(rule, rule.when, facts)
+    if _PLANNING in facts and _demands_a_plan(rule, facts):
+        return False, None
     if rule.when and _ORIGINALS in facts:
         return _applies_by_each_name(rule, facts, partial)
     if rule.when and _WHY_HIDDEN in facts and (reason := facts[_WHY_HIDDEN](rule.when.arguments)):
@@ -134,10 +134,18 @@ def applies(rule: Rule, facts: Facts, *, partial: bool = False) -> tuple[bool, F
     return outcome, None
 
 
-def _as_planned(rule: Rule, when: Expression, facts: Facts) -> Facts:
-    """A rule that demands a plan for writes must not refuse the call that sets one, unless it names that call."""
-    is_named = GATE_PLAN.name in (rule.tools or ()) or GATE_PLAN.name in when.strings
-    return facts if is_named else facts | {"run": facts["run"] | {"planned": True}}
+def _demands_a_plan(rule: Rule, facts: Facts) -> bool:
+    """A restriction on tools at large, which a plan would lift, must not stop the call that sets one."""
+    if rule.grants or rule.when is None or "run" not in facts or facts["run"]["planned"]:
+        return False
+    patterns = tuple(each for each in rule.tools or () if each != "*")
+    if matches(patterns, GATE_PLAN.name) or GATE_PLAN.name in rule.when.strings:
+        return False
+    planned = facts | {"run": facts["run"] | {"planned": True}}
+    if BUDGET in facts:  # It remembers each condition's outcome, and this one is only supposed.
+        planned[BUDGET] = facts[BUDGET].copy()
+        planned[BUDGET].known.pop(rule.when, None)
+    return rule.when.test(planned) is False
 
 
 def _applies_by_each_name(rule: Rule, facts: Facts, partial: bool) -> tuple[bool, Failure | None]:

@@ -27,6 +27,7 @@ from callgate_registry.tool import Tool
 MAX_PLAN_BYTES = 1024 * 1024
 MAX_STEP_BYTES = 16 * 1024
 MAX_CPU_SECONDS = 5
+_MISSHAPEN_CPU_SECONDS = 0.5  # Such a plan is refused before any limit has counted its call.
 _MAX_FAULTS = 100
 _AS_IT_IS = "Leave the step out of your plan, and it is kept as it is."
 
@@ -51,11 +52,12 @@ class Review:
     standing: Standing | None  # The run's plan so far.
     above: list[Standing]  # Those of the runs above it.
     limits: list[dict[str, Any]]  # As the run's status lists them.
+    shape_faults: list[Violation]  # With any, `steps` are only the parts that were well formed.
     _compiled: dict[bytes, str | None] = field(default_factory=dict)
 
     def plan(self) -> Plan:
         """Raises Refused."""
-        faults: list[Violation] = []
+        faults = list(self.shape_faults)
         for fault in self._faults():
             faults.append(fault)
             if len(faults) > _MAX_FAULTS:
@@ -65,7 +67,7 @@ class Review:
         return Plan(
             self._merged,
             self.author,
-            self._bounds,
+            self._bounds if self.author == "model" else self._harness_steps_apart(),
             self.user if self.author == "model" else "",
             self._steps_with(self._may_be_held),
             self._steps_with(lambda tool: _writes(tool) and tool.undo is None),
@@ -78,8 +80,18 @@ class Review:
         )
 
     @cached_property
+    def _given(self) -> dict[str, Step]:
+        return self.standing.plan.harness_steps if self.standing else {}
+
+    @cached_property
     def _bounds(self) -> dict[str, Step]:
-        return self.standing.plan.harness_steps if self.standing and self.author == "model" else {}
+        return self._given if self.author == "model" else {}
+
+    def _harness_steps_apart(self) -> dict[str, Step]:
+        """A model's finished step is kept, but must open no tool if a rollback reopens it."""
+        own = {each: step for each, step in self._given.items() if each in self._finished}
+        own |= {step.id: step for step in self.steps}
+        return {} if _same(own, self._merged) else own
 
     @cached_property
     def _merged(self) -> dict[str, Step]:
@@ -113,19 +125,20 @@ class Review:
             return
         yield from self._cycles()
         yield from self._shortfalls()
-        deadline, seen = thread_time() + MAX_CPU_SECONDS, set()
+        deadline, seen = thread_time() + (_MISSHAPEN_CPU_SECONDS if self.shape_faults else MAX_CPU_SECONDS), set()
         for index, step in enumerate(self.steps):
             if step.id in seen:
                 yield Violation(f"/plan/{index}/id", f'Two steps have the id "{step.id}". Give each its own.')
             seen.add(step.id)
             yield from (Violation(f"/plan/{index}{path}", text) for path, text in self._faults_of(step))
             if thread_time() > deadline:
-                yield Violation("/plan", "Its schemas and conditions take too long to check. Use simpler ones.")
+                if not self.shape_faults:
+                    yield Violation("/plan", "Its schemas and conditions take too long to check. Use simpler ones.")
                 return
 
     def _faults_of(self, step: Step) -> Iterator[tuple[str, str]]:
         if step.id in self._finished:
-            if step != self._finished[step.id]:
+            if not (_same(step, self._finished[step.id]) or _same(step, self._given.get(step.id))):
                 yield "", f'The step "{step.id}" is finished, and cannot change. Leave it out, or use a new id.'
             return
         if len(msgspec.json.encode(step)) > MAX_STEP_BYTES:
@@ -230,6 +243,11 @@ def _writes(tool: Tool) -> bool:
     return tool.effect is not Effect.READ and tool.route is not None
 
 
+def _same(one: Any, other: Any) -> bool:
+    """As JSON, where true is not 1."""
+    return msgspec.json.encode(one, order="deterministic") == msgspec.json.encode(other, order="deterministic")
+
+
 def _checked_with(step: Step) -> list[str]:
     return [step.check.tool] if step.check else []
 
@@ -237,7 +255,7 @@ def _checked_with(step: Step) -> list[str]:
 def _loosened(step: Step, bound: Step) -> Iterator[tuple[str, str]]:
     """How a model's step asks less than the harness's step of that id."""
     for key in ("goal", "input", "output_schema", "check"):
-        if getattr(bound, key) not in (None, "", getattr(step, key)):
+        if (given := getattr(bound, key)) not in (None, "") and not _same(given, getattr(step, key)):
             yield key, f"its {key} cannot change"
     if added := [tool for tool in step.tools if tool not in bound.tools]:
         yield "tools", f"{shorten(', '.join(added))} cannot be added to it"

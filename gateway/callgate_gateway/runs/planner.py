@@ -14,11 +14,14 @@ from callgate_gateway.policy.decision import Policy
 from callgate_gateway.policy.files import Limit
 from callgate_gateway.runs import plans, record
 from callgate_gateway.runs.inheritance import scope_of
-from callgate_gateway.runs.plan_review import Review
+from callgate_gateway.runs.plan_review import Review, refusal
 from callgate_gateway.runs.plans import Plan, Progress, Standing, Summary
 from callgate_gateway.runs.report import StatusReport
 from callgate_gateway.runs.store import Opening
 from callgate_gateway.store.protocol import Store, Transaction
+from callgate_registry.builtin import GATE_PLAN
+from callgate_registry.plan_schema import MAX_STEPS, well_formed_parts
+from callgate_registry.schemas import Violation
 from callgate_registry.tool import Tool
 
 
@@ -32,7 +35,18 @@ class Planner:
     user: str
     author: Author
 
-    async def review(self, opening: Opening, written: list[Any]) -> tuple[Plan, Progress]:
+    async def shaped(self, opening: Opening, arguments: dict[str, Any]) -> list[Any]:
+        """The plan in these arguments, repaired. If it misses the schema, raises Refused with all its faults."""
+        checked = await in_thread(GATE_PLAN.check, arguments)
+        if not checked.violations:
+            return list(checked.arguments["plan"])
+        if isinstance(written := arguments.get("plan"), list) and len(written) <= MAX_STEPS:
+            await self.review(opening, await in_thread(well_formed_parts, written), checked.violations)
+        raise refusal(checked.violations)
+
+    async def review(
+        self, opening: Opening, written: list[Any], shape_faults: list[Violation] | None = None
+    ) -> tuple[Plan, Progress]:
         """Stores nothing. `written` has met the plan's schema. Gives the progress that it judged by. Raises Refused."""
 
         def read(txn: Transaction) -> tuple[Any, ...]:
@@ -49,7 +63,7 @@ class Planner:
         scope, own, above, report = await self.store.transact(self.agent.name, read)
         who = self.author, self.user, self.agent
         steps = msgspec.convert(written, list[Step], strict=False)
-        review = Review(steps, *who, self.tools, self.policy, scope, own, above, report.limits())
+        review = Review(steps, *who, self.tools, self.policy, scope, own, above, report.limits(), shape_faults or [])
         return await in_thread(review.plan), own.progress if own else Progress()
 
     async def set(self, opening: Opening, written: list[Any]) -> tuple[Standing, Summary]:

@@ -29,14 +29,14 @@ OTHER_USER = "Another user of this agent made the run's plan."
 class Plan(Struct, frozen=True, omit_defaults=True):
     steps: dict[str, Step]
     set_by: Author
-    bounds: dict[str, Step] = {}  # The harness's own steps, once a model has made a plan within them.
+    bounds: dict[str, Step] = {}  # The harness's own steps, where a model has changed or added to them.
     user: str = ""  # Whose model wrote it, where several users share the agent's name.
     needs_approval: tuple[str, ...] = ()
     cannot_undo: tuple[str, ...] = ()
 
     @property
     def harness_steps(self) -> dict[str, Step]:
-        return self.steps if self.set_by == "harness" else self.bounds
+        return self.bounds or (self.steps if self.set_by == "harness" else {})
 
 
 class Position(Struct, frozen=True, array_like=True, gc=False):
@@ -114,6 +114,11 @@ class Standing(Struct):
     def open_among(self, steps: dict[str, Step]) -> list[Step]:
         finished = set(self.progress.finished)
         return [step for step_id, step in steps.items() if finished.issuperset(step.needs) and step_id not in finished]
+
+    def tools_closed_by(self, step_id: str) -> set[str]:
+        """Those that no other step keeps open once this one ends."""
+        steps = self.plan.harness_steps if step_id in self.plan.harness_steps else self.plan.steps
+        return set(steps[step_id].tools) - tools_of(step for step in self.open_among(steps) if step.id != step_id)
 
     def save(self, txn: Transaction) -> Summary:
         """All but the plan itself."""

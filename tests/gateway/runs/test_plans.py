@@ -364,3 +364,84 @@ async def test_a_childs_rollback_reopens_only_the_parents_steps_that_built_on_it
     await done(embedded, "gate_finish_step", "child", id="after")
     (await embedded.runs("POST", "/child/rollback")).raise_for_status()
     assert (await done(embedded, "gate_status"))["plan"]["finished"] == ["before"]
+
+
+UNDOING = {"id": "undoing", "decision": "allow", "agents": ["*"], "tools": ["gate_rollback"]}
+
+
+async def test_a_models_finished_step_never_becomes_the_harnesss(start):
+    gateway = await start(*TOOLS, rules=[*RULES, UNDOING])
+    await opened(gateway, plan=PLAN)
+    await done(gateway, "gate_plan", plan=[{"id": "early", "tools": ["pay"]}])
+    await done(gateway, "gate_finish_step", id="early")
+    await opened(gateway, plan=PLAN)
+    await done(gateway, "gate_rollback")
+    assert "early" in open_ids((await done(gateway, "gate_status"))["plan"])
+    assert await gateway.outcome("pay", run="r") == "denied"
+
+
+async def test_a_harness_can_send_its_plan_again_after_a_model_tightened_a_step(embedded):
+    await opened(embedded, plan=PLAN)
+    await done(embedded, "gate_plan", plan=[{**RESERVE, "attempts": 1}])
+    await done(embedded, "gate_finish_step", id="reserve")
+    assert open_ids((await opened(embedded, plan=PLAN))["plan"]) == ["pay"]
+
+
+async def test_true_does_not_pass_for_one_in_a_harnesss_step(embedded):
+    await opened(embedded, plan=[{"id": "a", "output_schema": {"const": 1}}])
+    assert list(await faults(embedded, [{"id": "a", "output_schema": {"const": True}}])) == ["/plan/0/output_schema"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "outcome"),
+    [
+        ([{"decision": "allow", "agents": ["*"], "tools": ["*"], "when": "run.planned"}], "denied"),
+        ([*RULES, {"decision": "deny", "tools": ["gate_*"], "when": "!run.planned"}], "denied"),
+        ([*RULES, {"decision": "require_approval", "tools": ["*_plan"], "when": "!run.planned"}], "approval_required"),
+        ([*RULES, {"decision": "deny", "when": "!run.planned || run.id == 'r'"}], "denied"),
+        ([*RULES, {"decision": "deny", "tools": ["*"], "when": "!run.planned"}], "success"),
+        ([*RULES, {"decision": "deny", "effects": ["idempotent"], "when": "run.planned"}], "success"),
+    ],
+)
+async def test_a_first_plan_is_excused_only_from_a_blanket_demand_for_one(start, rules, outcome):
+    gateway = await start(*TOOLS, rules=[{"id": "under-test"} | rule for rule in rules])
+    assert await gateway.outcome("gate_plan", {"plan": [{"id": "a"}]}, run="r") == outcome
+
+
+async def test_faults_of_shape_are_told_with_the_others(embedded):
+    plan = [
+        {"id": "a", "attempts": 99, "tools": ["resrve"]},
+        {"goal": "It has no id.", "tools": ["nothing"]},
+        7,
+        {"id": "c", "needs": ["a", "nowhere"], "check": {"args": {}}},
+    ]
+    expected = {"/plan/0/attempts", "/plan/0/tools/0", "/plan/1/id", "/plan/1/tools/0", "/plan/2"}
+    expected |= {"/plan/3/needs/1", "/plan/3/check/tool"}
+    assert (await faults(embedded, plan)).keys() == expected
+    error = (await embedded.runs("POST", body={"id": "other", "plan": plan})).json()["error"]
+    assert {each["path"] for each in error["violations"]} == expected
+
+
+@pytest.mark.parametrize("slow", ["reserve", "look"])
+async def test_a_step_does_not_end_while_its_write_could_change_what_was_checked(gateway, api, slow):
+    reached = asyncio.Event()
+
+    async def held_back(_):
+        reached.set()
+        await api.released.wait()
+        return {"held": True}
+
+    await opened(gateway, plan=PLAN)
+    await opened(gateway, "child", parent="r")
+    await done(gateway, "gate_plan", plan=[{"id": "cover", "tools": ["reserve"]}])
+    api.next(f"/{slow}", held_back)
+    calls = [gateway.outcome("reserve", run="child"), gateway.outcome("gate_finish_step", {"id": "reserve"}, run="r")]
+    first, second = calls if slow == "reserve" else calls[::-1]
+    begun = asyncio.create_task(first)
+    await reached.wait()
+    meanwhile = await second
+    api.release()
+    outcomes = [await begun, meanwhile]
+    assert outcomes == (["success", "in_progress"] if slow == "reserve" else ["in_progress", "success"])
+    assert events(gateway, "step_failed") == []
+    assert "pay" in open_ids(await done(gateway, "gate_finish_step", id="reserve"))
