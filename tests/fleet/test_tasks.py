@@ -1,8 +1,11 @@
 """Clients' tasks, begun on one replica and followed on another."""
 
+import asyncio
+
 import pytest
 
-from tests.support.gateway import ALLOW_ALL
+from tests.support.gateway import ALLOW_ALL, tool
+from tests.support.http_service import HANG
 from tests.support.mcp_server import http_server
 from tests.support.mcp_wire import events, legacy, modern, open_session
 from tests.support.waiting import until
@@ -130,3 +133,95 @@ async def test_a_write_whose_result_was_never_fetched_is_not_made_again(replicas
     await older(other, "tasks/list")
     await older(other, "tools/call", **call)
     assert len(server.calls) == 1
+
+
+async def test_a_write_whose_caller_left_before_it_became_a_task_is_not_made_again(start, api):
+    gateway = await start(tool("send", "POST", effect="write", timeout="5m"), background={"after": "5m"})
+
+    async def respond(_):
+        await api.released.wait()
+        return {"receipt": 5}
+
+    api.always("/send", respond)
+    request = modern("tools/call", TASKS, name="send")
+    request["headers"]["x-run-id"] = "work"
+    first = asyncio.create_task(gateway.http.post("/mcp", **request))
+    await until(lambda: api.received)
+    first.cancel()
+    await gateway.http.get("/healthz")  # The hang-up has arrived by the time that a later request is answered.
+    api.release()
+    await until(lambda: not any("TaskCall" in repr(each) for each in asyncio.all_tasks()))
+
+    assert (await gateway.error("send", run="work"))["code"] == "duplicate_call"
+    assert len(api.received) == 1
+
+
+@pytest.fixture
+async def asking(start, api):
+    rules = [ALLOW_ALL, {"id": "ask", "decision": "require_approval", "tools": ["pay"]}]
+    tools = tool("pay", "POST", timeout="5m"), tool("report", timeout="5m")
+    api.always("/pay", HANG)
+    return await start(*tools, rules=rules, approvals={"wait": "5m"}, background={"after": "10ms", "max_calls": 1})
+
+
+async def approve_what_waits(gateway):
+    [waiter] = await until(lambda: gateway.gateway.waiting.waiters)
+    (await gateway.admin("POST", f"/approvals/{waiter.waits_for}/approve")).raise_for_status()
+
+
+async def test_a_modern_client_gets_the_approval_link_and_then_its_task(asking):
+    capabilities = TASKS | {"elicitation": {"url": {}}}
+    asked = await asyncio.wait_for(extension(asking, "tools/call", capabilities, name="pay"), 10)
+    assert "/console/" in asked["inputRequests"]["approval"]["params"]["url"]
+
+    accepted = {"requestState": asked["requestState"], "inputResponses": {"approval": {"action": "accept"}}}
+    retry = asyncio.create_task(extension(asking, "tools/call", capabilities, name="pay", **accepted))
+    await approve_what_waits(asking)
+
+    assert (await retry)["resultType"] == "task"
+
+
+async def test_an_older_client_gets_the_approval_link_and_then_its_task(asking):
+    session = await open_session(asking, elicitation={"url": {}})
+    request = legacy(session, id=1, method="tools/call", params={"name": "pay", "task": {}})
+    async with asyncio.timeout(10), asking.http.stream("POST", "/mcp", **request) as response:
+        assert "/console/" in (await anext(stream := events(response)))["params"]["url"]
+        await approve_what_waits(asking)
+        assert [each async for each in stream][-1]["result"]["task"]["status"] == "working"
+
+
+async def test_a_request_for_a_task_that_is_cancelled_while_it_is_held_sends_nothing(asking, api):
+    session = await open_session(asking)
+    request = legacy(session, id=1, method="tools/call", params={"name": "pay", "task": {}})
+    held = asyncio.create_task(asking.http.post("/mcp", **request))
+    [waiter] = await until(lambda: asking.gateway.waiting.waiters)
+
+    await asking.http.post("/mcp", **legacy(session, method="notifications/cancelled", params={"requestId": 1}))
+    await asking.admin("POST", f"/approvals/{waiter.waits_for}/approve")
+    await held
+
+    assert [record["outcome"] for record in asking.audit()] == ["approval_required"]
+    assert not api.received
+
+
+async def test_a_held_call_takes_no_place_among_the_background_calls(asking):
+    held = asyncio.create_task(extension(asking, "tools/call", name="pay"))
+    await until(lambda: asking.gateway.waiting.waiters)
+    assert (await asking.post("report", headers={"Prefer": "respond-async"})).status_code == 202
+
+    await approve_what_waits(asking)
+    await held
+    assert (await asking.post("report", headers={"Prefer": "respond-async"})).status_code == 429
+
+
+async def test_a_call_that_ends_before_it_becomes_a_task_reports_its_progress(start, server):
+    upstreams = {"fx": {"mcp": {"url": server.url}, "prefix": ""}}
+    gateway = await start({"name": "progress", "timeout": "5m"}, upstreams=upstreams, background={"after": "5m"})
+    await gateway.until_listed("progress")
+    request = modern("tools/call", TASKS, name="progress", arguments={"steps": 2})
+    request["json"]["params"]["_meta"]["progressToken"] = "p"
+
+    *reports, answer = [each async for each in events(await gateway.http.post("/mcp", **request))]
+
+    assert reports and {each["params"]["progressToken"] for each in reports} == {"p"}
+    assert answer["result"]["resultType"] == "complete"

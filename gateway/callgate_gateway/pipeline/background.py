@@ -1,11 +1,12 @@
 """Calls that go on after their caller has been answered `in_progress`, and the ways to their answers."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -27,8 +28,10 @@ _FETCH = Api("http")
 class _Flight:
     """Stands between a call and its caller. Until the call is admitted, what the caller does reaches it."""
 
-    def __init__(self, outer: Caller, *, at_once: bool) -> None:
+    def __init__(self, outer: Caller, places: set["_Flight"], *, at_once: bool) -> None:
         self.caller = replace(outer, may_detach=True, on_admitted=self._admit, on_leave=None, on_hang_up=None)
+        self.caller.on_held = partial(self._hold, outer.on_held)
+        self.places = places
         self.call_id: str | None = None
         self.news = asyncio.Event()
         self._at_once = at_once
@@ -50,7 +53,13 @@ class _Flight:
                 self.caller.is_detached = not (task.done() or self._questions)
         return self.caller.is_detached
 
+    def _hold(self, tell: Callable[[str], bool] | None, approval_id: str) -> bool:
+        """Calls that wait for a person have a cap of their own, and one that is approved is not then turned away."""
+        self.places.discard(self)
+        return tell is None or tell(approval_id)
+
     def _admit(self, call_id: str) -> None:
+        self.places.add(self)
         self.call_id = call_id
         self.caller.is_detached = self._at_once or self.caller.has_hung_up
         self.news.set()
@@ -78,7 +87,7 @@ class Background:
         self._services = services
         self._snapshot = snapshot
         self.running = BackgroundTasks()
-        self._open: Counter[str] = Counter()  # By agent.
+        self._open: WeakValueDictionary[str, set[_Flight]] = WeakValueDictionary()  # By agent, while it has any.
 
     async def call(self, call: Call, snapshot: Snapshot) -> Outcome:
         """For a call that may be one for the background, or is `gate_wait`."""
@@ -152,26 +161,23 @@ class Background:
         return await fetching.fetch(asker, call_id, run_id, self._snapshot(), self._services, peek=peek)
 
     async def _fly(self, call: Call, snapshot: Snapshot, *, at_once: bool) -> Outcome:
-        settings, agent = snapshot.deployment.settings.background, call.agent.name
-        if self._open[agent] >= settings.max_calls:
+        settings, places = snapshot.deployment.settings.background, self._open.setdefault(call.agent.name, set())
+        if len(places) >= settings.max_calls:
             message = f"{call.tool_name} was not called: {settings.max_calls} of your background calls are running."
             error = Error(Code.RATE_LIMITED, message, "Wait for one to end.", retryable=True, retry_after=5)
             return await self._services.execute(replace(call, error=call.error or error), snapshot)
-        flight = _Flight(call.caller, at_once=at_once)
-        self._open[agent] += 1
-        task = self.running.spawn(self._run(replace(call, caller=flight.caller), snapshot))
+        places.add(flight := _Flight(call.caller, places, at_once=at_once))
+        task = self.running.spawn(self._run(replace(call, caller=flight.caller), snapshot, flight))
         if not await flight.detached(task, settings.after):
             return task.result()
         assert flight.call_id
         return fetching.pending(call, flight.call_id, call.tool_name, call.run_id, snapshot)
 
-    async def _run(self, call: Call, snapshot: Snapshot) -> Outcome:
+    async def _run(self, call: Call, snapshot: Snapshot, flight: _Flight) -> Outcome:
         try:
             return await self._services.execute(call, snapshot)
         finally:
-            self._open[call.agent.name] -= 1
-            if not self._open[call.agent.name]:
-                del self._open[call.agent.name]
+            flight.places.discard(flight)
 
     async def _gate_wait(self, call: Call, snapshot: Snapshot) -> Outcome:
         """It waits first, so as to hold no place among the calls in flight. Then it is a call like any other.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from callgate_gateway.core.call import Call, Unanswered
+from callgate_gateway.core.call import Ask, Call, Unanswered
 from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.tasks import BackgroundTasks
 from callgate_gateway.pipeline.approval_wait import seconds_to_wait
@@ -34,18 +34,17 @@ class ApprovalLink:
         self.input_requests = {"approval": {"method": _METHOD, "params": self._params(approval_id)}}
         return False
 
-    def put_on_stream(self, approval_id: str) -> bool:
+    def put_on_stream(self, ask: Ask, approval_id: str) -> bool:
         """A legacy client is asked while its call waits."""
-        self._asking.spawn(self._ask(approval_id))
+        self._asking.spawn(self._ask(ask, approval_id))
         return True
 
     async def withdraw(self) -> None:
         await self._asking.close()
 
-    async def _ask(self, approval_id: str) -> None:
-        if ask := self._call.caller.ask:
-            with suppress(Unanswered):
-                await ask(_METHOD, {**self._params(approval_id), "elicitationId": approval_id})
+    async def _ask(self, ask: Ask, approval_id: str) -> None:
+        with suppress(Unanswered):
+            await ask(_METHOD, {**self._params(approval_id), "elicitationId": approval_id})
 
     def _params(self, approval_id: str) -> dict[str, str]:
         message = f"{shorten(self._call.tool_name)} needs a person's approval. An approver can decide at this link."

@@ -21,6 +21,7 @@ from callgate_gateway.api.mcp.held_calls import HeldCall, HeldResult
 from callgate_gateway.api.mcp.legacy_call import LegacyCall
 from callgate_gateway.api.mcp.notifications import Notifications, notifications_for
 from callgate_gateway.api.mcp.replies import Reply
+from callgate_gateway.api.mcp.revisions import TASKS
 from callgate_gateway.api.mcp.round_trips import (
     ANSWERABLE,
     MODERN,
@@ -32,6 +33,7 @@ from callgate_gateway.api.mcp.round_trips import (
     require_capabilities,
 )
 from callgate_gateway.api.mcp.sessions import Session, Sessions
+from callgate_gateway.api.mcp.tasks import Tasks
 from callgate_gateway.core.call import Agent, Call, Caller, RoundTrip
 from callgate_gateway.core.errors import Code, Error, Refused
 from callgate_gateway.core.outcome import Outcome
@@ -46,12 +48,15 @@ _FIRST_ROUND = State()
 
 
 class Calls:
-    def __init__(self, gateway: Gateway, sessions: Sessions, server_info: Message) -> None:
+    def __init__(self, gateway: Gateway, sessions: Sessions, tasks: Tasks, server_info: Message) -> None:
         self._gateway = gateway
         self._sessions = sessions
+        self._tasks = tasks
         self._server_info = server_info
 
-    async def serve(self, revision: str, message: Message, call: Call, reply: Reply, write: Write) -> None:
+    async def serve(
+        self, revision: str, message: Message, call: Call, reply: Reply, write: Write, *, as_task: bool = False
+    ) -> None:
         """Runs the call and ends the reply. Never cancel this: it sees for itself that the client has gone."""
         status, answer, modern = 200, {"jsonrpc": "2.0", "id": message["id"]}, revision == MODERN
         meta = message["params"].get("_meta") or {}
@@ -63,11 +68,12 @@ class Calls:
         reply.keep_alive(acknowledge=not modern)
         try:
             if modern:
-                result = answer["result"] = await self._modern(message["params"], call, reply, write)
+                result = answer["result"] = await self._modern(message["params"], call, reply, write, as_task)
                 result.setdefault("resultType", "complete")
                 result.setdefault("_meta", {})[types.SERVER_INFO_META_KEY] = self._server_info
             else:
-                answer["result"] = await write(await self._legacy(message, call, reply), revision)
+                ended = await self._legacy(message, call, reply, as_task)
+                answer["result"] = await write(ended, revision) if isinstance(ended, Outcome) else ended
         except MCPError as error:
             status = ERROR_CODE_HTTP_STATUS.get(error.code, 200) if modern else 200
             answer["error"] = error.error.model_dump(exclude_none=True)
@@ -88,7 +94,8 @@ class Calls:
             if upstream.mcp:
                 upstream.mcp.roots_changed(agent.name)
 
-    async def _legacy(self, message: Message, call: Call, reply: Reply) -> Outcome:
+    async def _legacy(self, message: Message, call: Call, reply: Reply, as_task: bool) -> Outcome | Message:
+        """The call's outcome, or the handle of its task."""
         session = Session.of(reply.request)
         capabilities, log_level = session.capabilities if session else {}, self._sessions.log_level(session)
         token = (message["params"].get("_meta") or {}).get("progressToken")
@@ -97,23 +104,27 @@ class Calls:
             notifications = notifications_for(self._gateway, call, token, log_level, reply.notify)
             call.caller.tell, reply.on_ping = notifications.tell, notifications.keep_alive
         call.caller.conversation = session.id if session else None
-        legacy = LegacyCall(message["id"], call, partial(self.read_again, reply.request, call), reply)
+        read_again = partial(self._read_again, reply.request, call)
+        legacy = LegacyCall(message["id"], call, read_again, reply)
         reply.connection.watch(legacy.stop_asking)  # In these revisions, hanging up does not cancel a call.
         link = ApprovalLink.if_wanted(self._gateway, call, capabilities) if capabilities else None
         if link:
-            call.caller.on_held, reply.may_stream = link.put_on_stream, True
+            call.caller.on_held, reply.may_stream = partial(link.put_on_stream, legacy.ask), True
         with self._sessions.holding(session, legacy):
-            outcome = await legacy.run(self._gateway, capabilities, notifications)
+            if as_task:
+                outcome = await self._tasks.create(call, read_again, TASKS, capabilities)
+            else:
+                outcome = await legacy.run(self._gateway, capabilities, notifications)
         if link:
             await link.withdraw()
         if notifications:
             await notifications.flush()
             notifications.address(None, None, partial(self._sessions.notify, session))  # A sign-in may end later.
-        if outcome.error and (links := sign_in.links_to_open(outcome, capabilities)):
+        if isinstance(outcome, Outcome) and outcome.error and (links := sign_in.links_to_open(outcome, capabilities)):
             raise sign_in.as_legacy_error(outcome, links)
         return outcome
 
-    async def read_again(self, request: Request, call: Call) -> Call:
+    async def _read_again(self, request: Request, call: Call) -> Call:
         """The agent may have lost its key or a role while a person was answering."""
         agent = await requests.identify(request, self._gateway)
         if isinstance(agent, Agent):
@@ -123,7 +134,7 @@ class Calls:
         error = Error(Code.UNAUTHENTICATED, "Your key is no longer valid.", "Report it to the user.")
         return replace(call, error=error)
 
-    async def _modern(self, params: Message, call: Call, reply: Reply, write: Write) -> Message:
+    async def _modern(self, params: Message, call: Call, reply: Reply, write: Write, as_task: bool) -> Message:
         gateway, meta = self._gateway, params["_meta"]
         capabilities, state, responses = answerable(meta[types.CLIENT_CAPABILITIES_META_KEY]), _FIRST_ROUND, None
         if ("requestState" in params or "inputResponses" in params) and not call.error:
@@ -134,6 +145,7 @@ class Calls:
         held = self._sessions.held.take(call.agent.name, state.held) if state.held else None
         if isinstance(held, HeldResult):
             return held.result
+        as_task = as_task and (state.sign_in or state.approval or (state is _FIRST_ROUND and responses is None))
         if held:
             held.rejoin(responses or {}, meta, reply)
             notifications = held.notifications
@@ -146,20 +158,32 @@ class Calls:
                 responses = None  # Only the store can say whether it was approved.
             call.caller.round_trip = RoundTrip(capabilities, responses, state.upstream, state.follows)
             notifications = self._listen(call, meta, reply) if reply.may_stream else None
-            # Only a call that may be asked something is worth a task of its own.
-            if not capabilities.keys().isdisjoint(ANSWERABLE) and self._can_speak(call):
+            # Only a call that may be asked something is worth a coroutine of its own.
+            if not as_task and not capabilities.keys().isdisjoint(ANSWERABLE) and self._can_speak(call):
                 held = HeldCall(self._sessions.held, gateway, call, notifications)
         reply.on_ping = notifications.keep_alive if notifications else None
         reply.connection.watch(held.leave if held else call.caller.leave)
+        ended: Outcome | Message | None
         try:
-            if (outcome := await (held.outcome() if held else gateway.call(call))) is None:
-                assert held
+            if as_task:
+                read_again = partial(self._read_again, reply.request, call)
+                if not isinstance(ended := await self._tasks.create(call, read_again, MODERN, capabilities), Outcome):
+                    return ended
+            elif not held:
+                ended = await gateway.call(call)
+            elif (ended := await held.outcome()) is None:
                 return {**self._hold(call, held), "inputRequests": held.questions.unanswered}
         finally:
             if notifications:
                 await notifications.finish()
         if link and link.input_requests:
             return {**_retry_with(StateSeal(call, gateway).close_approval()), "inputRequests": link.input_requests}
+        return await self._conclude(call, ended, state, capabilities, write)
+
+    async def _conclude(
+        self, call: Call, outcome: Outcome, state: State, capabilities: Message, write: Write
+    ) -> Message:
+        gateway = self._gateway
         if outcome.error:
             require_capabilities(call, outcome)
             # Only once: the error, which has the links too, lets a model tell a user who has yet to sign in.

@@ -14,8 +14,8 @@ from starlette.types import Receive, Scope, Send
 from callgate_gateway.api import requests
 from callgate_gateway.api.cors import origin_allowed
 from callgate_gateway.api.mcp.batches import check_batch, serve_batch
-from callgate_gateway.api.mcp.methods import Methods, as_protocol_errors, protocol_error
-from callgate_gateway.api.mcp.replies import Reply
+from callgate_gateway.api.mcp.methods import Methods, protocol_error
+from callgate_gateway.api.mcp.replies import Reply, as_protocol_errors
 from callgate_gateway.api.mcp.revisions import revision_of
 from callgate_gateway.api.mcp.sessions import Session, Sessions
 from callgate_gateway.api.mcp.subscriptions import Subscriptions

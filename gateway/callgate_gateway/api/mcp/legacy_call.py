@@ -36,7 +36,7 @@ class LegacyCall(Rounds):
     def take_answer(self, response: dict[str, Any]) -> bool:
         return self._questions.answer(str(response.get("id")), response)
 
-    async def _ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         sent_as = None
 
         async def put(key: str) -> None:

@@ -1,7 +1,6 @@
 """Who serves each JSON-RPC message."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,6 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
     HEADER_MISMATCH,
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
     INVALID_REQUEST,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     SERVER_INFO_META_KEY,
@@ -27,7 +24,7 @@ from callgate_gateway.api.mcp.calls import Calls, Write
 from callgate_gateway.api.mcp.direct import Direct
 from callgate_gateway.api.mcp.lists import Lists
 from callgate_gateway.api.mcp.offerings import call_of, offering_result
-from callgate_gateway.api.mcp.replies import Reply
+from callgate_gateway.api.mcp.replies import Reply, as_protocol_errors
 from callgate_gateway.api.mcp.revisions import revision_for_structure, revision_of, with_revision
 from callgate_gateway.api.mcp.round_trips import MODERN
 from callgate_gateway.api.mcp.server import SdkServer
@@ -37,8 +34,6 @@ from callgate_gateway.api.mcp.tasks import Tasks
 from callgate_gateway.api.mcp.tool_results import tool_result
 from callgate_gateway.api.mcp.translate import read_call
 from callgate_gateway.api.responses import json_response
-from callgate_gateway.core.call import Call
-from callgate_gateway.core.errors import Refused, Unavailable
 from callgate_gateway.core.offload import offload
 from callgate_gateway.pipeline.gateway import Gateway
 
@@ -53,7 +48,7 @@ class Methods:
     def __init__(self, gateway: Gateway, sessions: Sessions, subscriptions: Subscriptions) -> None:
         self._gateway = gateway
         self._sessions = sessions
-        lists, tasks = Lists(gateway), Tasks(gateway, self._read_again)
+        lists, tasks = Lists(gateway), Tasks(gateway)
         self.tasks = tasks
         self._handlers: dict[str, Handler] = {
             "tools/list": lists.tools,
@@ -72,7 +67,7 @@ class Methods:
         }
         self.sdk = SdkServer(gateway, sessions, lists, [*_MAY_ASK, *self._handlers])
         self._direct = Direct(gateway)
-        self._calls = Calls(gateway, sessions, self.sdk.info)
+        self._calls = Calls(gateway, sessions, tasks, self.sdk.info)
 
     async def serve(self, request: Request, message: Any, body: bytes, send: Send) -> None:
         params = message.get("params") if type(message) is dict and message.get("method") == "tools/call" else None
@@ -91,9 +86,8 @@ class Methods:
             revision, write = revision_of(request), partial(tool_result, for_structure=revision_for_structure(request))
         reply = Reply(request, send, message["id"])
         has_extensions = revision == MODERN and "extensions" in params["_meta"][CLIENT_CAPABILITIES_META_KEY]
-        if (has_extensions or "task" in params) and self.tasks.is_wanted(params, call, revision):
-            return await self._answer(partial(self.tasks.create, call), reply, message, revision)
-        return await self._calls.serve(revision, message, call, reply, write)
+        as_task = (has_extensions or "task" in params) and self.tasks.is_wanted(params, call, revision)
+        return await self._calls.serve(revision, message, call, reply, write, as_task=as_task)
 
     async def _serve_other(self, request: Request, message: Any, body: bytes, send: Send) -> None:
         revision, session = revision_of(request), Session.of(request)
@@ -116,9 +110,6 @@ class Methods:
         call = call_of(request, method, params, len(body))
         return await self._calls.serve(revision, message, call, reply, partial(offering_result, method, params))
 
-    def _read_again(self, request: Request, call: Call) -> Awaitable[Call]:
-        return self._calls.read_again(request, call)
-
     async def _complete(self, reply: Reply, message: dict[str, Any], revision: str) -> dict[str, Any]:
         method, params = message["method"], message["params"]
         call = call_of(reply.request, method, params)
@@ -140,16 +131,6 @@ class Methods:
             answer["error"] = error.error.model_dump(exclude_none=True)
             status = 400 if error.code in (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY) else 200
         await reply.end(status, msgspec.json.encode(answer))
-
-
-@contextmanager
-def as_protocol_errors() -> Iterator[None]:
-    try:
-        yield
-    except Refused as refusal:
-        raise MCPError(INVALID_PARAMS, refusal.error.message) from None
-    except Unavailable:
-        raise MCPError(INTERNAL_ERROR, "The gateway cannot reach its store. Try again.") from None
 
 
 def protocol_error(status: int, code: int, words: str, headers: dict[str, str] | None = None) -> Response:

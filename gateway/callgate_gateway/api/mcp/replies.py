@@ -4,15 +4,19 @@ Clients limit the size of an event, the Python SDK to 1 MiB, and not that of JSO
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 from mcp.server.streamable_http import REQUEST_CANCELLED
+from mcp.shared.exceptions import MCPError
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 from starlette.requests import Request
 from starlette.types import Send
 
 from callgate_gateway.api.connections import Connection
+from callgate_gateway.core.errors import Refused, Unavailable
 
 PING_SECONDS = 15  # As in the SDK. A proxy or client that hears nothing for long hangs up.
 
@@ -120,6 +124,16 @@ class Reply:
 
     async def _write(self, data: bytes, *, more: bool) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+
+@contextmanager
+def as_protocol_errors() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise MCPError(INVALID_PARAMS, refusal.error.message) from None
+    except Unavailable:
+        raise MCPError(INTERNAL_ERROR, "The gateway cannot reach its store. Try again.") from None
 
 
 def _as_event(message: bytes) -> bytes:

@@ -32,7 +32,7 @@ class Rounds(ABC):
         while True:
             call = self._call
             if round_trip:
-                call.caller.round_trip, call.caller.ask = round_trip, self._ask
+                call.caller.round_trip, call.caller.ask = round_trip, self.ask
             if notifications:
                 notifications.follow(call.caller)
             outcome = await self._send(gateway, call)
@@ -55,7 +55,7 @@ class Rounds(ABC):
     async def _ask_all(self, questions: dict[str, Any], gateway: Gateway) -> dict[str, Any]:
         if not questions:
             await gateway.clock.sleep(POLL_SECONDS)
-        responses = {key: await self._ask(each["method"], each.get("params") or {}) for key, each in questions.items()}
+        responses = {key: await self.ask(each["method"], each.get("params") or {}) for key, each in questions.items()}
         if self._questions.stopped:
             raise Unanswered(self._questions.stopped)
         return responses
@@ -64,7 +64,7 @@ class Rounds(ABC):
         return gateway.call(call)
 
     @abstractmethod
-    async def _ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         """Gives the client's result, or raises Unanswered."""
 
 

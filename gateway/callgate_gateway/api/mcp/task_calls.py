@@ -36,6 +36,7 @@ class TaskCall(Rounds):
         self.id = ""  # Once its call has been admitted or refused.
         self.has_begun = asyncio.Event()
         self.needs_client = asyncio.Event()  # It has a question, or has ended.
+        self.unrecorded: Outcome | None = None  # Its last outcome, if no call's record has that.
         self._gateway = gateway
         self._revision = revision
         self._call_id = ""
@@ -43,6 +44,7 @@ class TaskCall(Rounds):
         self._message: str | None = None
         self._result: Message | None = None
         self._has_ended = False
+        self._on_progress = call.caller.on_progress  # Until it is a task, its request is told.
         self._is_handed_over = asyncio.Event()
 
     async def complete(self, capabilities: Message) -> None:
@@ -51,7 +53,7 @@ class TaskCall(Rounds):
         try:
             outcome = await self.run(self._gateway, capabilities, notifications)
             if outcome is not self._recorded or outcome.needs_input:
-                self._result = await tool_result(outcome, self._revision)
+                self._result, self.unrecorded = await tool_result(outcome, self._revision), outcome
             self._has_ended = True
         finally:
             keeping.cancel()
@@ -60,13 +62,12 @@ class TaskCall(Rounds):
         while self._is_handed_over.is_set() and not await self._try_to_exchange():
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def result(self) -> Message | None:
-        """For a client that is still waiting, if the call has ended."""
-        if self._has_ended and self._result is None:
+    async def receive(self) -> Outcome | None:
+        """Its outcome, if it has ended. That counts as received, and so a write may then be made again."""
+        if self._has_ended and self.unrecorded is None:
             with suppress(Refused, Unavailable):
-                outcome = await answer_for(self._gateway, self.records, self._call_id, self._call.run_id)
-                return await tool_result(outcome, self._revision)
-        return self._result
+                return await answer_for(self._gateway, self.records, self._call_id, self._call.run_id)
+        return self.unrecorded
 
     @property
     def is_recorded(self) -> bool:
@@ -76,6 +77,7 @@ class TaskCall(Rounds):
     async def hand_over(self) -> None:
         """Before its client is given the id. Raises Unavailable."""
         self._is_handed_over.set()
+        self._on_progress = None
         await self._exchange()
         if self._revision != MODERN:
             await self.records.enlist(self.id)
@@ -103,7 +105,7 @@ class TaskCall(Rounds):
                 return outcome
             await asyncio.sleep(_RETRY_SECONDS)  # There may have been no room to wait.
 
-    async def _ask(self, method: str, params: Message) -> Message:
+    async def ask(self, method: str, params: Message) -> Message:
         question = (for_modern_client if self._revision == MODERN else for_legacy_client)(method, params)
         try:
             return await self._questions.ask(question, self._announce)
@@ -119,6 +121,8 @@ class TaskCall(Rounds):
         counted = f"{report['progress']:g} of {report['total']:g}" if "total" in report else self._message
         self._message = shorten(report["message"], MAX_MESSAGE_CHARS) if report.get("message") else counted
         self._wake()
+        if self._on_progress:
+            await self._on_progress(report["progress"], report.get("total"), report.get("message"))
 
     def _wake(self) -> None:
         self._gateway.waiting.wakeups.signal_here(signal_of(self.id))

@@ -14,11 +14,12 @@ from mcp.shared.inbound import MCP_NAME_HEADER, decode_header_value
 from starlette.requests import Request
 
 from callgate_gateway.api import requests
+from callgate_gateway.api.mcp import sign_in
 from callgate_gateway.api.mcp.entries import may_be_slow
 from callgate_gateway.api.mcp.lists import run_of
-from callgate_gateway.api.mcp.replies import Reply
+from callgate_gateway.api.mcp.replies import Reply, as_protocol_errors
 from callgate_gateway.api.mcp.revisions import TASKS
-from callgate_gateway.api.mcp.round_trips import MODERN, answerable
+from callgate_gateway.api.mcp.round_trips import MODERN
 from callgate_gateway.api.mcp.sessions import Session
 from callgate_gateway.api.mcp.task_calls import TaskCall
 from callgate_gateway.api.mcp.task_records import Record, TaskRecords, signal_of
@@ -26,6 +27,7 @@ from callgate_gateway.api.mcp.task_views import View, view_of
 from callgate_gateway.api.mcp.translate import MCP
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.errors import Refused, Unavailable
+from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.core.prefer import MAX_WAIT_SECONDS
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.upstreams.mcp.tasks import EXTENSION, RELATED_TASK
@@ -38,9 +40,8 @@ _QUESTION = "task:"  # Begins the id of a task's request to a legacy client, so 
 
 
 class Tasks:
-    def __init__(self, gateway: Gateway, read_again: Callable[[Request, Call], Awaitable[Call]]) -> None:
+    def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._read_again = read_again
         self._running: dict[asyncio.Task[None], TaskCall] = {}
 
     def close(self) -> None:
@@ -54,31 +55,36 @@ class Tasks:
         if revision != MODERN:
             return revision == TASKS and params.get("task") is not None
         tool = self._gateway.snapshots.snapshot.tools.get(call.tool_name)
-        is_retry = "requestState" in params or "inputResponses" in params
-        return _declares_extension(params) and tool is not None and may_be_slow(tool) and not is_retry
+        return tool is not None and may_be_slow(tool) and _declares_extension(params)
 
-    async def create(self, call: Call, reply: Reply, message: Message, revision: str) -> Message:
-        """A modern client gets the result itself, if that comes soon."""
-        request, gateway = reply.request, self._gateway
-        if revision == MODERN:
-            capabilities = answerable(message["params"]["_meta"][types.CLIENT_CAPABILITIES_META_KEY])
-        else:
-            session = Session.of(request)
-            capabilities, call.caller.conversation = (session.capabilities, session.id) if session else ({}, None)
-        task = TaskCall(gateway, call, lambda: self._read_again(request, call), revision)
+    async def create(
+        self, call: Call, read_again: Callable[[], Awaitable[Call]], revision: str, capabilities: Message
+    ) -> Message | Outcome:
+        """The task's handle, or the outcome if the client is better served without a task. Raises MCPError.
+
+        A modern client gets an outcome that comes soon, and any client one that asks its user to sign in.
+        """
+        task = TaskCall(self._gateway, call, read_again, revision)
         self._running[running := asyncio.create_task(task.complete(capabilities))] = task
         running.add_done_callback(self._running.pop)
-        with _waiting(reply, call.caller.leave if revision == MODERN else call.caller.hang_up):
-            await task.has_begun.wait()
-            if revision == MODERN:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(gateway.snapshots.snapshot.deployment.settings.background.after):
-                        await task.needs_client.wait()
-        if revision == MODERN and (result := await task.result()):
-            return result
+        await task.has_begun.wait()
+        if task.unrecorded and (revision == MODERN or sign_in.links_to_open(task.unrecorded, capabilities)):
+            return task.unrecorded
+        if revision == MODERN:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._gateway.snapshots.snapshot.deployment.settings.background.after):
+                    await task.needs_client.wait()
+            if call.caller.has_hung_up:  # It will never have the id, and its repeat must find the answer unread.
+                task.stop()
+            elif outcome := await task.receive():
+                return outcome
+        with as_protocol_errors():
+            return await self._handle(task, revision)
+
+    async def _handle(self, task: TaskCall, revision: str) -> Message:
         try:
             await task.hand_over()
-            handle = (await view_of(gateway, task.records, task.id, revision)).summary(revision)
+            handle = (await view_of(self._gateway, task.records, task.id, revision)).summary(revision)
         except (Refused, Unavailable):
             if not task.is_recorded:
                 raise
