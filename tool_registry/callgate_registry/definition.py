@@ -80,7 +80,12 @@ class Step(FileModel):
     """Its arguments, each a CEL expression on `args` and, after the write, `before` and `written`."""
 
 
-class Verify(Step):
+class Read(Step):
+    not_found: Annotated[str, Field(min_length=1)] | None = None
+    """Words, in any case, by which the tool's error says that nothing is there. Like a 404, that reads as null."""
+
+
+class Verify(Read):
     expect: str
     """A CEL condition that holds once the write has taken effect. `result` is what the checking tool answered."""
     conclusive: bool = False
@@ -122,7 +127,7 @@ class Definition(Marks, CallSettings):
     """A CEL condition on `result` and `args` that a useful result meets."""
     fallback: str | None = None
     """Another read tool, which answers when this one is unavailable."""
-    before: Step | None = None
+    before: Read | None = None
     """A read that is made before each write. `verify` and `undo` see its result as `before`."""
     verify: Verify | None = None
     """A read that is made after each write, to check that it took effect."""

@@ -8,6 +8,7 @@ from callgate_gateway.api.responses import error_response, json_response, turn_a
 from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.core.call import Agent, Api
 from callgate_gateway.core.errors import Refused
+from callgate_gateway.core.trace import read_trace
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.undo_report import Asker, Report, RollbackRequest
 
@@ -21,7 +22,8 @@ def rollback_route(gateway: Gateway) -> ApiRoute:
         try:
             form = await requests.read_form(request, RollbackRequest)
             run_id = requests.read_id("run id", request.path_params["id"])
-            return json_response(await gateway.rollbacks.roll_back(Asker(agent.name, Api("http"), agent), run_id, form))
+            asker = Asker(agent.name, Api("http"), agent, trace=read_trace(requests.header(request, b"traceparent")))
+            return json_response(await gateway.rollbacks.roll_back(asker, run_id, form))
         except Refused as refusal:
             return error_response(refusal.error)
 

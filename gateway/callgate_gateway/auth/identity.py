@@ -54,6 +54,13 @@ class Keyring:
             found.setdefault(holder, set()).add(digest)
         return found
 
+    def hashes_of(self, agent: str) -> list[str]:
+        return sorted(digest for digest, holder in self._holders.items() if holder is self.agents.get(agent))
+
+    def admin_hashes(self) -> list[str]:
+        holders = self._holders.items()
+        return sorted(digest for digest, each in holders if isinstance(each, Operator) and each.role == "admin")
+
     def holder(self, key: str) -> Agent | Operator | None:
         # The look-up's timing depends on the hash, which tells a guesser nothing about any key.
         return self._holders.get(hash_key(key))

@@ -151,8 +151,10 @@ def _target(
 
 def owner_of(config: Path | None, run: str) -> str:
     agents = ask_gateway(config, "GET", "/admin/runs/owners", params={"run": run})["agents"]
-    if len(agents) != 1:
-        raise Failure(f'{" and ".join(agents) or "no agents"} have a run "{run}"; say whose with --agent')
+    if not agents:
+        raise Failure(f'no agent has a run "{run}"; `callgate runs list` shows them')
+    if len(agents) > 1:
+        raise Failure(f'{" and ".join(agents)} have a run "{run}"; say whose with --agent')
     return str(agents[0])
 
 

@@ -21,14 +21,14 @@ def rollback(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Undo a run's writes, newest first. It needs a running gateway, and exits with 1 if it stops early."""
+    """Undo a run's writes, newest first. It needs a running gateway, and exits with 1 unless all is undone."""
     body = {"agent": agent or owner_of(config, run), "run": run, "to": to, "dry_run": dry_run, "skip": skip or []}
     report = ask_gateway(config, "POST", "/admin/runs/rollback", json=body, timeout=None)
     if json:
         print_json(report)
     else:
         _print(report)
-    if report["failed"]:
+    if not report["complete"]:
         raise typer.Exit(1)
 
 
@@ -43,6 +43,8 @@ def _print(report: dict[str, Any]) -> None:
         say("There is nothing to undo.")
         return
     print_table(["CALL", "RUN", "TOOL", "STATE", "DETAIL"], sorted(rows, reverse=True))
-    say(f"{len(report['undone'])} {undone}, {len(report['cannot_undo'])} left, {report['remaining']} not reached.")
+    left = f"{len(report['cannot_undo'])} left in place"
+    say(f"{len(report['undone'])} {undone}, {left}, {report['remaining']} not reached.")
     for item in report["failed"]:
-        say(f"Once that is settled, run this again. To leave that write as it is, add --skip {item['call_id']}.")
+        skipping = f" To leave that write as it is, add --skip {item['call_id']}." if item["reason"] != "halted" else ""
+        say(f"Once that is settled, run this again.{skipping}")

@@ -85,6 +85,7 @@ def load_deployment(
         definitions, faulty = parse_definitions(document, source, deployment.problems, deployment.schemas)
         deployment.definitions += definitions
         deployment.faulty_tools |= faulty
+    _check_undo_key(deployment)
     for file in reader.folder("policies"):
         _load_policy(deployment, reader, file)
     for name, upstream in deployment.settings.upstreams.items():
@@ -92,6 +93,18 @@ def load_deployment(
             deployment.documents[name] = reader.note(deployment.folder / upstream.openapi)
     deployment.version = reader.digest.hexdigest()[:12]
     return deployment
+
+
+def _check_undo_key(deployment: Deployment) -> None:
+    """One agent's key must not be all that opens its snapshots on other replicas: it may be replaced, or not exist."""
+    settings = deployment.settings
+    if not settings.store or settings.token_key or deployment.keyring.admin_hashes():
+        return
+    is_keyless = settings.jwt or not all(map(deployment.keyring.hashes_of, settings.agents))
+    if name := next((each.definition.name for each in deployment.definitions if each.definition.undo), None):
+        need = f"replicas need token_key, or an admin with a key, to encrypt what undoes {name}"
+        at = deployment.source.at("store")
+        deployment.problems.append(at.error(need) if is_keyless else at.warning(f"{need} past a change of keys"))
 
 
 def _load_policy(deployment: Deployment, reader: "_Reader", path: Path) -> None:

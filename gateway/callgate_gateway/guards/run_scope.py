@@ -25,8 +25,8 @@ class RunScope(Guard):
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> None:
         name, lineage = self.tool.name, admission.lineage
         for run in lineage:
-            # A stopped run can still say where it got to.
-            if run.status in ENDED and name not in ("gate_status", "gate_wait"):
+            # A stopped run can still say where it got to, and go back.
+            if run.status in ENDED and name not in ("gate_status", "gate_wait", "gate_rollback"):
                 message = f"{name} was not called: {_which(run, lineage)} is {run.status}."
                 raise Refused(Error(Code.HALTED, message, "Stop. More work needs a new run."))
             if run.paused and name not in ABOUT_THE_RUN:

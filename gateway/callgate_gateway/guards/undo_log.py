@@ -44,7 +44,7 @@ class UndoLog(Guard):
         head.length += 1
         # One with an `undo` is not sent until its values are stored.
         state, until = State.ADMITTED if self.tool.undo else State.SENT, journal.deadline(self.tool, txn.now)
-        entry = Entry(head.length, call.id, txn.now, self.tool.name, runs, state, until, call.user)
+        entry = Entry(head.length, call.id, txn.now, self.tool.name, runs, state, until, user=call.user)
         if self.tool.undo:
             entry.has_undo, entry.spellings, entry.key_digest = True, call.spellings, call.key_digest
             entry.first_of = [name for name in self.tool.names if not record.has_succeeded(txn, call.run_id, name)]
@@ -60,7 +60,7 @@ class UndoLog(Guard):
         entry = undo_log.load(txn, root, hold.number)
         if entry is None or entry.state not in (State.ADMITTED, State.SENT):
             return  # It outlasted its deadline, and a rollback has dealt with it.
-        entry.running_until, entry.verified = 0, outcome.verified
+        entry.running_until, entry.ended, entry.verified = 0, txn.now, outcome.verified
         entry.state = self._state_after(outcome)
         first = undo_log.load(txn, root, entry.resends) if entry.resends else None
         first = first if first and first.state is State.SENT else None
@@ -104,9 +104,6 @@ class UndoValues(UndoLog):
     async def before_send(self, call: Call, outcome: Outcome) -> None:
         if call.run_id == IMPLICIT_RUN:
             return
-        if not self.keys.open_everywhere:
-            message = f"{self.tool.name} was not called: the replicas share no key to encrypt its undo with."
-            raise Refused(Error(Code.GATEWAY_UNAVAILABLE, message, "Ask an operator to set token_key."))
         root = outcome.admission.lineage[-1]
         number = next(hold.number for hold in outcome.admission.holds.values() if isinstance(hold, Entry))
 

@@ -40,9 +40,10 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
             return {"tools": _find_tools(call, arguments, scope_of(lineage), snapshot)}
         case "gate_status" if "before" in arguments:
             recent = await runs.recent_steps(agent, call.run_id)
-            return await step_pages.earlier(
+            page = await step_pages.earlier(
                 services.read_audit, recent, agent, call.run_id, call.user, arguments["before"]
             )
+            return await runs.with_undone(agent, call.run_id, page)
         case "gate_status":
             return await runs.status(agent, call.run_id, snapshot.limits_on(call.agent), call.user, call.agent)
         case "gate_remember":
@@ -57,9 +58,8 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
             return await Planning(call, snapshot, services).finish_step(arguments["id"], arguments.get("output"))
         case "gate_rollback":
             request = msgspec.convert(arguments, RollbackRequest)
-            return msgspec.to_builtins(
-                await services.roll_back(Asker(agent, call.api, call.agent), call.run_id, request)
-            )
+            asker = Asker(agent, call.api, call.agent, trace=call.trace)
+            return msgspec.to_builtins(await services.roll_back(asker, call.run_id, request))
         case "gate_wait":
             return await fetching.report(call, arguments["id"], services)
         case "gate_read_result":

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.core.call import Call, Purpose
-from callgate_gateway.core.errors import Error
+from callgate_gateway.core.errors import Code, Error
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.masking.masker import COST, MASKED, Masker, Unexaminable
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.files import Mask
 from callgate_gateway.policy.tool_steps import VALUES, Known, StepFailure, argument, arguments_of, compiled
-from callgate_registry.definition import Effect, Step
+from callgate_registry.definition import Read, Step
 
 _ABSENT = (404, 410)
 
@@ -67,9 +67,17 @@ async def call_step(
     size_bytes = len(msgspec.json.encode(known)) * (COST if masks else 1)
     arguments, hidden = await offload(size_bytes, _prepare, step, known, masks, parent.hidden or {})
     answer = await call_child(execute, parent, purpose, step.tool, arguments, snapshot, key, hidden)
-    tool, result = answer.outcome.tool, answer.outcome.result
-    is_absent = answer.error and result and result.status in _ABSENT and tool and tool.effect is Effect.READ
-    return Answer(answer.outcome, None) if is_absent else answer
+    return Answer(answer.outcome, None) if isinstance(step, Read) and _found_nothing(step, answer) else answer
+
+
+def _found_nothing(step: Read, answer: Answer) -> bool:
+    if (error := answer.error) is None:
+        return False
+    if (result := answer.outcome.result) and result.status in _ABSENT:
+        return True
+    # MCP has no code for it, and any other error taken for it could have an undo delete a record that was there.
+    words = step.not_found
+    return bool(words and error.code is Code.TOOL_ERROR and words.casefold() in str(error.detail or "").casefold())
 
 
 def _prepare(

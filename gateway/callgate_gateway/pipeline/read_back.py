@@ -113,6 +113,8 @@ class ReadBack(Struct):
             outcome.verified, note = Verified.FAILED, messages.ABSENT if verify.conclusive else messages.NOT_YET
             if verify.conclusive:
                 outcome.executed = Executed.NO
+            elif reader := self._reader(verify):
+                note += f" Read the current state with {reader}."
         elif outcome.held_before:
             outcome.verified, note = Verified.HELD_BEFORE, messages.HELD_BEFORE
         elif outcome.held_before is None:

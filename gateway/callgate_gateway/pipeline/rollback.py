@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from callgate_gateway.core.clock import timestamp
-from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, not_found, shorten
+from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, shorten
 from callgate_gateway.core.pacing import paced
 from callgate_gateway.core.run import Run
 from callgate_gateway.core.tasks import BackgroundTasks
@@ -26,6 +26,10 @@ from callgate_gateway.store.protocol import Transaction
 
 _PAGE = 50  # Entries read in one transaction, during which nothing else runs.
 _LISTED_IN_EVENT = 20
+
+_STOPPED = "The rollback stops at the write in `failed`, and older writes still stand. Stop and tell the user."
+_ASK_AGAIN = "The rollback stops at the write in `failed`. Ask again once its cause has passed, or tell the user."
+_LEFT = "The writes are not all undone: those in `cannot_undo` still stand, or may. Tell the user."
 
 
 @dataclass
@@ -59,13 +63,13 @@ class Rollbacks:
         lineage = await services.store.transact(agent, lambda txn: record.lineage_of(txn, existing(txn, run_id).id))
         report = Report(run_id, request.to, request.dry_run)
         if request.dry_run:
-            span = await self._span(agent, lineage, request.to)
+            span = await self._span(agent, lineage, request)
             await self._go_back(Undoer(services, asker, lineage[-1], None), span, request, report)
             return report
         hold = Hold(services.store, agent, lineage, services.clock.now())
         undoer = Undoer(services, asker, lineage[-1], hold)
         async with hold.taken():
-            span = await self._span(agent, lineage, request.to)
+            span = await self._span(agent, lineage, request)
             await self._await_open_writes(agent, lineage[-1], span)
             about = {"agent": agent, "run_id": run_id, "to": request.to}
             await services.events.record("rollback_started", asker.operator, about)
@@ -95,16 +99,26 @@ class Rollbacks:
             except Left as left:
                 report.cannot_undo.append(left.item)
             except Stops as stop:
-                report.failed.append(stop.item)
+                report.failed.append(_naming_overlap(stop.item, entry, span))
+                report.next_step = _ASK_AGAIN if stop.item.retryable else _STOPPED
                 return
         if span.has_expired:
             message = "Writes from more than 30 days ago are no longer kept."
             report.cannot_undo.append(
                 Item("", report.run_id, "", timestamp(undoer.root.created), reason="expired", message=message)
             )
-        report.complete = not report.cannot_undo
+        report.complete, report.next_step = not report.cannot_undo, _LEFT if report.cannot_undo else None
 
-    async def _span(self, agent: str, lineage: list[Run], to: str | None) -> _Span:
+    async def _span(self, agent: str, lineage: list[Run], request: RollbackRequest) -> _Span:
+        span = await self._writes_after(agent, lineage, request.to)
+        for call_id in set(request.skip) - {entry.call_id for entry in span.entries}:
+            # One that has been settled since is no slip.
+            if not await self._is_call_of(agent, lineage[0].id, call_id):
+                message = f'"{shorten(call_id)}", in skip, is no call of this run.'
+                raise Refused(Error(Code.NOT_FOUND, message, "Name a call_id that a dry run lists."))
+        return span
+
+    async def _writes_after(self, agent: str, lineage: list[Run], to: str | None) -> _Span:
         store, run_id, root = self.services.store, lineage[0].id, lineage[-1]
 
         def bounds(txn: Transaction) -> tuple[int, str | None, int | None]:
@@ -128,7 +142,9 @@ class Rollbacks:
         if to and mark is None:
             # It is no write, so it has no place in the log, and only its time says which writes came later.
             if not await self._is_call_of(agent, run_id, to):
-                raise not_found(f'"{shorten(to)}" is neither a finished step nor a call of this run.')
+                message = f'"{shorten(to)}" is neither a finished step nor a call of this run.'
+                advice = "Name a finished step or a call_id from gate_status, or leave `to` out to undo the whole run."
+                raise Refused(Error(Code.NOT_FOUND, message, advice))
             span.entries = [entry for entry in span.entries if entry.call_id > span.position]
             span.has_expired = span.has_expired and undo_log.is_past_keeping(span.position, self.services.clock.now())
         return span
@@ -166,6 +182,15 @@ class Rollbacks:
         return journal.still_running(
             entry, services.clock.now(), shared=services.store.shared, open_here=services.callers
         )
+
+
+def _naming_overlap(item: Item, entry: Entry, span: _Span) -> Item:
+    """Writes that ran at once may have reached the service in either order."""
+    overlapping = (each for each in span.entries if each.number < entry.number and each.ended > entry.time)
+    if item.reason == "conflict" and (other := next(overlapping, None)):
+        hint = f"The run's own call {other.call_id} ran at the same time. If that made the change, skip this write."
+        item.message = f"{item.message} {hint}"
+    return item
 
 
 def _finish(span: _Span, report: Report, txn: Transaction) -> list[str]:

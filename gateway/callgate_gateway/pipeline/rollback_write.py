@@ -8,11 +8,11 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from callgate_gateway.core.call import Agent, Api, Call, Purpose, new_id
-from callgate_gateway.core.errors import Code, Executed, Refused
+from callgate_gateway.core.errors import Code, Executed, Refused, shorten
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Services
 from callgate_gateway.guards.set_arguments import SetArguments
-from callgate_gateway.pipeline.children import Answer, call_step, why_not
+from callgate_gateway.pipeline.children import Answer, call_step
 from callgate_gateway.pipeline.read_back import Reading, check
 from callgate_gateway.pipeline.rollback_lease import Hold
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -29,7 +29,16 @@ from callgate_registry.definition import Step, Verify
 from callgate_registry.tool import Tool
 
 _FIRST_LAG_SECONDS = 0.05
-_UNDO_IN_DOUBT = "Its undo was sent, and may or may not have taken effect. Check it by hand."
+_UNDO_IN_DOUBT = "Its undo was sent, and may or may not have taken effect. Check it, and if need be undo it by hand."
+_UNDO_LOST = (
+    "Its undo may or may not have taken effect. Ask again: that checks, sends it again only if safe, and goes on."
+)
+_UNDO_FAILED = {
+    Code.APPROVAL_REQUIRED: "Its undo needs a person's approval. Ask again once it has that.",
+    Code.INVALID_OUTPUT: "Its undo answered with success, but its check shows no effect.",
+    Code.DENIED: "Policy denies its undo.",
+    Code.HALTED: "A halt stops its undo. An operator must lift that first.",
+}
 
 
 class Stops(Exception):
@@ -56,7 +65,7 @@ class Undoer:
 
     def __init__(self, services: Services, asker: Asker, root: Run, hold: Hold | None) -> None:
         self.services, self.agent, self.caller, self.api = services, asker.agent, asker.caller, asker.api
-        self.root, self.hold = root, hold
+        self.root, self.hold, self.trace = root, hold, asker.trace
         self.reopened: list[str] = []
         self.touched: set[str] = set()  # The records whose newer writes it has undone, or in a dry run would have.
         self._keys: tuple[Snapshot, UndoKeys] | None = None
@@ -114,7 +123,7 @@ class _Write:
         self._known = Known(values.args, values.before, values.written)
         # An operator acts as the agent that wrote, though without its token.
         agent = undoer.caller or Agent(undoer.agent, values.roles, values.claims_json)
-        self._parent = Call(agent, undoer.api, entry.tool, run_id=entry.runs[0], id=entry.call_id)
+        self._parent = Call(agent, undoer.api, entry.tool, run_id=entry.runs[0], trace=undoer.trace, id=entry.call_id)
         self._undoing = snapshot.tools.get(step.tool)
         self._record = self._reading(tool.verify)
         self._was_sent = False
@@ -160,7 +169,9 @@ class _Write:
         in_doubt = Left(self._item("in_doubt", "It may or may not have taken effect, so its undo was not sent."))
         if verify is None or self._lacks_result(verify) or self._is_out_of_sight:
             raise in_doubt
-        reading = await self._check(verify, self._known)
+        # Unless it was checked in vain when it was made, the read may still lag behind it.
+        read = self._check if entry.verified == "failed" else self._check_patiently
+        reading = await read(verify, self._known)
         if reading.held and self._record in self._undoer.touched:  # It may be a repeat's effect, not yet seen to go.
             reading = await self._check_patiently(verify, self._known, wanted=False)
         if reading.held is None:
@@ -177,11 +188,12 @@ class _Write:
 
     async def _after_lost_undo(self) -> _Standing:
         """It is sent again only where that cannot undo twice."""
-        entry, undoing = self._entry, self._undoing
+        services, undoing = self._services, self._undoing
+        # Asked first, since only a read that follows the undo's end can show that it did nothing.
+        is_running = journal.still_running(self._entry.undo_call, services.clock.now(), shared=services.store.shared)
         if took_effect := await self._undo_took_effect():
             return _Standing.GONE
-        services = self._services
-        if journal.still_running(entry.undo_call, services.clock.now(), shared=services.store.shared):
+        if is_running:
             raise Stops(self._item("in_doubt", "Its undo may still be running. Ask again shortly.", retryable=True))
         if undoing and (undoing.effect.repeatable or undoing.idempotency_header):
             return await self._of_done_write()
@@ -197,12 +209,17 @@ class _Write:
         facts = policy.facts_for(undoing, arguments, self._services.clock.now())
         verdict = decide(policy.rules, facts, partial=True).verdict
         if verdict == "deny":
-            raise Stops(self._item(Code.DENIED, "Policy denies its undo."))
-        return self._item(message="Its undo needs a person's approval." if verdict == "require_approval" else None)
+            raise Stops(self._item(Code.DENIED, _UNDO_FAILED[Code.DENIED]))
+        caveats = ["Its undo needs a person's approval."] if verdict == "require_approval" else []
+        if self._is_out_of_sight:
+            caveats.append("It can be checked for a conflict only once the newer writes to its record are undone.")
+        return self._item(message=" ".join(caveats) or None)
 
     async def _send(self) -> Item:
-        entry, now, before = self._entry, self._services.clock.now(), self._entry.state
-        undoing = self._undoing or self._tool
+        entry, before, undoing = self._entry, self._entry.state, self._undoing or self._tool
+        if before is not State.UNDOING and not self._is_harmless_twice:
+            entry.undo_held_before = bool(await self._is_as_before())
+        now = self._services.clock.now()
         # A service that takes keys knows a second try at a lost undo, and does not answer a new one with a refusal.
         key = entry.undo_key if before is State.UNDOING else new_id(now)
         entry.undo_key, entry.undo_call = key, undo_log.Running(new_id(now), journal.deadline(undoing, now))
@@ -218,19 +235,17 @@ class _Write:
         about: dict[str, Any] = {"undo_call_id": outcome.call_id, "approval_id": error.approval_id}
         # One that was answered and shows no effect is tried again only where a late effect cannot be doubled.
         is_unproven = outcome.executed is Executed.YES and outcome.verified == "failed"
-        if not (
-            may_have_happened(outcome, error) or (is_unproven and not (undoing.effect.repeatable or self._tool.verify))
-        ):
+        if not (may_have_happened(outcome, error) or (is_unproven and not self._is_harmless_twice)):
             await self._change(before)
-            message = f"Its undo did not take effect: {why_not(answer)}."
+            message = _UNDO_FAILED.get(error.code, f"Its undo failed with {error.code}, and did not take effect.")
             raise Stops(
                 self._item(error.code, message, retryable=error.retryable or outcome.verified == "failed", **about)
             )
+        await self._change(State.UNDOING)
         if await self._undo_took_effect():
             await self._change(State.UNDONE)
             return self._item(undo_call_id=outcome.call_id)
-        await self._change(State.UNDOING)
-        raise Stops(self._item("in_doubt", _UNDO_IN_DOUBT, retryable=True, **about))
+        raise Stops(self._item("in_doubt", _UNDO_LOST, retryable=True, **about))
 
     async def _change(self, state: State, restored: Any = UNSET) -> None:
         undoer, changed = self._undoer, replace(self._entry, state=state)
@@ -249,6 +264,8 @@ class _Write:
             if state not in (State.UNDONE, State.VOID):
                 return []
             undo_log.forget(txn, root, changed)
+            if state is State.UNDONE:
+                journal.mark_undone(txn, changed.runs[0], changed.call_id)
             # An undo gives the record a new stamp, such as a version, which an older write's check may compare.
             if restored is not UNSET and reads(self._tool.verify, "written") and self._snapshot_is_of_record:
                 left = replace(self._values, args={}, written=restored)
@@ -262,21 +279,33 @@ class _Write:
     async def _undo_took_effect(self) -> bool | None:
         """Failing better evidence: the write's check held when its undo was sent, and holds no longer."""
         verify = self._tool.verify
-        if (as_before := await self._is_as_before()) is None and verify and not self._lacks_result(verify):
+        if self._entry.undo_held_before:
+            return None
+        as_before = await self._is_as_before(patiently=True)
+        if as_before is None and verify and not self._lacks_result(verify):
             return (await self._check(verify, self._known)).held is False or None
         return as_before
 
-    async def _is_as_before(self) -> bool | None:
+    async def _is_as_before(self, *, patiently: bool = False) -> bool | None:
         """By the undo's own check, or else by taking the snapshot again. None if neither can tell."""
         undoing, before = self._undoing, self._tool.before
         with suppress(StepFailure):
             if undoing and (verify := undoing.verify) and not (reads(verify, "before") or reads(verify, "written")):
                 known = Known(undoing.schema.with_defaults(arguments_of(self._step, self._known)))
-                return (await self._check(verify, known)).held
+                return (await (self._check_patiently if patiently else self._check)(verify, known)).held
             if before and self._values.before is not UNSET and self._snapshot_is_of_record:
                 answer = await self._call(before)
                 return None if answer.error else bool(answer.value == self._values.before)
         return None
+
+    @property
+    def _is_harmless_twice(self) -> bool:
+        """Its undo is idempotent, or sets the snapshot's value just as the write set its own, by the same check."""
+        undoing, verify = self._undoing, self._tool.verify
+        if undoing is None or undoing.effect.repeatable:
+            return True
+        is_alike = verify and undoing.verify and verify.expect == undoing.verify.expect
+        return bool(is_alike) and reads(self._step, "before") and not reads(verify, "before")
 
     @property
     def _snapshot_is_of_record(self) -> bool:
@@ -310,7 +339,10 @@ class _Write:
         return reading
 
     async def _check(self, verify: Verify, known: Known) -> Reading:
-        return await check(self._services.execute, self._parent, verify, known, self._snapshot, Purpose.UNDO)
+        reading = await check(self._services.execute, self._parent, verify, known, self._snapshot, Purpose.UNDO)
+        if reading.why == Code.HALTED and not self._was_sent:
+            raise Stops(self._item(Code.HALTED, _UNDO_FAILED[Code.HALTED], retryable=True))
+        return reading
 
     async def _call(self, step: Step, key: str | None = None) -> Answer:
         execute = self._services.execute
@@ -321,8 +353,12 @@ class _Write:
             raise Left(self._item("no_result", "It took effect, but its answer was lost, and its undo needs that."))
         try:
             return arguments_of(self._step, self._known)
-        except StepFailure:  # Its text may quote a value.
-            raise Stops(self._item(Code.INVALID_ARGUMENTS, "The expressions of its undo failed.")) from None
+        except StepFailure as failure:
+            text = shorten(failure.expression.text, 200)  # The failure's own text may quote a value.
+            if self._values.before is None and failure.expression.reads("before"):
+                message = f"It created its record, so `before` is null, and its undo cannot work out {text}."
+                raise Left(self._item("no_undo", message)) from None
+            raise Stops(self._item(Code.INVALID_ARGUMENTS, f"Its undo cannot work out {text}.")) from None
 
     def _lacks_result(self, step: Step) -> bool:
         return self._values.written is UNSET and reads(step, "written")

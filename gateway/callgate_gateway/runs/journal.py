@@ -102,6 +102,16 @@ def forget_write(txn: Transaction, run_id: str, call_id: str) -> None:
         _save(txn, run_id, [write for write in pending_writes(txn, run_id) if write.call_id != call_id])
 
 
+def undone(txn: Transaction, run_id: str, call_ids: list[str]) -> set[str]:
+    """Those that a rollback has undone. Most runs have had none, and one read says so."""
+    return {each for each in call_ids if txn.get(f"undone:{run_id}\t{each}")} if txn.get(f"undone:{run_id}") else set()
+
+
+def mark_undone(txn: Transaction, run_id: str, call_id: str) -> None:
+    for key in (f"undone:{run_id}", f"undone:{run_id}\t{call_id}"):
+        txn.put(key, b"1", KEEP_SECONDS)
+
+
 def _save(txn: Transaction, run_id: str, kept: list[PendingWrite]) -> None:
     txn.put(f"doubts:{run_id}", msgspec.json.encode(kept) if kept else None, KEEP_SECONDS)
 

@@ -119,7 +119,15 @@ class RunStore:
                 existing(txn, run_id)
             return StatusReport(txn, record.lineage_of(txn, run_id), applying, user, own)
 
-        return (await self._store.transact(agent, body)).to_json(shared=self._store.shared)
+        report = await self._store.transact(agent, body)
+        return await self.with_undone(agent, run_id, report.to_json(shared=self._store.shared))
+
+    async def with_undone(self, agent: str, run_id: str, page: dict[str, Any]) -> dict[str, Any]:
+        """Marks the steps that were rolled back, or an agent that resumes would build on them."""
+        steps = {step["call_id"]: step for step in page["recent_steps"]}
+        for call_id in await self._store.transact(agent, lambda txn: journal.undone(txn, run_id, list(steps))):
+            steps[call_id]["undone"] = True
+        return page
 
     async def recent_steps(self, agent: str, run_id: str) -> list[journal.RecentStep]:
         def body(txn: Transaction) -> dict[str, bytes]:

@@ -19,17 +19,12 @@ _Envelope = tuple[list[bytes], bytes]
 
 class UndoKeys:
     def __init__(self, deployment: Deployment, agent: str, local_key: Callable[[], str], *, shared: bool) -> None:
-        self._chosen, self._local_key, self._shared = list(deployment.settings.token_key), local_key, shared
-        # Replicas share no folder. Without a `token_key`, what they all know and Redis does not is the agent's keys.
+        self._chosen, self._local_key = list(deployment.settings.token_key), local_key
+        # Replicas share no folder. Without a `token_key`, what they all know and Redis does not is the keys of those
+        # who may roll the run back. Either kind can then be replaced.
         keyring = deployment.keyring
-        self._known = (
-            sorted(keyring.holders().get(keyring.agents[agent], ())) if shared and agent in keyring.agents else []
-        )
-
-    @property
-    def open_everywhere(self) -> bool:
-        """Whether every replica can read what this one stores."""
-        return not self._shared or bool(self._chosen or self._known)
+        self._agents = keyring.hashes_of(agent) if shared else []
+        self._admins = keyring.admin_hashes() if shared else []
 
     def seal(self, value: bytes, name: str) -> bytes:
         key = AESGCM.generate_key(256)
@@ -43,11 +38,12 @@ class UndoKeys:
 
     @cached_property
     def _sealing(self) -> list[AESGCM]:
-        return _ciphers(self._chosen[:1] or [*self._known[:_MAX_SHARED], self._local_key()])
+        known = [*self._agents[:_MAX_SHARED], *self._admins[:_MAX_SHARED]]
+        return _ciphers(self._chosen[:1] or [*known, self._local_key()])
 
     @cached_property
     def _opening(self) -> list[AESGCM]:
-        return _ciphers([*self._chosen, *self._known, self._local_key()])
+        return _ciphers([*self._chosen, *self._agents, *self._admins, self._local_key()])
 
 
 def _ciphers(secrets: list[str]) -> list[AESGCM]:

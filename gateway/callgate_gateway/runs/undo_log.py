@@ -60,6 +60,7 @@ class Entry(Struct, omit_defaults=True):
     runs: list[str]  # Its run, then that one's parent, and so on.
     state: State
     running_until: float  # Zero once it has ended.
+    ended: float = 0
     user: str = ""
     has_undo: bool = False
     verified: str | None = None
@@ -71,6 +72,7 @@ class Entry(Struct, omit_defaults=True):
     key_digest: str | None = None
     # Of its undo.
     undo_key: str = ""
+    undo_held_before: bool = False  # What would show its effect was already so when it was sent.
     undo_call: Running = field(default_factory=Running)
 
 

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from callgate_gateway.core.call import Agent, Api
 from callgate_gateway.core.clock import timestamp
+from callgate_gateway.core.trace import Trace
 from callgate_gateway.runs.undo_log import Entry
 
 _Id = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -16,6 +17,7 @@ class Asker(Struct, frozen=True):
     api: Api
     caller: Agent | None = None  # If the agent itself asks.
     operator: str | None = None
+    trace: Trace | None = None
 
 
 class RollbackRequest(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -54,3 +56,4 @@ class Report(Struct):
     failed: list[Item] = []  # Where it stopped.
     cannot_undo: list[Item] = []
     reopened: list[str] = []  # Steps of the plan.
+    next_step: str | None = None  # Unless it is complete: a model would take any answer for a success.

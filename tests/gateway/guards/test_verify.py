@@ -310,7 +310,7 @@ async def test_a_check_whose_tool_turns_out_to_be_a_write_is_not_made(start, sho
 class McpShop(mcp_server.Fixture):
     def __init__(self, legacy):
         super().__init__(legacy)
-        self.price, self.faults = 5, []
+        self.price, self.faults, self.errors = 5, [], []
         self.tools = [
             mcp_server.tool("get", "Read.", **SKU),
             mcp_server.tool("set", "Write.", schema(["ok"]), price={"type": "integer"}, **SKU),
@@ -318,6 +318,8 @@ class McpShop(mcp_server.Fixture):
 
     async def call_tool(self, ctx, params):
         if params.name == "get":
+            if self.errors:
+                return types.CallToolResult(content=[types.TextContent(text=self.errors.pop(0))], is_error=True)
             return mcp_server.json_result({"price": self.price})
         fault = self.faults.pop(0)
         if fault != "idle":
@@ -337,7 +339,23 @@ async def test_an_mcp_tool_under_another_name_is_verified_for_an_mcp_client(star
         async with gateway.mcp() as client:
             idle = await client.call_tool("set_a", {"price": 9})
             lost = await client.call_tool("set_a", {"price": 9})
+            listed = next(each for each in (await client.list_tools()).tools if each.name == "set_a")
+    assert listed.output_schema["anyOf"][0]["required"] == ["ok"]
     assert idle.is_error
     assert idle.content[0].text.startswith("invalid_output: set_a answered with success")
     assert not lost.is_error
     assert lost.structured_content["verified"] is True
+
+
+async def test_an_mcp_error_reads_as_null_only_if_it_says_not_found(start):
+    async with mcp_server.http_server(kind=McpShop) as server:
+        server.faults, server.errors = [None], ["Access denied", "Price Not Found: a"]
+        keys = {
+            "before": READ | {"not_found": "not found"},
+            "verify": READ | {"expect": "before == null && result.price == 9"},
+        }
+        upstreams = {"shop": {"mcp": {"url": server.url}, "prefix": ""}}
+        gateway = await start({"name": "get", "effect": "read"}, {"name": "set", **keys}, upstreams=upstreams)
+        await gateway.until_listed("set")
+        assert (await gateway.outcome("set", NINE), server.price) == ("tool_error", 5)
+        assert (await gateway.outcome("set", NINE), server.price) == ("success", 9)

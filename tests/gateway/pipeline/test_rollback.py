@@ -6,6 +6,7 @@ import json
 import httpx
 import pytest
 
+from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.core.call import Agent, Api, Call
 from callgate_gateway.pipeline import rollback_lease
 from callgate_gateway.runs.undo_report import Asker, RollbackRequest
@@ -408,3 +409,140 @@ async def test_an_admin_rolls_back_from_the_command_line(start, shop, callgate, 
     shop.prices["a"] = 10
     assert ((await callgate("runs", "rollback", "r")).status, shop.prices["a"]) == (0, 1)
     assert {event["operator"] for event in gate.events() if event["action"] == "rollback_ended"} == {"admin"}
+
+
+def with_checked_undo(expect, **check):
+    """`add`, whose undo is a `refund` that is not idempotent and has a check of its own."""
+    total = {"tool": "total", "within": 1}
+    return (
+        tool("total", "POST", effect="read"),
+        tool(
+            "add",
+            "POST",
+            effect="write",
+            input_schema=schema(amount=ANY),
+            undo=TAKE | {"tool": "refund"},
+            verify=total | {"expect": "result.paid"},
+        ),
+        tool(
+            "refund",
+            "POST",
+            "/take",
+            effect="write",
+            input_schema=schema(amount=ANY),
+            verify=total | {"expect": expect, **check},
+        ),
+    )
+
+
+async def test_an_undo_that_was_accepted_and_may_be_queued_is_not_sent_again(start, shop, api):
+    api.always("/total", {"paid": True, "refunds": 0})
+    gate = await start(*with_checked_undo("result.refunds > 0"))
+    await write(gate, "add", amount=1)
+    for _ in range(2):
+        assert not (await roll_back(gate))["complete"]
+    assert len(shop.sent("take")) == 1
+    api.always("/total", {"paid": False, "refunds": 1})
+    assert ((await roll_back(gate))["complete"], len(shop.sent("take"))) == (True, 1)
+
+
+async def test_a_put_back_that_did_nothing_is_sent_again(start, shop, api):
+    gate = await start(TOOLS[0], tool("put", "POST", effect="write", input_schema=PRICE, **CHECKED))
+    await write(gate, "put", sku="a", price=10)
+    api.next("/put", {})
+    assert reasons((await roll_back(gate))["failed"]) == ["invalid_output"]
+    assert ((await roll_back(gate))["complete"], shop.prices["a"]) == (True, 1)
+
+
+async def test_a_check_that_held_before_a_lost_undo_does_not_prove_it(start, shop, api):
+    api.always("/total", {"paid": True, "refunds": 1})
+    gate = await start(*with_checked_undo("result.refunds > 0"))
+    await write(gate, "add", amount=1)
+    api.next("/take", DROP)
+    assert reasons((await roll_back(gate))["failed"]) == ["in_doubt"]
+    assert (reasons((await roll_back(gate))["cannot_undo"]), shop.total) == (["in_doubt"], 1)
+
+
+async def test_a_lagging_read_does_not_prove_that_a_lost_undo_did_nothing(start, shop, api):
+    api.always("/total", lambda _: 403 if shop.sent("take") else {"paid": True, "refunds": 0})
+    gate = await start(*with_checked_undo("result.refunds > 0", conclusive=True))
+    await write(gate, "add", amount=1)
+    shop.loses_answer("take")
+    assert reasons((await roll_back(gate))["failed"]) == ["in_doubt"]
+    api.always("/total", {"paid": False, "refunds": 1})
+    api.next("/total", *[{"paid": True, "refunds": 0}] * 3)
+    assert ((await roll_back(gate))["complete"], shop.total) == (True, 0)
+
+
+async def test_a_lagging_read_does_not_prove_that_a_lost_write_did_nothing(start, shop, api):
+    keys = CHECKED | {"verify": CHECKED["verify"] | {"conclusive": True}}
+    gate = await start(TOOLS[0], tool("put", "POST", effect="write", input_schema=PRICE, **keys))
+    api.next("/get", {"price": 1, "version": 0}, 403, {"price": 1, "version": 0})
+    shop.loses_answer("put")
+    assert (await gate.error("put", {"sku": "a", "price": 10}, run="r"))["executed"] == "unknown"
+    assert ((await roll_back(gate))["complete"], shop.prices["a"]) == (True, 1)
+
+
+async def test_a_write_that_created_its_record_is_listed_and_passed_over(start, shop, api):
+    gate = await start(*TOOLS)
+    await write(gate, "add", amount=1)
+    api.next("/get", 404)
+    await write(gate, "put", sku="new", price=10)
+    report = await roll_back(gate)
+    assert (reasons(report["cannot_undo"]), shop.total) == (["no_undo"], 0)
+    assert "before.price" in report["cannot_undo"][0]["message"]
+    assert "not all undone" in report["next_step"]
+
+
+async def test_it_says_what_is_in_its_way(start, shop):
+    gate = await start(*TOOLS)
+    await write(gate, "put", sku="a", price=10)
+    assert (await gate.runs("POST", "/r/rollback", {"skip": ["nope"]})).status_code == 404
+    await gate.admin("POST", "/halts", {"scope": "run", "name": "r", "agent": "alice"})
+    assert (reasons((await roll_back(gate))["failed"]), shop.prices["a"]) == (["halted"], 10)
+
+
+async def test_an_ended_run_with_nothing_left_to_spend_is_rolled_back_in_the_callers_trace(start, shop, api):
+    limit = {"id": "one", "tools": ["put"], "per": "run", "calls": 1}
+    gate = await start(*TOOLS, rules=[ALLOW_ALL, GRANT], policy={"limits": [limit]})
+    (await gate.runs("POST", body={"id": "r", "budget": {"calls": 3}})).raise_for_status()
+    await write(gate, "put", sku="a", price=10)
+    assert await gate.outcome("get", {"sku": "a"}, run="r") == "budget_exceeded"
+    await gate.runs("PATCH", "/r", {"status": "failed"})
+    trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
+    assert (await gate.call("gate_rollback", run="r", headers=trace))["result"]["complete"]
+    assert shop.prices["a"] == 1
+    assert "a" * 32 in api.received[-1].headers["traceparent"]
+    assert [
+        step.get("undone") for step in (await gate.runs("GET", "/r")).json()["recent_steps"] if step["tool"] == "put"
+    ] == [True]
+
+
+async def test_a_new_replica_rolls_back_after_the_agents_key_is_replaced(start, redis_store, shop):
+    await write(await start(*TOOLS, store=redis_store), "add", amount=1)
+    later = await start(*TOOLS, store=redis_store, agents={"alice": {"key": "a-new-key-0123456789"}})
+    report = (await later.admin("POST", "/runs/rollback", {"agent": "alice", "run": "r"})).json()
+    assert (report["complete"], shop.total) == (True, 0)
+
+
+def test_replicas_that_would_share_no_key_are_told_at_load(tmp_path):
+    def errors(**settings):
+        jwt = {"issuer": "https://idp.example", "public_url": "https://gate.example", "audience": "gate"}
+        path = write_deployment(tmp_path, tools=TOOLS, store="redis://127.0.0.1:1", jwt=jwt, **settings)
+        return [str(problem) for problem in load_deployment(path).problems]
+
+    assert "error: replicas need token_key" in errors(operators={})[0]
+    assert errors() == errors(operators={}, token_key="a" * 64) == []
+
+
+async def test_a_conflict_names_a_write_of_the_run_that_overlapped(start, shop, api, clock):
+    gate = await start(*TOOLS)
+    shop.holds("put")
+    slow = asyncio.create_task(write(gate, "put", sku="a", price=10))
+    await until(lambda: shop.sent("put"))
+    quick = await write(gate, "put", sku="a", price=20)
+    clock.advance(1)
+    api.release()
+    first = await slow
+    assert first in (await roll_back(gate))["failed"][0]["message"]
+    assert (ids((await roll_back(gate, skip=[quick]))["undone"]), shop.prices["a"]) == ([first], 1)

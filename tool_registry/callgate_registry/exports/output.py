@@ -41,6 +41,13 @@ def output_view(document: Json) -> Json:
     return view | {key: each for key, each in document.items() if key.startswith("x-") and not isinstance(each, dict)}
 
 
+def or_verified(view: Json) -> Json:
+    """Also accepts what stands for a lost answer, when a check shows that the write took effect."""
+    verified = {"type": "object", "required": ["verified"], "description": "The answer was lost, but it took effect."}
+    outer = {key: value for key, value in view.items() if key.startswith("x-") or (key, value) == ("type", "object")}
+    return outer | {"anyOf": [view, verified]}
+
+
 def _view(schema: Json) -> Json:
     if schema == NEVER or schema.get("enum") == []:
         return NEVER

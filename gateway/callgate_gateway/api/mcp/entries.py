@@ -11,9 +11,10 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from callgate_gateway.api.listing import Listing
 from callgate_gateway.api.mcp.revisions import STRUCTURED_OBJECTS, TASKS
 from callgate_gateway.core.result import deeper_than
+from callgate_gateway.policy.tool_steps import reads
 from callgate_registry.definition import Effect
 from callgate_registry.exports.inlining import NEVER, inline
-from callgate_registry.exports.output import output_view
+from callgate_registry.exports.output import or_verified, output_view
 from callgate_registry.mcp_import import McpTool
 from callgate_registry.routes import McpRoute
 from callgate_registry.schemas import Schema, SchemaError
@@ -39,6 +40,8 @@ def listed_output_schema(tool: Tool, *, modern: bool) -> Schema | None:
     if tool not in _output_schemas:
         try:
             view = _output_view(tool)
+            if view and tool.verify and not reads(tool.verify, "written"):
+                view = or_verified(view)
             _output_schemas[tool] = None if view is None or _too_deep(view) else Schema(view)
         except (SchemaError, RecursionError) as error:
             log.warning("%s is listed without its output schema. %s", tool.name, error)
@@ -88,8 +91,8 @@ def _input_schema(tool: Tool) -> dict[str, Any]:
 
 
 def _output_view(tool: Tool) -> dict[str, Any] | None:
-    if tool.fallback or tool.settings.inline_limit or tool.verify:
-        return None  # Clients would reject a preview, another tool's answer, or what stands for a lost one.
+    if tool.fallback or tool.settings.inline_limit:
+        return None  # Clients would reject a preview, or another tool's answer.
     written = tool.output_schema and tool.output_schema.document
     # Of an HTTP tool's results, only an object is sent as `structuredContent`.
     if isinstance(written, dict) and _is_of_objects(view := output_view(written)):

@@ -105,7 +105,7 @@ RUN = _object(
     tools=list[list[str]] | None,
     facts=dict[str, Any],
     checkpoint=dict[str, Any] | None,
-    recent_steps=_list_of(_shown("Step", journal.RecentStep, "user", time=str)),
+    recent_steps=_list_of(_shown("Step", journal.RecentStep, "user", time=str, undone=NotRequired[bool])),
     earlier_steps=str | None,
     open_calls=_list_of(_object("OpenCall", call_id=str, tool=str, time=str)),
     approvals=_list_of(_shown("ApprovalState", approval_states.ApprovalState, "user", expires=str, next_step=str)),
