@@ -84,8 +84,8 @@ class Chaos:
             killed = await self._long_work.start_on(replica.url)
 
             async def kill() -> None:
+                killed.set()  # Nothing else runs before the signal is sent.
                 await fleet.kill(replica)
-                killed.set()
 
             return [kill, replica.restart]
         blocking = {

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -12,7 +12,7 @@ import aiohttp
 from benchmarks.faults.agents import Agent
 from benchmarks.faults.client import Client
 from benchmarks.faults.deployment import BOOK, CANCEL, NEEDS_APPROVAL, SLOW_WRITE
-from benchmarks.faults.evidence import ACCEPTED, NO_ANSWER, SUCCESS, Fetched
+from benchmarks.faults.evidence import ACCEPTED, SUCCESS, Fetched
 from benchmarks.faults.fleet import Fleet
 from benchmarks.faults.upstream import Upstream
 from tests.support.gateway import bearer
@@ -36,27 +36,29 @@ class LongWork:
         self._numbers = count(1000)
 
     async def start_on(self, url: str) -> asyncio.Event:
-        """Returns once each kind is under way there. The caller sets the event when it has killed that replica."""
+        """Returns once each kind is under way there. The caller sets the event as it kills that replica."""
         killed = asyncio.Event()
 
-        async def start(work: Callable[[_Script], Awaitable[None]]) -> None:
-            while True:  # Another fault may end a script early.
-                script = _Script(next(self._numbers), self._seed, self._fleet, self, url, killed)
-                self.tasks.append(task := self._group.create_task(work(script)))
-                await until(lambda script=script, task=task: script.under_way or task.done(), timeout=None)
-                if script.under_way:
-                    return
-                await asyncio.sleep(_PAUSE_SECONDS)
+        def start(work: Callable[[_Script], Coroutine[Any, Any, None]]) -> _Script:
+            script = _Script(next(self._numbers), self._seed, self._fleet, self, url, killed)
+            self.tasks.append(task := self._group.create_task(work(script)))
+            task.add_done_callback(lambda _: script.too_late.set())
+            return script
 
+        scripts = {work: start(work) for work in (_Script.wait, _Script.call_in_background, _Script.roll_back)}
         async with asyncio.timeout(_STAGING_SECONDS):
-            await asyncio.gather(*map(start, (_Script.wait, _Script.call_in_background, _Script.roll_back)))
+            while not all(script.began and not script.too_late.is_set() for script in scripts.values()):
+                await asyncio.sleep(_PAUSE_SECONDS / 3)
+                # Another fault may end a script's request before the others are under way.
+                scripts |= {work: start(work) for work, script in scripts.items() if script.too_late.is_set()}
         return killed
 
 
 class _Script(Agent):
     def __init__(self, number: int, seed: int, fleet: Fleet, owner: LongWork, url: str, killed: asyncio.Event) -> None:
         super().__init__(number, seed, fleet, owner.client)
-        self.under_way = False
+        self.began = False
+        self.too_late = asyncio.Event()  # For a kill to cut it off.
         self._run = f"long-{number}"
         self._owner = owner
         self._victim = url
@@ -69,11 +71,9 @@ class _Script(Agent):
         if not (approval_id := (await self._insist(work, until="approval_required")).approval_id):
             return
         held = asyncio.create_task(self._client.call(self._victim, "HTTP", replace(work, prefer="wait=50")))
-        if not await self._killed_during(held, self._is_waiting):
+        if not await self._cut_off(WAIT, held, self._is_waiting):
             await self._decide(approval_id, "reject")
             return
-        if (await held).code == NO_ANSWER:
-            self._evidence.cut_off.append(WAIT)
         copies = asyncio.create_task(self._race([replace(work, prefer="wait=1")] * 3))
         await asyncio.sleep(self._random.random() * _PAUSE_SECONDS)
         self._evidence.approved[work.arguments["ref"]] = time.monotonic()
@@ -88,12 +88,10 @@ class _Script(Agent):
         accepted = await self._client.call(self._victim, "HTTP", replace(work, prefer="respond-async"))
         if accepted.code != ACCEPTED:
             return
-        ending = asyncio.create_task(self._ask("GET", f"/v1/calls/{accepted.call_id}?wait=20", self._victim))
-        if await self._killed_during(ending, arrived.is_set) and await ending is None:
-            self._evidence.cut_off.append(BACKGROUND_CALL)
+        ending = asyncio.create_task(self._ask("GET", f"/v1/calls/{accepted.call_id}?wait=50", self._victim))
+        await self._cut_off(BACKGROUND_CALL, ending, arrived.is_set)
         while self._owner.wanted:
-            if self.under_way:
-                await self._send(work)
+            await self._send(work)
             answer = await self._ask("GET", f"/v1/calls/{accepted.call_id}")
             error = answer and (answer.get("error") or {"code": SUCCESS, "executed": "yes"})
             if error and error["code"] not in ("in_progress", "gateway_unavailable"):
@@ -110,8 +108,7 @@ class _Script(Agent):
                 return
         arrived = self._owner.service.hold(CANCEL, self._random.choice(works).arguments["ref"], self._killed)
         first = asyncio.create_task(self._ask("POST", path, self._victim))
-        if await self._killed_during(first, arrived.is_set) and await first is None:
-            self._evidence.cut_off.append(ROLLBACK)
+        await self._cut_off(ROLLBACK, first, arrived.is_set)
         arrived.set()
         while self._owner.wanted:
             reports = await asyncio.gather(self._ask("POST", path), self._ask("POST", path))
@@ -121,19 +118,19 @@ class _Script(Agent):
             await asyncio.sleep(3 * _PAUSE_SECONDS)
         self._evidence.unfinished.append(f"the rollback of {self._run}")
 
-    async def _killed_during(self, request: asyncio.Task[Any], began: Callable[[], Any]) -> bool:
-        """False if the request ended before `began` was true."""
+    async def _cut_off(self, kind: str, request: asyncio.Task[Any], began: Callable[[], Any]) -> bool:
+        """Waits for the request to end, and says whether it was still open when its replica was killed."""
 
         async def watch() -> None:
-            await until(began, timeout=None)
-            self.under_way = True
+            self.began = bool(await until(began, timeout=None))
 
         watching = asyncio.create_task(watch())
-        await asyncio.wait([request, watching], return_when=asyncio.FIRST_COMPLETED)
+        await request
         watching.cancel()
-        if self.under_way:
-            await self._killed.wait()
-        return self.under_way
+        self.too_late.set()
+        if cut_off := self.began and self._killed.is_set():
+            self._evidence.cut_off.append(kind)
+        return cut_off
 
     async def _is_waiting(self) -> bool:
         listed = await self._ask("GET", "/admin/waiting", self._victim, who="admin") or {}
