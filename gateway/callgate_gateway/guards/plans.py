@@ -9,10 +9,10 @@ from callgate_gateway.core.plan import OUTSIDE_PLAN
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.policy.matching import selects_agent
+from callgate_gateway.resilience.error_messages import may_have_happened
 from callgate_gateway.runs import journal, plan_writes, plans
 from callgate_gateway.runs.planner import Planner
 from callgate_gateway.runs.store import Opening
-from callgate_gateway.runs.undo_log import Running
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.definition import Effect
 
@@ -61,12 +61,15 @@ class PlannedWrites(Guard):
         tool, run_ids = self.context.tool, [run.id for run in admission.lineage if run.planned]
         for run_id in run_ids:
             name = plan_writes.ANY_TOOL if call.stands_in_for else tool.name
-            plan_writes.begin(txn, run_id, name, Running(call.id, journal.deadline(tool, txn.now)))
+            plan_writes.begin(
+                txn, run_id, name, plan_writes.Write(call.id, call.fingerprint, journal.deadline(tool, txn.now))
+            )
         return run_ids or None
 
     def settle(self, call: Call, hold: list[str], outcome: Outcome, txn: Transaction) -> None:
+        in_doubt, succeeded = may_have_happened(outcome, outcome.error), not (outcome.error or outcome.needs_input)
         for run_id in hold:
-            plan_writes.end(txn, run_id, call.id)
+            plan_writes.end(txn, run_id, call.id, in_doubt=in_doubt, succeeded=succeeded)
 
 
 class EarlyReview(Guard):

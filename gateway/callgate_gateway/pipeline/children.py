@@ -26,6 +26,11 @@ class Answer(msgspec.Struct, frozen=True):
     error: Error | None
     value: Any = None  # Masked only if an agent wrote the call.
 
+    @property
+    def is_absent(self) -> bool:
+        """The service has no such thing."""
+        return bool(self.error and (result := self.outcome.result) and result.status in _ABSENT)
+
 
 async def call_child(
     execute: Execute,
@@ -73,7 +78,7 @@ async def call_step(
 def _found_nothing(step: Read, answer: Answer) -> bool:
     if (error := answer.error) is None:
         return False
-    if (result := answer.outcome.result) and result.status in _ABSENT:
+    if answer.is_absent:
         return True
     # MCP has no code for it, and any other error taken for it could have an undo delete a record that was there.
     words = step.not_found

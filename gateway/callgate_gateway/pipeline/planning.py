@@ -95,6 +95,7 @@ class Planning:
             plan_writes.require_ended(txn, standing, step_id, shared=store.shared, since=begun)
             attempt = _count_attempt(txn, standing, step, passed=failure is None)
             if failure is None:
+                plan_writes.forget(txn, standing, step_id)
                 standing.progress.finish(step_id, txn.now, undo_log.head_of(txn, lineage[-1]).length)
             return standing.save(txn), attempt
 
@@ -144,15 +145,21 @@ class Planning:
         execute = self.services.execute
         answer = await call_child(execute, self.call, Purpose.CHECK, check.tool, check.args, self.snapshot)
         error, result, call_id = answer.error, answer.outcome.result, answer.outcome.call_id
+        if answer.is_absent and "null" in plan_checks.words_of(check.expect):  # As in the check of a deletion.
+            error = None
         if error and error.code in _ANSWERED and not error.retryable:
             return _Failure("check", f"Its check failed. {error.message}", detail=error.detail), call_id
         if error or not (tool and result) or answer.outcome.needs_input:
             cause = error or Error(Code.TOOL_ERROR, f"{check.tool} asked for input.", "The step needs another check.")
             return _Failure("check_not_run", cause.message, cause=cause), call_id
-        # The value is the one that the agent may see, or a condition could spell out what a mask hides.
-        unmet = check.expect and await in_thread(
-            plan_checks.why_unmet, check.expect, tool.shown, check.args, answer.value
-        )
+        if not check.expect:
+            return None, call_id
+        try:
+            # The value is the one that the agent may see, or a condition could spell out what a mask hides.
+            unmet = await in_thread(plan_checks.why_unmet, check.expect, tool.shown, check.args, answer.value)
+        except plan_checks.Unusable as fault:
+            cause = Error(Code.DENIED, str(fault), "The step needs another check.")
+            return _Failure("check_not_run", cause.message, cause=cause), call_id
         if unmet:
             return _Failure("check", f"Its check called {check.tool}, and {unmet}.", detail=result.words()), call_id
         return None, call_id
@@ -182,8 +189,12 @@ class Planning:
             ways.append(f"roll back: call gate_rollback with {arguments}.")
         else:
             ways.append("ask the user to roll back what was done.")
+        given = standing.plan.harness_steps.get(step.id)
         if self._may_call("gate_plan"):
-            ways.append("send a new plan with gate_plan, which keeps the finished steps.")
+            kept = "this step and the finished ones" if given else "the finished steps"
+            ways.append(f"send a new plan with gate_plan, which keeps {kept}.")
+        if given and given.check and failure.part == "check":
+            ways.append("tell the user, if the check is what is wrong: you cannot change it.")
         return ways
 
     def _may_call(self, name: str) -> bool:

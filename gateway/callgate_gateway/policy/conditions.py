@@ -187,6 +187,7 @@ class Expression:
         self._reads = Reads.of(self.root)
         self.arguments = self._reads["args"].fields  # The top-level ones that it names.
         self.outline = self._reads["args"].outline()
+        self.result_reads = self._reads["result"]
         self.reads_agent_labels = self._reads["agent"].may_read("labels")
         self.reads_only_identity = self._reads.fields.keys() <= {"agent"} and not self.reads_agent_labels
         self.strings = {node.text for node in nodes if node.text}

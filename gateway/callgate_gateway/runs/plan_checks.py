@@ -1,9 +1,12 @@
 """A step's output schema and condition. An agent wrote them, so their cost is bounded before they are compiled."""
 
+import re
 from typing import Any
 
 from callgate_gateway.core.errors import shorten
+from callgate_gateway.masking.text import MASKED
 from callgate_gateway.policy.conditions import Expression, Failure, InvalidExpression, result_facts
+from callgate_gateway.policy.inputs import Reads
 from callgate_gateway.policy.steps import MAX_STEPS, pattern_cost
 from callgate_registry.schemas import Schema, SchemaError, pointer_steps
 
@@ -34,12 +37,36 @@ def condition(text: str) -> Expression:
         raise Unusable(f"This is not a valid CEL condition: {shorten(str(error), 300)}. {example}") from None
 
 
+def words_of(expect: str | None) -> set[str]:
+    return set(re.findall(r"\w+", expect or ""))
+
+
 def why_unmet(expect: str, schema: Schema, arguments: dict[str, Any], result: Any) -> str | None:
+    """Raises Unusable if it would test a mask, on which `!=` passes and `==` fails whatever the true value."""
     expression = condition(expect)
+    if _reads_a_mask(expression.result_reads, result, words_of(expect)):
+        raise Unusable(f"`{expect}` reads a value that policy masks from you.")
     met = expression.test(result_facts(expression, schema, arguments, result))
     if isinstance(met, Failure):
-        return f"`{expect}` cannot be tested on it: {shorten(met.reason, 200).rstrip('.')}"
+        reason = shorten(met.reason, 200).rstrip(".")
+        return f"`{expect}` cannot be tested on it, so the check itself may be faulty: {reason}"
     return None if met else f"`{expect}` is false"
+
+
+def _reads_a_mask(reads: Reads, value: Any, words: set[str]) -> bool:
+    if value == MASKED:
+        return bool(reads.fields or reads.uses - {"presence"})
+    fields = reads.fields.items() if isinstance(value, dict) else ()
+    if any(_reads_a_mask(inner, value.get(name), words) for name, inner in fields):
+        return True
+    # Past an index or inside a macro the path is not known, so any field that the text names counts.
+    reached = [value] if reads.uses - {"presence", "size"} else []
+    for each in reached:
+        if isinstance(each, dict):
+            reached += (inner for name, inner in each.items() if name in words or isinstance(inner, dict | list))
+        elif isinstance(each, list):
+            reached += each
+    return MASKED in reached
 
 
 def _require_bounded(document: dict[str, Any]) -> None:

@@ -217,11 +217,12 @@ class Review:
             limit, measure, left = row["limit"], row["measure"], row.get("left")
             if "window" in row or left is None or not needed[limit]:
                 continue
+            named = "the run's budget" if limit == RUN_BUDGET else f"the limit {limit}"
             if measure == "calls" and left < needed[limit]:
-                lack = f"It needs at least {needed[limit]} calls, with its checks, and the limit {limit} leaves {left}"
+                lack = f"It needs at least {needed[limit]} calls, with its checks, and {named} leaves {left}"
                 yield Violation("/plan", f"{lack}. Plan fewer steps, or tell the user that the budget is too small.")
             elif measure not in ("calls", "sum") and left <= 0:
-                yield Violation("/plan", f"The limit {limit} on {measure} is used up, so no step could run.")
+                yield Violation("/plan", f"No step could run: {named} on {measure} is used up.")
 
     def _limits_on(self, name: str) -> set[str]:
         limits = self.policy.compile(self.agent, self._usable[name]).limits if name in self._usable else []

@@ -82,9 +82,11 @@ class Summary(Struct):
     def is_hidden_from(self, user: str | None) -> bool:
         return user is not None and self.user not in ("", user)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, *, ended: bool = False) -> dict[str, Any]:
         shown: dict[str, Any] = msgspec.to_builtins(self)
         del shown["user"]
+        if ended:
+            return shown | {"next_step": "The run has ended, so no more steps can be done."}
         advice = "Do an open step with its tools, then call gate_finish_step with its id."
         return shown | {"next_step": advice if self.open else "Every step is finished. Tell the user the result."}
 
@@ -205,6 +207,15 @@ def require_running(lineage: list[Run]) -> None:
         if run.paused:
             advice = "Stop and tell the user. Only an operator can resume it."
             raise Refused(Error(Code.HALTED, f"The run is paused, after {run.paused}.", advice, retryable=True))
+
+
+def require_finished(txn: Transaction, run: Run) -> None:
+    """Only the harness's own steps: it may know nothing of a plan that its model made."""
+    standing = load(txn, run)
+    if left := [step.id for step in standing.unfinished(standing.plan.harness_steps)]:
+        message = f"The run cannot be completed: its plan has unfinished steps ({shorten(', '.join(left), 200)})."
+        advice = "Finish them, send a plan without them, or end the run as failed or cancelled."
+        raise Refused(Error(Code.CONFLICT, message, advice))
 
 
 def changed_meanwhile() -> Refused:

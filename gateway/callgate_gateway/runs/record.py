@@ -15,7 +15,7 @@ from callgate_gateway.store.protocol import Transaction
 MAX_DEPTH = 8
 _LABEL_RENEW_SECONDS = 10
 _PARTS = ("succeeded", "labels", "memory", "doubts", "untrusted", "vouched", "supplied", "undo")
-_PLAN_PARTS = ("plan", "plan_progress", "plan_tools", "plan_summary")
+_PLAN_PARTS = ("plan", "plan_progress", "plan_tools", "plan_summary", "plan_writes")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
 Quantity = Annotated[float, msgspec.Meta(ge=0, le=MAX_AMOUNT)]

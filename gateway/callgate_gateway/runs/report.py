@@ -7,7 +7,7 @@ import msgspec
 
 from callgate_gateway.core.call import is_ours
 from callgate_gateway.core.clock import timestamp
-from callgate_gateway.core.run import Run
+from callgate_gateway.core.run import ENDED, Run
 from callgate_gateway.policy.files import Limit
 from callgate_gateway.runs import answers, approval_states, inheritance, journal, meters, plans, step_pages
 from callgate_gateway.store.protocol import Spend, Transaction
@@ -67,7 +67,7 @@ class StatusReport:
             "paused": next((each.paused for each in self._lineage if each.paused), None),
             "goal": inheritance.goal_of(self._lineage),
             "constraints": inheritance.constraints_of(self._lineage),
-            "plan": self._plan.to_json() if self._plan else None,
+            "plan": self._plan.to_json(ended=run.status in ENDED) if self._plan else None,
             "parent": run.parent,
             "stopped_by": {"id": above.id, "status": above.status} if above else None,
             "tools": inheritance.scope_of(self._lineage) or None,

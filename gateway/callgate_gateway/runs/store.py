@@ -9,7 +9,7 @@ from callgate_gateway.core.call import IMPLICIT_RUN, Agent, new_id
 from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
 from callgate_gateway.core.run import ENDED, KEEP_SECONDS, Budget, Run, Status
 from callgate_gateway.policy.files import Limit
-from callgate_gateway.runs import duplicates, groups, inheritance, journal, meters, record
+from callgate_gateway.runs import duplicates, groups, inheritance, journal, meters, plans, record
 from callgate_gateway.runs.fingerprints import Fingerprints
 from callgate_gateway.runs.provenance import History
 from callgate_gateway.runs.record import MAX_DEPTH
@@ -87,6 +87,8 @@ class RunStore:
                 raise Refused(
                     Error(Code.HALTED, f"The run is paused, after {run.paused}.", "Ask an operator to resume it.")
                 )
+            if status == "completed" and run.planned:
+                plans.require_finished(txn, run)
             run.status = status
             record.save(txn, run)
             return True

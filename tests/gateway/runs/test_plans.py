@@ -5,6 +5,7 @@ import pytest
 
 from tests.docs.pages import blocks
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, schema, tool
+from tests.support.http_service import DROP
 from tests.support.needs import ROOT
 
 TOOLS = [
@@ -174,7 +175,21 @@ async def test_a_check_cannot_spell_out_what_a_mask_hides(start, api):
     api.always("/look", {"pin": "4711"})
     await done(gateway, "gate_plan", plan=[{"id": "a", "check": {"tool": "look", "expect": "result.pin == '4711'"}}])
     error = await gateway.error("gate_finish_step", {"id": "a"}, run="r")
-    assert (error["code"], "4711" in str(error["detail"])) == ("invalid_output", False)
+    assert (error["code"], "policy masks" in error["message"]) == ("denied", True)
+
+    api.always("/look", {"pin": "4711", "rows": [{"pin": "4711", "n": 1}]})
+    for number, (expect, outcome) in enumerate(
+        {
+            "result.pin != '4711'": "denied",
+            "result.rows.all(row, row.pin != '4711')": "denied",
+            "result.rows[0]['pin'] != '4711'": "denied",
+            "string(result.rows[0]['p' + 'in']) == '4711'": "invalid_output",
+            "has(result.pin)": "success",
+            "result.rows.all(row, row.n == 1)": "success",
+        }.items()
+    ):
+        await done(gateway, "gate_plan", plan=[{"id": f"s{number}", "check": {"tool": "look", "expect": expect}}])
+        assert await gateway.outcome("gate_finish_step", {"id": f"s{number}"}, run="r") == outcome, expect
 
 
 async def test_only_an_open_step_can_be_finished(embedded):
@@ -445,3 +460,31 @@ async def test_a_step_does_not_end_while_its_write_could_change_what_was_checked
     assert outcomes == (["success", "in_progress"] if slow == "reserve" else ["in_progress", "success"])
     assert events(gateway, "step_failed") == []
     assert "pay" in open_ids(await done(gateway, "gate_finish_step", id="reserve"))
+
+
+async def test_a_write_in_doubt_needs_a_check_or_a_repeat(gateway, api):
+    await opened(gateway, plan=[{"id": "a", "tools": ["ship"]}, {"id": "b", "tools": ["pay"]}])
+    for name, step in (("ship", "a"), ("pay", "b")):
+        api.always(f"/{name}", DROP)
+        assert (await gateway.error(name, run="r"))["executed"] == "unknown"
+        assert "may not have taken" in (await gateway.error("gate_finish_step", {"id": step}, run="r"))["message"]
+    api.always("/ship", {})
+    await done(gateway, "ship")
+    await done(gateway, "gate_finish_step", id="a")
+    await done(gateway, "gate_plan", plan=[{"id": "b", "tools": ["pay"], "check": HELD}])
+    assert (await done(gateway, "gate_finish_step", id="b"))["unfinished"] == 0
+
+
+async def test_a_step_can_check_a_deletion(embedded, api):
+    await opened(embedded, plan=[{"id": "a", "check": {"tool": "look", "expect": "result == null"}}])
+    assert await embedded.outcome("gate_finish_step", {"id": "a"}, run="r") == "invalid_output"
+    api.always("/look", 404)
+    await done(embedded, "gate_finish_step", id="a")
+
+
+async def test_a_run_is_not_completed_with_a_step_of_its_harness_unfinished(embedded):
+    await opened(embedded, plan=PLAN)
+    assert (await embedded.runs("PATCH", "/r", {"status": "completed"})).status_code == 409
+    assert "has ended" in (await embedded.runs("PATCH", "/r", {"status": "failed"})).json()["plan"]["next_step"]
+    await done(embedded, "gate_plan", "own", plan=PLAN)
+    assert (await embedded.runs("PATCH", "/own", {"status": "completed"})).status_code == 200
