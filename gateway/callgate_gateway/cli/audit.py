@@ -213,10 +213,12 @@ def _row(call: "CallRecord") -> tuple[object, ...]:
 
 
 def _subject(call: "CallRecord") -> str | None:
-    """Every read of an upstream has one name, so its URI is shown too."""
+    """Every read of an upstream has one name, so its URI is shown too. So is why the gateway made a call itself."""
     from callgate_gateway.core.errors import shorten
     from callgate_registry.offering import method_of
 
+    if call.purpose:
+        return f"{call.tool} ({call.purpose})"
     given = call.arguments if isinstance(call.arguments, dict) and method_of(call.tool or "") else {}
     return f"{call.tool} {shorten(str(given['uri']), 200)}" if "uri" in given else call.tool
 

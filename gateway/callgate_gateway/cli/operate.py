@@ -126,6 +126,8 @@ def clear_run(
 
 def _held_by(approval: dict[str, Any]) -> str:
     first = approval["repeats"]
+    if approval["undoes"]:
+        return f"{approval['rule']}, to undo {approval['undoes']}"
     return f"a REPEAT of {first['call_id']} ({first['outcome']})" if first else approval["rule"]
 
 

@@ -76,6 +76,7 @@ class HumanApproval(Guard):
         bindings, times = self._bindings(call, admission), (call.started, call.started + self.pending_for)
         about = call.agent.name, call.run_id, self.tool.name, admission.arguments, whole, rule, call.id, *times
         request = Approval(f"ap_{os.urandom(6).hex()}", bindings[0], *about, repeats=admission.repeats, user=call.user)
+        request.undoes = call.parent_id if call.purpose is Purpose.UNDO else None
         request.untrusted_targets = [HeldValue(each.value, each.call_id) for each in admission.shown_targets]
         try:
             request, is_new = await self.services.inbox.ask(request, bindings)

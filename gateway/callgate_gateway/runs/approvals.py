@@ -52,6 +52,7 @@ class Approval(msgspec.Struct):
     repeats: Earlier | None = None  # The irreversible call that it would make again.
     untrusted_targets: list[HeldValue] = []
     user: str = ""
+    undoes: str | None = None  # The id of the write that a rollback would reverse with it.
 
     def to_json(self) -> dict[str, Any]:
         shown = {name: getattr(self, name) for name in self.__struct_fields__ if name not in NOT_SHOWN}

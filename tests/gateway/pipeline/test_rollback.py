@@ -252,7 +252,8 @@ async def test_approval_rules_and_halts_bind_an_undo(open_shop, shop):
     assert "approval" in (await roll_back(gate, dry_run=True))["undone"][0]["message"]
     (held,) = (await roll_back(gate))["failed"]
     assert (held["reason"], shop.total) == ("approval_required", 1)
-    (await gate.admin("POST", f"/approvals/{held['approval_id']}/approve")).raise_for_status()
+    approval = (await gate.admin("POST", f"/approvals/{held['approval_id']}/approve")).json()
+    assert approval["undoes"] == held["call_id"]
     halt = (await gate.admin("POST", "/halts", {"scope": "run", "name": "r", "agent": "alice"})).json()
     assert reasons((await roll_back(gate))["failed"]) == ["halted"]
     await gate.admin("DELETE", f"/halts/{halt['id']}")
@@ -408,6 +409,7 @@ async def test_an_admin_rolls_back_from_the_command_line(start, shop, callgate, 
     assert (stopped.status, f"--skip {made}" in stopped.out) == (1, True)
     shop.prices["a"] = 10
     assert ((await callgate("runs", "rollback", "r")).status, shop.prices["a"]) == (0, 1)
+    assert "put (undo)" in (await callgate("audit", "list", "--config", str(gate.config))).out
     assert {event["operator"] for event in gate.events() if event["action"] == "rollback_ended"} == {"admin"}
 
 
