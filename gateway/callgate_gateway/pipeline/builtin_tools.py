@@ -40,10 +40,10 @@ async def run_builtin(call: Call, lineage: list[Run], snapshot: Snapshot, servic
             return {"tools": _find_tools(call, arguments, scope_of(lineage), snapshot)}
         case "gate_status" if "before" in arguments:
             recent = await runs.recent_steps(agent, call.run_id)
-            page = await step_pages.earlier(
+            steps = await step_pages.earlier(
                 services.read_audit, recent, agent, call.run_id, call.user, arguments["before"]
             )
-            return await runs.with_undone(agent, call.run_id, page)
+            return await runs.with_undone(agent, call.run_id, steps)
         case "gate_status":
             return await runs.status(agent, call.run_id, snapshot.limits_on(call.agent), call.user, call.agent)
         case "gate_remember":
