@@ -1,13 +1,16 @@
 """Clients' tasks, begun on one replica and followed on another."""
 
 import asyncio
+import time
 
 import pytest
 
-from tests.support.gateway import ALLOW_ALL, tool
+from tests.support.connecting import crm
+from tests.support.gateway import ALLOW_ALL, bearer, schema, tool, write_deployment
 from tests.support.http_service import HANG
 from tests.support.mcp_server import http_server
 from tests.support.mcp_wire import events, legacy, modern, open_session
+from tests.support.server_process import server_process
 from tests.support.waiting import until
 
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
@@ -225,3 +228,57 @@ async def test_a_call_that_ends_before_it_becomes_a_task_reports_its_progress(st
 
     assert reports and {each["params"]["progressToken"] for each in reports} == {"p"}
     assert answer["result"]["resultType"] == "complete"
+
+
+@pytest.mark.parametrize("told_by", ["header", "set"])
+async def test_users_of_one_agent_share_no_task_or_answer(start, api, issuer, told_by):
+    supplied = {"set": {"tenant": "agent.claims.sub"}} if told_by == "set" else {}
+    headers = {"caller_headers": {"X-User": "agent.claims.sub"}} if told_by == "header" else {}
+    gateway = await start(
+        tool("send", "POST", input_schema=schema([], tenant={"type": "string"}), **supplied),
+        upstreams={"api": {"url": api.url, **headers}},
+        jwt=issuer.jwt_settings | {"name_claim": "app"},
+    )
+    ann, ben, ann_again = [await issuer.jwt(user, app="helper") for user in ("ann", "ben", "ann")]
+    task_id = (await older(gateway, "tools/call", agent=ann, name="send", task={}))["task"]["taskId"]
+    assert not (await older(gateway, "tasks/result", agent=ann_again, taskId=task_id)).get("isError")
+
+    assert (await older(gateway, "tasks/list", agent=ben))["tasks"] == []
+    for method in ("tasks/get", "tasks/result", "tasks/cancel"):
+        assert (await older(gateway, method, agent=ben, taskId=task_id))["code"] == -32602
+    path = f"/v1/calls/{task_id.partition('.')[0]}"
+    assert [(await gateway.http.get(path, headers=bearer(who))).status_code for who in (ann, ben)] == [200, 404]
+
+
+async def test_a_task_whose_replica_is_killed_is_unknown_and_not_made_again(tmp_path, start, api, redis_store, clock):
+    send = tool("send", "POST", effect="irreversible", timeout="5m")
+    api.always("/send", HANG)
+    clock.time = time.time()  # The other replica has the real one.
+    other = await start(send, store=redis_store)
+    (folder := tmp_path / "killed").mkdir()
+    config = write_deployment(folder, tools=[send], upstreams={"api": {"url": api.url}}, store=redis_store)
+    async with server_process(config) as killed:
+        task_id = (await older(killed, "tools/call", name="send", task={}))["task"]["taskId"]
+        await until(lambda: api.received)
+        await killed.kill()
+    clock.advance(600)
+
+    assert (await older(other, "tasks/get", taskId=task_id))["status"] == "failed"
+    for result in (
+        await older(other, "tasks/result", taskId=task_id),
+        (await extension(other, "tasks/get", taskId=task_id))["result"],
+    ):
+        assert result["_meta"]["dev.callgate/error"]["executed"] == "unknown"
+    assert (await older(other, "tools/call", name="send"))["isError"]
+    assert len(api.received) == 1
+
+
+async def test_a_call_for_a_task_gets_the_link_for_signing_in(start, issuer):
+    async with crm(issuer) as service:
+        gateway = await start(*({**each, "timeout": "5m"} for each in service.tools), **service.settings)
+        asked = await extension(gateway, "tools/call", TASKS | {"elicitation": {"url": {}}}, name="crm_echo")
+        session = await open_session(gateway, elicitation={"url": {}})
+        error = await older(gateway, "tools/call", session, name="crm_echo", task={})
+
+    assert error["code"] == -32042
+    assert asked["inputRequests"]["link-1"]["params"]["url"] == error["data"]["elicitations"][0]["url"]

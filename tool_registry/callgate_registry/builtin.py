@@ -134,6 +134,7 @@ BUILTIN_TOOLS = (
         "again. For an approval, it gives the decision.",
         when_to_use="A call was answered in_progress or approval_required, or you missed its answer.",
         when_not_to_use="To make a call. It never sends one.",
+        examples=({"id": "the call_id or approval_id that you were given"},),
         polling=True,
     ),
 )

@@ -6,7 +6,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from callgate_gateway.core.call import Call, Caller
-from callgate_gateway.core.errors import Refused
+from callgate_gateway.core.errors import Code, Refused
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard, Services
 from callgate_gateway.runs import answers, duplicates
@@ -15,8 +15,6 @@ from callgate_gateway.store.protocol import Transaction
 from callgate_registry.builtin import WAIT
 from callgate_registry.definition import Effect
 from callgate_registry.tool import Tool
-
-_QUICK_SECONDS = 1  # Nobody has begun to wait for such a call, so it is spared the signal.
 
 
 class KeptAnswers(Guard):
@@ -50,7 +48,10 @@ class KeptAnswers(Guard):
     def on_result(self, call: Call, outcome: Outcome) -> None:
         if isinstance(error := outcome.error, duplicates.Repeat):
             how = answers.how_to_fetch(error.detail["call_id"], has_gate_wait=self.has_gate_wait)
-            outcome.error = replace(error, next_step=f"{error.next_step} {how}")
+            can_wait = self.has_gate_wait and error.code is Code.IN_PROGRESS
+            outcome.error = replace(
+                error, next_step=f"{'Do not send it again.' if can_wait else error.next_step} {how}"
+            )
 
     def settle(self, call: Call, kept: KeptCall, outcome: Outcome, txn: Transaction) -> None:
         if call.caller.may_detach:
@@ -69,13 +70,16 @@ class KeptAnswers(Guard):
         if not (outcome.admission.admitted and call.caller.kept):
             return
         kept = next(hold for hold in outcome.admission.holds.values() if isinstance(hold, KeptCall))
-        if not kept.ended:
+        caller, is_held = call.caller, outcome.error and outcome.error.approval_id
+        if is_in_time := caller.may_detach and not (caller.misses_answer or is_held):
+            caller.may_detach = False  # It is about to be given the answer, which so need not be kept for a day.
+        if is_in_time or not kept.ended:
             kept.ended = self.services.clock.now()
             masks = [] if outcome.answered_by else self.masks
             await self.services.store.transact(
                 call.agent.name, lambda txn: answers.save_answer(txn, call, kept, outcome, masks)
             )
-        caller, is_slow = call.caller, outcome.ended - call.started > _QUICK_SECONDS
+        is_slow = outcome.ended - call.started > answers.QUICK_SECONDS
         if caller.may_detach or caller.misses_answer or is_slow or not self.services.store.shared:
             await self.services.waiting.wakeups.signal(call.id)
 
@@ -96,7 +100,7 @@ class KeptAnswers(Guard):
         # Other guards refuse the repeat of a call that is unsafe to repeat. This one would only double a long job.
         for each in living if self.tool.effect.repeatable and call.key_digest is None else ():
             caller = self.callers.get(each.call_id)
-            is_detached = caller.misses_answer if caller else txn.now - each.started > _QUICK_SECONDS
+            is_detached = caller.misses_answer if caller else txn.now - each.started > answers.QUICK_SECONDS
             if is_detached and (each.user, each.fingerprint) == (call.user, call.fingerprint):
                 raise Refused(duplicates.in_progress(self.tool, each.call_id))
         own = Listed(call.id, self.tool.name, call.started, call.user, call.fingerprint)

@@ -47,14 +47,22 @@ class _Flight:
         while not (task.done() or self.caller.is_detached):
             self.news.clear()
             try:
-                async with asyncio.timeout(seconds if self.call_id and not self._questions else None):
+                async with asyncio.timeout(seconds if self._can_detach and not self._questions else None):
                     await self.news.wait()
             except TimeoutError:
-                self.caller.is_detached = not (task.done() or self._questions)
+                self.caller.is_detached |= self._can_detach and not (task.done() or self._questions)
         return self.caller.is_detached
+
+    @property
+    def _can_detach(self) -> bool:
+        """Whether it is admitted, and has yet to end."""
+        return self.call_id is not None and self.caller.may_detach
 
     def _hold(self, tell: Callable[[str], bool] | None, approval_id: str) -> bool:
         """Calls that wait for a person have a cap of their own, and one that is approved is not then turned away."""
+        if self.caller.is_detached:  # Its answer, which is this refusal, tells the agent to make the call again.
+            return False
+        self.call_id = None  # If it was admitted, the read before it needs the approval.
         self.places.discard(self)
         return tell is None or tell(approval_id)
 
@@ -64,9 +72,9 @@ class _Flight:
         self.caller.is_detached = self._at_once or self.caller.has_hung_up
         self.news.set()
 
-    def _gone(self, before_admission: Callable[[], None]) -> None:
-        if self.call_id is None:
-            before_admission()
+    def _gone(self, pass_on: Callable[[], None]) -> None:
+        if not self._can_detach:
+            pass_on()
         else:
             self.caller.is_detached = True
             self.news.set()

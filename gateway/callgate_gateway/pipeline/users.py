@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import msgspec
+
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Refused
 from callgate_gateway.pipeline.snapshot import Snapshot
@@ -19,6 +21,10 @@ def user_of(snapshot: Snapshot, agent: Agent) -> str:
         return ""
     identities = (_identity_at(snapshot, name, agent) for name, each in snapshot.upstreams.items() if each.credentials)
     values = {value for identity in identities if identity for value in identity.values}
+    if names := snapshot.policy.supplied_claims:  # A tool's `set` tells its upstream too.
+        claims = msgspec.json.decode(agent.claims_json)
+        told = (claims[name] for name in names & claims.keys() if claims[name] != agent.name)
+        values |= {each if isinstance(each, str) else digest_of(each) for each in told}
     return digest_of(sorted(values)) if values else ""
 
 

@@ -1,6 +1,6 @@
 """The one decision function, which serves calling, listing, suggesting and testing."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -187,7 +187,7 @@ def decide(rules: Iterable[Rule], facts: Facts, *, partial: bool = False) -> Dec
 
 
 class Policy:
-    def __init__(self, files: PolicyFiles, supplying: Iterable[Expression] = ()) -> None:
+    def __init__(self, files: PolicyFiles, supplying: Collection[Expression] = ()) -> None:
         """`supplying` has the expressions of tools' `set`, whose claims tell agents apart as a rule's do."""
         self.rules = Index(files.rules)
         self.limits = Index(files.limits)
@@ -195,6 +195,12 @@ class Policy:
         self.background_tools: list[Tool] = []  # Set before the first decision.
         reads = _reads(files.rules, files.limits, supplying)
         self._agent_reads = reads["agent"]
+        supplied = Reads.of(*(each.root for each in supplying))["agent"]
+        # The claims that tell an upstream whose call it is. Of those read as a whole, most differ with each token.
+        self.supplied_claims = {
+            *supplied["claims"].fields,
+            *(["sub"] if supplied.uses or supplied["claims"].uses else []),
+        }
         self.reads_run, self.reads_call = "run" in reads.fields, "call" in reads.fields
         self.reads_agent_labels = reads["agent"].may_read("labels")
         self.as_seen = lru_cache(_MAX_AGENTS * 16)(self._as_seen)

@@ -26,6 +26,8 @@ KEEP_SECONDS = 86_400
 # An answer that was sent can still be lost on its way, and its caller then asks soon.
 DELIVERED_SECONDS = 600
 DELIVERED_BYTES = 256 << 10
+# Nobody has given up on a call this quick, and there may be thousands a minute.
+QUICK_SECONDS, QUICK_BYTES = 1, 4 << 10
 ALIVE_SECONDS = 20
 
 
@@ -78,7 +80,8 @@ def load_answer(txn: Transaction, call_id: str) -> bytes | None:
 
 def save_answer(txn: Transaction, call: Call, kept: KeptCall, outcome: Outcome, masks: list[str]) -> None:
     result, is_owed = outcome.result, call.caller.misses_answer or call.caller.may_detach
-    if is_owed or result is None or len(result.data) <= DELIVERED_BYTES:
+    most_bytes = QUICK_BYTES if outcome.ended - call.started <= QUICK_SECONDS else DELIVERED_BYTES
+    if is_owed or result is None or len(result.data) <= most_bytes:
         preview = outcome.preview and outcome.preview.value
         rest = outcome.notes, masks, preview, outcome.answered_by, outcome.needs_input
         answer = Answer(result.reply if result else None, outcome.error, outcome.executed, *rest)

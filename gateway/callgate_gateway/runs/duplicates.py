@@ -188,9 +188,7 @@ def duplicate_call(call: Call, tool: Tool, earlier: IdempotencyRecord, *, until_
         return kind(Code.DUPLICATE_CALL, message, advice, detail=detail)
     advice = "Treat it as done, and use its result." if earlier.happened else CHECK_FIRST
     if until_read:
-        advice += (
-            f" Once a tool that reads from {tool.upstream} has answered, or with a new idempotency key, it is sent."
-        )
+        advice += f" To do it again on purpose, first read from {tool.upstream}, or use a new idempotency key."
     else:
         advice += " To do it again on purpose takes a new idempotency key."
     return kind(Code.DUPLICATE_CALL, message, advice, detail={**detail, "result": earlier.said})

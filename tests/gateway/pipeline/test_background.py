@@ -271,3 +271,38 @@ async def test_status_lists_open_background_calls(pair, api):
     api.release()
     await one.drain()
     assert await listed() == []
+
+
+async def test_a_background_tools_quick_answer_is_kept_as_any_that_was_delivered(start, api, clock):
+    gateway = await start(*TOOLS, background={"after": "5m"})
+    call_id = (await gateway.call("report"))["call_id"]
+    assert (await get(gateway, call_id)).json()["success"]
+
+    clock.advance(answers.DELIVERED_SECONDS + 1)
+
+    assert (await get(gateway, call_id)).status_code == 404
+
+
+async def test_only_a_slow_writes_large_answer_is_kept_once_delivered(start, api, clock):
+    gateway, large = await start(*TOOLS), {"text": "x" * answers.QUICK_BYTES}
+
+    async def slowly(_):
+        clock.advance(answers.QUICK_SECONDS + 1)
+        return large
+
+    api.always("/send", slowly)
+    slow = await gateway.call("send")
+
+    assert (await get(gateway, slow["call_id"])).json()["result"] == large
+
+
+async def test_a_write_that_went_to_the_background_is_not_held_for_the_approval_of_its_before(start, api):
+    rules = [ALLOW_ALL, {"id": "ask", "decision": "require_approval", "tools": ["look"]}]
+    gateway = await start(tool("look"), tool("send", "POST", before={"tool": "look"}), rules=rules)
+    call_id = (await gateway.call("send", headers={"Prefer": "respond-async, wait=300"}))["call_id"]
+
+    error = (await get(gateway, call_id, wait=30)).json()["error"]
+    await gateway.admin("POST", f"/approvals/{error['approval_id']}/approve")
+    await gateway.drain()
+
+    assert (error["code"], api.received) == ("approval_required", [])

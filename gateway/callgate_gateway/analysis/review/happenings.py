@@ -5,7 +5,7 @@ from typing import Any
 from callgate_gateway.audit.records import EventRecord
 
 VERIFIED = {
-    "passed": "read back",
+    "passed": "verified",
     "failed": "not found on reading back",
     "held_before": "read back, but it held before too",
     "unchecked": "could not be read back",
