@@ -1,6 +1,6 @@
 """Results too long for a model's context: stored whole, shown as a preview, and read in pages."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -87,7 +87,7 @@ class ResultStore:
 
         def body(txn: Transaction) -> None:
             kept = list(record.labels_of(txn, root) if labels is None else labels)
-            _save(txn, call.id, _Label(root, len(text), page_chars, kept, call.principal, source), text)
+            _save(txn, call.id, _Label(root, len(text), page_chars, kept, call.principal or call.user, source), text)
 
         await self._store.transact(call.agent.name, body)
         preview = text[:page_chars]
@@ -121,12 +121,12 @@ class ResultStore:
         await self._store.transact(agent, write)
 
     async def page(
-        self, call: Call, root: str, result_id: str, offset: int, length: int | None, principals: Container[str] = ()
+        self, call: Call, root: str, result_id: str, offset: int, length: int | None, principals: Collection[str] = ()
     ) -> dict[str, Any]:
         def body(txn: Transaction) -> dict[str, Any]:
             stored = txn.get(f"result:{result_id}")
             label = msgspec.json.decode(stored, type=_Label) if stored else None
-            if label is None or label.root != root or (label.principal and label.principal not in principals):
+            if label is None or label.root != root or label.principal not in ("", call.user, *principals):
                 message = "This run has no stored result with that id. Results are kept for a day."
                 raise Refused(Error(Code.TOOL_ERROR, message, "Check the result_id, or call the tool again."))
             record.add_labels(txn, label.root, label.labels)

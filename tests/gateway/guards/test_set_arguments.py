@@ -279,3 +279,18 @@ async def test_check_names_each_mistake(tmp_path, callgate):
     messages = [each["message"] for each in report["problems"] if "when_not_to_use" not in each["message"]]
     assert [words for words in mistakes if not any(words in message for message in messages)] == []
     assert len(messages) == len(mistakes), messages
+
+
+async def test_a_long_result_is_kept_from_the_agents_other_tenants(start, api, issuer):
+    supplied = {"input_schema": schema([], tenant={"type": "string"}), "set": {"tenant": "agent.claims.sub"}}
+    jwt = issuer.jwt_settings | {"name_claim": "app"}
+    gateway = await start(tool("send", "POST", inline_limit=100, **supplied), rules=[ALLOW_ALL, ALLOW_BUILTIN], jwt=jwt)
+    ann, ben = [await issuer.jwt(user, app="helper") for user in ("ann", "ben")]
+    api.always("/send", {"text": "private " * 500})
+
+    page = {"result_id": (await gateway.call("send", agent=ann))["result"]["result_id"], "offset": 0}
+
+    assert [await gateway.outcome("gate_read_result", page, agent=who) for who in (ann, ben)] == [
+        "success",
+        "tool_error",
+    ]
