@@ -13,8 +13,9 @@ import typer
 
 from callgate_gateway.cli.audit_log import as_failure, audit_place, open_audit_log
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
-from callgate_gateway.cli.output import Failure, counted, print_answer, print_json, print_lines, print_table
+from callgate_gateway.cli.output import Failure, print_answer, print_json, print_lines, print_table
 from callgate_gateway.cli.terminal import json_text, outcome_text, say
+from callgate_gateway.core.plurals import counted
 
 if TYPE_CHECKING:
     from callgate_gateway.audit.filters import Filter

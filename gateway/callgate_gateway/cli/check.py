@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 from callgate_gateway.cli.options import Config, Json, UnreadConfig
-from callgate_gateway.cli.output import counted, print_json
+from callgate_gateway.cli.output import print_json
 from callgate_gateway.cli.terminal import say
+from callgate_gateway.core.plurals import counted
 
 
 def check(config: Config = None, json: Json = False) -> None:

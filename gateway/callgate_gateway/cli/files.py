@@ -7,9 +7,10 @@ from pathlib import Path
 import uvloop
 
 from callgate_gateway.cli.options import config_path
-from callgate_gateway.cli.output import Failure, counted
+from callgate_gateway.cli.output import Failure
 from callgate_gateway.cli.terminal import say
 from callgate_gateway.config.deployment import Deployment, load_deployment
+from callgate_gateway.core.plurals import counted
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import inspect
 from callgate_gateway.telemetry.logs import configure_logging

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from callgate_gateway.cli.options import DEFAULT_CONFIG, Config, Json, UnreadConfig, config_path, default_config
-from callgate_gateway.cli.output import Failure, counted, print_answer, print_json
+from callgate_gateway.cli.output import Failure, print_answer, print_json
 from callgate_gateway.cli.terminal import say, styled
+from callgate_gateway.core.plurals import counted
 
 if TYPE_CHECKING:
     from callgate_gateway.cli.importing.plan import Plan

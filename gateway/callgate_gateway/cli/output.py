@@ -33,10 +33,6 @@ def print_answer(json: bool, value: Any, *lines: object, style: str = "") -> Non
         say(line, style=style)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def print_lines(lines: Iterable[str]) -> None:
     """As they come, and as they are: the caller has made them safe for a terminal."""
     try:

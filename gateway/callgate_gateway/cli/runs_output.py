@@ -13,9 +13,10 @@ from callgate_gateway.analysis.review.runs import RunSummary
 from callgate_gateway.analysis.review.story import Story, TimelineStep
 from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.cli.origins_output import origin_lines
-from callgate_gateway.cli.output import counted, print_table
+from callgate_gateway.cli.output import print_table
 from callgate_gateway.cli.terminal import console, json_text, outcome_text, say, styled
 from callgate_gateway.core.errors import shorten
+from callgate_gateway.core.plurals import counted
 
 _STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow", "finished": "green"}
 _EVENTS = {

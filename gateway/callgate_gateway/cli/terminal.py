@@ -1,6 +1,7 @@
 """Writing to a terminal. What agents and tools wrote passes through here, so that it stays text."""
 
-import re
+import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,18 +10,24 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-# Controls, line separators, the marks that reorder text, and halves of surrogate pairs.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from callgate_gateway.core.hidden import has_right_to_left, split_hidden
+
+_BREAKS = {ord(char): f"\\u{ord(char):04x}" for char in "\t\n\r"}
 _UNLIMITED_WIDTH = 100_000
 
 
 def visible(text: str) -> str:
     """One harmless line. The escapes are JSON's, so a line of JSON keeps its value."""
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return "".join(plain.translate(_BREAKS) + "".join(map(_escape, hidden)) for plain, hidden in split_hidden(text))
 
 
 def styled(value: object, style: str = "") -> Text:
-    return value if isinstance(value, Text) else Text(visible(str(value)), style)
+    if isinstance(value, Text):
+        return value
+    text = visible(str(value))
+    if has_right_to_left(text) and sys.stdout.isatty():  # What reads a pipe wants the value alone.
+        text = f"\N{FIRST STRONG ISOLATE}{text}\N{POP DIRECTIONAL ISOLATE}"
+    return Text(text, style)
 
 
 def outcome_text(outcome: str) -> Text:
@@ -58,3 +65,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         made.add_row(*(styled("-" if cell is None else cell) for cell in row))
     return made
+
+
+def _escape(char: str) -> str:
+    return f"\\u{ord(char):04x}" if char <= "\uffff" else json.dumps(char)[1:-1]

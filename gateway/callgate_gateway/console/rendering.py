@@ -9,6 +9,7 @@ from callgate_gateway.console import text
 from callgate_gateway.console.browser import link
 from callgate_gateway.console.outcomes import TONES, tone
 from callgate_gateway.console.pages.runs import is_circling
+from callgate_gateway.core.plurals import counted
 
 _environment = Environment(
     loader=PackageLoader("callgate_gateway.console"),
@@ -23,7 +24,7 @@ _environment.globals.update(link=link, TONES=TONES, VERIFIED=VERIFIED)
 _environment.tests.update(circling=is_circling)
 _environment.filters.update(
     ago=text.ago,
-    count=text.count,
+    count=counted,
     describe=describe,
     duration=text.duration,
     gist=text.gist,
@@ -38,4 +39,4 @@ _SIGNED_OUT: dict[str, Any] = {"operator": None, "halts": [], "pending": [], "he
 
 
 def render(template: str, values: dict[str, Any]) -> str:
-    return _environment.get_template(f"{template}.html").render(_SIGNED_OUT | values)
+    return text.without_stray_isolates(_environment.get_template(f"{template}.html").render(_SIGNED_OUT | values))

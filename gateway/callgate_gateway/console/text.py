@@ -1,4 +1,4 @@
-"""Values as a page shows them. What agents and tools wrote stays text, and none of it is invisible."""
+"""Values as a page shows them. What agents and tools wrote stays text, in its own direction, and hides nothing."""
 
 import re
 from datetime import UTC, datetime
@@ -9,15 +9,16 @@ import msgspec
 from markupsafe import Markup, escape
 
 from callgate_gateway.core.errors import shorten
+from callgate_gateway.core.hidden import has_right_to_left, split_hidden
 
 _LAID_OUT_BYTES = 100_000  # Indenting and colouring multiply a value's size, so a longer one is shown plain.
+_MARK = "<mark>{}</mark>"
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
-_UNUSUAL = re.compile(r"[^\n -~]+")
-# Python counts these as printable, yet they draw nothing: fillers, variation selectors and the blank Braille cell.
-_BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
-)
+_QUOTED = re.compile(r'("(?:[^"\\]|\\.)*+"?)')
+# Where a browser would show the tags of an isolate as text.
+_NO_MARKUP = re.compile(r'="[^"]*<bdi[^"]*"|<(title|textarea|text)\b.*?</\1>', re.DOTALL)
+_ISOLATE_TAG = re.compile(r"</?bdi(?: dir=ltr)?>")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(:?)|[-\w.+]+')
 
 
@@ -25,37 +26,41 @@ def finalize(value: Any) -> Any:
     """Applied to all that a template prints. A value that a form must send back unchanged takes `|e`."""
     if isinstance(value, Markup):
         return value
-    return "" if value is None else _reveal(str(value), "{}")
+    return "" if value is None else _shown(str(value), "{}")
 
 
 def marked(text: str) -> Markup:
     """With what is invisible highlighted, so that it cannot be taken for a typed backslash."""
-    return Markup(_reveal(str(escape(text)), "<mark>{}</mark>"))
+    return escape(_shown(text, _MARK))
+
+
+def without_stray_isolates(page: str) -> str:
+    """`finalize` cannot tell where a value is printed, so its tags are taken out of attributes and titles here."""
+    return _NO_MARKUP.sub(lambda found: _ISOLATE_TAG.sub("", found[0]), page) if "<bdi" in page else page
 
 
 def hides(value: Any) -> bool:
-    text = msgspec.json.encode(value).decode()
-    return any(_is_hidden(char) for char in set(text))
+    return any(hidden for _, hidden in split_hidden(msgspec.json.encode(value).decode()))
 
 
 def json_block(value: Any) -> Markup:
     encoded = msgspec.json.encode(value)
     if len(encoded) > _LAID_OUT_BYTES:
-        return marked(encoded.decode())
+        return _code(encoded.decode(), _MARK)
     # Between the tokens there is only JSON's punctuation, which needs no escaping.
     return Markup(_JSON_TOKEN.sub(_token, msgspec.json.format(encoded, indent=2).decode()))
 
 
 def gist(value: Any, limit: int = 110) -> str:
     """One short line."""
+    if value is None or isinstance(value, str):
+        return shorten(value or "", limit)
     if isinstance(value, dict):
-        pairs = (f"{name}: {_one_line(item, limit)}" for name, item in islice(value.items(), limit))
-        return shorten(", ".join(pairs), limit)
-    return "" if value is None else shorten(value if isinstance(value, str) else _one_line(value, limit), limit)
-
-
-def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
+        names = ((f'"{name}"' if has_right_to_left(name) else name, item) for name, item in value.items())
+        line = shorten(", ".join(f"{name}: {_one_line(item, limit)}" for name, item in islice(names, limit)), limit)
+    else:
+        line = shorten(_one_line(value, limit), limit)
+    return _code(line, "{}") if has_right_to_left(line) else line
 
 
 def duration(milliseconds: float | None) -> str:
@@ -88,18 +93,36 @@ def _one_line(value: Any, limit: int) -> str:
 
 def _token(found: re.Match[str]) -> str:
     kind = "key" if found[2] else "string" if found[1] else "literal"
-    return f'<span class="{kind}">{marked(found[1] or found[0])}</span>{found[2] or ""}'
+    return f'<span class="{kind}">{_quoted(found[0].removesuffix(found[2] or ""), _MARK)}</span>{found[2] or ""}'
 
 
-def _is_hidden(char: str) -> bool:
-    return not char.isprintable() or _BLANK.match(char) is not None
+def _shown(text: str, wrapping: str) -> str:
+    if text.isascii() and text.isprintable():
+        return text
+    if not has_right_to_left(text):
+        return Markup(_reveal(text, wrapping))
+    return Markup(f"<bdi>{_with_quotes_isolated(text, wrapping)}</bdi>")
+
+
+def _code(text: str, wrapping: str) -> Markup:
+    """JSON reads from left to right, whatever its strings hold."""
+    return Markup(f"<bdi dir=ltr>{_with_quotes_isolated(text, wrapping)}</bdi>")
+
+
+def _with_quotes_isolated(text: str, wrapping: str) -> str:
+    parts = enumerate(_QUOTED.split(text))
+    return "".join((_quoted if index % 2 else _reveal)(part, wrapping) for index, part in parts)
+
+
+def _quoted(token: str, wrapping: str) -> str:
+    if not has_right_to_left(token):
+        return _reveal(token, wrapping)
+    inside = token[1:].removesuffix('"')
+    return f"&#34;<bdi>{_reveal(inside, wrapping)}</bdi>{escape(token[1 + len(inside) :])}"
 
 
 def _reveal(text: str, wrapping: str) -> str:
     def spell(char: str) -> str:
         return wrapping.format(f"\\u{ord(char):04x}" if char <= "\uffff" else f"\\u{{{ord(char):x}}}")
 
-    def reveal_run(found: re.Match[str]) -> str:
-        return "".join(spell(char) if _is_hidden(char) else char for char in found[0])
-
-    return _UNUSUAL.sub(reveal_run, text)
+    return "".join(str(escape(plain)) + "".join(map(spell, hidden)) for plain, hidden in split_hidden(text))
