@@ -88,6 +88,6 @@ async def test_behind_an_https_proxy_with_the_issuers_tokens(start, issuer, page
             )
             assert forged.status == 403
             await page.get_by_role("row").filter(has_text="ann").get_by_role("button", name="Revoke").click()
-            await page.get_by_role("status").filter(has_text="Revoked, here and at the issuer").wait_for()
+            await page.get_by_role("status").filter(has_text="revoked, here and at the issuer").wait_for()
             assert link_in(await gateway.error("crm_echo", agent=ann)).startswith(public)
             assert [event["operator"] for event in gateway.events() if event["action"] == "revoke_token"] == ["olga"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,9 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from callgate_gateway.api.operations import may
+from callgate_gateway.auth.identity import Operator
 from callgate_gateway.console import browser
+from callgate_gateway.console.actions import Actions, Done
 from callgate_gateway.console.connect_links import ConnectLinks
 from callgate_gateway.console.consent import Consent
 from callgate_gateway.console.context import Context, Page
@@ -22,7 +25,7 @@ from callgate_gateway.console.sign_in import SignIn
 from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
 from callgate_gateway.pipeline.gateway import Gateway
 
-Handler = Callable[[Context], Awaitable[Page | Response]]
+Handler = Callable[[Context], Awaitable[Page | Response | Done]]
 Endpoint = Callable[[Request], Awaitable[Page | Response]]
 
 _STATIC = Path(__file__).with_name("static")
@@ -62,6 +65,7 @@ class Console:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._sessions = Sessions(gateway)
+        self._actions = Actions(gateway.store)
         sign_in = SignIn(gateway, self._sessions)
         self.links = ConnectLinks(gateway)
         gateway.authorizer.link_for = self.links.link_for
@@ -110,19 +114,28 @@ class Console:
             return browser.redirect(browser.link("/sign-in", next=None if asked == browser.ROOT else asked))
         frame = request.state.frame
         frame.update(operator=operator, may=partial(may, operator), form_token=form_token(cookie))
+        frame["form_id"] = secrets.token_hex(8)
         if request.method == "POST":
-            return await handler(Context(gateway, operator, await _own_form(request, cookie) | request.path_params, []))
+            form = await _own_form(request, cookie)
+            act = partial(handler, Context(gateway, operator, form | request.path_params, []))
+            answer = await self._actions.once(cookie, request.url.path, form, act)
+        else:
+            answer = await handler(await self._for_page(request, operator, cookie))
+        return await self._actions.announce(cookie, answer) if isinstance(answer, Done) else answer
+
+    async def _for_page(self, request: Request, operator: Operator, cookie: str) -> Context:
+        gateway, banner_id = self._gateway, request.query_params.get("done")
         await gateway.halts.refresh()
         context = Context(
             gateway, operator, {**request.query_params, **request.path_params}, await gateway.inbox.open()
         )
-        frame.update(
+        request.state.frame.update(
             halts=gateway.halts.active,
             pending=[approval for approval in context.approvals if approval.status == "pending"],
             held_back=len(gateway.snapshots.snapshot.held_back),
-            done=request.query_params.get("done"),
+            done=await self._actions.take_banner(cookie, banner_id) if banner_id else None,
         )
-        return await handler(context)
+        return context
 
     async def _sign_out(self, request: Request) -> Response:
         response = browser.redirect(browser.link("/sign-in"))

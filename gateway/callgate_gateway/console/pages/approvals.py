@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from starlette.responses import Response
-
 from callgate_gateway.analysis.review.story import read_story
 from callgate_gateway.api.approval_origins import origins_of
 from callgate_gateway.audit.filters import texts
 from callgate_gateway.audit.records import CUT
-from callgate_gateway.console.browser import link, redirect
+from callgate_gateway.console.actions import Done
+from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import not_found, shorten
@@ -60,6 +59,10 @@ def _whole_steps(arguments: Any) -> Any:
     return plan if isinstance(plan, list) and not any(CUT in text for text in texts(plan)) else None
 
 
-async def decide(status: Status, context: Context) -> Response:
-    await context.operations.decide(context.exact("id"), status, context.typed("reason"))
-    return redirect(link("/approvals", done=status))
+async def decide(status: Status, context: Context) -> Done:
+    approval = await context.operations.decide(context.exact("id"), status, context.typed("reason"))
+    message = {
+        "approved": "Approved {} for {}. The agent can now make that call, once.",
+        "rejected": "Rejected {} for {}. The agent is told when it asks again.",
+    }[status]
+    return Done(link("/approvals"), message, (approval.tool, approval.agent))

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import get_args
 
-from starlette.responses import Response
-
 from callgate_gateway.api.requests import malformed
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import EventRecord
-from callgate_gateway.console.browser import link, redirect
+from callgate_gateway.console.actions import Done
+from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Refused
-from callgate_gateway.runs.halts import Scope
+from callgate_gateway.runs.halts import Halt, Scope
 
 _SCOPES: Mapping[str, Scope] = {scope: scope for scope in get_args(Scope)}
 _EVENTS_READ = 500
@@ -37,23 +36,29 @@ async def show(context: Context, status: int = 200, problem: str | None = None) 
     )
 
 
-async def halt(context: Context) -> Page | Response:
+async def halt(context: Context) -> Page | Done:
     if (scope := _SCOPES.get(context.exact("scope"))) is None:
         raise malformed(f"The scope should be one of {', '.join(_SCOPES)}.", "Go back and choose one.")
     # A run's id cannot be checked against a list, and may begin or end with a space.
     name = context.exact("name") if context.exact("name") == context.exact("linked") else context.typed("name")
     try:
-        await context.operations.halt(scope, name or None, context.typed("agent"), context.typed("reason"))
+        made = await context.operations.halt(scope, name or None, context.typed("agent"), context.typed("reason"))
     except Refused as refusal:
         if refusal.error.code is Code.DENIED:
             raise
         return await show(context, HTTP_STATUS[refusal.error.code], refusal.error.message)
-    return redirect(link("/halts", done="halted"))
+    words, names = _target(made)
+    return Done(link("/halts"), f"Halted {words}. New calls are refused; those already sent will finish.", names)
 
 
-async def lift(context: Context) -> Response:
-    await context.operations.lift(context.exact("id"))
-    return redirect(link("/halts", done="lifted"))
+async def lift(context: Context) -> Done:
+    words, names = _target(await context.operations.lift(context.exact("id")))
+    return Done(link("/halts"), f"The halt of {words} is lifted.", names)
+
+
+def _target(halt: Halt) -> tuple[str, tuple[str, ...]]:
+    names = tuple(name for name in (halt.name, halt.agent) if name)
+    return {"all": "everything", "run": "the run {} of {}"}.get(halt.scope, f"the {halt.scope} {{}}"), names
 
 
 def _history(log: AuditReader) -> list[EventRecord]:

@@ -2,13 +2,12 @@
 
 from itertools import groupby
 
-from starlette.responses import Response
-
 from callgate_gateway.analysis.review.failed_steps import is_write
 from callgate_gateway.analysis.review.runs import recent_runs
 from callgate_gateway.analysis.review.story import TimelineStep, read_story
 from callgate_gateway.audit.records import EventRecord
-from callgate_gateway.console.browser import link, redirect
+from callgate_gateway.console.actions import Done
+from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.console.outcomes import tone
 from callgate_gateway.core.call import IMPLICIT_RUN
@@ -45,10 +44,10 @@ async def show(context: Context) -> Page:
     )
 
 
-async def resume(context: Context) -> Response:
+async def resume(context: Context) -> Done:
     agent, run_id = context.exact("agent"), context.exact("run")
     await context.operations.resume_run(agent, run_id, renew=bool(context.exact("renew")))
-    return redirect(link("/run", agent=agent, run=run_id, done="resumed"))
+    return Done(link("/run", agent=agent, run=run_id), "The run {} of {} is resumed.", (run_id, agent))
 
 
 async def _why_paused(context: Context, agent: str, run_id: str) -> str | None:

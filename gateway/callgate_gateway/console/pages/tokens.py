@@ -1,8 +1,7 @@
 """The tokens that are stored for upstreams."""
 
-from starlette.responses import Response
-
-from callgate_gateway.console.browser import link, redirect
+from callgate_gateway.console.actions import Done
+from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
 
 _ROWS = 50
@@ -16,6 +15,11 @@ async def show(context: Context) -> Page:
     return Page("tokens", sheet=context.sheet(stored, _ROWS), query=query, upstreams=names)
 
 
-async def revoke(context: Context) -> Response:
+async def revoke(context: Context) -> Done:
     revoked = await context.operations.revoke_tokens(context.exact("upstream"), context.exact("user"))
-    return redirect(link("/tokens", done="revoked" if all(each.at_issuer for each in revoked) else "deleted"))
+    names = tuple(name for name in (context.exact("user"), context.exact("upstream")) if name)
+    token = "The token of {} at {}" if names[1:] else "The token for {}"
+    if all(each.at_issuer for each in revoked):
+        return Done(link("/tokens"), f"{token} is revoked, here and at the issuer.", names)
+    message = f"{token} is deleted, so the gateway no longer uses it. The issuer did not confirm revoking it."
+    return Done(link("/tokens"), message, names, "refused")

@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from starlette.responses import Response
 
-from callgate_gateway.console.browser import link, redirect
+from callgate_gateway.console.actions import Done
+from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import conflict, not_found, shorten
@@ -91,7 +91,7 @@ async def changes(context: Context) -> Page:
     return Page("changes", sheet=sheet, changes=[(change, _as_shown(change)) for change in sheet.items])
 
 
-async def accept(context: Context) -> Response:
+async def accept(context: Context) -> Done:
     digest, held = context.exact("digest"), context.gateway.snapshots.snapshot.held_back
     # The upstream chooses its tools' names, and a name is accepted wherever a digest is.
     named = [change for change in held if digest in (change.digest, change.name, change.upstream)]
@@ -101,8 +101,8 @@ async def accept(context: Context) -> Response:
         raise conflict("That is no longer the change that is held back, so nothing was accepted. Review it again.")
     if len(named) > 1:
         raise conflict("Another held-back tool is named after this change's digest, so nothing was accepted.")
-    await context.operations.accept_tools([digest])
-    return redirect(link("/changes", done="accepted"))
+    (accepted,) = await context.operations.accept_tools([digest])
+    return Done(link("/changes"), "Accepted {}. Agents now get that definition.", (accepted["tool"],))
 
 
 def _rules_about(snapshot: Snapshot, tool: Tool) -> list[Rule]:
