@@ -21,7 +21,7 @@ class OpenCircuit(Guard):
         return cls(context.tool, context.services.circuits.of(context.tool)) if context.tool.route else None
 
     def admit(self, call: Call, txn: Transaction, admission: Admission) -> float | None:
-        if self.circuits.all_healthy or not (wait_seconds := self.circuits.wait_seconds(call.agent.name)):
+        if self.circuits.all_healthy or not (wait_seconds := self.circuits.wait_seconds(call.agent.name, call)):
             return None
         txn.dry_run = True  # Earlier guards still get to judge it.
         return wait_seconds

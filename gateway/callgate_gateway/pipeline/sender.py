@@ -46,7 +46,7 @@ class Sender:
         self, _: Ticket, call: Call, chain: Chain, snapshot: Snapshot, outcome: Outcome, credential: Credential | None
     ) -> None:
         """Sets the result, or raises Refused. Either way `outcome.executed` is true to what happened."""
-        tool, agent = chain.context.tool, call.agent.name
+        tool = chain.context.tool
         if self._halts.active or monotonic() > self._poller.good_until:
             await self._check_halts(call, chain, outcome)
         if tool.route is None:
@@ -57,8 +57,8 @@ class Sender:
         read_back = ReadBack(call, outcome, chain.context, snapshot) if chain.has_steps else None
         if read_back or chain.before_send:
             await self._prepare(call, chain, outcome, read_back)
-        if (permits := chain.circuits.admit(agent)) is None:
-            raise Refused(circuit_open(tool, chain.circuits.wait_seconds(agent)))
+        if (permits := chain.circuits.admit(call)) is None:
+            raise Refused(circuit_open(tool, chain.circuits.wait_seconds(call.agent.name, call)))
         ended = None
         try:
             if read_back:
@@ -67,7 +67,7 @@ class Sender:
                 delivery, ended, asking = await self._attempts(call, chain, outcome, permits, credential)
         finally:
             if ended is not SUCCESS or not chain.circuits.all_healthy:
-                chain.circuits.settle(agent, permits, ended)
+                chain.circuits.settle(call, permits, ended)
         if (reply := delivery.reply) is not None:
             data = reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result)
             result: Result = await offload(len(data), scrubbed, reply, data, chain.scrubbers[ended is not SUCCESS])

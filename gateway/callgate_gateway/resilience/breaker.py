@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import msgspec
 import pybreaker
 
+from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.resilience.retry import Classification
 from callgate_registry.settings import Breaker
@@ -111,6 +113,28 @@ class Circuit:
             self._on_open()
 
 
+class AgentCircuit(Circuit):
+    """One bad record fails however often it is asked for, so only different calls show that the whole tool is down."""
+
+    _failed: frozenset[int] = frozenset()  # The hashes of their arguments.
+
+    @property
+    def covers_tool(self) -> bool:
+        return len(self._failed) >= self.settings.failures
+
+    def covers(self, call: Call | None) -> bool:
+        """Whether it has a say in that call. An open one stops only the calls that failed, until enough others have."""
+        return call is None or self.state == pybreaker.STATE_CLOSED or self.covers_tool or _hash(call) in self._failed
+
+    def note_failure(self, call: Call) -> None:
+        if not self.covers_tool:
+            self._failed |= {_hash(call)}
+
+
+def _hash(call: Call) -> int:
+    return hash(msgspec.json.encode(call.arguments, order="sorted"))
+
+
 @dataclass(slots=True)
 class Permits:
     shared: tuple[Circuit, Permit]
@@ -137,8 +161,8 @@ class ToolCircuits:
         self._tool = tool
         self._clock = clock
         self._announce = announce
-        self._shared = self._new_circuit(None)
-        self._own: dict[str, Circuit] = {}
+        self._shared = Circuit(tool.first_name, self.settings, clock, self._announcer(None))
+        self._own: dict[str, AgentCircuit] = {}
         self._failing: set[str] = set()  # Since anyone's last success.
         self.all_healthy = True  # So that the usual call need ask nothing more.
         self._usual = Permits((self._shared, Permit(0)), None)
@@ -149,19 +173,21 @@ class ToolCircuits:
         states = [self._shared.state, *(each.state for each in self._own.values() if not each.is_stale())]
         return next((state for state in states if state != pybreaker.STATE_CLOSED), pybreaker.STATE_CLOSED)
 
-    def wait_seconds(self, agent: str) -> float:
-        own = self._own.get(agent)
+    def wait_seconds(self, agent: str, call: Call | None = None) -> float:
+        """With no call, the longest that any of that agent's would wait."""
+        own = self._own_for(agent, call)
         return max(self._shared.wait_seconds(), own.wait_seconds() if own else 0)
 
-    def admit(self, agent: str) -> Permits | None:
+    def admit(self, call: Call) -> Permits | None:
         if self.all_healthy:
             return self._usual
-        own = self._own.get(agent)
+        own = self._own_for(call.agent.name, call)
         if (own and own.wait_seconds()) or (shared := self._shared.admit()) is None:
             return None
         return Permits((self._shared, shared), (own, permit) if own and (permit := own.admit()) else None)
 
-    def settle(self, agent: str, permits: Permits, ended: Classification | None) -> None:
+    def settle(self, call: Call, permits: Permits, ended: Classification | None) -> None:
+        agent = call.agent.name
         healthy = None if ended is None or ended.label == "cancelled" else not ended.unhealthy
         permit, connected = permits.shared[1], ended is None or ended.connected
         own_fault = healthy is False and connected
@@ -175,28 +201,38 @@ class ToolCircuits:
             if own.state == pybreaker.STATE_CLOSED and (first := own.admit()):
                 own.settle(first, healthy=False)
         if own_fault:
+            if failing := self._own.get(agent):
+                failing.note_failure(call)
             self._count_failure(agent)
         elif healthy and self._own:
             self._failing.clear()
-            if agent in self._own and self._own[agent].state == pybreaker.STATE_CLOSED:
+            if agent in self._own and not self._is_cut_off(agent):
                 del self._own[agent]
         self.all_healthy = not self._own and self._shared.is_healthy
         if self.all_healthy and (usual := self._shared.admit()):
             self._usual = Permits((self._shared, usual), None)
 
-    def _circuit_of(self, agent: str) -> Circuit:
+    def _own_for(self, agent: str, call: Call | None) -> AgentCircuit | None:
+        own = self._own.get(agent)
+        return own if own and own.covers(call) else None
+
+    def _is_cut_off(self, agent: str) -> bool:
+        return self._own[agent].state != pybreaker.STATE_CLOSED and self._own[agent].covers_tool
+
+    def _circuit_of(self, agent: str) -> AgentCircuit:
         if agent not in self._own:
             self._own = {name: each for name, each in self._own.items() if not each.is_stale()}
-            self._own[agent] = self._new_circuit(agent)
+            name = f"{self._tool.first_name} for {agent}"
+            self._own[agent] = AgentCircuit(name, self.settings, self._clock, self._announcer(agent))
         return self._own[agent]
 
     def _count_failure(self, agent: str) -> None:
         self._failing = (self._failing | {agent}) & self._own.keys()
-        opened = sum(self._own[name].state != pybreaker.STATE_CLOSED for name in self._failing)
+        opened = sum(map(self._is_cut_off, self._failing))
         if opened >= 2 or len(self._failing) >= max(2, self.settings.failures):
             self._shared.trip()
 
-    def _new_circuit(self, agent: str | None) -> Circuit:
+    def _announcer(self, agent: str | None) -> Callable[[], None]:
         tool = self._tool
         detail = {
             "tool": tool.first_name,
@@ -204,8 +240,7 @@ class ToolCircuits:
             "failures": self.settings.failures,
             "agent": agent,
         }
-        name = f"{tool.first_name} for {agent}" if agent else tool.first_name
-        return Circuit(name, self.settings, self._clock, partial(self._announce, "circuit_opened", detail))
+        return partial(self._announce, "circuit_opened", detail)
 
 
 class Circuits:

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 async def tripped(start, api):
     gateway = await start(tool("read", alternatives=["cache"]), tool("cache", alternatives=["read"]))
     api.always("/read", 503)
-    assert [await gateway.outcome("read") for _ in range(3)] == ["upstream_failed"] * 3
+    assert [await gateway.outcome("read", {"page": n}) for n in range(3)] == ["upstream_failed"] * 3
     assert len(api.received) == 12
     api.received.clear()
     return gateway
@@ -110,6 +110,16 @@ async def test_one_agents_failing_searches_open_the_circuit_for_that_agent_alone
         assert await search(gateway, "alice", f"bad-{number}") == ["upstream_failed"]
     assert await search(gateway, CAROL, "good") == ["success"]
     assert [event["detail"]["agent"] for event in gateway.events()] == ["alice"]
+
+
+async def test_one_failing_call_is_refused_alone_until_different_calls_fail_too(three, api):
+    gateway = await three(tool("search"))
+    api.always("/search", fails_for_bad)
+    opening = ["upstream_failed"] * 3 + ["circuit_open"]
+    for agent in ("alice", "bob"):
+        assert await search(gateway, agent, *["bad"] * 4) == opening
+    assert await search(gateway, "alice", "good") == ["success"]
+    assert await search(gateway, "bob", "bad2", "bad2", "bad3", "good") == ["upstream_failed", "circuit_open"] * 2
 
 
 async def test_it_opens_for_all_when_another_agents_calls_keep_failing_too(three, api, clock):
