@@ -1,6 +1,7 @@
 """Rolling a run back: its writes and its children's, newest first, as far as a step, a call or the start."""
 
 import asyncio
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +19,7 @@ from callgate_gateway.guards.loops import history
 from callgate_gateway.pipeline.rollback_lease import Hold, patiently
 from callgate_gateway.pipeline.rollback_write import Left, Stops, Undoer
 from callgate_gateway.pipeline.snapshot import Snapshot
+from callgate_gateway.resilience.retry import backoff_seconds
 from callgate_gateway.runs import journal, plans, record, undo_log
 from callgate_gateway.runs.store import existing
 from callgate_gateway.runs.undo_log import Entry, State
@@ -94,7 +96,7 @@ class Rollbacks:
                     raise Left(Item.of(entry, "in_doubt", "It is still running."))
                 if entry.state is State.ADMITTED:
                     await undoer.cancel(entry)
-                elif item := await undoer.undo(entry, self.snapshot()):
+                elif item := await self._undo(undoer, entry):
                     report.undone.append(item)
             except Left as left:
                 report.cannot_undo.append(left.item)
@@ -108,6 +110,27 @@ class Rollbacks:
                 Item("", report.run_id, "", timestamp(undoer.root.created), reason="expired", message=message)
             )
         report.complete, report.next_step = not report.cannot_undo, _LEFT if report.cannot_undo else None
+
+    async def _undo(self, undoer: Undoer, entry: Entry) -> Item | None:
+        """Tries again after a passing failure, from what is stored and with every check, as a new request would."""
+        services, clock, root = self.services, self.services.clock, undoer.root
+        began, failures, number = clock.monotonic(), 0, entry.number
+        while True:
+            snapshot = self.snapshot()
+            try:
+                return await undoer.undo(entry, snapshot)
+            except Stops as stop:
+                undoing, failures = snapshot.tools.get(stop.item.undo_tool or ""), failures + 1
+                if stop.again_after is None or undoing is None or failures >= undoing.settings.retry.attempts:
+                    raise
+                wait = max(backoff_seconds(undoing.settings.retry, failures, random.random()), stop.again_after)
+                if clock.monotonic() + wait >= began + undoing.settings.timeout:
+                    raise
+                await clock.sleep(wait)
+                stored = await services.store.transact(undoer.agent, lambda txn: undo_log.load(txn, root, number))
+                if stored is None or stored.state in (State.VOID, State.UNDONE) or self.is_stopping():
+                    raise
+                entry = stored
 
     async def _span(self, agent: str, lineage: list[Run], request: RollbackRequest) -> _Span:
         span = await self._writes_after(agent, lineage, request.to)

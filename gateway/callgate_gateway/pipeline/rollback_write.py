@@ -29,6 +29,7 @@ from callgate_registry.definition import Step, Verify
 from callgate_registry.tool import Tool
 
 _FIRST_LAG_SECONDS = 0.05
+_PASSING = (Code.INVALID_OUTPUT, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT)
 _UNDO_IN_DOUBT = "Its undo was sent, and may or may not have taken effect. Check it, and if need be undo it by hand."
 _UNDO_LOST = (
     "Its undo may or may not have taken effect. Ask again: that checks, sends it again only if safe, and goes on."
@@ -44,8 +45,9 @@ _UNDO_FAILED = {
 class Stops(Exception):
     """Older writes may rest on this one, so the rollback goes no further."""
 
-    def __init__(self, item: Item) -> None:
+    def __init__(self, item: Item, *, again_after: float | None = None) -> None:
         self.item = item
+        self.again_after = again_after  # The least wait in seconds, if its undo failed in a way that may soon pass.
 
 
 class Left(Exception):
@@ -195,7 +197,7 @@ class _Write:
             return _Standing.GONE
         if is_running:
             raise Stops(self._item("in_doubt", "Its undo may still be running. Ask again shortly.", retryable=True))
-        if undoing and (undoing.effect.repeatable or undoing.idempotency_header):
+        if undoing and _may_follow_lost(undoing):
             return await self._of_done_write()
         if undoing and undoing.verify and undoing.verify.conclusive and took_effect is False:
             return await self._of_done_write()
@@ -233,19 +235,20 @@ class _Write:
             await self._change(State.UNDONE, answer.value)
             return self._item(undo_call_id=outcome.call_id)
         about: dict[str, Any] = {"undo_call_id": outcome.call_id, "approval_id": error.approval_id}
+        again_after = (error.retry_after or 0) if error.code in _PASSING else None
         # One that was answered and shows no effect is tried again only where a late effect cannot be doubled.
         is_unproven = outcome.executed is Executed.YES and outcome.verified == "failed"
         if not (may_have_happened(outcome, error) or (is_unproven and not self._is_harmless_twice)):
             await self._change(before)
             message = _UNDO_FAILED.get(error.code, f"Its undo failed with {error.code}, and did not take effect.")
-            raise Stops(
-                self._item(error.code, message, retryable=error.retryable or outcome.verified == "failed", **about)
-            )
+            item = self._item(error.code, message, retryable=error.retryable or outcome.verified == "failed", **about)
+            raise Stops(item, again_after=again_after if item.retryable else None)
         await self._change(State.UNDOING)
         if await self._undo_took_effect():
             await self._change(State.UNDONE)
             return self._item(undo_call_id=outcome.call_id)
-        raise Stops(self._item("in_doubt", _UNDO_LOST, retryable=True, **about))
+        item = self._item("in_doubt", _UNDO_LOST, retryable=True, **about)
+        raise Stops(item, again_after=again_after if _may_follow_lost(undoing) else None)
 
     async def _change(self, state: State, restored: Any = UNSET) -> None:
         undoer, changed = self._undoer, replace(self._entry, state=state)
@@ -372,6 +375,11 @@ class _Write:
 
     def _item(self, reason: str | None = None, message: str | None = None, **more: Any) -> Item:
         return Item.of(self._entry, reason, message, undo_tool=self._step.tool, **more)
+
+
+def _may_follow_lost(undoing: Tool) -> bool:
+    """Whether it can be sent again with nothing known of the last time."""
+    return undoing.effect.repeatable or bool(undoing.idempotency_header)
 
 
 def _supplies_the_same(tool: Tool, caller: Agent, entry: Entry, values: Values) -> bool:

@@ -5,6 +5,7 @@ import json
 
 import httpx
 import pytest
+from aiohttp import web
 
 from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.core.call import Agent, Api, Call
@@ -451,9 +452,32 @@ async def test_an_undo_that_was_accepted_and_may_be_queued_is_not_sent_again(sta
 async def test_a_put_back_that_did_nothing_is_sent_again(start, shop, api):
     gate = await start(TOOLS[0], tool("put", "POST", effect="write", input_schema=PRICE, **CHECKED))
     await write(gate, "put", sku="a", price=10)
-    api.next("/put", {})
+    api.next("/put", *[{}] * 5)
     assert reasons((await roll_back(gate))["failed"]) == ["invalid_output"]
+    assert len(shop.sent("put")) == 1 + 4
     assert ((await roll_back(gate))["complete"], shop.prices["a"]) == (True, 1)
+
+
+async def test_a_change_made_between_two_tries_of_an_undo_is_kept(start, shop, api):
+    gate = await start(*TOOLS)
+    await write(gate, "put", sku="a", price=10)
+    api.next("/put", lambda _: shop.prices.update(a=99) or {})
+    assert (reasons((await roll_back(gate))["failed"]), shop.prices["a"]) == (["conflict"], 99)
+
+
+async def test_an_undo_outlasts_a_short_outage_under_one_key(start, shop, api):
+    gate = await start(TOOLS[4], TOOLS[7] | {"idempotency_header": "Key"})
+    await write(gate, "add", amount=1)
+    api.next("/take", *[503] * 6)
+    assert ((await roll_back(gate))["complete"], shop.total) == (True, 0)
+    assert len({each.headers["Key"] for each in api.received[1:]}) == 1
+
+
+async def test_an_undo_is_not_repeated_before_the_service_wants_it(start, shop, api):
+    gate = await start(*TOOLS)
+    await write(gate, "add", amount=1)
+    api.next("/take", web.Response(status=429, headers={"Retry-After": "60"}))
+    assert (reasons((await roll_back(gate))["failed"]), len(shop.sent("take"))) == (["upstream_failed"], 1)
 
 
 async def test_a_check_that_held_before_a_lost_undo_does_not_prove_it(start, shop, api):
