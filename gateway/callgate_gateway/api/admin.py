@@ -18,7 +18,7 @@ from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.operations import Operations
 from callgate_gateway.api.responses import error_response, json_response, turn_away
 from callgate_gateway.api.routing import ApiRoute
-from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
+from callgate_gateway.audit.filters import EFFECT_GROUPS, EFFECTS, OUTCOME_GROUPS, OUTCOMES, read_filter
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, not_found, shorten, unavailable
@@ -73,11 +73,12 @@ class CallQuery(msgspec.Struct, forbid_unknown_fields=True):
     agent: str | None = None
     run: str | None = None
     tool: str | None = None
-    outcome: Annotated[str, msgspec.Meta(extra_json_schema={"enum": list(OUTCOMES)})] | None = None
+    outcome: Annotated[str, msgspec.Meta(extra_json_schema={"enum": [*OUTCOMES, *OUTCOME_GROUPS]})] | None = None
     since: Annotated[str, msgspec.Meta(description="A duration ago, such as 30m, or an ISO time.")] | None = None
-    search: Annotated[str, msgspec.Meta(description="Text in the tool's name or arguments, such as a URI.")] | None = (
-        None
-    )
+    until: Annotated[str, msgspec.Meta(description="As since. A call at this very time is left out.")] | None = None
+    effect: Annotated[str, msgspec.Meta(extra_json_schema={"enum": [*EFFECTS, *EFFECT_GROUPS]})] | None = None
+    rule: str | None = None
+    search: Annotated[str, msgspec.Meta(description="Literal text in arguments or results, in any case.")] | None = None
     cursor: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")] | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
 
@@ -131,9 +132,7 @@ class AdminApi:
         """A page of the audit log, newest first."""
         try:
             query = msgspec.convert(dict(request.query_params), CallQuery, strict=False)
-            since = parse_since(query.since, self._gateway.clock.now()) if query.since else None
-            outcome = check_outcome(query.outcome)
-            where = Filter(query.agent, query.run, query.tool, outcome, since, query.cursor, query.search)
+            where = read_filter(request.query_params, self._gateway.clock.now(), query.cursor)
         except ValueError as error:
             raise requests.malformed(
                 f"{error}".removesuffix(".") + ".", "Correct the query and send it again."

@@ -28,7 +28,7 @@ Found = tuple[str, str | None]  # An id and its body. With no body, it only says
 
 def bodies(source: Source, kind: str, where: Filter, newest_first: bool) -> Iterator[str]:
     columns = where.columns()
-    if kind == "call" and columns and (where.run_id or IMPLICIT_RUN) == IMPLICIT_RUN:
+    if kind == "call" and (columns or where.outcome) and (where.run_id or IMPLICIT_RUN) == IMPLICIT_RUN:
         found = _merge_facets(source, where, newest_first)
     else:
         found = _walk(source, kind, columns, where, newest_first, PAGE_ROWS)
@@ -51,6 +51,8 @@ def _merge_facets(source: Source, where: Filter, newest_first: bool) -> Iterator
 def _may_match(facet: str, where: Filter) -> bool:
     agent, run_id, tool, outcome = facet.rsplit("\t", 3)
     given = {"agent": agent, "run_id": run_id, "tool": tool or where.tool, "outcome": outcome}
+    if outcome not in where.choices().get("outcome", (outcome,)):
+        return False
     return all(given[name] == value for name, value in where.columns().items())
 
 

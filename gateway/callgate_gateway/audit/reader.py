@@ -87,12 +87,14 @@ class AuditReader:
         self,
         since: float | None = None,
         *,
+        until: float | None = None,
         newest_first: bool = False,
         agent: str | None = None,
         run_id: str | None = None,
     ) -> Iterator[EventRecord]:
         """What operators and the gateway did; with a run, only what was about it."""
-        return map(decode_event, bodies(self.source, "event", Filter(agent, run_id, since=since), newest_first))
+        where = Filter(agent, run_id, since=since, until=until)
+        return map(decode_event, bodies(self.source, "event", where, newest_first))
 
     def wide_halts(self) -> list[EventRecord]:
         """The making and lifting of halts that name no run."""

@@ -29,10 +29,17 @@ Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent
 Run = Annotated[str | None, typer.Option(metavar="ID", help="Only this run's calls.")]
 Tool = Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")]
 Search = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Only calls with this in their tool, URI or arguments.")
+    str | None, typer.Option(metavar="TEXT", help="Only calls with this in their arguments or result, in any case.")
 ]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Only before this: a duration ago or a time.")]
+Effect = Annotated[
+    str | None, typer.Option(metavar="NAME", help="read, idempotent, write, irreversible, or not_read for those three.")
+]
+Rule = Annotated[str | None, typer.Option(metavar="ID", help="Only calls that this rule decided.")]
 Events = Annotated[bool, typer.Option("--events", help="What operators did, and reloads, in place of calls.")]
-Outcome = Annotated[str | None, typer.Option(metavar="CODE", help="success, interrupted, running or an error code.")]
+Outcome = Annotated[
+    str | None, typer.Option(metavar="CODE", help="success, an error code, or failure for any failure.")
+]
 
 
 @app.command("list")
@@ -42,7 +49,10 @@ def list_calls(
     run: Run = None,
     tool: Tool = None,
     outcome: Outcome = None,
+    effect: Effect = None,
+    rule: Rule = None,
     since: Since = None,
+    until: Until = None,
     search: Search = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many to show.")] = 50,
     events: Events = False,
@@ -50,10 +60,14 @@ def list_calls(
     json: Json = False,
 ) -> None:
     """Show the latest calls, with the newest last."""
-    where = _filter(agent, run, tool, outcome, since, events, search)
+    where = _filter(
+        events, since, until, agent=agent, run=run, tool=tool, outcome=outcome, effect=effect, rule=rule, search=search
+    )
     with open_audit_log(config, local=local) as log:
         if events:
-            _print_events(list(islice(log.events(where.since, newest_first=True), limit))[::-1], json)
+            _print_events(
+                list(islice(log.events(where.since, until=where.until, newest_first=True), limit))[::-1], json
+            )
             return
         calls = list(islice(log.calls(where, newest_first=True), limit))[::-1]
     if json:
@@ -71,12 +85,15 @@ def tail(
     run: Run = None,
     tool: Tool = None,
     outcome: Outcome = None,
+    effect: Effect = None,
+    rule: Rule = None,
+    search: Search = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=10_000, help="How many past calls to show.")] = 10,
     local: Local = False,
     json: Json = False,
 ) -> None:
     """Show the latest calls, then each new one as it ends, until interrupted."""
-    where = _filter(agent, run, tool, outcome, None, events=False)
+    where = _filter(agent=agent, run=run, tool=tool, outcome=outcome, effect=effect, rule=rule, search=search)
     with open_audit_log(config, local=local) as log:
         ends = log.ends()
         ended = (call for call in log.calls(where, newest_first=True) if call.outcome != "running")
@@ -100,7 +117,10 @@ def export(
     run: Run = None,
     tool: Tool = None,
     outcome: Outcome = None,
+    effect: Effect = None,
+    rule: Rule = None,
     since: Since = None,
+    until: Until = None,
     search: Search = None,
     events: Events = False,
     format: Annotated[
@@ -113,9 +133,13 @@ def export(
     from callgate_gateway.audit.csv_export import csv_lines
     from callgate_gateway.audit.records import CallRecord, EventRecord
 
-    where = _filter(agent, run, tool, outcome, since, events, search)
+    where = _filter(
+        events, since, until, agent=agent, run=run, tool=tool, outcome=outcome, effect=effect, rule=rule, search=search
+    )
     with open_audit_log(config, local=local) as log:
-        records = (record.to_json() for record in (log.events(where.since) if events else log.calls(where)))
+        records = (
+            record.to_json() for record in (log.events(where.since, until=where.until) if events else log.calls(where))
+        )
         if format == "csv" and not json:
             print_lines(csv_lines((EventRecord if events else CallRecord).__struct_fields__[1:], records))
         else:
@@ -234,20 +258,12 @@ def _print_events(events: list["EventRecord"], json: bool) -> None:
         print_table(["TIME", "OPERATOR", "ACTION", "DETAIL"], rows)
 
 
-def _filter(
-    agent: str | None,
-    run: str | None,
-    tool: str | None,
-    outcome: str | None,
-    since: str | None,
-    events: bool,
-    search: str | None = None,
-) -> "Filter":
-    from callgate_gateway.audit.filters import Filter, check_outcome
+def _filter(events: bool = False, since: str | None = None, until: str | None = None, **typed: str | None) -> "Filter":
+    from callgate_gateway.audit.filters import read_filter
 
-    if events and (agent or run or tool or outcome or search):
-        raise Failure("--events takes only --since")
+    if events and any(typed.values()):
+        raise Failure("--events takes only --since and --until")
     try:
-        return Filter(agent, run, tool, check_outcome(outcome), read_since(since), search=search)
+        return read_filter({**typed, "since": since, "until": until}, time.time())
     except ValueError as error:
         raise Failure(str(error)) from None

@@ -63,9 +63,9 @@ def read_address(address: str) -> tuple[str, int]:
 
 
 def read_since(text: str | None) -> float | None:
-    from callgate_gateway.audit.filters import parse_since
+    from callgate_gateway.audit.filters import parse_time
 
     try:
-        return None if text is None else parse_since(text, time.time())
+        return None if text is None else parse_time(text, time.time())
     except ValueError as error:
         raise Failure(str(error)) from None

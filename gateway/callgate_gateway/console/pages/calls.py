@@ -6,7 +6,7 @@ from itertools import islice
 from starlette.responses import Response
 
 from callgate_gateway.analysis.review.origins import trace
-from callgate_gateway.audit.filters import OUTCOMES, Filter, check_outcome, parse_since
+from callgate_gateway.audit.filters import OUTCOMES, PARAMETERS, read_filter
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.errors import not_found, shorten
@@ -18,17 +18,14 @@ _CALL_ID = re.compile("[0-9a-f]{1,64}")
 async def search(context: Context) -> Page | Response:
     if call_id := context.typed("id"):
         return redirect(link(f"/calls/{_checked(call_id)}"))
-    query = {name: context.typed(name) for name in ("agent", "run", "tool", "outcome", "since", "search")}
+    query = {name: context.typed(name) for name in PARAMETERS}
     before = context.typed("before")
     agents = list(context.gateway.snapshots.snapshot.deployment.keyring.agents)
     form = {"query": query, "before": before, "outcomes": OUTCOMES, "agents": agents}
     try:
-        since = parse_since(query["since"], context.gateway.clock.now()) if query["since"] else None
-        outcome = check_outcome(query["outcome"])
+        where = read_filter(query, context.gateway.clock.now(), before and _checked(before))
     except ValueError as error:
         return Page("calls", 400, calls=[], older=None, problem=str(error), **form)
-    cursor = before and _checked(before)
-    where = Filter(query["agent"], query["run"], query["tool"], outcome, since, cursor, query["search"])
     found = await context.read(lambda log: list(islice(log.calls(where, newest_first=True), PAGE_CALLS + 1)))
     calls = found[:PAGE_CALLS]
     return Page("calls", calls=calls, older=calls[-1].call_id if found[PAGE_CALLS:] else None, problem=None, **form)
