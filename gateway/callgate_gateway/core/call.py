@@ -167,6 +167,7 @@ class Call(Struct, frozen=True):
     parent_id: str | None = None  # The call for which the gateway makes this one.
     purpose: Purpose | None = None
     in_rollback: bool = False  # It is an undo, or is made for one.
+    retries_to_deadline: bool = False  # In place of the default number of attempts.
     hidden: dict[str, str] | None = None  # What is stored in place of arguments that come from masked values.
     prefer: Prefer | None = None
 

@@ -158,7 +158,12 @@ class ReadBack(Struct):
         return reading
 
     async def _check(self, verify: Verify) -> Reading:
-        return await check(self._execute, self.call, verify, self._known(), self.snapshot)
+        execute = self._execute_to_deadline if self.outcome.executed is Executed.UNKNOWN else self._execute
+        return await check(execute, self.call, verify, self._known(), self.snapshot)
+
+    async def _execute_to_deadline(self, read: Call, snapshot: Snapshot) -> Outcome:
+        """What lost a write's answer, such as a restart, often fails reads too, and only a read can end the doubt."""
+        return await self._execute(msgspec.structs.replace(read, retries_to_deadline=True), snapshot)
 
     def _known(self) -> Known:
         return Known.of(self.context.tool, self.call, self.outcome)

@@ -25,7 +25,14 @@ from callgate_gateway.pipeline.read_back import ReadBack
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.resilience.breaker import Permits
 from callgate_gateway.resilience.error_messages import CHECK_FIRST, circuit_open, describe_failure
-from callgate_gateway.resilience.retry import SUCCESS, Classification, backoff_seconds, classify, may_resend
+from callgate_gateway.resilience.retry import (
+    SUCCESS,
+    Classification,
+    backoff_seconds,
+    classify,
+    has_attempts,
+    may_resend,
+)
 from callgate_gateway.resilience.retry_budget import RetryBudget
 from callgate_gateway.runs.halts import Halts
 from callgate_gateway.store.protocol import Ticket
@@ -151,7 +158,7 @@ class Sender:
             if (
                 ended is SUCCESS
                 or not may_resend(tool, ended)
-                or len(tries) - renewals >= retry.attempts
+                or not has_attempts(retry, len(tries) - renewals, to_deadline=call.retries_to_deadline)
                 or permits.probe
             ):
                 return delivery, ended, asking

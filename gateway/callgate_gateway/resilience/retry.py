@@ -62,6 +62,11 @@ def may_resend(tool: Tool, ended: Classification) -> bool:
     )
 
 
+def has_attempts(retry: Retry, made: int, *, to_deadline: bool) -> bool:
+    """A number that an operator has set always binds."""
+    return made < retry.attempts or (to_deadline and "attempts" not in retry.model_fields_set)
+
+
 def backoff_seconds(retry: Retry, failures: int, jitter: float) -> float:
     """Between half and all of a wait that doubles. `jitter` is from 0 to 1."""
     return min(retry.backoff * 2.0 ** (failures - 1), max(retry.backoff, MAX_BACKOFF_SECONDS)) * (1 + jitter) / 2

@@ -148,6 +148,25 @@ async def test_a_check_that_proves_nothing_leaves_a_write_in_doubt(start, shop, 
     assert shop.sent.count("set") == 1
 
 
+@pytest.mark.parametrize(
+    ("retry", "answer", "outage", "verified"),
+    [
+        ({}, DROP, 5, "passed"),
+        ({}, DROP, 50, "unchecked"),
+        ({"attempts": 4}, DROP, 5, "unchecked"),
+        ({}, {"ok": True}, 5, "unchecked"),
+    ],
+)
+async def test_only_the_check_of_a_lost_answer_uses_its_whole_deadline(
+    start, shop, api, clock, retry, answer, outage, verified
+):
+    gateway = await start(GET | {"retry": retry}, write())
+    api.next("/set", shop.applies(answer))
+    api.next("/get", {"price": 5}, *[503] * outage)
+    assert record_of(gateway, await gateway.call("set", NINE))["verified"] == verified
+    assert (shop.sent.count("set"), sum(clock.sleeps) < 30) == (1, True)
+
+
 async def test_a_conclusive_check_lets_even_an_irreversible_write_be_sent_again(start, shop, api):
     gateway = await start(GET, write(conclusive=True, effect="irreversible"))
     api.next("/set", DROP, 503)
