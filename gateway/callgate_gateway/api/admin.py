@@ -28,6 +28,7 @@ from callgate_gateway.runs.undo_report import Report, RollbackRequest
 
 Handler = Callable[..., Awaitable[Any]]  # Takes the request, what its operator can do, and any body.
 _MAX_WAITERS_LISTED = 1000
+_CHANGE_QUERY = {"name": str, "whole": bool}
 _Listed = Literal["pending", "all"]
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
@@ -102,7 +103,7 @@ class AdminApi:
             route("POST /runs/clear", self.clear_run, "approver", shapes.CLEARED, AgentRun),
             route("POST /runs/rollback", self.rollback_run, "admin", Report, RunRollback),
             route("GET /runs/owners", self.list_run_owners, "auditor", shapes.OWNERS, query={"run": str}),
-            route("GET /tools/changes", self.list_tool_changes, "auditor", shapes.CHANGES),
+            route("GET /tools/changes", self.list_tool_changes, "auditor", shapes.CHANGES, query=_CHANGE_QUERY),
             route("POST /tools/accept", self.accept_tools, "admin", shapes.ACCEPTED, Acceptance),
             route("GET /tokens", self.list_tokens, "auditor", shapes.TOKENS, query={"upstream": str, "user": str}),
             route("POST /tokens/revoke", self.revoke_tokens, "admin", shapes.REVOKED, Revocation),
@@ -211,10 +212,15 @@ class AdminApi:
         """The agents that have used a run id."""
         return {"agents": await self._gateway.read_audit(lambda log: log.owners(request.query_params.get("run", "")))}
 
-    async def list_tool_changes(self, _: Request, operations: Operations) -> Any:
+    async def list_tool_changes(self, request: Request, operations: Operations) -> Any:
         """Definitions that are held back."""
         await self._gateway.snapshots.first_listings()
-        return {"changes": await asyncio.to_thread(operations.held_back)}
+        query = request.query_params
+        if (whole := query.get("whole", "false")) not in ("true", "false"):
+            raise requests.malformed(f'"{shorten(whole)}" is not a value for whole.', "Use true or false.")
+        named = await asyncio.to_thread(operations.held_back_as, query.get("name"))
+        reviews = (operations.review(change, whole=whole == "true") for change in named)
+        return {"changes": await asyncio.to_thread(list, reviews)}
 
     async def accept_tools(self, _: Request, operations: Operations, form: Acceptance) -> Any:
         """Accept tools, upstreams or digests, or else all."""

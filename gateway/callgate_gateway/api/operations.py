@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
-from difflib import unified_diff
 from typing import Any
 
 import msgspec
@@ -13,9 +12,10 @@ from callgate_gateway.api import stored_tokens
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
+from callgate_gateway.core import diffs
 from callgate_gateway.core.call import Api
 from callgate_gateway.core.clock import timestamp
-from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, not_found
+from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, not_found, shorten
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.approvals import Approval, Status
 from callgate_gateway.runs.halts import Halt, Scope
@@ -132,6 +132,22 @@ class Operations:
     def held_back(self) -> list[dict[str, Any]]:
         return [self._describe_change(change) for change in self._gateway.snapshots.snapshot.held_back]
 
+    def review(self, change: Change, *, whole: bool = False) -> dict[str, Any]:
+        """One of `held_back`, with each value that differs, and if asked both definitions. Slow for a large one."""
+        pinned, offered = change.in_full()
+        found = {"differences": list(diffs.differences(pinned, offered)) if pinned else []}
+        wholes = dict(zip(("pinned", "offered"), change.whole(), strict=True)) if whole else {}
+        return self._describe_change(change) | found | wholes
+
+    def held_back_as(self, name: str | None) -> list[Change]:
+        """Those with that name, upstream or digest. None gives them all."""
+        held = self._gateway.snapshots.snapshot.held_back
+        named = [each for each in held if name in (None, self._handle(each), each.name, each.upstream, each.digest)]
+        if name is not None and not named:
+            hint = did_you_mean(name, list(map(self._handle, held)))
+            raise not_found(f'No change that is held back matches "{shorten(name)}".{hint}')
+        return named
+
     async def accept_tools(self, names: list[str] | None) -> list[dict[str, Any]]:
         """A name is a tool's, an upstream's, or the digest of one reviewed change. None accepts them all."""
         await self._require("admin", "accept_tool")
@@ -154,19 +170,22 @@ class Operations:
             snapshots.rebuild()
         return [entry for _, entry in chosen]
 
-    def _describe_change(self, change: Change) -> dict[str, Any]:
+    def _handle(self, change: Change) -> str:
         settings = self._gateway.snapshots.snapshot.deployment.settings.upstreams[change.upstream]
         prefix = f"{change.upstream}_" if settings.prefix is None else settings.prefix
+        return change.handle(prefixed(prefix, change.name, repeat=settings.repeat_prefix))
+
+    def _describe_change(self, change: Change) -> dict[str, Any]:
         old, new = (
             msgspec.json.format(msgspec.json.encode(entry, order="sorted")).decode().split("\n") if entry else []
             for entry in change.in_full()
         )
         return {
-            "tool": change.handle(prefixed(prefix, change.name, repeat=settings.repeat_prefix)),
+            "tool": self._handle(change),
             "upstream": change.upstream,
             "change": "changed" if change.pinned else "new",
             "digest": change.digest,
-            "diff": list(unified_diff(old, new, "pinned", "offered", lineterm="")),
+            "diff": diffs.unified(old, new, "pinned", "offered"),
         }
 
     async def _require(self, role: Role, action: str) -> None:

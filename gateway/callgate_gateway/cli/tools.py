@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -10,8 +11,8 @@ import typer
 
 from callgate_gateway.cli.answer_text import answer_rows
 from callgate_gateway.cli.options import Config, Json, ask_gateway, default_config
-from callgate_gateway.cli.output import Failure, print_answer, print_json, print_table
-from callgate_gateway.cli.terminal import json_text, say, say_lines, styled
+from callgate_gateway.cli.output import Failure, print_answer, print_json, print_lines, print_table
+from callgate_gateway.cli.terminal import console, json_text, say, say_lines, styled, visible
 
 app = typer.Typer(help="Inspect and call tools.", no_args_is_help=True)
 
@@ -20,9 +21,17 @@ AsAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only what thi
 
 
 @app.command()
-def diff(config: Config = None, json: Json = False) -> None:
+def diff(
+    name: Annotated[
+        str | None, typer.Argument(help="A name, a digest or an upstream. With none, every change.")
+    ] = None,
+    whole: Annotated[bool, typer.Option("--whole", help="Also print each definition in full.")] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
     """Show the definitions that the running gateway holds back because they are new or changed."""
-    answer = ask_gateway(config, "GET", "/admin/tools/changes")
+    query = ({"name": name} if name else {}) | ({"whole": "true"} if whole else {})
+    answer = ask_gateway(config, "GET", "/admin/tools/changes", params=query)
     if json or not answer["changes"]:
         print_answer(json, answer, "Nothing is held back.")
         return
@@ -32,9 +41,26 @@ def diff(config: Config = None, json: Json = False) -> None:
             f"  {change['change']}; accept exactly this with: ",
             f"callgate tools accept {change['digest']}",
         )
-        for line in change["diff"][2:]:
-            say(line, style={"+": "green", "-": "red", "@": "dim"}.get(line[:1], ""))
+        print_lines(_difference_lines(change["differences"]))
+        if whole:
+            print_json(change["offered"])
+        elif not change["differences"]:
+            print_lines(map(visible, change["diff"][3:]))
         say()
+
+
+def _difference_lines(differences: list[dict[str, Any]]) -> Iterator[str]:
+    """Changed words are bracketed as git does it, so that they show without colour too."""
+    in_colour = console().color_system is not None
+    for each in differences:
+        yield visible(
+            f"  parameter {each['parameter']}  ({each['path']})" if each["parameter"] else f"  {each['path']}"
+        )
+        for side, sign, marks, colour in (("before", "-", "[-{}-]", "red"), ("after", "+", "{{+{}+}}", "green")):
+            if each[side] is not None:
+                marks = typer.style(marks, fg=colour, bold=True) if in_colour else marks
+                parts = ((marks if part["changed"] else "{}").format(visible(part["text"])) for part in each[side])
+                yield f"    {sign} {''.join(parts)}"
 
 
 @app.command()

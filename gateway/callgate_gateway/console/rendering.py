@@ -33,6 +33,7 @@ _environment.filters.update(
     marked=text.marked,
     moment=text.moment,
     tone=tone,
+    words=text.words,
 )
 
 _SIGNED_OUT: dict[str, Any] = {"operator": None, "halts": [], "pending": [], "held_back": 0, "done": None}

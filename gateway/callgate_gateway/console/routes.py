@@ -51,6 +51,7 @@ _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("GET", "/tools", tools.search),
     ("GET", "/tool", tools.show),
     ("GET", "/changes", tools.changes),
+    ("GET", "/change", tools.whole_change),
     ("POST", "/changes/accept", tools.accept),
     ("GET", "/halts", halts.show),
     ("POST", "/halts", halts.halt),

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup, escape
 
+from callgate_gateway.core.diffs import Words
 from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.hidden import has_right_to_left, split_hidden
 
@@ -32,6 +33,12 @@ def finalize(value: Any) -> Any:
 def marked(text: str) -> Markup:
     """With what is invisible highlighted, so that it cannot be taken for a typed backslash."""
     return escape(_shown(text, _MARK))
+
+
+def words(parts: list[Words], tag: str) -> Markup:
+    """One side of a difference. It is one isolate, so that a sentence keeps its order across the marks."""
+    shown = ((_reveal(part.text, _MARK), part.changed) for part in parts)
+    return Markup(f"<bdi>{''.join(f'<{tag}>{text}</{tag}>' if changed else text for text, changed in shown)}</bdi>")
 
 
 def without_stray_isolates(page: str) -> str:

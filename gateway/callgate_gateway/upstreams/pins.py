@@ -53,6 +53,13 @@ class Change:
         pinned = before.describe(self.name, unlike=self.outline) if before and self.pinned else self.pinned
         return pinned, self.outline.describe(self.name, unlike=before)
 
+    def whole(self) -> tuple[Entry | None, Entry]:
+        """As `in_full`, with all that an operation refers to, changed or not."""
+        if self.outline is None:
+            return self.pinned, self.offered
+        before = self.pinned_outline() if self.pinned_outline and self.pinned else None
+        return before.describe(self.name, None) if before else self.pinned, self.outline.describe(self.name, None)
+
     @property
     def name(self) -> str:
         return identity(self.kind, self.offered)

@@ -212,7 +212,7 @@ async def test_what_is_accepted_is_the_change_that_was_shown(start, visitor, tmp
     await until(gateway.tool_names)
     web = await visitor(gateway, "admin")
     page, stale = await offer(read="Reads <b>\U000e0041")
-    assert "Reads &lt;b&gt;<mark>" in page
+    assert "Reads<ins> &lt;b&gt;<mark>" in page
     _, form = await offer(read="Reads well.")
     assert (await submit(web, "/console/changes/accept", **stale)).status_code == 409
     await offer(read="Reads well.", **{form["digest"]: "Rides along."})

@@ -13,6 +13,7 @@ from callgate_gateway.analysis.review.origins import Origin, Trace
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
+from callgate_gateway.core.diffs import Difference
 from callgate_gateway.core.run import Status
 from callgate_gateway.runs import approval_states, approvals, journal, plans
 from callgate_gateway.runs.halts import Halt
@@ -131,9 +132,11 @@ TOKENS = _object("StoredTokens", tokens=list[StoredToken])
 REVOKED = _object("RevokedTokens", revoked=list[RevokedToken])
 OWNERS = _object("Owners", agents=list[str])
 
-_CHANGE = _object("ToolChange", tool=str, upstream=str, change=Literal["new", "changed"], digest=str, diff=list[str])
-CHANGES = _object("ToolChanges", changes=_list_of(_CHANGE))
-ACCEPTED = _object("Accepted", accepted=_list_of(_CHANGE))
+_CHANGE = {"tool": str, "upstream": str, "change": Literal["new", "changed"], "digest": str, "diff": list[str]}
+_WHOLE = {"pinned": NotRequired[dict[str, Any] | None], "offered": NotRequired[dict[str, Any]]}
+_REVIEW = _object("ToolReview", **_CHANGE, **_WHOLE, differences=list[Difference])
+CHANGES = _object("ToolChanges", changes=_list_of(_REVIEW))
+ACCEPTED = _object("Accepted", accepted=_list_of(_object("ToolChange", **_CHANGE)))
 
 
 STATUS = _object(

@@ -87,8 +87,17 @@ async def show(context: Context) -> Page:
 
 async def changes(context: Context) -> Page:
     await context.gateway.snapshots.first_listings()
-    sheet = context.sheet(await asyncio.to_thread(context.operations.held_back), _PAGE_CHANGES)
-    return Page("changes", sheet=sheet, changes=[(change, _as_shown(change)) for change in sheet.items])
+    sheet = context.sheet(context.gateway.snapshots.snapshot.held_back, _PAGE_CHANGES)
+    reviews = await asyncio.to_thread(lambda: list(map(context.operations.review, sheet.items)))
+    return Page("changes", sheet=sheet, changes=[(change, _as_shown(change)) for change in reviews])
+
+
+async def whole_change(context: Context) -> Page:
+    await context.gateway.snapshots.first_listings()
+    digest, held = context.exact("digest"), context.gateway.snapshots.snapshot.held_back
+    if (change := await asyncio.to_thread(next, (each for each in held if each.digest == digest), None)) is None:
+        raise not_found("That definition is no longer held back. It was accepted, or its server has changed it again.")
+    return Page("change", change=await asyncio.to_thread(context.operations.review, change, whole=True))
 
 
 async def accept(context: Context) -> Done:
@@ -114,4 +123,4 @@ def _rules_about(snapshot: Snapshot, tool: Tool) -> list[Rule]:
 
 def _as_shown(change: dict[str, Any]) -> str:
     """A change's own digest is short enough to type, so an upstream could find two definitions that share one."""
-    return sha256(msgspec.json.encode(change)).hexdigest()
+    return sha256(msgspec.json.encode([change[part] for part in ("tool", "upstream", "digest", "diff")])).hexdigest()
