@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import shorten
+from callgate_gateway.core.plurals import counted
 from callgate_gateway.pipeline.snapshot import Snapshot, is_chosen
 from callgate_gateway.policy import uris
 from callgate_gateway.policy.decision import Policy
@@ -136,7 +137,7 @@ def _stray_patterns(snapshot: Snapshot) -> Iterator[Problem]:
 
 
 def _counted(names: Collection[str], noun: str) -> str:
-    return f"1 {noun} is" if len(names) == 1 else f"{len(names)} {noun}s are"
+    return counted(len(names), f"{noun} is", f"{noun}s are")
 
 
 def _them(names: Collection[str]) -> str:

@@ -51,7 +51,7 @@ def _reason_to_pause(pauses: Iterable[Pause], run: Run, steps: list[journal.Rece
         if pause.overrun and error.code is Code.BUDGET_EXCEEDED:
             return f"running out of time or budget ({pause.id})"
         if pause.loops and loops >= pause.loops:
-            return f"{loops} calls were refused as loops ({pause.id})"
+            return f"{counted(loops, 'call was refused as a loop', 'calls were refused as loops')} ({pause.id})"
         if pause.failures and failures >= pause.failures:
-            return f"{failures} failures in a row ({pause.id})"
+            return f"{counted(failures, 'failure', 'failures in a row')} ({pause.id})"
     return None

@@ -12,6 +12,7 @@ import msgspec
 from callgate_gateway.core.call import Agent
 from callgate_gateway.core.errors import Code, Error, Refused, shorten
 from callgate_gateway.core.plan import Author, Check, Step
+from callgate_gateway.core.plurals import counted
 from callgate_gateway.policy.decision import Policy, applies
 from callgate_gateway.policy.files import RUN_BUDGET
 from callgate_gateway.runs import plan_checks
@@ -219,7 +220,7 @@ class Review:
                 continue
             named = "the run's budget" if limit == RUN_BUDGET else f"the limit {limit}"
             if measure == "calls" and left < needed[limit]:
-                lack = f"It needs at least {needed[limit]} calls, with its checks, and {named} leaves {left}"
+                lack = f"It needs at least {counted(needed[limit], 'call')}, with its checks, and {named} leaves {left}"
                 yield Violation("/plan", f"{lack}. Plan fewer steps, or tell the user that the budget is too small.")
             elif measure not in ("calls", "sum") and left <= 0:
                 yield Violation("/plan", f"No step could run: {named} on {measure} is used up.")

@@ -7,6 +7,7 @@ from typing import Any
 from callgate_gateway.analysis.policy.dry_run import Case, Ruling, try_case, why_blind
 from callgate_gateway.analysis.policy.spending import within_limits
 from callgate_gateway.core.call import Agent
+from callgate_gateway.core.plurals import counted
 from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.policy.decision import applies
 from callgate_gateway.policy.files import Limit, Mask, Rule
@@ -119,10 +120,10 @@ def _by_condition(rule: Rule, ruling: Ruling) -> tuple[bool | None, str]:
 
 
 def _allows(limit: Limit) -> str:
-    measures = [f"{limit.calls} calls"] if limit.calls is not None else []
+    measures = [counted(limit.calls, "call")] if limit.calls is not None else []
     measures += [format_duration(limit.duration)] if limit.duration else []
     measures += [f"{limit.sum.of.text} up to {limit.sum.max:.15g} in all"] if limit.sum else []
-    measures += [f"{limit.tokens} tokens"] if limit.tokens is not None else []
+    measures += [counted(limit.tokens, "token")] if limit.tokens is not None else []
     measures += [f"a cost of {limit.cost:.15g}"] if limit.cost is not None else []
     window = f", every {format_duration(limit.window)}" if limit.window else ""
     whom = "all agents together" if limit.per == "all" else f"each {limit.per}"

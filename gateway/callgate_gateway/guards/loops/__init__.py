@@ -12,6 +12,7 @@ import msgspec
 from callgate_gateway.core.call import IMPLICIT_RUN, Call
 from callgate_gateway.core.errors import Code, Error, Refused, shorten
 from callgate_gateway.core.outcome import Admission, Outcome
+from callgate_gateway.core.plurals import counted
 from callgate_gateway.core.result import Result
 from callgate_gateway.guards.guard import Context, Guard
 from callgate_gateway.guards.loops import likeness, patterns
@@ -193,7 +194,7 @@ def _pattern(loop: Loop) -> str:
         what = "has been refused for the same reason"
     else:
         what = "has failed the same way" if kind in (Kind.FAILURE, Kind.NEW_FAILURE) else "has given the same result"
-    text = f"{what} {count} times for {'nearly the same' if loop.varied else 'these'} arguments"
+    text = f"{what} {counted(count, 'time')} for {'nearly the same' if loop.varied else 'these'} arguments"
     return f"{text}, in the cycle {shorten(' → '.join(loop.turn), 200)}" if len(loop.turn) > 1 else text
 
 
