@@ -24,6 +24,7 @@ from callgate_registry.tool import Tool
 log = logging.getLogger("callgate")
 
 _FORGET_SECONDS = 600
+_CALLS_KEPT = 16  # Each may cost a tool that is down one more probe in a cooldown.
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +117,9 @@ class Circuit:
 class AgentCircuit(Circuit):
     """One bad record fails however often it is asked for, so only different calls show that the whole tool is down."""
 
-    _failed: frozenset[int] = frozenset()  # The hashes of their arguments.
+    def __init__(self, name: str, settings: Breaker, clock: Clock, on_open: Callable[[], None]) -> None:
+        super().__init__(name, settings, clock, on_open)
+        self._failed: dict[int, float] = {}  # By the hash of a call's arguments, when it may next be a probe.
 
     @property
     def covers_tool(self) -> bool:
@@ -126,9 +129,19 @@ class AgentCircuit(Circuit):
         """Whether it has a say in that call. An open one stops only the calls that failed, until enough others have."""
         return call is None or self.state == pybreaker.STATE_CLOSED or self.covers_tool or _hash(call) in self._failed
 
-    def note_failure(self, call: Call) -> None:
-        if not self.covers_tool:
-            self._failed |= {_hash(call)}
+    def wait_seconds_of(self, call: Call | None) -> float:
+        until = self._failed.get(_hash(call)) if call else None
+        return max(self.wait_seconds(), until - self._clock.monotonic() if until else 0)
+
+    def fail(self, call: Call, permit: Permit | None) -> None:
+        """A probe that had failed before says nothing new, so it alone waits again, and another call may probe."""
+        key, now = _hash(call), self._clock.monotonic()
+        is_old_news = bool(permit and permit.probe) and self.covers_tool and key in self._failed
+        self._failed[key], self._failed_at = now + self.settings.cooldown if is_old_news else 0, now
+        if len(self._failed) > max(_CALLS_KEPT, self.settings.failures):
+            del self._failed[next(iter(self._failed))]
+        if permit:
+            self.settle(permit, None if is_old_news else False)
 
 
 def _hash(call: Call) -> int:
@@ -138,7 +151,7 @@ def _hash(call: Call) -> int:
 @dataclass(slots=True)
 class Permits:
     shared: tuple[Circuit, Permit]
-    own: tuple[Circuit, Permit] | None
+    own: tuple[AgentCircuit, Permit] | None
 
     @property
     def probe(self) -> bool:
@@ -176,13 +189,13 @@ class ToolCircuits:
     def wait_seconds(self, agent: str, call: Call | None = None) -> float:
         """With no call, the longest that any of that agent's would wait."""
         own = self._own_for(agent, call)
-        return max(self._shared.wait_seconds(), own.wait_seconds() if own else 0)
+        return max(self._shared.wait_seconds(), own.wait_seconds_of(call) if own else 0)
 
     def admit(self, call: Call) -> Permits | None:
         if self.all_healthy:
             return self._usual
         own = self._own_for(call.agent.name, call)
-        if (own and own.wait_seconds()) or (shared := self._shared.admit()) is None:
+        if (own and own.wait_seconds_of(call)) or (shared := self._shared.admit()) is None:
             return None
         return Permits((self._shared, shared), (own, permit) if own and (permit := own.admit()) else None)
 
@@ -194,15 +207,14 @@ class ToolCircuits:
         # An agent that was failing already says nothing new as a probe, and must not keep the circuit open for others.
         for_all = None if own_fault and (permits.own or not permit.probe) else healthy
         self._shared.settle(permit, for_all)
-        if permits.own:
+        if permits.own and own_fault:
+            permits.own[0].fail(call, permits.own[1])
+        elif permits.own:
             permits.own[0].settle(permits.own[1], healthy if connected else None)
         elif own_fault:
             own = self._circuit_of(agent)
-            if own.state == pybreaker.STATE_CLOSED and (first := own.admit()):
-                own.settle(first, healthy=False)
+            own.fail(call, own.admit() if own.state == pybreaker.STATE_CLOSED else None)
         if own_fault:
-            if failing := self._own.get(agent):
-                failing.note_failure(call)
             self._count_failure(agent)
         elif healthy and self._own:
             self._failing.clear()

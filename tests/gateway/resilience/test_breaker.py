@@ -122,6 +122,14 @@ async def test_one_failing_call_is_refused_alone_until_different_calls_fail_too(
     assert await search(gateway, "bob", "bad2", "bad2", "bad3", "good") == ["upstream_failed", "circuit_open"] * 2
 
 
+async def test_a_call_that_opened_the_circuit_cannot_keep_it_open_by_probing_first(three, api, clock):
+    gateway = await three(tool("search"))
+    api.always("/search", fails_for_bad)
+    assert await search(gateway, "alice", "bad1", "bad2", "bad3", "good") == ["upstream_failed"] * 3 + ["circuit_open"]
+    clock.advance(30)
+    assert await search(gateway, "alice", "bad1", "bad1", "good") == ["upstream_failed", "circuit_open", "success"]
+
+
 async def test_it_opens_for_all_when_another_agents_calls_keep_failing_too(three, api, clock):
     gateway = await three(tool("search"))
     api.always("/search", fails_for_bad)
