@@ -1,10 +1,13 @@
 """The fleet's audit log: the tables of the local log, in a PostgreSQL schema named callgate."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from math import inf
+from typing import Any, Self
 
+import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
@@ -20,10 +23,22 @@ CREATE TABLE IF NOT EXISTS writers (chain TEXT PRIMARY KEY, alive_until TIMESTAM
 CREATE TABLE IF NOT EXISTS format (version INTEGER PRIMARY KEY);
 INSERT INTO format VALUES ({FORMAT}) ON CONFLICT DO NOTHING
 """
+_COLUMNS = """
+SELECT attname FROM pg_attribute
+WHERE attrelid = ?::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum
+"""
+# A role that may only read never has the turn, and waits for a gateway to do the indexing.
+_TURN = """
+SELECT CASE WHEN has_table_privilege('records', 'INSERT') AND current_setting('transaction_read_only') = 'off'
+    THEN pg_try_advisory_xact_lock(hashtext(?)) ELSE false END
+"""
+_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 _UNLESS_SET = {"connect_timeout": 3, "tcp_user_timeout": 30_000, "keepalives_idle": 10, "application_name": "callgate"}
 
 
 class Database:
+    dialect = "postgres"
+    patience = inf
     pruned_alone = PRUNED_DATABASE
 
     def __init__(self, url: str, *, writable: bool = False) -> None:
@@ -52,8 +67,24 @@ class Database:
         if any(isinstance(value, str) and "\0" in value for value in values):
             return []  # No row holds one, and the library would raise.
         with _as_unavailable():
-            cursor = self._db.execute(sql.replace("?", "%s"), values or None)
+            cursor = self._db.execute(sql.replace("%", "%%").replace("?", "%s") if values else sql, values or None)
             return cursor.fetchall() if cursor.description else []
+
+    bulk = query  # The library takes every row at once.
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]], on_conflict: str = "") -> None:
+        """A NUL, which PostgreSQL cannot hold, becomes U+FFFD."""
+        if rows:
+            names = [name for (name,) in self.query(_COLUMNS, table)]
+            objects = msgspec.json.encode([dict(zip(names, row, strict=True)) for row in rows]).decode()
+            query = f"INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, ?::json) {on_conflict}"
+            self.query(query, _NUL.sub(r"\1\\ufffd", objects) if r"\u0000" in objects else objects)
+
+    def create(self, schema: str) -> None:
+        self.query(f"SELECT pg_advisory_xact_lock(hashtext('callgate')); {schema}")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM pg_tables WHERE schemaname = 'callgate' AND tablename = ?", name))
 
     def insert_records(self, rows: Iterable[tuple[Any, ...]]) -> None:
         with _as_unavailable(), self._db.cursor().copy("COPY records FROM STDIN") as copy:
@@ -64,6 +95,22 @@ class Database:
     def transaction(self) -> Iterator[None]:
         with _as_unavailable(), self._db.transaction():
             yield
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        outermost = self._db.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
+        with self.transaction():
+            if outermost:
+                self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield
+
+    def with_index(self, name: str) -> Self:
+        return self
+
+    @contextmanager
+    def index_turn(self, name: str) -> Iterator[bool]:
+        with self.transaction():
+            yield self.query(_TURN, f"callgate index {name}")[0][0]
 
     def is_written(self, chain: str, slot: int) -> bool:
         return chain in self._alive

@@ -12,6 +12,8 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
+from callgate_gateway.audit.index import forget
+from callgate_gateway.audit.indexes import INDEXES
 from callgate_gateway.audit.reader import AuditReader, Chain
 from callgate_gateway.audit.records import PRUNED, EventRecord
 from callgate_gateway.audit.shipping import ship, shipped_through
@@ -139,6 +141,8 @@ def _delete_batch(source: Source, start: Head) -> bool:
     if not (rows := source.query(query, start.chain, start.seq)):
         return False
     seq, digest = rows[-1]
+    for index in INDEXES:
+        forget(source, index, start.chain, seq)
     with source.transaction():
         query = "UPDATE chains SET pruned_through = ?, pruned_hash = ? WHERE chain = ? AND pruned_through < ?"
         source.query(query, seq, digest, start.chain, seq)

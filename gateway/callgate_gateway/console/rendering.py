@@ -5,9 +5,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from callgate_gateway.analysis.review.happenings import VERIFIED, describe
+from callgate_gateway.audit.outcomes import TONES, tone
 from callgate_gateway.console import text
 from callgate_gateway.console.browser import link
-from callgate_gateway.console.outcomes import TONES, tone
 from callgate_gateway.console.pages.runs import is_circling
 from callgate_gateway.core.plurals import counted
 

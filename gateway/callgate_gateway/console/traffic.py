@@ -8,8 +8,8 @@ from math import ceil, floor, log10
 from typing import NamedTuple
 
 from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.outcomes import tone
 from callgate_gateway.audit.reader import AuditReader
-from callgate_gateway.console.outcomes import tone
 
 MAX_CALLS = 5_000
 _MAX_BARS = 48

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from callgate_gateway import guards
 from callgate_gateway.audit.events import Events
+from callgate_gateway.audit.indexes import Indexer
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.retention import Pruner
@@ -65,6 +66,7 @@ log = logging.getLogger("callgate")
 
 T = TypeVar("T")
 
+_INDEX_WAIT_SECONDS = 2
 _REVIEW_THREADS = 4
 _MAX_CHAINS = 10_000
 _DRAIN_SECONDS = 0.005
@@ -201,6 +203,7 @@ class Gateway:
 
         def run() -> T:
             with AuditReader(self.state_folder, self.snapshots.snapshot.deployment.settings.audit.database) as reader:
+                reader.source.patience = _INDEX_WAIT_SECONDS
                 return query(reader)
 
         return await asyncio.get_running_loop().run_in_executor(self.reviewers, run)
@@ -264,4 +267,6 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         stack.callback(asyncio.create_task(gateway.reloader.watch()).cancel)
         gateway.pruner.start()
         stack.push_async_callback(gateway.pruner.close)
+        (indexer := Indexer(folder, database)).start()
+        stack.push_async_callback(indexer.close)
         yield gateway

@@ -5,11 +5,11 @@ from itertools import groupby
 from callgate_gateway.analysis.review.failed_steps import is_write
 from callgate_gateway.analysis.review.runs import recent_runs
 from callgate_gateway.analysis.review.story import TimelineStep, read_story
+from callgate_gateway.audit.outcomes import tone
 from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.console.actions import Done
 from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
-from callgate_gateway.console.outcomes import tone
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import Code, Refused, not_found, shorten
 

@@ -1,4 +1,4 @@
-"""Outcomes in four groups, each with one colour throughout the console."""
+"""Outcomes in four groups, which are counted, searched for and coloured alike."""
 
 from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS
 from callgate_gateway.core.errors import HTTP_STATUS, Code
