@@ -29,7 +29,7 @@ from callgate_registry.definition import Step, Verify
 from callgate_registry.tool import Tool
 
 _FIRST_LAG_SECONDS = 0.05
-_PASSING = (Code.INVALID_OUTPUT, Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT)
+_OUTAGE = (Code.UPSTREAM_FAILED, Code.UPSTREAM_TIMEOUT)
 _UNDO_IN_DOUBT = "Its undo was sent, and may or may not have taken effect. Check it, and if need be undo it by hand."
 _UNDO_LOST = (
     "Its undo may or may not have taken effect. Ask again: that checks, sends it again only if safe, and goes on."
@@ -47,7 +47,7 @@ class Stops(Exception):
 
     def __init__(self, item: Item, *, again_after: float | None = None) -> None:
         self.item = item
-        self.again_after = again_after  # The least wait in seconds, if its undo failed in a way that may soon pass.
+        self.again_after = again_after  # The least wait in seconds, if the cause may soon pass.
 
 
 class Left(Exception):
@@ -163,7 +163,8 @@ class _Write:
             return _Standing.GONE
         if reading.held is None:
             message = f"Whether it has been changed since could not be checked: {reading.why}."
-            raise Stops(self._item("unchecked", message, retryable=True))
+            again_after = 0 if reading.why in _OUTAGE else None
+            raise Stops(self._item("unchecked", message, retryable=True), again_after=again_after)
         raise Stops(self._item("conflict", "What it wrote has been changed since, and its undo would overwrite that."))
 
     async def _of_doubtful_write(self) -> _Standing:
@@ -235,7 +236,7 @@ class _Write:
             await self._change(State.UNDONE, answer.value)
             return self._item(undo_call_id=outcome.call_id)
         about: dict[str, Any] = {"undo_call_id": outcome.call_id, "approval_id": error.approval_id}
-        again_after = (error.retry_after or 0) if error.code in _PASSING else None
+        again_after = (error.retry_after or 0) if error.code in (Code.INVALID_OUTPUT, *_OUTAGE) else None
         # One that was answered and shows no effect is tried again only where a late effect cannot be doubled.
         is_unproven = outcome.executed is Executed.YES and outcome.verified == "failed"
         if not (may_have_happened(outcome, error) or (is_unproven and not self._is_harmless_twice)):

@@ -473,6 +473,13 @@ async def test_an_undo_outlasts_a_short_outage_under_one_key(start, shop, api):
     assert len({each.headers["Key"] for each in api.received[1:]}) == 1
 
 
+async def test_a_check_for_conflicts_outlasts_a_short_outage(start, shop, api):
+    gate = await start(*TOOLS)
+    await write(gate, "put", sku="a", price=10)
+    api.next("/get", *[503] * 9)
+    assert ((await roll_back(gate))["complete"], shop.prices["a"]) == (True, 1)
+
+
 async def test_an_undo_is_not_repeated_before_the_service_wants_it(start, shop, api):
     gate = await start(*TOOLS)
     await write(gate, "add", amount=1)
