@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import wraps
-from itertools import islice
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
@@ -19,6 +18,7 @@ from callgate_gateway.api.operations import Operations
 from callgate_gateway.api.responses import error_response, json_response, turn_away
 from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.audit.filters import EFFECT_GROUPS, EFFECTS, OUTCOME_GROUPS, OUTCOMES, read_filter
+from callgate_gateway.audit.search import search
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, not_found, shorten, unavailable
@@ -79,6 +79,7 @@ class CallQuery(msgspec.Struct, forbid_unknown_fields=True):
     until: Annotated[str, msgspec.Meta(description="As since. A call at this very time is left out.")] | None = None
     effect: Annotated[str, msgspec.Meta(extra_json_schema={"enum": [*EFFECTS, *EFFECT_GROUPS]})] | None = None
     rule: str | None = None
+    retried: bool = False
     search: Annotated[str, msgspec.Meta(description="Literal text in arguments or results, in any case.")] | None = None
     cursor: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")] | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
@@ -138,14 +139,9 @@ class AdminApi:
             raise requests.malformed(
                 f"{error}".removesuffix(".") + ".", "Correct the query and send it again."
             ) from None
-        calls = await self._gateway.read_audit(
-            lambda log: list(islice(log.calls(where, newest_first=True), query.limit + 1))
-        )
-        page = calls[: query.limit]
-        return {
-            "calls": [call.to_json() for call in page],
-            "next_cursor": page[-1].call_id if calls[query.limit :] else None,
-        }
+        found = await self._gateway.read_audit(lambda log: search(log, where, query.limit))
+        calls = [call.to_json() for call in found.calls]
+        return {"calls": calls, "next_cursor": found.older, "total": found.total, "cut": found.cut}
 
     async def trace_call(self, request: Request, _: Operations) -> Any:
         """Which earlier step supplied each id in a call."""

@@ -24,7 +24,7 @@ OUTCOME_GROUPS = {"failure": (*_FAILED, *_REFUSED), "failed": _FAILED, "refused"
 EFFECTS = tuple(effect.value for effect in Effect)
 EFFECT_GROUPS = {"not_read": tuple(effect for effect in EFFECTS if effect != Effect.READ)}
 # What a search takes, by the names that it has in a query string and on the command line.
-PARAMETERS = ("search", "since", "until", "agent", "run", "tool", "outcome", "effect", "rule")
+PARAMETERS = ("search", "since", "until", "agent", "run", "tool", "outcome", "effect", "rule", "retried")
 MAX_SEARCH_CHARS = 2000
 
 
@@ -62,7 +62,14 @@ def read_filter(typed: Mapping[str, str | None], now: float, before: str | None 
         until=until,
         effect=_one_of(given.get("effect"), (*EFFECTS, *EFFECT_GROUPS), "an effect"),
         rule=given.get("rule"),
+        retried=_is_true("retried", given.get("retried", "false")),
     )
+
+
+def _is_true(name: str, word: str) -> bool:
+    if word.lower() not in ("1", "true", "0", "false"):
+        raise ValueError(f"{name} should be true or false")
+    return word.lower() in ("1", "true")
 
 
 def _one_of(word: str | None, known: Sequence[str], what: str) -> str | None:
@@ -95,6 +102,11 @@ class Filter:
     until: float | None = None  # Exclusive.
     effect: str | None = None  # Or one of EFFECT_GROUPS.
     rule: str | None = None  # The one that decided a call, or that granted it where another asked for approval.
+    retried: bool = False  # Only those that took more than one attempt.
+
+    def needs_index(self) -> bool:
+        """Whether it asks about something that the records' own columns do not hold."""
+        return bool(self.search or self.effect or self.rule or self.retried)
 
     def columns(self) -> dict[str, str]:
         """The values that the records' own columns must have."""
@@ -113,7 +125,7 @@ class Filter:
 
     def finds(self, record: CallRecord) -> bool:
         """Whether it passes what `columns` and `ids` leave open."""
-        if self.rule and self.rule not in (record.rule, record.allowed_by):
+        if (self.rule and self.rule not in (record.rule, record.allowed_by)) or (self.retried and record.attempts < 2):
             return False
         if (self.outcome or self.effect) and any(
             getattr(record, name) not in of for name, of in self.choices().items()

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from callgate_gateway.audit.filters import Filter
+from callgate_gateway.audit.index import current
 from callgate_gateway.audit.log import NO_SLOT, UNSETTLED_INTENTS
 from callgate_gateway.audit.lookup import PAGE_ROWS, bodies
 from callgate_gateway.audit.records import CallRecord, EventRecord, as_interrupted, decode_call, decode_event
+from callgate_gateway.audit.search_index import SEARCH, matching
 from callgate_gateway.audit.sources import open_source
 from callgate_gateway.core.call import id_prefix
 
@@ -43,6 +45,7 @@ class Row(NamedTuple):
 
 _CHAIN, _ROW = ", ".join(Chain._fields), ", ".join(Row._fields)
 _EVERYTHING = Filter()
+_MOST_EXPECTED = 1001  # The longest page of the admin API, and one more.
 _call_id = attrgetter("call_id")
 
 
@@ -57,16 +60,25 @@ class AuditReader:
     def __exit__(self, *_: object) -> None:
         self.source.close()
 
-    def calls(self, where: Filter = _EVERYTHING, *, newest_first: bool = False) -> Iterator[CallRecord]:
-        """One record for each call, in the order in which they began."""
-        in_flight = sorted(filter(where.admits, self._unsettled()), key=_call_id, reverse=newest_first)
-        settled = filter(where.finds, map(decode_call, bodies(self.source, "call", where, newest_first)))
+    def calls(
+        self, where: Filter = _EVERYTHING, *, newest_first: bool = False, expected: int = PAGE_ROWS
+    ) -> Iterator[CallRecord]:
+        """One record for each call, in the order in which they began. `expected` is how many are likely to be read."""
+        in_flight = sorted(self.unsettled(where), key=_call_id, reverse=newest_first)
+        if where.needs_index():
+            settled = matching(current(self.source, SEARCH), where, newest_first, min(expected, _MOST_EXPECTED))
+        else:
+            settled = map(decode_call, bodies(self.source, "call", where, newest_first))
         previous = None
         for record in heapq.merge(settled, in_flight, key=_call_id, reverse=newest_first):
             # A call that ended while this was reading comes twice, with its outcome first.
             if record.call_id != previous:
                 yield record
             previous = record.call_id
+
+    def unsettled(self, where: Filter) -> list[CallRecord]:
+        """The calls that have begun and have no outcome on record. No index has them."""
+        return list(filter(where.admits, self._unsettled()))
 
     def call(self, call_id: str) -> CallRecord | None:
         if not call_id.isalnum():  # PostgreSQL takes no NUL.

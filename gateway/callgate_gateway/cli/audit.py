@@ -35,6 +35,7 @@ Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Only before thi
 Effect = Annotated[
     str | None, typer.Option(metavar="NAME", help="read, idempotent, write, irreversible, or not_read for those three.")
 ]
+Retried = Annotated[bool, typer.Option("--retried", help="Only calls that took more than one attempt.")]
 Rule = Annotated[str | None, typer.Option(metavar="ID", help="Only calls that this rule decided.")]
 Events = Annotated[bool, typer.Option("--events", help="What operators did, and reloads, in place of calls.")]
 Outcome = Annotated[
@@ -51,6 +52,7 @@ def list_calls(
     outcome: Outcome = None,
     effect: Effect = None,
     rule: Rule = None,
+    retried: Retried = False,
     since: Since = None,
     until: Until = None,
     search: Search = None,
@@ -60,22 +62,30 @@ def list_calls(
     json: Json = False,
 ) -> None:
     """Show the latest calls, with the newest last."""
-    where = _filter(
-        events, since, until, agent=agent, run=run, tool=tool, outcome=outcome, effect=effect, rule=rule, search=search
-    )
+    from callgate_gateway.audit.search import search as find
+
+    where = _filter(agent, run, tool, outcome, effect, rule, retried, search, since, until, events)
     with open_audit_log(config, local=local) as log:
         if events:
             _print_events(
                 list(islice(log.events(where.since, until=where.until, newest_first=True), limit))[::-1], json
             )
             return
-        calls = list(islice(log.calls(where, newest_first=True), limit))[::-1]
+        found = find(log, where, limit)
+    calls = found.calls[::-1]
     if json:
-        print_json({"calls": [call.to_json() for call in calls]})
-    elif calls:
-        print_table(["TIME", "AGENT", "RUN", "TOOL", "OUTCOME", "EXECUTED", "TRIES", "DECIDED BY"], map(_row, calls))
-    else:
+        print_json({"calls": [call.to_json() for call in calls], "total": found.total, "cut": found.cut})
+        return
+    if calls:
+        headings = ["TIME", "AGENT", "RUN", "TOOL", "EFFECT", "OUTCOME", "EXECUTED", "TRIES", "DECIDED BY"]
+        print_table(headings, map(_row, calls))
+    if not calls:
         say("No calls match.", stderr=True)
+    elif found.older and found.total:
+        say(f"The latest {len(calls):,} of {counted(found.total, 'call')}. Raise --limit for more.", stderr=True)
+    else:
+        say(f"{counted(len(calls), 'call')}.", stderr=True)
+    _warn_of_cut(found.cut)
 
 
 @app.command()
@@ -87,13 +97,14 @@ def tail(
     outcome: Outcome = None,
     effect: Effect = None,
     rule: Rule = None,
+    retried: Retried = False,
     search: Search = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=10_000, help="How many past calls to show.")] = 10,
     local: Local = False,
     json: Json = False,
 ) -> None:
     """Show the latest calls, then each new one as it ends, until interrupted."""
-    where = _filter(agent=agent, run=run, tool=tool, outcome=outcome, effect=effect, rule=rule, search=search)
+    where = _filter(agent, run, tool, outcome, effect, rule, retried, search)
     with open_audit_log(config, local=local) as log:
         ends = log.ends()
         ended = (call for call in log.calls(where, newest_first=True) if call.outcome != "running")
@@ -119,6 +130,7 @@ def export(
     outcome: Outcome = None,
     effect: Effect = None,
     rule: Rule = None,
+    retried: Retried = False,
     since: Since = None,
     until: Until = None,
     search: Search = None,
@@ -132,10 +144,9 @@ def export(
     """Print one line for each call, refusals included, with the oldest first."""
     from callgate_gateway.audit.csv_export import csv_lines
     from callgate_gateway.audit.records import CallRecord, EventRecord
+    from callgate_gateway.audit.search import count_cut
 
-    where = _filter(
-        events, since, until, agent=agent, run=run, tool=tool, outcome=outcome, effect=effect, rule=rule, search=search
-    )
+    where = _filter(agent, run, tool, outcome, effect, rule, retried, search, since, until, events)
     with open_audit_log(config, local=local) as log:
         records = (
             record.to_json() for record in (log.events(where.since, until=where.until) if events else log.calls(where))
@@ -144,6 +155,7 @@ def export(
             print_lines(csv_lines((EventRecord if events else CallRecord).__struct_fields__[1:], records))
         else:
             print_lines(json_text(record, indent=-1) for record in records)
+        _warn_of_cut(count_cut(log, where))
 
 
 @app.command()
@@ -231,10 +243,18 @@ def who_runs_this() -> str:
         return f"uid {os.getuid()}"
 
 
+def _warn_of_cut(cut: int) -> None:
+    from callgate_gateway.audit.search import cut_warning
+
+    if cut:
+        say(cut_warning(cut), stderr=True)
+
+
 def _row(call: "CallRecord") -> tuple[object, ...]:
     decider = f"{call.allowed_by}, approved by {call.approved_by}" if call.approved_by else call.rule
     outcome = outcome_text(call.outcome)
-    return call.time, call.agent, call.run_id, _subject(call), outcome, call.executed, call.attempts, decider
+    called = call.time, call.agent, call.run_id, _subject(call), call.effect
+    return *called, outcome, call.executed, call.attempts, decider
 
 
 def _subject(call: "CallRecord") -> str | None:
@@ -258,9 +278,23 @@ def _print_events(events: list["EventRecord"], json: bool) -> None:
         print_table(["TIME", "OPERATOR", "ACTION", "DETAIL"], rows)
 
 
-def _filter(events: bool = False, since: str | None = None, until: str | None = None, **typed: str | None) -> "Filter":
+def _filter(
+    agent: str | None,
+    run: str | None,
+    tool: str | None,
+    outcome: str | None,
+    effect: str | None,
+    rule: str | None,
+    retried: bool,
+    search: str | None,
+    since: str | None = None,
+    until: str | None = None,
+    events: bool = False,
+) -> "Filter":
     from callgate_gateway.audit.filters import read_filter
 
+    typed = {"agent": agent, "run": run, "tool": tool, "outcome": outcome, "effect": effect, "rule": rule}
+    typed |= {"retried": "true" if retried else None, "search": search}
     if events and any(typed.values()):
         raise Failure("--events takes only --since and --until")
     try:

@@ -28,12 +28,12 @@ Tell = Callable[[str, dict[str, Any]], None]
 
 
 def new_id(now: float) -> str:
-    """Sorts by time, so that the audit log needs no second ordering."""
-    return f"{int(now * 1000):012x}{next(_SERIAL) & 0xFFFFFF:06x}{_PROCESS}"
+    """Sorts by time, so that the audit log needs no second ordering. It rounds as `timestamp` does."""
+    return f"{round(now * 1e6) // 1000:012x}{next(_SERIAL) & 0xFFFFFF:06x}{_PROCESS}"
 
 
 def id_prefix(now: float) -> str:
-    return f"{max(0, int(now * 1000)):012x}"
+    return f"{max(0, round(now * 1e6) // 1000):012x}"
 
 
 def is_ours(call_id: str) -> bool:

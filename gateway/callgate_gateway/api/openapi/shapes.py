@@ -118,7 +118,13 @@ RUN = _object(
     limits=_list_of(_LIMIT),
 )
 
-CALLS = _object("Calls", calls=_list_of(_shown("CallRecord", records.CallRecord, "kind")), next_cursor=str | None)
+CALLS = _object(
+    "Calls",
+    calls=_list_of(_shown("CallRecord", records.CallRecord, "kind")),
+    next_cursor=str | None,
+    total=int | None,
+    cut=int,
+)
 TRACE = Trace
 APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
 _WAITER = _object(

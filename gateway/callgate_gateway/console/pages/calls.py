@@ -1,17 +1,36 @@
 """Searching the calls, and one call in full."""
 
 import re
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
-from starlette.responses import Response
+import msgspec
+from starlette.responses import Response, StreamingResponse
 
 from callgate_gateway.analysis.review.origins import trace
-from callgate_gateway.audit.filters import OUTCOMES, PARAMETERS, read_filter
+from callgate_gateway.audit import search as searching
+from callgate_gateway.audit.csv_export import csv_lines
+from callgate_gateway.audit.filters import EFFECTS, OUTCOMES, PARAMETERS, Filter, read_filter
+from callgate_gateway.audit.index import CatchingUp
+from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.records import CallRecord
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.errors import not_found, shorten
 
 PAGE_CALLS = 50
+_EXPORTED_AT_ONCE = 500
+_FORMATS = {"csv": "text/csv", "jsonl": "application/jsonl"}
+_OUTCOMES = {
+    "failure": "Any failure",
+    "failed": "Failed",
+    "refused": "Refused",
+    "waiting": "Waiting",
+    **{outcome: outcome for outcome in OUTCOMES},
+}
+_EFFECTS = {"not_read": "Any but read", **{effect: effect for effect in EFFECTS}}
 _CALL_ID = re.compile("[0-9a-f]{1,64}")
 
 
@@ -21,14 +40,51 @@ async def search(context: Context) -> Page | Response:
     query = {name: context.typed(name) for name in PARAMETERS}
     before = context.typed("before")
     agents = list(context.gateway.snapshots.snapshot.deployment.keyring.agents)
-    form = {"query": query, "before": before, "outcomes": OUTCOMES, "agents": agents}
+    form = {"query": query, "before": before, "outcomes": _OUTCOMES, "effects": _EFFECTS, "agents": agents}
     try:
         where = read_filter(query, context.gateway.clock.now(), before and _checked(before))
     except ValueError as error:
-        return Page("calls", 400, calls=[], older=None, problem=str(error), **form)
-    found = await context.read(lambda log: list(islice(log.calls(where, newest_first=True), PAGE_CALLS + 1)))
-    calls = found[:PAGE_CALLS]
-    return Page("calls", calls=calls, older=calls[-1].call_id if found[PAGE_CALLS:] else None, problem=None, **form)
+        return Page("calls", 400, found=None, problem=str(error), **form)
+    if saved_as := context.typed("format"):
+        return await _export(context, where, saved_as)
+
+    def find(log: AuditReader) -> Page:
+        try:
+            found = searching.search(log, where, PAGE_CALLS)
+        except CatchingUp as cause:
+            return Page("calls", 503, found=None, problem=f"This search must wait: {cause}.", **form)
+        form["query"] = query | {"retried": "1" if where.retried else None}
+        return Page("calls", found=found, where=where, cut_warning=searching.cut_warning, problem=None, **form)
+
+    return await context.read(find)
+
+
+async def _export(context: Context, where: Filter, saved_as: str) -> Response:
+    """Newest first. Each part is a read of its own, so a slow download holds no thread and no connection to the log."""
+    if saved_as not in _FORMATS:
+        raise not_found(f'A search is saved as csv or jsonl, not as "{shorten(saved_as)}".')
+    # Before the response begins, while a failure can still be shown as one. A later one breaks the download off.
+    first = await context.read(partial(_exported_part, where, saved_as, True))
+
+    async def parts(part: bytes, older: str | None) -> AsyncIterator[bytes]:
+        yield part
+        while older:
+            part, older = await context.read(partial(_exported_part, replace(where, before=older), saved_as, False))
+            yield part
+
+    headers = {"Content-Disposition": f'attachment; filename="calls.{saved_as}"'}
+    return StreamingResponse(parts(*first), media_type=_FORMATS[saved_as], headers=headers)
+
+
+def _exported_part(where: Filter, saved_as: str, is_first: bool, log: AuditReader) -> tuple[bytes, str | None]:
+    calls = list(islice(log.calls(where, newest_first=True, expected=_EXPORTED_AT_ONCE), _EXPORTED_AT_ONCE))
+    records = (call.to_json() for call in calls)
+    if saved_as == "csv":
+        lines = islice(csv_lines(CallRecord.__struct_fields__[1:], records), 0 if is_first else 1, None)
+        part = "".join(f"{line}\n" for line in lines).encode()
+    else:
+        part = b"".join(msgspec.json.encode(record) + b"\n" for record in records)
+    return part, calls[-1].call_id if len(calls) == _EXPORTED_AT_ONCE else None
 
 
 async def show(context: Context) -> Page:

@@ -1,0 +1,41 @@
+import csv
+import io
+import json
+import re
+
+from callgate_gateway.console.browser import link
+from callgate_gateway.console.pages import calls
+from tests.support.gateway import tool
+
+
+async def test_the_page_its_downloads_the_api_and_the_commands_agree(start, api, visitor, callgate, monkeypatch):
+    monkeypatch.setattr(calls, "_EXPORTED_AT_ONCE", 2)
+    gateway = await start(tool("read"), tool("send", "POST"))
+    api.next("/send", *[{"said": "Ünïcode 100%"}] * 4, {"said": "long " * 4000 + "Ünïcode 100%"})
+    ids = [(await gateway.call("send", {"n": n}, run=f"r{n}"))["call_id"] for n in range(5)][:4]
+    await gateway.call("read", {"text": "Ünïcode 100%"})
+    await gateway.call("=cmd", {"text": "formula"})
+    query = {"search": "üNÏCODE 100%", "effect": "not_read", "until": "2999-01-01 00:00:00 UTC"}
+    web = await visitor(gateway, "admin")
+
+    page = (await web.get(link("/calls", **query))).text
+    assert re.findall(r"/console/calls/(\w+)", page) == ids[::-1]
+    assert "<b>4 calls</b>" in page
+    assert "1 other call was too long to store whole" in page
+
+    async def saved(saved_as, **query):
+        return (await web.get(link("/calls", format=saved_as, **query))).content.decode("utf-8-sig")
+
+    assert [row["call_id"] for row in csv.DictReader(io.StringIO(await saved("csv", **query)))] == ids[::-1]
+    assert [row["tool"] for row in csv.DictReader(io.StringIO(await saved("csv", search="formula")))] == ["'=cmd"]
+    lines = [json.loads(line) for line in (await saved("jsonl", **query)).splitlines()]
+
+    answer = (await gateway.admin("GET", "/calls", params=query)).json()
+    assert answer == {"calls": lines, "next_cursor": None, "total": 4, "cut": 1}
+
+    options = ["-c", gateway.config, *(f"--{name}={value}" for name, value in query.items())]
+    assert (await callgate("audit", "list", "--json", *options)).json == {"calls": lines[::-1], "total": 4, "cut": 1}
+    assert "The latest 1 of 4 calls" in (await callgate("audit", "list", "--limit=1", *options)).err
+    exported = await callgate("audit", "export", *options)
+    assert [json.loads(line) for line in exported.out.splitlines()] == lines[::-1]
+    assert "1 other call was too long" in exported.err
