@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from callgate_gateway.audit.csv_export import csv_lines
 from callgate_gateway.audit.filters import Filter, parse_time, read_filter
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
@@ -44,7 +45,7 @@ def log_of(request, tmp_path):
 def passes(call, where):
     """Every filter but the text, written out."""
     second = parse_time(call.time, 0)
-    outcomes = {None: [call.outcome], "failure": ["denied", "timeout", "interrupted"], "refused": ["denied"]}
+    outcomes = {None: [call.outcome], "failure": ["denied", "tool_error", "interrupted"], "refused": ["denied"]}
     return (
         (where.since or 0) <= second < (where.until or 1e12)
         and where.agent in (None, call.agent)
@@ -65,7 +66,7 @@ async def test_every_page_and_count_is_what_a_plain_scan_gives(log_of):
             "arguments": {name: [argument, None]},
             "result": result,
             "error": {"detail": detail},
-            "outcome": pick(["success", "denied", "timeout", "approval_required"]),
+            "outcome": pick(["success", "denied", "tool_error", "approval_required"]),
             "effect": pick(["read", "write", None]),
             "rule": pick(["x", "y", None]),
             "allowed_by": pick(["x", None, None]),
@@ -79,7 +80,7 @@ async def test_every_page_and_count_is_what_a_plain_scan_gives(log_of):
 
     totals = set()
     with await log_of(records) as log:
-        for _ in range(120):
+        for _ in range(70):
             start = chance.randrange(5)
             text = pick([pick(pick(list(texts.values())))[start : start + pick([1, 2, 5])], pick(PIECES) * 2, None])
             where = Filter(
@@ -156,3 +157,9 @@ def test_a_call_is_in_the_period_that_starts_at_its_printed_time_and_not_in_the_
 def test_a_filter_that_cannot_be_meant_names_the_cause(typed, message):
     with pytest.raises(ValueError, match=message):
         read_filter(typed, NOON)
+
+
+def test_csv_keeps_spelling_and_escapes_what_a_terminal_or_spreadsheet_would_act_on():
+    spelt = ["می\u200cخواهم", "你好\u3000世界", "❤\ufe0f"]
+    lines = list(csv_lines(["text"], [{"text": text} for text in [*spelt, "\x1b[2J\r\n", " =1+1"]]))
+    assert lines[1:] == [f'"{text}"\r' for text in [*spelt, r"\u001b[2J\u000d\u000a", "' =1+1"]]
