@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from callgate_gateway.audit.outcomes import tone
 from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
 from callgate_gateway.audit.search_text import fold, searched_text
 from callgate_gateway.core.call import AFTER_EVERY_ID, id_prefix
-from callgate_gateway.core.errors import HTTP_STATUS, Code, shorten
+from callgate_gateway.core.errors import Code, shorten
 from callgate_registry.definition import Effect
 from callgate_registry.models import parse_duration
 from callgate_registry.nearest import did_you_mean
 
 _ERRORS = [code.value for code in Code if code is not Code.CONFLICT]
 OUTCOMES = (SUCCESS, INPUT_REQUIRED, INTERRUPTED, RUNNING, *_ERRORS)
-_WAITING = (Code.APPROVAL_REQUIRED.value, Code.IN_PROGRESS.value, INPUT_REQUIRED, RUNNING)
-_FAILED = (Code.TOOL_ERROR.value, INTERRUPTED, *(code for code in _ERRORS if HTTP_STATUS[Code(code)] >= 500))
-_REFUSED = tuple(code for code in _ERRORS if code not in (*_WAITING, *_FAILED))
-OUTCOME_GROUPS = {"failure": (*_FAILED, *_REFUSED), "failed": _FAILED, "refused": _REFUSED, "waiting": _WAITING}
+_TONES = {"failure": ("failed", "refused"), "failed": ("failed",), "refused": ("refused",), "waiting": ("waiting",)}
+OUTCOME_GROUPS = {name: tuple(each for each in OUTCOMES if tone(each) in tones) for name, tones in _TONES.items()}
 EFFECTS = tuple(effect.value for effect in Effect)
 EFFECT_GROUPS = {"not_read": tuple(effect for effect in EFFECTS if effect != Effect.READ)}
 # What a search takes, by the names that it has in a query string and on the command line.

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from callgate_gateway.audit.index import SPAN_ROWS, Index, advance
 from callgate_gateway.audit.rollups import ROLLUPS
+from callgate_gateway.audit.search_index import SEARCH
 from callgate_gateway.audit.sources import Source, open_source
 
 log = logging.getLogger("callgate")
 
 INDEXES: list[Index] = [
     ROLLUPS,
+    SEARCH,
 ]
 
 POLL_SECONDS = 1

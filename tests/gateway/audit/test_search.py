@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001
 import random
 from contextlib import closing
 from dataclasses import replace
