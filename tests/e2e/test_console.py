@@ -91,3 +91,46 @@ async def test_a_held_value_is_shown_with_its_step_and_text_past_a_cut(start, ap
         await expect(origin.locator("blockquote")).to_be_visible()
         await expect(origin.locator("blockquote")).to_contain_text(text)
         assert await page.locator(".origin img").count() == 0 and "4111" not in await page.content()
+
+
+async def test_the_inbox_follows_the_team_without_losing_what_one_types(start, page):
+    expect = module("playwright.async_api").expect
+    expect.set_options(timeout=30_000)
+    gateway = await start(tool("pay", "POST"), rules=[ALLOW_ALL, HOLD])
+    first, second = [(await gateway.error("pay", {"amount": amount}))["approval_id"] for amount in (1, 2)]
+    violations = []
+    page.on("console", lambda message: "Content Security Policy" in message.text and violations.append(message.text))
+    await page.clock.install()
+    await page.goto(f"{gateway.url}/console/approvals")
+    await page.get_by_label("Operator key").fill(KEYS["admin"])
+    await page.keyboard.press("Enter")
+    await page.get_by_label(f"Tick {second}").check()
+    await page.wait_for_load_state()
+    reason = page.get_by_label("Reason (optional")
+    await reason.fill("Half a thou")
+
+    await gateway.call("pay", {"amount": "<img src=x>"})
+    await gateway.admin("POST", f"/approvals/{first}/approve", who="approver")
+    await page.clock.run_for(5000)
+    await expect(page.locator("#standing")).to_contain_text("approved by approver")
+    await expect(page.locator("#queue")).to_contain_text("<img src=x>")
+    await expect(reason).to_be_focused()
+    await expect(page.get_by_label(f"Tick {second}")).to_be_checked()
+
+    assert await gateway.outcome("pay", {"amount": 1}) == "success"
+    await page.get_by_role("button", name="Reject", exact=True).click()
+    await expect(page.get_by_role("alert")).to_contain_text("already approved, by approver. The call has been made.")
+    await expect(page.locator("#history")).to_contain_text("Used")
+    await expect(page.get_by_role("main")).to_contain_text("Half a thou")
+
+    await page.get_by_label(f"Tick {second}").check()
+    await page.get_by_text("Reject many at once").click()
+    await page.get_by_role("button", name="Reject those ticked").click()
+    await expect(page.get_by_role("status")).to_have_text("Rejected 1 request.")
+    assert await gateway.outcome("pay", {"amount": 2}) == "denied"
+
+    await page.wait_for_load_state()
+    await page.context.clear_cookies()
+    await page.clock.run_for(5000)
+    await expect(page.locator("#stale")).to_be_visible()
+    assert violations == []

@@ -273,6 +273,17 @@ async def test_a_pending_approval_can_still_be_given(upgraded, gateway, sent, sp
     assert (await gateway.outcome("refund", SPELLINGS[spelling], run="pending"), len(sent)) == ("success", 1)
 
 
+async def test_an_approval_has_its_history(upgraded, gateway):
+    approval_id = upgraded.approvals["approved", next(iter(SPELLINGS))]
+
+    async def history():
+        return (await gateway.admin("GET", f"/approvals/{approval_id}")).json()["history"]
+
+    found = await until(history)
+    assert [(each["status"], each["operator"]) for each in found["decisions"]] == [("approved", "approver")]
+    assert found["run_id"] == "approved" and found["rule"] and found["version"]
+
+
 async def test_a_rejection_stands(gateway):
     assert await gateway.outcome("refund", {"amount": 9}, run="rejected") == "denied"
 

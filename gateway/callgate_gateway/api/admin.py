@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import msgspec
 from starlette.requests import Request
@@ -12,6 +12,7 @@ from starlette.responses import Response
 from callgate_gateway.analysis.review.origins import trace
 from callgate_gateway.api import requests
 from callgate_gateway.api.approval_origins import origins_of
+from callgate_gateway.api.approval_review import InboxFilter, Rejections, history_of, past_of, standing_of
 from callgate_gateway.api.monitoring import status
 from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.operations import Operations
@@ -23,13 +24,13 @@ from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, not_found, shorten, unavailable
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.runs.approvals import Approval, Status, unknown
 from callgate_gateway.runs.halts import Halt, Scope
 from callgate_gateway.runs.undo_report import Report, RollbackRequest
 
 Handler = Callable[..., Awaitable[Any]]  # Takes the request, what its operator can do, and any body.
 _MAX_WAITERS_LISTED = 1000
 _CHANGE_QUERY = {"name": str, "whole": bool}
-_Listed = Literal["pending", "all"]
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
 
@@ -37,8 +38,20 @@ class Acceptance(msgspec.Struct, forbid_unknown_fields=True):
     tools: list[str] | None = None
 
 
+class ApprovalQuery(InboxFilter, forbid_unknown_fields=True):
+    status: Literal["pending", "all"] = "pending"
+    cursor: str = ""
+    limit: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
+class ManyRejections(msgspec.Struct, forbid_unknown_fields=True):
+    ids: Annotated[list[_Text], msgspec.Meta(max_length=10_000)]
+    reason: str | None = None
+
+
 class ApprovalDecision(msgspec.Struct, forbid_unknown_fields=True):
-    reason: _Text | None = None
+    reason: str | None = None
+    shown: _Text | None = None  # The request's `state` as it was read.
 
 
 ApprovalDecision.__name__ = "Verdict"  # Its name in /openapi.json, and so in generated clients.
@@ -89,11 +102,14 @@ class AdminApi:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         route, call_filters = self._route, {each.name: each.type for each in msgspec.structs.fields(CallQuery)}
+        inbox_filters = {each.name: each.type for each in msgspec.structs.fields(ApprovalQuery)}
         self.routes = [
             route("GET /status", self.get_status, "auditor", shapes.STATUS),
             route("GET /calls", self.list_calls, "auditor", shapes.CALLS, query=call_filters),
             route("GET /calls/{id}/origins", self.trace_call, "auditor", shapes.TRACE),
-            route("GET /approvals", self.list_approvals, "auditor", shapes.APPROVALS, query={"status": _Listed}),
+            route("GET /approvals", self.list_approvals, "auditor", shapes.APPROVALS, query=inbox_filters),
+            route("GET /approvals/{id}", self.get_approval, "auditor", shapes.APPROVAL_IN_FULL),
+            route("POST /approvals/reject", self.reject_many, "approver", Rejections, ManyRejections),
             route("POST /approvals/{id}/approve", self.approve, "approver", shapes.APPROVAL, ApprovalDecision),
             route("POST /approvals/{id}/reject", self.reject, "approver", shapes.APPROVAL, ApprovalDecision),
             route("GET /waiting", self.list_waiting, "auditor", shapes.WAITING, query={"agent": str}),
@@ -152,26 +168,54 @@ class AdminApi:
         return traced
 
     async def list_approvals(self, request: Request, operations: Operations) -> Any:
-        """Calls that wait for a person."""
-        wanted = request.query_params.get("status", "pending")
-        if wanted not in get_args(_Listed):
-            raise requests.malformed(f'"{shorten(wanted)}" is not a status to list by.', "Use pending or all.")
-        listed = [each for each in await self._gateway.inbox.open() if wanted in ("all", each.status)]
-        shown = zip(listed, await origins_of(self._gateway, listed), strict=True)
+        """Calls that wait for a person, oldest first."""
+        try:
+            query = msgspec.convert(dict(request.query_params), ApprovalQuery, strict=False)
+        except msgspec.ValidationError as error:
+            raise requests.malformed(f"{error}.", "Correct the query. The status is pending or all.") from None
+        inbox = self._gateway.inbox
+        listed = [each for each in await inbox.open() if query.status in ("all", each.status) and query.admits(each)]
+        rest = [each for each in listed if each.call_id > query.cursor]
+        page = rest[: query.limit]
         return {
-            "approvals": [
-                each.to_json() | {"arguments": operations.arguments_of(each), "origins": origins}
-                for each, origins in shown
-            ]
+            "approvals": await self._shown(await inbox.in_full(page), operations),
+            "total": len(listed),
+            "next_cursor": page[-1].call_id if len(page) < len(rest) else None,
         }
+
+    async def get_approval(self, request: Request, operations: Operations) -> Any:
+        """A request while it is open, and its history for as long as the log has it."""
+        approval_id, gateway = request.path_params["id"], self._gateway
+        approval = await gateway.inbox.get(approval_id)
+        if approval is None:
+            if (history := await history_of(gateway, approval_id)) is None:
+                raise unknown(approval_id)
+            return {"approval": None, "history": history, "same_calls": None}
+        history, same = await past_of(gateway, approval)
+        return {"approval": (await self._shown([approval], operations))[0], "history": history, "same_calls": same}
 
     async def approve(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
         """Let the agent make that call, once."""
-        return (await operations.decide(request.path_params["id"], "approved", form.reason)).to_json()
+        return await self._decide(request, operations, form, "approved")
 
     async def reject(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
         """Refuse it, or take back an unused approval."""
-        return (await operations.decide(request.path_params["id"], "rejected", form.reason)).to_json()
+        return await self._decide(request, operations, form, "rejected")
+
+    async def reject_many(self, _: Request, operations: Operations, form: ManyRejections) -> Any:
+        """Refuse those of these requests that are still pending."""
+        return await operations.reject_many(form.ids, form.reason)
+
+    async def _decide(self, request: Request, operations: Operations, form: ApprovalDecision, status: Status) -> Any:
+        approval, warnings = await operations.decide(request.path_params["id"], status, form.reason, form.shown)
+        return approval.to_json() | {"warnings": warnings}
+
+    async def _shown(self, approvals: list[Approval], operations: Operations) -> list[dict[str, Any]]:
+        origins, standings = await origins_of(self._gateway, approvals), await standing_of(self._gateway, approvals)
+        return [
+            each.to_json() | {"arguments": operations.arguments_of(each), "origins": own} | msgspec.structs.asdict(now)
+            for each, own, now in zip(approvals, origins, standings, strict=True)
+        ]
 
     async def list_waiting(self, request: Request, _: Operations) -> Any:
         """The requests that this process holds open, oldest first."""

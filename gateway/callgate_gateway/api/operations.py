@@ -3,21 +3,23 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
 
 from callgate_gateway.api import stored_tokens
+from callgate_gateway.api.approval_review import ApprovalWarning, NotRejected, Rejections, history_of, standing_of
+from callgate_gateway.api.requests import malformed
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core import diffs
 from callgate_gateway.core.call import Api
 from callgate_gateway.core.clock import timestamp
-from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, not_found, shorten
+from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, conflict, not_found, shorten
 from callgate_gateway.pipeline.gateway import Gateway
-from callgate_gateway.runs.approvals import Approval, Status
+from callgate_gateway.runs.approvals import MAX_REASON_CHARS, Approval, Status, already_decided
 from callgate_gateway.runs.halts import Halt, Scope
 from callgate_gateway.runs.undo_report import Asker, Report, RollbackRequest
 from callgate_gateway.upstreams.pins import Change
@@ -26,10 +28,17 @@ from callgate_registry.prefixes import prefixed
 
 _ROLES: tuple[Role, ...] = ("auditor", "approver", "admin")
 _REVOCATIONS_AT_ONCE = 16
+_REJECTIONS_AT_ONCE = 25
 
 
 def may(operator: Operator, needed: Role) -> bool:
     return _ROLES.index(operator.role) >= _ROLES.index(needed)
+
+
+def check_reason(reason: str | None) -> None:
+    if reason and len(reason) > MAX_REASON_CHARS:
+        message = f"The reason has {len(reason):,} characters, and may have up to {MAX_REASON_CHARS:,}."
+        raise malformed(message, "Shorten it and send it again.")
 
 
 class Operations:
@@ -41,12 +50,55 @@ class Operations:
         """As this operator may see them."""
         return approval.for_approver if may(self._operator, "approver") else approval.arguments
 
-    async def decide(self, approval_id: str, status: Status, reason: str | None) -> Approval:
+    async def decide(
+        self, approval_id: str, status: Status, reason: str | None, shown: str | None = None
+    ) -> tuple[Approval, list[ApprovalWarning]]:
+        """`shown` is the request's `state` as the operator saw it. The warnings say why an approved call cannot run."""
+        await self._require("approver", "approve" if status == "approved" else "reject")
+        check_reason(reason)
+        seen, *warned = shown.split(",") if shown else [None]
+        warnings = await self._warnings(approval_id) if status == "approved" else []
+        if shown and (new := [each.message for each in warnings if each.code not in warned]):
+            raise conflict(f"{approval_id} was not approved, as something has changed. {' '.join(new)}")
+        try:
+            return await self._decide(approval_id, status, reason, seen), warnings
+        except Refused as refusal:
+            if refusal.error.code is Code.NOT_FOUND:
+                with suppress(Unavailable):
+                    if (history := await history_of(self._gateway, approval_id)) and history.status == "used":
+                        raise already_decided(approval_id, "used", history.decisions[0].operator) from None
+            raise
+
+    async def reject_many(self, ids: list[str], reason: str | None) -> Rejections:
+        """Only those that are still pending: it takes back nobody's approval."""
+        await self._require("approver", "reject")
+        check_reason(reason)
+        done, ids = Rejections(), list(dict.fromkeys(ids))
+        for start in range(0, len(ids), _REJECTIONS_AT_ONCE):
+            some = ids[start : start + _REJECTIONS_AT_ONCE]
+            decisions = (self._decide(each, "rejected", reason, "pending") for each in some)
+            for each, result in zip(some, await asyncio.gather(*decisions, return_exceptions=True), strict=True):
+                if isinstance(result, Refused) and result.error.code in (Code.CONFLICT, Code.NOT_FOUND):
+                    done.left.append(NotRejected(each, result.error.message))
+                elif isinstance(result, BaseException):
+                    raise result
+                else:
+                    done.rejected.append(each)
+        return done
+
+    async def _warnings(self, approval_id: str) -> list[ApprovalWarning]:
+        approval = await self._gateway.inbox.get(approval_id)
+        if approval is None or approval.status != "pending":
+            return []
+        return (await standing_of(self._gateway, [approval]))[0].warnings
+
+    async def _decide(self, approval_id: str, status: Status, reason: str | None, seen: str | None) -> Approval:
         action = "approve" if status == "approved" else "reject"
-        await self._require("approver", action)
         valid_for = self._gateway.snapshots.snapshot.deployment.settings.approvals.valid_for
         async with self._changing(action, id=approval_id):
-            approval = await self._gateway.inbox.decide(approval_id, status, self._operator.name, reason, valid_for)
+            approval = await self._gateway.inbox.decide(
+                approval_id, status, self._operator.name, reason, valid_for, seen
+            )
         await self._record(action, **approval.to_json())
         return approval
 

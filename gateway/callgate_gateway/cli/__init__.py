@@ -7,7 +7,20 @@ from typing import Annotated
 import apsw
 import typer
 
-from callgate_gateway.cli import audit, backup, check, connect, init, operate, policy, runs, serve, tokens, tools
+from callgate_gateway.cli import (
+    approvals,
+    audit,
+    backup,
+    check,
+    connect,
+    init,
+    operate,
+    policy,
+    runs,
+    serve,
+    tokens,
+    tools,
+)
 from callgate_gateway.cli.output import Failure
 from callgate_gateway.cli.terminal import say, styled
 
@@ -37,7 +50,7 @@ for command in (
 app.command("import")(init.import_servers)
 app.add_typer(tools.app, name="tools")
 app.add_typer(policy.app, name="policy")
-app.add_typer(operate.approvals, name="approvals")
+app.add_typer(approvals.app, name="approvals")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(audit.app, name="audit")
 app.add_typer(runs.app, name="runs")

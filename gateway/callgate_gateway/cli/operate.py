@@ -1,62 +1,20 @@
-"""callgate approvals, halt and resume"""
+"""callgate halt and resume"""
 
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
-import msgspec
 import typer
 
 from callgate_gateway.cli.options import Config, Json, ask_gateway
 from callgate_gateway.cli.output import Failure, print_answer, print_table
-from callgate_gateway.cli.terminal import json_text, say
 
-approvals = typer.Typer(help="Decide the calls that wait for a person.", no_args_is_help=True)
-
-ApprovalId = Annotated[str, typer.Argument(metavar="ID", help="From `approvals list`.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Recorded, and shown to the agent that it stops.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every call of every agent.")]
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="This agent; with --run, the run's agent.")]
 Tool = Annotated[str | None, typer.Option(metavar="NAME", help="This tool.")]
 Upstream = Annotated[str | None, typer.Option(metavar="NAME", help="Every tool of this upstream.")]
 Run = Annotated[str | None, typer.Option(metavar="ID", help="This run and its children.")]
-
-
-@approvals.command("list")
-def list_approvals(
-    config: Config = None,
-    decided: Annotated[bool, typer.Option("--all", help="Also those decided and not yet used.")] = False,
-    json: Json = False,
-) -> None:
-    """Show each waiting call with its exact arguments."""
-    from callgate_gateway.analysis.review.origins import Origin
-    from callgate_gateway.cli.origins_output import print_origins
-
-    answer = ask_gateway(config, "GET", "/admin/approvals", params={"status": "all" if decided else "pending"})
-    waiting = answer["approvals"]
-    if json or not waiting:
-        return print_answer(json, answer, "No call is waiting.")
-    keys = ("id", "status", "requested", "agent", "run_id", "tool")
-    rows = ([*(each[key] for key in keys), _held_by(each), json_text(each["arguments"])] for each in waiting)
-    print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], rows)
-    for each in waiting:
-        if each.get("origins"):
-            say()
-            say(f"{each['id']} has values that no trusted source supplied:", style="bold")
-            print_origins(msgspec.convert(each["origins"], list[Origin]))
-    return None
-
-
-@approvals.command()
-def approve(approval_id: ApprovalId, reason: Reason = None, config: Config = None, json: Json = False) -> None:
-    """Let the agent make that exact call, once."""
-    _decide(config, approval_id, "approve", reason, json)
-
-
-@approvals.command()
-def reject(approval_id: ApprovalId, reason: Reason = None, config: Config = None, json: Json = False) -> None:
-    """Refuse that call, or take back an approval that has not been used."""
-    _decide(config, approval_id, "reject", reason, json)
 
 
 def halt(
@@ -122,21 +80,6 @@ def clear_run(
         config, "POST", "/admin/runs/clear", json={"agent": agent or owner_of(config, run), "run": run}
     )
     print_answer(json, cleared, f"The run {run} of {cleared['agent']} may repeat those writes.")
-
-
-def _held_by(approval: dict[str, Any]) -> str:
-    first = approval["repeats"]
-    if approval["undoes"]:
-        return f"{approval['rule']}, to undo {approval['undoes']}"
-    return f"a REPEAT of {first['call_id']} ({first['outcome']})" if first else approval["rule"]
-
-
-def _decide(config: Path | None, approval_id: str, action: str, reason: str | None, json: bool) -> None:
-    answer = ask_gateway(
-        config, "POST", f"/admin/approvals/{quote(approval_id, safe='')}/{action}", json={"reason": reason}
-    )
-    call = f"{answer['agent']} calling {answer['tool']} {json_text(answer['arguments'])}"
-    print_answer(json, answer, f"{answer['status'].capitalize()}: {call}")
 
 
 def _target(

@@ -12,11 +12,12 @@ from callgate_gateway.core.errors import Code, Error, Refused
 ROOT = "/console"
 COOKIE = "callgate_session"
 MAX_FORM_BYTES = 64 * 1024
-_MAX_FIELDS = 20
+_MAX_FIELDS = 50
 
 _POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; {}frame-ancestors 'none'; base-uri 'none'"
 # Browsers hold each redirect after a form to `form-action`, and an issuer may pass its visitor on to any other host.
 FORM_LEADS_AWAY = {"Content-Security-Policy": _POLICY.format("")}
+RUNS_SCRIPT = {"Content-Security-Policy": _POLICY.format("form-action 'self'; script-src 'self'; connect-src 'self'; ")}
 HEADERS = {
     "Content-Security-Policy": _POLICY.format("form-action 'self'; "),
     "Cache-Control": "no-store",

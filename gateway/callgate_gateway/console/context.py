@@ -12,7 +12,7 @@ from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.pipeline.gateway import Gateway
-from callgate_gateway.runs.approvals import Approval
+from callgate_gateway.runs.approvals import Listed
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Context:
     gateway: Gateway
     operator: Operator
     fields: Mapping[str, str]  # From the path, and the query or the form.
-    approvals: list[Approval]  # The open ones, which every page counts. A form is handled without them.
+    approvals: list[Listed]  # The open ones, which every page counts. A form is handled without them.
 
     @property
     def operations(self) -> Operations:

@@ -45,6 +45,8 @@ _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("POST", "/run/resume", runs.resume),
     ("POST", "/run/rollback", rollback.roll_back),
     ("GET", "/approvals", approvals.show),
+    ("GET", "/inbox", approvals.refresh),
+    ("POST", "/approvals/reject", approvals.reject_many),
     ("GET", "/approvals/{id}", approvals.show),
     ("POST", "/approvals/{id}/approve", partial(approvals.decide, "approved")),
     ("POST", "/approvals/{id}/reject", partial(approvals.decide, "rejected")),
@@ -73,7 +75,7 @@ class Console:
         gateway.inbox.link_to = lambda approval_id: self.links.public_url + browser.link(f"/approvals/{approval_id}")
         consent = Consent(gateway, self.links)
         self.routes = [
-            *(_static_route(name) for name in ("console.css", "icon.svg")),
+            *(_static_route(name) for name in ("console.css", "icon.svg", "inbox.js")),
             self._route("GET", "/sign-in", sign_in.show),
             self._route("POST", "/sign-in", sign_in.submit),
             self._route("GET", "/enter", sign_in.follow_link),

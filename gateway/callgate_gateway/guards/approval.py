@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from callgate_gateway.audit.records import HeldValue
 from callgate_gateway.audit.redaction import ForApprover, Redactor
 from callgate_gateway.core.call import Call, Purpose
-from callgate_gateway.core.errors import Code, Error, Refused, shorten
+from callgate_gateway.core.errors import Code, Error, Refused
 from callgate_gateway.core.offload import offload
 from callgate_gateway.core.outcome import Admission, Outcome
 from callgate_gateway.guards.guard import Context, Guard, Services
@@ -76,6 +76,7 @@ class HumanApproval(Guard):
         bindings, times = self._bindings(call, admission), (call.started, call.started + self.pending_for)
         about = call.agent.name, call.run_id, self.tool.name, admission.arguments, whole, rule, call.id, *times
         request = Approval(f"ap_{os.urandom(6).hex()}", bindings[0], *about, repeats=admission.repeats, user=call.user)
+        request.digest = self.tool.digest
         request.undoes = call.parent_id if call.purpose is Purpose.UNDO else None
         request.untrusted_targets = [HeldValue(each.value, each.call_id) for each in admission.shown_targets]
         try:
@@ -101,7 +102,7 @@ class HumanApproval(Guard):
 
 def _refusal(approval: Approval, admission: Admission) -> Error:
     rejected, duplicate = approval.status == "rejected", admission.duplicate
-    reason = f" Their reason: {shorten(approval.reason, 500)}" if approval.reason else ""
+    reason = f" Their reason: {approval.reason}" if approval.reason else ""
     if duplicate and rejected:
         error = replace(duplicate, message=f"{duplicate.message} A person rejected a repeat.{reason}", next_step=_TELL)
     elif duplicate:

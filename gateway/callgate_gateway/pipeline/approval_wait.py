@@ -54,7 +54,8 @@ class ApprovalWait:
             try:
                 seconds, runs = await self._bounds(call, approval_id, deadline - monotonic())
                 check = partial(self._ending, call, outcome, approval_id)
-                ending = await self.services.waiting.until(call, approval_id, check, seconds, runs, outcome.call_id)
+                async with self.services.inbox.waited_for(call, approval_id, seconds):
+                    ending = await self.services.waiting.until(call, approval_id, check, seconds, runs, outcome.call_id)
                 if ending is None or ending is outcome:
                     break
                 again = replace(call, error=ending) if isinstance(ending, Error) else await _with_current_key(call)

@@ -5,7 +5,6 @@ from typing import Any, Literal
 import msgspec
 
 from callgate_gateway.core.clock import timestamp
-from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.run import KEEP_SECONDS
 from callgate_gateway.store.protocol import Transaction
 
@@ -31,11 +30,12 @@ class ApprovalState(msgspec.Struct):
     status: Status
     reason: str | None
     expires: float
+    decided_by: str | None = None  # For operators alone.
 
     def to_json(self) -> dict[str, Any]:
         about = {"approval_id": self.approval_id, "tool": self.tool, "status": self.status}
-        reason = self.reason and shorten(self.reason, 500)
-        return about | {"reason": reason, "expires": timestamp(self.expires), "next_step": _NEXT_STEPS[self.status]}
+        expires, next_step = timestamp(self.expires), _NEXT_STEPS[self.status]
+        return about | {"reason": self.reason, "expires": expires, "next_step": next_step}
 
 
 def load(txn: Transaction, approval_id: str) -> ApprovalState | None:
@@ -54,6 +54,23 @@ def save(txn: Transaction, state: ApprovalState) -> None:
 
 def forget(txn: Transaction, approval_id: str) -> None:
     txn.delete(f"approval-state:{approval_id}")
+
+
+def count_waiter(txn: Transaction, approval_id: str, change: int, seconds: float) -> None:
+    count, until = _waiters(txn, approval_id)
+    count, until = count + change, max(until, txn.now + seconds)
+    value = msgspec.json.encode((count, until)) if count > 0 and until > txn.now else None
+    txn.put(f"approval-waiters:{approval_id}", value, until - txn.now, lazy=True)
+
+
+def waited_for_until(txn: Transaction, approval_id: str) -> float | None:
+    """None if no caller holds a request open for the decision."""
+    count, until = _waiters(txn, approval_id)
+    return until if count else None
+
+
+def _waiters(txn: Transaction, approval_id: str) -> tuple[int, float]:
+    return msgspec.json.decode(txn.get(f"approval-waiters:{approval_id}") or b"[0,0]", type=tuple[int, float])
 
 
 def add_to_run(txn: Transaction, run_id: str, approval_id: str) -> None:

@@ -7,7 +7,9 @@ scope, so no other call can find it. Using it deletes it, in the transaction tha
                      \\--reject--> rejected <--reject--/
 """
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -16,7 +18,7 @@ import msgspec
 from callgate_gateway.audit.records import HeldValue
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import timestamp
-from callgate_gateway.core.errors import Code, Error, Refused, conflict, not_found, shorten
+from callgate_gateway.core.errors import Code, Error, Refused, Unavailable, conflict, not_found, shorten
 from callgate_gateway.core.outcome import Earlier
 from callgate_gateway.runs import approval_index, approval_states
 from callgate_gateway.runs.approval_states import ApprovalState
@@ -24,7 +26,8 @@ from callgate_gateway.runs.waiting import Waiting
 from callgate_gateway.store.protocol import GLOBAL, Store, Transaction
 
 MAX_PENDING_PER_AGENT = 100
-NOT_SHOWN = ("binding", "for_approver", "user")
+MAX_REASON_CHARS = 2000
+NOT_SHOWN = ("binding", "for_approver", "user", "digest")
 
 Status = Literal["pending", "approved", "rejected"]
 _MAY_BECOME: dict[Status, tuple[Status, ...]] = {
@@ -53,11 +56,30 @@ class Approval(msgspec.Struct):
     untrusted_targets: list[HeldValue] = []
     user: str = ""
     undoes: str | None = None  # The id of the write that a rollback would reverse with it.
+    digest: str | None = None  # Of the tool's definition when it was asked for.
+    withdrawn: str | None = None  # Whose approval the rejection took back.
 
     def to_json(self) -> dict[str, Any]:
         shown = {name: getattr(self, name) for name in self.__struct_fields__ if name not in NOT_SHOWN}
         times = {"requested": timestamp(self.requested), "expires": timestamp(self.expires)}
         return shown | times | {name: msgspec.to_builtins(shown[name]) for name in ("repeats", "untrusted_targets")}
+
+
+class Listed(msgspec.Struct, gc=False):
+    """As much of an approval as it takes to count, order and filter thousands of them."""
+
+    id: str
+    binding: str
+    agent: str
+    run_id: str
+    tool: str
+    rule: str | None
+    call_id: str
+    requested: float
+    status: Status = "pending"
+
+
+_decode_listed = msgspec.json.Decoder(Listed).decode
 
 
 def find(txn: Transaction, bindings: list[str]) -> Approval | None:
@@ -66,6 +88,12 @@ def find(txn: Transaction, bindings: list[str]) -> Approval | None:
         if stored and (approval := msgspec.json.decode(stored, type=Approval)).expires > txn.now:
             return approval
     return None
+
+
+def load(txn: Transaction, approval_id: str, binding: str) -> Approval | None:
+    """None if it is no longer open, though a later request for the same call may be."""
+    approval = find(txn, [binding])
+    return approval if approval and approval.id == approval_id else None
 
 
 def save(txn: Transaction, approval: Approval) -> None:
@@ -88,6 +116,7 @@ def _withdraw(approval: Approval, txn: Transaction) -> None:
 
 def _note(txn: Transaction, approval: Approval, status: approval_states.Status) -> None:
     state = ApprovalState(approval.id, approval.tool, approval.user, status, approval.reason, approval.expires)
+    state.decided_by = approval.decided_by
     approval_states.save(txn, state)
 
 
@@ -136,23 +165,49 @@ class Inbox:
             )
         return approval, posted
 
-    async def open(self) -> list[Approval]:
+    async def open(self) -> list[Listed]:
         """Those that are pending, or decided and not yet used or expired. The oldest is first."""
-        agents = await self._store.transact(GLOBAL, approval_index.agents)
-        found = [approval for agent in agents for approval in await self._open_of(agent)]
+        found: list[Listed] = []
+        for agent in await self._store.transact(GLOBAL, approval_index.agents):
+            found += await self._open_of(agent)
+            await asyncio.sleep(0)  # The embedded store answers without letting a call through.
         return sorted(found, key=lambda approval: approval.call_id)
 
+    async def get(self, approval_id: str) -> Approval | None:
+        entry = await self._store.transact(GLOBAL, lambda txn: approval_index.find(txn, approval_id))
+        return entry and await self._store.transact(entry.agent, lambda txn: load(txn, approval_id, entry.binding))
+
+    async def in_full(self, listed: Sequence[Listed]) -> list[Approval]:
+        """Without any that have been used or have expired since they were listed."""
+
+        def body(some: list[Listed], txn: Transaction) -> list[Approval]:
+            return [approval for each in some if (approval := load(txn, each.id, each.binding))]
+
+        by_agent: dict[str, list[Listed]] = {}
+        for each in listed:
+            by_agent.setdefault(each.agent, []).append(each)
+        found: dict[str, Approval] = {}
+        for agent, some in by_agent.items():
+            found |= {each.id: each for each in await self._store.transact(agent, partial(body, some))}
+            await asyncio.sleep(0)
+        return [found[each.id] for each in listed if each.id in found]
+
     async def decide(
-        self, approval_id: str, status: Status, operator: str, reason: str | None, valid_for: float
+        self, approval_id: str, status: Status, operator: str, reason: str | None, valid_for: float, seen: str | None
     ) -> Approval:
+        """`seen` is the status that the operator was shown, if that is known."""
         entry = await self._store.transact(GLOBAL, lambda txn: approval_index.find(txn, approval_id))
 
         def body(txn: Transaction) -> Approval | Refused:
-            approval = find(txn, [entry.binding]) if entry else None
-            if approval is None or approval.id != approval_id:
-                return not_found(f'No approval "{shorten(approval_id)}" is open. It may have expired or been used.')
-            if status not in _MAY_BECOME[approval.status]:
-                return conflict(f"{approval_id} is already {approval.status}, by {approval.decided_by}.")
+            approval = entry and load(txn, approval_id, entry.binding)
+            if approval is None:
+                if (state := approval_states.load(txn, approval_id)) and state.status == "used":
+                    return already_decided(approval_id, "used", state.decided_by)
+                return not_open(approval_id)
+            is_stale = approval.status != "pending" and seen not in (None, approval.status)
+            if is_stale or status not in _MAY_BECOME[approval.status]:
+                return already_decided(approval_id, approval.status, approval.decided_by)
+            approval.withdrawn = approval.decided_by
             approval.status, approval.decided_by, approval.reason = status, operator, reason
             approval.expires = txn.now + valid_for
             save(txn, approval)
@@ -177,17 +232,44 @@ class Inbox:
             return None if current is None or current.status == "pending" else current
 
         if state.status == "pending":
-            state = await self._waiting.until(call, approval_id, decided, seconds) or state
+            async with self.waited_for(call, approval_id, seconds):
+                state = await self._waiting.until(call, approval_id, decided, seconds) or state
         return state.to_json()
 
-    async def _open_of(self, agent: str) -> list[Approval]:
+    @asynccontextmanager
+    async def waited_for(self, call: Call, approval_id: str, seconds: float) -> AsyncIterator[None]:
+        """Lets approvers on every replica see that a caller is waiting."""
+        count = partial(self._store.transact, call.agent.name)
+        if seconds > 0:
+            await count(lambda txn: approval_states.count_waiter(txn, approval_id, 1, seconds))
+        try:
+            yield
+        finally:
+            if seconds > 0:
+                with suppress(Unavailable):  # The count expires with the wait.
+                    await count(lambda txn: approval_states.count_waiter(txn, approval_id, -1, 0))
+
+    async def _open_of(self, agent: str) -> list[Listed]:
         listed = await self._store.transact(GLOBAL, lambda txn: approval_index.of_agent(txn, agent))
 
-        def body(txn: Transaction) -> list[Approval]:
-            found = ((approval_id, find(txn, [entry.binding])) for approval_id, entry in listed.items())
-            return [approval for approval_id, approval in found if approval and approval.id == approval_id]
+        def body(txn: Transaction) -> list[Listed]:
+            stored = ((approval_id, txn.get(f"approval:{entry.binding}")) for approval_id, entry in listed.items())
+            return [each for wanted, value in stored if value and (each := _decode_listed(value)).id == wanted]
 
         return await self._store.transact(agent, body)
+
+
+def not_open(approval_id: str) -> Refused:
+    return not_found(f'No approval "{shorten(approval_id)}" is open. It may have expired or been used.')
+
+
+def unknown(approval_id: str) -> Refused:
+    return not_found(f'The log has no approval "{shorten(approval_id)}". It may have been pruned.')
+
+
+def already_decided(approval_id: str, status: str, operator: str | None) -> Refused:
+    decision, call = ("approved", "has been made") if status == "used" else (status, "has not been made")
+    return conflict(f"{approval_id} is already {decision}, by {operator or 'an operator'}. The call {call}.")
 
 
 def _list(approval: Approval, txn: Transaction) -> None:

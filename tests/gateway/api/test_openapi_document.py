@@ -186,6 +186,8 @@ async def use_the_operators_routes(ask):
     await held
     await ask("POST /admin/approvals/{id}/approve", waiting)
     await ask("POST /admin/approvals/{id}/reject", waiting, json={"reason": "No."})
+    assert (await ask("GET /admin/approvals/{id}", waiting)).json()["history"]["status"] == "rejected"
+    assert (await ask("POST /admin/approvals/reject", json={"ids": [waiting]})).json()["left"]
     assert (await ask("GET /admin/approvals", params={"status": "all"})).json()["approvals"]
     assert (await ask.gateway.admin("GET", "/approvals?status=rejected")).status_code == 400
     halt = (await ask("POST /admin/halts", json={"scope": "run", "name": "other", "agent": "alice"})).json()

@@ -19,7 +19,9 @@ async def test_an_operator_sees_the_exact_call_and_approves_it(gateway, callgate
     assert '{"note": "\\u001b[2J"}' in listed
     assert (await callgate("approvals", "approve", approval_id, "--reason", "Checked.")).status == 0
     assert await gateway.outcome("refund", {"note": "\x1b[2J"}) == "success"
-    assert (await callgate("approvals", "reject", approval_id)).failed_with("expired or been used")
+    assert (await callgate("approvals", "reject", approval_id)).failed_with(
+        "already approved, by admin. The call has been made."
+    )
     events = (await callgate("audit", "list", "--events", "--json", "-c", gateway.config)).json["events"]
     assert (events[-1]["operator"], events[-1]["detail"]["reason"]) == ("admin", "Checked.")
 

@@ -70,7 +70,8 @@ async def test_every_page_is_under_the_policy_and_shows_others_text_as_text(star
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
         assert "\u202e" not in page.text
         for tag, attributes in Parsed(page.text).elements:
-            assert tag not in ("blink", "script", "style"), address
+            assert tag not in ("blink", "style"), address
+            assert tag != "script" or attributes["src"] == "/console/static/inbox.js", address
             assert not any(name == "style" or name.startswith("on") for name in attributes)
 
 
@@ -104,7 +105,9 @@ async def test_a_role_is_offered_and_allowed_only_its_own_actions(gateway, visit
     web = await visitor(gateway, role)
     pages = [await web.get(each) for each in (link("/approvals"), link("/halts"), link("/run", agent="alice", run="r"))]
     offered = {action for page in pages for action in Parsed(page.text).values("action", "formaction")}
-    assert offered - {"/console/sign-out"} == {path for path, roles in forms.items() if role in roles}
+    assert ("/console/approvals/reject" in offered) == (role != "auditor")
+    offered -= {"/console/sign-out", "/console/approvals", "/console/approvals/reject"}
+    assert offered == {path for path, roles in forms.items() if role in roles}
     for path, roles in forms.items():
         answer = await submit(web, path, scope="tool", name="pay", agent="" if "halts" in path else "alice", run="r")
         allowed = 200 if "rollback" in path else 303  # It answers with a dry run.

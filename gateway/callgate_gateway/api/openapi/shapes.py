@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
+from callgate_gateway.analysis.review.approval_history import History, MadeCall
 from callgate_gateway.analysis.review.origins import Origin, Trace
+from callgate_gateway.api.approval_review import ApprovalWarning
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
@@ -47,6 +49,9 @@ APPROVAL = _shown(
     requested=str,
     expires=str,
     origins=NotRequired[list[Origin]],
+    warnings=list[ApprovalWarning],
+    state=NotRequired[str],
+    caller_waits_until=NotRequired[str | None],
 )
 _LINKS = {"replay_of": NotRequired[str], "answered_by": NotRequired[str]}
 _HTTP = {"status": NotRequired[int], "headers": NotRequired[dict[str, str]]}
@@ -109,7 +114,9 @@ RUN = _object(
     recent_steps=_list_of(_shown("Step", journal.RecentStep, "user", time=str, undone=NotRequired[bool])),
     earlier_steps=str | None,
     open_calls=_list_of(_object("OpenCall", call_id=str, tool=str, time=str)),
-    approvals=_list_of(_shown("ApprovalState", approval_states.ApprovalState, "user", expires=str, next_step=str)),
+    approvals=_list_of(
+        _shown("ApprovalState", approval_states.ApprovalState, "user", "decided_by", expires=str, next_step=str)
+    ),
     unknown_outcomes=_list_of(
         _shown("Doubt", journal.PendingWrite, "running_until", "user", time=str, still_running=bool)
     ),
@@ -126,7 +133,10 @@ CALLS = _object(
     cut=int,
 )
 TRACE = Trace
-APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL))
+APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL), total=int, next_cursor=str | None)
+APPROVAL_IN_FULL = _object(
+    "ApprovalInFull", approval=APPROVAL | None, history=History | None, same_calls=list[MadeCall] | None
+)
 _WAITER = _object(
     "WaitingCall", call_id=str | None, **dict.fromkeys(("agent", "run_id", "tool", "waits_for", "since", "until"), str)
 )

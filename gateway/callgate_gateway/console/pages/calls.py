@@ -10,6 +10,7 @@ import msgspec
 from starlette.responses import Response, StreamingResponse
 
 from callgate_gateway.analysis.review.origins import trace
+from callgate_gateway.api.approval_review import history_of
 from callgate_gateway.audit import search as searching
 from callgate_gateway.audit.csv_export import csv_lines
 from callgate_gateway.audit.filters import EFFECTS, OUTCOMES, PARAMETERS, Filter, read_filter
@@ -91,7 +92,8 @@ async def show(context: Context) -> Page:
     call_id = _checked(context.exact("id"))
     if call := await context.read(lambda log: log.call(call_id)):
         traced = await context.read(lambda log: trace(log, call))
-        return Page("call", call=call, trace=traced, open_approvals={approval.id for approval in context.approvals})
+        approval = call.approval_id and await history_of(context.gateway, call.approval_id, call.run_id)
+        return Page("call", call=call, trace=traced, approval=approval)
     raise not_found(f"The log has no call {call_id}. It may have been pruned.")
 
 
