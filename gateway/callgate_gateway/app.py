@@ -26,6 +26,7 @@ from callgate_gateway.api.monitoring import metrics_route, probe_routes
 from callgate_gateway.api.oauth import metadata_routes
 from callgate_gateway.api.openapi import openapi_route
 from callgate_gateway.api.proxy import ReverseProxy
+from callgate_gateway.api.replicas import reporting
 from callgate_gateway.api.responses import behind_proxies, error_response
 from callgate_gateway.api.rollback import rollback_route
 from callgate_gateway.api.runs import RunsApi
@@ -115,7 +116,7 @@ async def serve(
         app = _calls_first(http, mcp, CrossOrigin(routed, gateway))
         listener = listener or listen(address or deployment.settings.listen)
         serving = serve_asgi(app, listener, partial(_plan_stop, gateway), gateway.clock, _certificate(deployment))
-        async with mcp.sdk.manager.run(), serving as url:
+        async with mcp.sdk.manager.run(), reporting(gateway), serving as url:
             console.links.listening_on = url
             try:
                 yield Serving(gateway, url)

@@ -16,6 +16,7 @@ from callgate_gateway.api.approval_review import InboxFilter, Rejections, histor
 from callgate_gateway.api.monitoring import status
 from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.operations import Operations
+from callgate_gateway.api.replicas import fleet
 from callgate_gateway.api.responses import error_response, json_response, turn_away
 from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.audit.filters import EFFECT_GROUPS, EFFECTS, OUTCOME_GROUPS, OUTCOMES, read_filter
@@ -105,6 +106,7 @@ class AdminApi:
         inbox_filters = {each.name: each.type for each in msgspec.structs.fields(ApprovalQuery)}
         self.routes = [
             route("GET /status", self.get_status, "auditor", shapes.STATUS),
+            route("GET /replicas", self.list_replicas, "auditor", shapes.REPLICAS),
             route("GET /calls", self.list_calls, "auditor", shapes.CALLS, query=call_filters),
             route("GET /calls/{id}/origins", self.trace_call, "auditor", shapes.TRACE),
             route("GET /approvals", self.list_approvals, "auditor", shapes.APPROVALS, query=inbox_filters),
@@ -145,6 +147,10 @@ class AdminApi:
     async def get_status(self, _: Request, __: Operations) -> Any:
         """The state of this process."""
         return await status(self._gateway)
+
+    async def list_replicas(self, _: Request, __: Operations) -> Any:
+        """The state of every replica that shares the store, this one first."""
+        return {"replicas": await fleet(self._gateway)}
 
     async def list_calls(self, request: Request, _: Operations) -> Any:
         """A page of the audit log, newest first."""

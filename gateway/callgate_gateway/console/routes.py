@@ -19,7 +19,18 @@ from callgate_gateway.console.actions import Actions, Done
 from callgate_gateway.console.connect_links import ConnectLinks
 from callgate_gateway.console.consent import Consent
 from callgate_gateway.console.context import Context, Page
-from callgate_gateway.console.pages import approvals, calls, halts, overview, rollback, runs, tokens, tools
+from callgate_gateway.console.pages import (
+    agent,
+    approvals,
+    calls,
+    halts,
+    health,
+    overview,
+    rollback,
+    runs,
+    tokens,
+    tools,
+)
 from callgate_gateway.console.sessions import Sessions, form_token
 from callgate_gateway.console.sign_in import SignIn
 from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
@@ -40,6 +51,7 @@ _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("GET", "/", overview.show),
     ("GET", "/calls", calls.search),
     ("GET", "/calls/{id}", calls.show),
+    ("GET", "/agent", agent.show),
     ("GET", "/runs", runs.recent),
     ("GET", "/run", runs.show),
     ("POST", "/run/resume", runs.resume),
@@ -58,6 +70,8 @@ _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("GET", "/halts", halts.show),
     ("POST", "/halts", halts.halt),
     ("POST", "/halts/{id}/lift", halts.lift),
+    ("GET", "/health", health.show),
+    ("POST", "/health/verify", health.verify),
     ("GET", "/tokens", tokens.show),
     ("POST", "/tokens/revoke", tokens.revoke),
     ("GET", "/{rest:path}", _no_such_page),

@@ -42,9 +42,9 @@ def differences(old: Any, new: Any) -> Iterator[Difference]:
             names = reversed(members[1] | members[0])
             waiting += (((*path, name), *(side.get(name, _ABSENT) for side in members)) for name in names)
         elif (texts := (_json(before), _json(after)))[0] != texts[1]:  # To Python, True is 1.
-            sides = marked_words(*((before, after) if isinstance(before, str) and isinstance(after, str) else texts))
-            shown = (None if value is _ABSENT else side for value, side in zip((before, after), sides, strict=True))
-            yield Difference("/".join(path), _parameter(path), *shown)
+            was, now = marked_words(*((before, after) if isinstance(before, str) and isinstance(after, str) else texts))
+            sides = None if before is _ABSENT else was, None if after is _ABSENT else now
+            yield Difference("/".join(path), _parameter(path), *sides)
 
 
 def marked_words(before: str, after: str) -> tuple[list[Words], list[Words]]:

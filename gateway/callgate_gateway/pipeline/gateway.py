@@ -19,6 +19,7 @@ from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.retention import Pruner
 from callgate_gateway.audit.shipping import Shipper
 from callgate_gateway.audit.unauthenticated import UnauthenticatedLog
+from callgate_gateway.audit.verifier import Verifier
 from callgate_gateway.auth.tokens import Tokens
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.core.call import Agent, Api, Call, Caller, Purpose
@@ -116,6 +117,8 @@ class Gateway:
         self.offers = Offers(snapshots, self._services, self._executor.call)
         self.shipper: Shipper | None = None
         self.pruner = Pruner(state_folder, audit, lambda: snapshots.snapshot.deployment.settings.audit, clock)
+        database = snapshots.snapshot.deployment.settings.audit.database
+        self.verifier = Verifier(state_folder, audit.chain, database, store, clock)
         self.stopping = False
         # Threads of their own, so that a slow review cannot hold up the syncing of an intent.
         self.reviewers = ThreadPoolExecutor(_REVIEW_THREADS, "review")
@@ -269,4 +272,5 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
         stack.push_async_callback(gateway.pruner.close)
         (indexer := Indexer(folder, database)).start()
         stack.push_async_callback(indexer.close)
+        stack.push_async_callback(gateway.verifier.close)
         yield gateway

@@ -61,6 +61,8 @@ class Meter:
 
     def describe(self) -> str:
         what = {"sum": " in all", "duration": " in calls", "cost": " in cost"}.get(self.measure, f" {self.measure}")
+        if self.measure in ("calls", "tokens") and self.most == UNIT:
+            what = what.removesuffix("s")
         whom = whose(self.inherited) if self.account else "for you"
         span = f"every {format_duration(self.window)}" if self.window else whom
         if self.shared:

@@ -166,6 +166,20 @@ STATUS = _object(
     circuits=dict[str, str],
     held_back=int,
 )
+_REPLICA = _object(
+    "Replica",
+    id=str,
+    host=str,
+    pid=int,
+    version=str,
+    reported=str,
+    calls_in_flight=int,
+    problems=list[str],
+    upstreams_down=dict[str, str | None],
+    circuits=dict[str, str],
+    silent=bool,
+)
+REPLICAS = _object("Replicas", replicas=_list_of(_REPLICA))
 HEALTH = _object("Health", status=Literal["alive"])
 READINESS = _object(
     "Readiness",
