@@ -7,6 +7,7 @@ from typing import Self
 from callgate_gateway.core.call import IMPLICIT_RUN, Call
 from callgate_gateway.core.errors import Code, Error
 from callgate_gateway.core.outcome import Outcome
+from callgate_gateway.core.plurals import counted
 from callgate_gateway.core.run import Run
 from callgate_gateway.guards.guard import Context, Guard, Services
 from callgate_gateway.policy.files import Pause
@@ -42,11 +43,11 @@ class Pauses(Guard):
 
 
 def _reason_to_pause(pauses: Iterable[Pause], run: Run, steps: list[journal.RecentStep], error: Error) -> str | None:
-    counted = [step for step in steps if step.outcome not in _NOT_ITS_DOING and step.call_id > run.resumed_after]
+    recent = [step for step in steps if step.outcome not in _NOT_ITS_DOING and step.call_id > run.resumed_after]
     # Asking for its own status between failures does not make a run healthy.
-    tried = [step for step in counted if step.tool not in _BUILT_IN]
+    tried = [step for step in recent if step.tool not in _BUILT_IN]
     failures = sum(1 for _ in takewhile(lambda step: step.outcome != "success", reversed(tried)))
-    loops = sum(step.outcome == Code.LOOP_DETECTED for step in counted)
+    loops = sum(step.outcome == Code.LOOP_DETECTED for step in recent)
     for pause in pauses:
         if pause.overrun and error.code is Code.BUDGET_EXCEEDED:
             return f"running out of time or budget ({pause.id})"
