@@ -125,7 +125,7 @@ async def test_every_key_expires_but_the_fleets_own(fleet, redis_server, redis_s
     keys = redis_server.client.keys(f"{redis_store['prefix']}:*")
     lasting = {key.decode().partition(":")[2] for key in keys if redis_server.client.ttl(key) == -1}
     assert len(keys) > 10
-    assert lasting == {"{@}:@format", "{@}:fingerprint-key"}
+    assert lasting == {"{@}:files", "{@}:@format", "{@}:fingerprint-key"}
 
 
 async def test_a_halt_stops_a_call_that_was_slow_to_be_admitted(fleet, api, monkeypatch):

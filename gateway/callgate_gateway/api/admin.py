@@ -9,6 +9,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from callgate_gateway.analysis.review import event_words
 from callgate_gateway.analysis.review.origins import trace
 from callgate_gateway.api import requests
 from callgate_gateway.api.approval_origins import origins_of
@@ -19,6 +20,7 @@ from callgate_gateway.api.operations import Operations
 from callgate_gateway.api.replicas import fleet
 from callgate_gateway.api.responses import error_response, json_response, turn_away
 from callgate_gateway.api.routing import ApiRoute
+from callgate_gateway.audit.event_search import EventQuery, EventSearch
 from callgate_gateway.audit.filters import EFFECT_GROUPS, EFFECTS, OUTCOME_GROUPS, OUTCOMES, read_filter
 from callgate_gateway.audit.search import search
 from callgate_gateway.auth.identity import Operator
@@ -26,13 +28,14 @@ from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, not_found, shorten, unavailable
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.approvals import Approval, Status, unknown
-from callgate_gateway.runs.halts import Halt, Scope
+from callgate_gateway.runs.halts import HaltAnswer, Scope
 from callgate_gateway.runs.undo_report import Report, RollbackRequest
 
 Handler = Callable[..., Awaitable[Any]]  # Takes the request, what its operator can do, and any body.
 _MAX_WAITERS_LISTED = 1000
 _CHANGE_QUERY = {"name": str, "whole": bool}
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
+_EVENT_FILTERS = {each.name: each.type for each in msgspec.structs.fields(EventQuery)}
 
 
 class Acceptance(msgspec.Struct, forbid_unknown_fields=True):
@@ -115,9 +118,10 @@ class AdminApi:
             route("POST /approvals/{id}/approve", self.approve, "approver", shapes.APPROVAL, ApprovalDecision),
             route("POST /approvals/{id}/reject", self.reject, "approver", shapes.APPROVAL, ApprovalDecision),
             route("GET /waiting", self.list_waiting, "auditor", shapes.WAITING, query={"agent": str}),
+            route("GET /events", self.list_events, "auditor", shapes.EVENTS, query=_EVENT_FILTERS),
             route("GET /halts", self.list_halts, "auditor", shapes.HALTS),
-            route("POST /halts", self.halt, "admin", Halt, NewHalt),
-            route("DELETE /halts/{id}", self.lift_halt, "admin", Halt),
+            route("POST /halts", self.halt, "admin", HaltAnswer, NewHalt),
+            route("DELETE /halts/{id}", self.lift_halt, "admin", HaltAnswer),
             route("POST /runs/resume", self.resume_run, "admin", shapes.RESUMED, Resumption),
             route("POST /runs/clear", self.clear_run, "approver", shapes.CLEARED, AgentRun),
             route("POST /runs/rollback", self.rollback_run, "admin", Report, RunRollback),
@@ -229,6 +233,15 @@ class AdminApi:
         waiters = [each for each in self._gateway.waiting.waiters if agent in (None, each.call.agent.name)]
         return {"waiting": [each.to_json() for each in waiters[:_MAX_WAITERS_LISTED]], "total": len(waiters)}
 
+    async def list_events(self, request: Request, _: Operations) -> Any:
+        """Who did what, and what each version of the files changed, newest first."""
+        try:
+            query = msgspec.convert(dict(request.query_params), EventQuery, strict=False)
+            search = EventSearch(query, self._gateway.clock.now())
+        except ValueError as error:
+            raise requests.malformed(f"{error}".rstrip(".") + ".", "Correct the query and send it again.") from None
+        return event_words.as_json(await self._gateway.read_audit(search.page))
+
     async def list_halts(self, _: Request, __: Operations) -> Any:
         """The halts in force."""
         await self._gateway.halts.refresh()
@@ -266,7 +279,8 @@ class AdminApi:
             raise requests.malformed(f'"{shorten(whole)}" is not a value for whole.', "Use true or false.")
         named = await asyncio.to_thread(operations.held_back_as, query.get("name"))
         reviews = (operations.review(change, whole=whole == "true") for change in named)
-        return {"changes": await asyncio.to_thread(list, reviews)}
+        changes = await asyncio.to_thread(list, reviews)
+        return {"changes": changes, "unchecked": await operations.unchecked_upstreams()}
 
     async def accept_tools(self, _: Request, operations: Operations, form: Acceptance) -> Any:
         """Accept tools, upstreams or digests, or else all."""

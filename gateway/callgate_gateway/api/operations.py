@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.api import stored_tokens
+from callgate_gateway.api import halt_warnings, stored_tokens
 from callgate_gateway.api.approval_review import ApprovalWarning, NotRejected, Rejections, history_of, standing_of
 from callgate_gateway.api.requests import malformed
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
@@ -20,7 +20,7 @@ from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, conflict, not_found, shorten
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.approvals import MAX_REASON_CHARS, Approval, Status, already_decided
-from callgate_gateway.runs.halts import Halt, Scope
+from callgate_gateway.runs.halts import Halt, HaltAnswer, Scope
 from callgate_gateway.runs.undo_report import Asker, Report, RollbackRequest
 from callgate_gateway.upstreams.pins import Change
 from callgate_registry.nearest import did_you_mean
@@ -102,22 +102,24 @@ class Operations:
         await self._record(action, **approval.to_json())
         return approval
 
-    async def halt(self, scope: Scope, name: str | None, agent: str | None, reason: str | None) -> Halt:
+    async def halt(self, scope: Scope, name: str | None, agent: str | None, reason: str | None) -> HaltAnswer:
         await self._require("admin", "halt")
         self._check_target(scope, name, agent)
         time, name = timestamp(self._gateway.clock.now()), None if scope == "all" else name
         halt = Halt(f"h_{os.urandom(4).hex()}", scope, name, agent, reason, self._operator.name, time)
         async with self._changing("halt", id=halt.id, scope=scope, name=name, agent=agent):
-            halt = await self._gateway.halts.add(halt)
-        await self._record("halt", **msgspec.to_builtins(halt))
-        return halt
+            standing = await self._gateway.halts.add(halt)
+        if standing.id == halt.id:
+            await self._record("halt", **msgspec.to_builtins(halt))
+        warnings = await halt_warnings.on_halting(self._gateway, standing)
+        return HaltAnswer(**msgspec.structs.asdict(standing), warnings=warnings)
 
-    async def lift(self, halt_id: str) -> Halt:
+    async def lift(self, halt_id: str) -> HaltAnswer:
         await self._require("admin", "resume")
         async with self._changing("resume", id=halt_id):
             halt = await self._gateway.halts.lift(halt_id)
         await self._record("resume", **msgspec.to_builtins(halt))
-        return halt
+        return HaltAnswer(**msgspec.structs.asdict(halt), warnings=halt_warnings.on_lifting(self._gateway, halt))
 
     async def resume_run(self, agent: str, run_id: str, *, renew: bool) -> dict[str, Any]:
         await self._require("admin", "resume_run")
@@ -200,6 +202,20 @@ class Operations:
             raise not_found(f'No change that is held back matches "{shorten(name)}".{hint}')
         return named
 
+    async def unchecked_upstreams(self) -> list[dict[str, Any]]:
+        """Those that have not listed their tools to this process, so that no one can say what they have changed."""
+        snapshot, pins = self._gateway.snapshots.snapshot, self._gateway.snapshots.pins
+        assert pins
+        return [
+            {
+                "upstream": name,
+                "problem": snapshot.deployment.secrets.elsewhere.text(upstream.problem or "it has not listed them yet"),
+                "pinned": await pins.stored_names(name) if snapshot.deployment.settings.upstreams[name].pin else [],
+            }
+            for name, upstream in snapshot.upstreams.items()
+            if upstream.settings.imports and not upstream.has_listed and upstream.imported() is None
+        ]
+
     async def accept_tools(self, names: list[str] | None) -> list[dict[str, Any]]:
         """A name is a tool's, an upstream's, or the digest of one reviewed change. None accepts them all."""
         await self._require("admin", "accept_tool")
@@ -213,14 +229,17 @@ class Operations:
                 raise not_found(f'No change that is held back matches "{name}".{hint}')
         chosen = [pair for pair, each in zip(known, handles, strict=True) if names is None or set(names) & set(each)]
         assert snapshots.pins
+        accepted = []
         try:
             for change, entry in chosen:
                 async with self._changing("accept_tool", tool=entry["tool"], digest=change.digest):
-                    await snapshots.pins.accept(change)
-                await self._record("accept_tool", **entry)
+                    is_first = await snapshots.pins.accept(change)
+                if is_first:
+                    accepted.append(entry)
+                    await self._record("accept_tool", **entry)
         finally:
             snapshots.rebuild()
-        return [entry for _, entry in chosen]
+        return accepted
 
     def _handle(self, change: Change) -> str:
         settings = self._gateway.snapshots.snapshot.deployment.settings.upstreams[change.upstream]

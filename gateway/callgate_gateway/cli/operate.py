@@ -35,7 +35,9 @@ def halt(
         return _list_halts(config, json)
     target = _target(config, everything, agent, tool, upstream, run)
     made = ask_gateway(config, "POST", "/admin/halts", json={**target, "reason": reason})
-    return print_answer(json, made, f"Halted {_subject(made)}. Lift it with: callgate resume {made['id']}")
+    return print_answer(
+        json, made, f"Halted {_subject(made)}. Lift it with: callgate resume {made['id']}", *_warnings(made)
+    )
 
 
 def resume(
@@ -57,7 +59,11 @@ def resume(
     if halt_id is None:
         target = _target(config, everything, agent, tool, upstream, run)
         halts = ask_gateway(config, "GET", "/admin/halts")["halts"]
-        halt_id = next((each["id"] for each in halts if each.items() >= target.items()), None)
+        ids = [each["id"] for each in halts if each.items() >= target.items()]
+        if ids[1:]:
+            advice = "see their reasons with `callgate halt --list`, and lift each by its id"
+            raise Failure(f"there are {len(ids)} halts of {_subject(target)} ({', '.join(ids)}); {advice}")
+        halt_id = ids[0] if ids else None
         if run is not None and (halt_id is None or renew):
             body = {"agent": target["agent"], "run": run, "renew": renew}
             resumed = ask_gateway(config, "POST", "/admin/runs/resume", json=body)
@@ -66,7 +72,8 @@ def resume(
         if halt_id is None:
             raise Failure(f"there is no halt of {_subject(target)}; see `callgate halt --list`")
     lifted = ask_gateway(config, "DELETE", f"/admin/halts/{quote(halt_id, safe='')}")
-    return print_answer(json, lifted, f"Resumed {_subject(lifted)}.")
+    said = f"Lifted one halt of {_subject(lifted)}." if lifted.get("warnings") else f"Resumed {_subject(lifted)}."
+    return print_answer(json, lifted, said, *_warnings(lifted))
 
 
 def clear_run(
@@ -104,8 +111,13 @@ def owner_of(config: Path | None, run: str) -> str:
 
 
 def _subject(halt: dict[str, Any]) -> str:
-    whose = f" of {halt['agent']}" if halt.get("agent") else ""
-    return "everything" if halt["scope"] == "all" else f"the {halt['scope']} {halt['name']}{whose}"
+    from callgate_gateway.runs.halts import subject
+
+    return subject(halt["scope"], halt.get("name"), halt.get("agent"))
+
+
+def _warnings(answer: dict[str, Any]) -> list[str]:
+    return [f"Warning: {warning}" for warning in answer.get("warnings", ())]
 
 
 def _list_halts(config: Path | None, json: bool) -> None:

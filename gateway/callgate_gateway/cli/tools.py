@@ -32,9 +32,13 @@ def diff(
     """Show the definitions that the running gateway holds back because they are new or changed."""
     query = ({"name": name} if name else {}) | ({"whole": "true"} if whole else {})
     answer = ask_gateway(config, "GET", "/admin/tools/changes", params=query)
-    if json or not answer["changes"]:
+    unchecked = answer.get("unchecked", [])
+    if json or not (answer["changes"] or unchecked):
         print_answer(json, answer, "Nothing is held back.")
         return
+    for each in unchecked:
+        say(f"Whether {each['upstream']} has changed its tools is not known: {each['problem']}", style="yellow")
+        say(f"Trusted earlier: {', '.join(each['pinned']) or 'none'}")
     for change in answer["changes"]:
         say(
             styled(change["tool"], "bold"),
@@ -74,6 +78,8 @@ def accept(
     """Serve definitions that are held back. Needs an admin's key."""
     answer = ask_gateway(config, "POST", "/admin/tools/accept", json={"tools": names or None})
     accepted = [f"Accepted {change['tool']} ({change['change']})." for change in answer["accepted"]]
+    if not (accepted or json) and ask_gateway(config, "GET", "/admin/tools/changes").get("unchecked"):
+        accepted = ["Nothing was accepted. Some upstreams have not listed their tools; see `callgate tools diff`."]
     print_answer(json, answer, *(accepted or ["Nothing is held back."]))
 
 

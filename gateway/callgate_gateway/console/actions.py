@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Literal, TypeVar
 
 import msgspec
+from starlette.requests import Request
 from starlette.responses import Response
 
 from callgate_gateway.auth.identity import hash_key
@@ -83,6 +84,13 @@ class Actions:
     async def _put(self, entry: str, value: bytes | None) -> None:
         with suppress(Unavailable):  # The action is over, and must not be reported as failed.
             await self._store.transact(GLOBAL, lambda txn: txn.put(entry, value, _KEPT_SECONDS))
+
+
+async def banner_shown(request: Request) -> Response:
+    """An empty style sheet. Back in Chromium restores a page as it was, unless a cookie has changed since it loaded."""
+    response = Response(media_type="text/css", headers=browser.HEADERS)
+    browser.set_cookie(request, response, secrets.token_hex(4), _KEPT_SECONDS, name="callgate_banner")
+    return response
 
 
 def _entry(kind: str, cookie: str, name: str) -> str:

@@ -1,7 +1,7 @@
 """What it takes to serve a browser safely: headers, the cookie, forms and redirects."""
 
 import re
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -40,12 +40,27 @@ def redirect(address: str) -> Response:
     return RedirectResponse(address if _OWN_ADDRESS.fullmatch(address) else ROOT, 303)
 
 
-def set_cookie(request: Request, response: Response, value: str, seconds: int) -> None:
+def own_address(url: str) -> str | None:
+    """The path and query of a URL, as `link` would write them, if that is a page of the console."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
+    query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] != "done"])
+    address = parts.path.rstrip("/") + (f"?{query}" if query else "")
+    return address if _OWN_ADDRESS.fullmatch(address) else None
+
+
+def came_from(request: Request) -> str | None:
+    return own_address(request.headers.get("referer", ""))
+
+
+def set_cookie(request: Request, response: Response, value: str, seconds: int, *, name: str = COOKIE) -> None:
     # A proxy may have ended the TLS. Believing a false header only makes the cookie stricter.
     schemes = request.url.scheme, request.headers.get("x-forwarded-proto", ""), request.headers.get("origin", "")
     secure = any(scheme.startswith("https") for scheme in schemes)
     # Lax, since a link in a chat message must arrive signed in. No GET acts for an operator.
-    response.set_cookie(COOKIE, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax")
+    response.set_cookie(name, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax")
 
 
 def credential(form: dict[str, str]) -> str:

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from callgate_gateway.api.operations import may
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.console import browser
-from callgate_gateway.console.actions import Actions, Done
+from callgate_gateway.console.actions import Actions, Done, banner_shown
 from callgate_gateway.console.connect_links import ConnectLinks
 from callgate_gateway.console.consent import Consent
 from callgate_gateway.console.context import Context, Page
@@ -23,6 +23,7 @@ from callgate_gateway.console.pages import (
     agent,
     approvals,
     calls,
+    events,
     halts,
     health,
     overview,
@@ -32,7 +33,7 @@ from callgate_gateway.console.pages import (
     tools,
 )
 from callgate_gateway.console.sessions import Sessions, form_token
-from callgate_gateway.console.sign_in import SignIn
+from callgate_gateway.console.sign_in import SignIn, to_sign_in
 from callgate_gateway.core.errors import HTTP_STATUS, Refused, Unavailable, not_found
 from callgate_gateway.pipeline.gateway import Gateway
 
@@ -72,6 +73,7 @@ _SIGNED_IN: list[tuple[str, str, Handler]] = [
     ("POST", "/halts/{id}/lift", halts.lift),
     ("GET", "/health", health.show),
     ("POST", "/health/verify", health.verify),
+    ("GET", "/events", events.search),
     ("GET", "/tokens", tokens.show),
     ("POST", "/tokens/revoke", tokens.revoke),
     ("GET", "/{rest:path}", _no_such_page),
@@ -90,6 +92,7 @@ class Console:
         consent = Consent(gateway, self.links)
         self.routes = [
             *(_static_route(name) for name in ("console.css", "icon.svg", "inbox.js")),
+            Route(f"{browser.ROOT}/banner.css", banner_shown),
             self._route("GET", "/sign-in", sign_in.show),
             self._route("POST", "/sign-in", sign_in.submit),
             self._route("GET", "/enter", sign_in.follow_link),
@@ -125,10 +128,7 @@ class Console:
         cookie, gateway = request.cookies.get(browser.COOKIE, ""), self._gateway
         operator = await self._sessions.operator(cookie)
         if operator is None:
-            if request.method == "POST":
-                return browser.redirect(browser.link("/sign-in", lapsed=1))
-            asked = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-            return browser.redirect(browser.link("/sign-in", next=None if asked == browser.ROOT else asked))
+            return to_sign_in(request)
         frame = request.state.frame
         frame.update(operator=operator, may=partial(may, operator), form_token=form_token(cookie))
         frame["form_id"] = secrets.token_hex(8)
@@ -158,7 +158,8 @@ class Console:
         response = browser.redirect(browser.link("/sign-in"))
         if cookie := request.cookies.get(browser.COOKIE):
             await _own_form(request, cookie)
-            await self._sessions.close(cookie)
+            if operator := await self._sessions.close(cookie):
+                await self._gateway.events.record("sign_out", operator, {})
             browser.set_cookie(request, response, "", 0)
         return response
 

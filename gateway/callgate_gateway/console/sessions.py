@@ -1,7 +1,7 @@
 """Who is signed in. Sessions are in the store, so any replica can serve any page.
 
 The cookie is a random secret, and the store has only its hash. A session holds no role: it points to the key or token
-that opened it, which is checked against the files in force at every request.
+that opened it, which is checked against the files in force at every request. It does not outlive its key's removal.
 """
 
 import hmac
@@ -13,6 +13,7 @@ import msgspec
 from callgate_gateway.auth.identity import Operator, hash_key
 from callgate_gateway.auth.tokens import BadToken
 from callgate_gateway.pipeline.gateway import Gateway
+from callgate_gateway.pipeline.operator_keys import key_id
 from callgate_gateway.store.protocol import GLOBAL, Transaction
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class _Session(msgspec.Struct, omit_defaults=True):
     operator: str
     key_sha256: str = ""
     sealed_token: bytes = b""  # Only the cookie opens it, so a copy of the store gives no one a token.
+    stamp: str = ""  # Its key's, when it began.
 
 
 def form_token(cookie: str) -> str:
@@ -44,15 +46,18 @@ class Sessions:
         holder = by_key or await self._gateway.tokens.holder(credential, deployment.settings)
         if not isinstance(holder, Operator):
             return None
+        key_sha256 = hash_key(credential) if by_key else ""
+        stamp = await self._gateway.operator_keys.stamp(key_id(holder.name, key_sha256) if by_key else holder.role)
         if by_key:
-            return await self._begin(cookie, _Session(holder.name, hash_key(credential)))
+            return await self._begin(cookie, _Session(holder.name, key_sha256, stamp=stamp))
         sealed = _cipher(cookie).encrypt(_NONCE, credential.encode(), None)
-        return await self._begin(cookie, _Session(holder.name, sealed_token=sealed))
+        return await self._begin(cookie, _Session(holder.name, sealed_token=sealed, stamp=stamp))
 
     async def issue_ticket(self, operator: str, key: str) -> str:
         """A secret that opens one session, for a link that must not hold the key."""
         ticket = secrets.token_urlsafe(24)
-        await self._put(_entry("ticket", ticket), _Session(operator, hash_key(key)), TICKET_SECONDS)
+        stamp = await self._gateway.operator_keys.stamp(key_id(operator, hash_key(key)))
+        await self._put(_entry("ticket", ticket), _Session(operator, hash_key(key), stamp=stamp), TICKET_SECONDS)
         return ticket
 
     async def redeem(self, ticket: str) -> str | None:
@@ -74,10 +79,15 @@ class Sessions:
                 holder = await self._gateway.tokens.holder(token, deployment.settings)
             except BadToken:
                 return None
-        return holder if isinstance(holder, Operator) and holder.name == session.operator else None
+        if not isinstance(holder, Operator) or holder.name != session.operator:
+            return None
+        key = key_id(holder.name, session.key_sha256) if session.key_sha256 else holder.role
+        return holder if await self._gateway.operator_keys.has_stamp(key, session.stamp) else None
 
-    async def close(self, cookie: str) -> None:
-        await self._take(_entry("session", cookie))
+    async def close(self, cookie: str) -> str | None:
+        """Gives whose it was."""
+        session = await self._take(_entry("session", cookie))
+        return session.operator if session else None
 
     async def _begin(self, cookie: str, session: _Session) -> str:
         await self._put(_entry("session", cookie), session, SESSION_SECONDS)

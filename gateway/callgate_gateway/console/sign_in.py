@@ -9,6 +9,23 @@ from callgate_gateway.console.context import Page
 from callgate_gateway.console.sessions import SESSION_SECONDS, Sessions
 from callgate_gateway.pipeline.gateway import Gateway
 
+_WHY = {
+    "unsent": "Your session had ended, so nothing was done. Sign in, and do it again.",
+    "ended": "Your session has ended. Sign in to go back to where you were.",
+}
+
+
+def to_sign_in(request: Request) -> Response:
+    """With the way back to the page that was asked for, or that the form was on."""
+    came_from = browser.came_from(request)
+    if request.method == "POST":
+        if came_from == browser.link("/run/rollback"):  # Only a form opens a dry run.
+            came_from = browser.link("/runs")
+        return browser.redirect(browser.link("/sign-in", why="unsent", next=came_from))
+    asked = browser.own_address(str(request.url))
+    why = "ended" if came_from or browser.COOKIE in request.cookies else None
+    return browser.redirect(browser.link("/sign-in", why=why, next=None if asked == browser.ROOT else asked))
+
 
 async def single_use_link(gateway: Gateway, operator: str, key: str) -> str:
     return browser.link("/enter", ticket=await Sessions(gateway).issue_ticket(operator, key))
@@ -20,9 +37,8 @@ class SignIn:
         self._sessions = sessions
 
     async def show(self, request: Request) -> Page:
-        lapsed = "Your session had ended, so nothing was done. Sign in, and do it again."
         query = request.query_params
-        return self._page(200, query.get("next", ""), lapsed if "lapsed" in query else None)
+        return self._page(200, query.get("next", ""), _WHY.get(query.get("why", "")))
 
     async def submit(self, request: Request) -> Page | Response:
         form = await browser.read_form(request)

@@ -36,6 +36,7 @@ from callgate_gateway.pipeline.background import Background
 from callgate_gateway.pipeline.chain import NO_STORE, Chain
 from callgate_gateway.pipeline.executor import Executor
 from callgate_gateway.pipeline.offers import Offers
+from callgate_gateway.pipeline.operator_keys import OperatorKeys
 from callgate_gateway.pipeline.planning import Planning
 from callgate_gateway.pipeline.poller import StatePoller
 from callgate_gateway.pipeline.reload import Reloader
@@ -45,6 +46,7 @@ from callgate_gateway.pipeline.snapshot import Snapshot
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
 from callgate_gateway.pipeline.user_listings import UserListings
 from callgate_gateway.pipeline.users import user_of
+from callgate_gateway.pipeline.versions import Versions
 from callgate_gateway.resilience.breaker import Circuits
 from callgate_gateway.resilience.bulkhead import NO_POOLS, Bulkhead
 from callgate_gateway.runs.approvals import Inbox
@@ -94,7 +96,9 @@ class Gateway:
         self.events.listeners.append(self.observer.hear)
         snapshots.listeners.append(self._follow_snapshot)
         self.circuits = Circuits(clock, self.events.record_soon)
-        self.reloader = Reloader(snapshots, self.events, state_folder)
+        self.operator_keys = OperatorKeys(store, snapshots)
+        self.versions = Versions(store, self.events)
+        self.reloader = Reloader(snapshots, self.events, self.versions, state_folder)
         self.waiting = Waiting(Wakeups(store), clock, lambda: snapshots.snapshot.deployment.settings.approvals)
         self.halts = Halts(store, self.waiting.wakeups.wake_all)
         self.poller = StatePoller(self.halts, self.fingerprints, snapshots, shared=store.shared)
@@ -260,6 +264,8 @@ async def open_gateway(deployment: Deployment, clock: Clock | None = None) -> As
             await gateway.poller.refresh()
             if store.shared:
                 state.check_redis(gateway.fingerprints.of("store"))
+        stack.push_async_callback(gateway.operator_keys.close)
+        await asyncio.gather(gateway.operator_keys.start(), gateway.versions.start(deployment))
         if store.shared:
             stack.callback(asyncio.create_task(gateway.poller.follow()).cancel)
             stack.callback(asyncio.create_task(gateway.background.show_life()).cancel)

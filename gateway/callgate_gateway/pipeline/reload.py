@@ -16,6 +16,7 @@ from callgate_gateway.config.folders import Signature, signature_of
 from callgate_gateway.config.loosening import loosenings
 from callgate_gateway.config.revocation import revoke
 from callgate_gateway.pipeline.snapshot_manager import SnapshotManager
+from callgate_gateway.pipeline.versions import Versions
 from callgate_registry.files import Problem
 
 log = logging.getLogger("callgate")
@@ -26,7 +27,8 @@ _FIXED_AT_START = ("listen", "tls", "store", "state_dir", "audit.database", "tel
 
 
 class Reloader:
-    def __init__(self, snapshots: SnapshotManager, events: Events, state_folder: Path) -> None:
+    def __init__(self, snapshots: SnapshotManager, events: Events, versions: Versions, state_folder: Path) -> None:
+        self._versions = versions
         self._state_folder = state_folder
         self._snapshots = snapshots
         self._events = events
@@ -96,7 +98,7 @@ class Reloader:
         if changes := list(loosenings(replaced.policy, loaded.policy)):
             log.warning("Policy was loosened: %s", "; ".join(changes))
             await self._events.record("policy_loosened", None, {**versions, "changes": changes})
-        await self._events.record("reloaded", None, versions)
+        await self._events.record("reloaded", None, versions | await self._versions.reloaded(loaded))
 
     def _complain(self) -> None:
         self._reminded = time.monotonic()

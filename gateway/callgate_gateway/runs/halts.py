@@ -15,6 +15,11 @@ from callgate_registry.tool import Tool
 Scope = Literal["all", "agent", "tool", "upstream", "run"]
 
 _HALTED = {"all": "all calls", "agent": "your calls", "tool": "this tool", "upstream": "its server", "run": "this run"}
+_REASONS_TOLD = 3
+
+
+def subject(scope: str, name: str | None, agent: str | None) -> str:
+    return "everything" if scope == "all" else f"the {scope} {name}{f' of {agent}' if agent else ''}"
 
 
 class Halt(msgspec.Struct, frozen=True):
@@ -42,6 +47,12 @@ class Halt(msgspec.Struct, frozen=True):
         return self.name in (None, call.agent.name) if self.scope in ("all", "agent") else self.covers_tool(tool)
 
 
+class HaltAnswer(Halt, frozen=True):
+    """A halt that was just made or lifted."""
+
+    warnings: tuple[str, ...] = ()
+
+
 class Halts:
     """Kept in the store, and checked against a copy in memory."""
 
@@ -56,7 +67,8 @@ class Halts:
             if halt.covers(call, tool, lineage):
                 what = _HALTED[halt.scope]
                 outcome = "was not called" if executed is Executed.NO else "was not tried again"
-                reason = f" Their reason: {shorten(halt.reason, 500)}" if halt.reason else ""
+                reasons = [shorten(each.reason, 500) for each in self.of_target(halt) if each.reason][:_REASONS_TOLD]
+                reason = f" Their reason: {' Also: '.join(reasons)}" if reasons else ""
                 message = f"{shorten(call.tool_name)} {outcome}: an operator has halted {what}.{reason}"
                 advice = "Do not work around it. Stop and tell the user; only an operator can lift it."
                 raise Refused(Error(Code.HALTED, message, advice, executed, retryable=True))
@@ -65,15 +77,22 @@ class Halts:
         await self._change(lambda halts: halts)
 
     async def add(self, halt: Halt) -> Halt:
-        """Halting the same thing twice gives the first halt, so that one resume lifts it."""
-        await self._change(lambda halts: halts if any(h.target == halt.target for h in halts) else [*halts, halt])
-        return next((each for each in self.active if each.target == halt.target), halt)
+        """Halts of one target stand side by side. One that its operator sends again, word for word, gives the first."""
+
+        def repeated(halts: list[Halt]) -> Halt | None:
+            said = halt.target, halt.operator, halt.reason
+            return next((each for each in halts if (each.target, each.operator, each.reason) == said), None)
+
+        return repeated(await self._change(lambda halts: halts if repeated(halts) else [*halts, halt])) or halt
+
+    def of_target(self, halt: Halt) -> list[Halt]:
+        return [each for each in self.active if each.target == halt.target]
 
     async def lift(self, halt_id: str) -> Halt:
         before = await self._change(lambda halts: [halt for halt in halts if halt.id != halt_id])
         lifted = next((halt for halt in before if halt.id == halt_id), None)
         if lifted is None:
-            raise not_found(f'No halt has the id "{shorten(halt_id)}".')
+            raise not_found(f'No halt has the id "{shorten(halt_id)}". It may have been lifted already.')
         return lifted
 
     async def _change(self, change: Callable[[list[Halt]], list[Halt]]) -> list[Halt]:

@@ -133,8 +133,16 @@ class Pins:
         """Reads an upstream's pins. If it has none, this listing becomes them."""
         await self._update(_owner(upstream, kind), _by_name(listing, kind), {})
 
-    async def accept(self, change: Change) -> None:
-        await self._update(_owner(change.upstream, change.kind), {}, {change.name: change.offered}, change.outline)
+    async def accept(self, change: Change) -> bool:
+        """False if it had been accepted already."""
+        owner = _owner(change.upstream, change.kind)
+        return await self._update(owner, {}, {change.name: change.offered}, change.outline)
+
+    async def stored_names(self, upstream: str) -> list[str]:
+        """Its pinned tools, which are known even if it has not been reached since the start."""
+        entries = [f"pins:{_owner(upstream, kind)}" for kind in (TOOL, OPERATION)]
+        stored = await self._store.transact(GLOBAL, lambda txn: [txn.get(entry) for entry in entries])
+        return sorted(name for each in stored if each for name in msgspec.json.decode(each))
 
     async def refresh(self) -> bool:
         """True if another replica has accepted something."""
@@ -148,11 +156,11 @@ class Pins:
         if_unseen: Mapping[str, Entry],
         accepted: Mapping[str, Entry],
         outline: "Outline | None" = None,
-    ) -> None:
+    ) -> bool:
         text = await asyncio.to_thread(lambda: outline.compressed) if outline else b""
 
-        def body(txn: Transaction) -> tuple[bytes, dict[str, bytes | None]]:
-            stored = txn.get(f"pins:{owner}")
+        def body(txn: Transaction) -> tuple[bytes, bool, dict[str, bytes | None]]:
+            stored = found = txn.get(f"pins:{owner}")
             if stored is None or accepted:
                 before = {} if stored is None else msgspec.json.decode(stored)
                 pinned = {**(if_unseen if stored is None else before), **accepted}
@@ -160,16 +168,17 @@ class Pins:
                     pinned = _keep_text(txn, owner, _versions(before), pinned, outline, text)
                 txn.put(f"pins:{owner}", stored := msgspec.json.encode(pinned), FOREVER)
             if stored == self._stored.get(owner) or not owner.endswith(f"/{OPERATION}"):
-                return stored, {}
+                return stored, stored != found, {}
             missing = _versions(msgspec.json.decode(stored)) - self._outlines.get(owner, {}).keys()
-            return stored, {version: txn.get(f"pins:{owner}/{version}") for version in missing}
+            return stored, stored != found, {version: txn.get(f"pins:{owner}/{version}") for version in missing}
 
-        stored, texts = await self._store.transact(GLOBAL, body, sync=True)
+        stored, has_changed, texts = await self._store.transact(GLOBAL, body, sync=True)
         if stored != self._stored.get(owner):
             self._stored[owner], self._pinned[owner] = stored, msgspec.json.decode(stored)
             if owner.endswith(f"/{OPERATION}"):
                 known = self._outlines.get(owner, {}) | {v: cache(partial(_decode, t)) for v, t in texts.items() if t}
                 self._outlines[owner] = {v: known[v] for v in sorted(_versions(self._pinned[owner]) & known.keys())}
+        return has_changed
 
 
 def _keep_text(

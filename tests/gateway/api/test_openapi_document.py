@@ -192,6 +192,7 @@ async def use_the_operators_routes(ask):
     assert (await ask.gateway.admin("GET", "/approvals?status=rejected")).status_code == 400
     halt = (await ask("POST /admin/halts", json={"scope": "run", "name": "other", "agent": "alice"})).json()
     assert (await ask("GET /admin/halts")).json()["halts"]
+    assert (await ask("GET /admin/events")).json()["events"]
     await ask("DELETE /admin/halts/{id}", halt["id"])
     await ask("POST /v1/runs", json={"id": "spent", "budget": {"calls": 1}})
     await ask("POST /admin/runs/resume", json={"agent": "alice", "run": "spent", "renew": True})

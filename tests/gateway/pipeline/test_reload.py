@@ -33,7 +33,7 @@ async def test_edits_to_tools_and_keys_apply_with_no_call_dropped(gateway, api):
     assert outcomes == {"success"}
     assert await gateway.outcome("read", agent="bob") == "unauthenticated"
     versions = [record["version"] for record in gateway.audit(outcome="success")]
-    assert gateway.events()[0]["detail"] == {"version": versions[-1], "replaces": versions[0]}
+    assert gateway.events()[0]["detail"].items() >= {"version": versions[-1], "replaces": versions[0]}.items()
 
 
 async def test_a_config_map_swap_is_seen(tmp_path, api, clock):

@@ -141,6 +141,8 @@ _WAITER = _object(
     "WaitingCall", call_id=str | None, **dict.fromkeys(("agent", "run_id", "tool", "waits_for", "since", "until"), str)
 )
 WAITING = _object("WaitingCalls", waiting=_list_of(_WAITER), total=int)
+_EVENT = _shown("Event", records.EventRecord, "kind", summary=str)
+EVENTS = _object("Events", events=_list_of(_EVENT), next_cursor=str | None)
 HALTS = _object("Halts", halts=list[Halt])
 RESUMED = _object("Resumed", agent=str, run_id=str, renewed=bool)
 CLEARED = _object("Cleared", agent=str, run_id=str)
@@ -151,7 +153,8 @@ OWNERS = _object("Owners", agents=list[str])
 _CHANGE = {"tool": str, "upstream": str, "change": Literal["new", "changed"], "digest": str, "diff": list[str]}
 _WHOLE = {"pinned": NotRequired[dict[str, Any] | None], "offered": NotRequired[dict[str, Any]]}
 _REVIEW = _object("ToolReview", **_CHANGE, **_WHOLE, differences=list[Difference])
-CHANGES = _object("ToolChanges", changes=_list_of(_REVIEW))
+_UNCHECKED = _object("UncheckedUpstream", upstream=str, problem=str, pinned=list[str])
+CHANGES = _object("ToolChanges", changes=_list_of(_REVIEW), unchecked=_list_of(_UNCHECKED))
 ACCEPTED = _object("Accepted", accepted=_list_of(_object("ToolChange", **_CHANGE)))
 
 

@@ -1,25 +1,24 @@
 """The kill switch."""
 
 from collections.abc import Mapping
-from itertools import islice
 from typing import get_args
 
 from callgate_gateway.api.requests import malformed
-from callgate_gateway.audit.reader import AuditReader
-from callgate_gateway.audit.records import EventRecord
+from callgate_gateway.audit.event_search import EventQuery, EventSearch
 from callgate_gateway.console.actions import Done
 from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.errors import HTTP_STATUS, Code, Refused
-from callgate_gateway.runs.halts import Halt, Scope
+from callgate_gateway.runs.halts import Halt, HaltAnswer, Scope
 
 _SCOPES: Mapping[str, Scope] = {scope: scope for scope in get_args(Scope)}
-_EVENTS_READ = 500
 _EVENTS_SHOWN = 10
 
 
 async def show(context: Context, status: int = 200, problem: str | None = None) -> Page:
     snapshot = context.gateway.snapshots.snapshot
+    search = EventSearch(EventQuery(topic="halts", limit=_EVENTS_SHOWN), context.gateway.clock.now())
+    lately = await context.read_if_possible(search.page)
     return Page(
         "halts",
         status,
@@ -32,7 +31,7 @@ async def show(context: Context, status: int = 200, problem: str | None = None) 
             "tool": list(snapshot.tools),
             "upstream": list(snapshot.upstreams),
         },
-        history=await context.read_if_possible(_history),
+        history=lately and lately.events,
     )
 
 
@@ -48,19 +47,19 @@ async def halt(context: Context) -> Page | Done:
             raise
         return await show(context, HTTP_STATUS[refusal.error.code], refusal.error.message)
     words, names = _target(made)
-    return Done(link("/halts"), f"Halted {words}. New calls are refused; those already sent will finish.", names)
+    return _done(made, f"Halted {words}. New calls are refused; those already sent will finish.", names)
 
 
 async def lift(context: Context) -> Done:
-    words, names = _target(await context.operations.lift(context.exact("id")))
-    return Done(link("/halts"), f"The halt of {words} is lifted.", names)
+    lifted = await context.operations.lift(context.exact("id"))
+    words, names = _target(lifted)
+    return _done(lifted, f"The halt of {words} is lifted.", names)
+
+
+def _done(answer: HaltAnswer, message: str, names: tuple[str, ...]) -> Done:
+    return Done(link("/halts"), " ".join([message, *answer.warnings]), names, "refused" if answer.warnings else "good")
 
 
 def _target(halt: Halt) -> tuple[str, tuple[str, ...]]:
     names = tuple(name for name in (halt.name, halt.agent) if name)
     return {"all": "everything", "run": "the run {} of {}"}.get(halt.scope, f"the {halt.scope} {{}}"), names
-
-
-def _history(log: AuditReader) -> list[EventRecord]:
-    recent = islice(log.events(newest_first=True), _EVENTS_READ)
-    return list(islice((event for event in recent if event.action in ("halt", "resume")), _EVENTS_SHOWN))

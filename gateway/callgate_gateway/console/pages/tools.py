@@ -65,6 +65,7 @@ async def search(context: Context) -> Page:
         upstreams=list(snapshot.upstreams),
         effects=[effect.value for effect in Effect],
         circuits=context.gateway.circuits.not_closed(),
+        unchecked=await context.operations.unchecked_upstreams(),
     )
 
 
@@ -89,7 +90,10 @@ async def changes(context: Context) -> Page:
     await context.gateway.snapshots.first_listings()
     sheet = context.sheet(context.gateway.snapshots.snapshot.held_back, _PAGE_CHANGES)
     reviews = await asyncio.to_thread(lambda: list(map(context.operations.review, sheet.items)))
-    return Page("changes", sheet=sheet, changes=[(change, _as_shown(change)) for change in reviews])
+    unchecked = await context.operations.unchecked_upstreams()
+    return Page(
+        "changes", sheet=sheet, unchecked=unchecked, changes=[(change, _as_shown(change)) for change in reviews]
+    )
 
 
 async def whole_change(context: Context) -> Page:
@@ -110,8 +114,9 @@ async def accept(context: Context) -> Done:
         raise conflict("That is no longer the change that is held back, so nothing was accepted. Review it again.")
     if len(named) > 1:
         raise conflict("Another held-back tool is named after this change's digest, so nothing was accepted.")
-    (accepted,) = await context.operations.accept_tools([digest])
-    return Done(link("/changes"), "Accepted {}. Agents now get that definition.", (accepted["tool"],))
+    if not (accepted := await context.operations.accept_tools([digest])):
+        raise conflict("Someone has just accepted that definition.")
+    return Done(link("/changes"), "Accepted {}. Agents now get that definition.", (accepted[0]["tool"],))
 
 
 def _rules_about(snapshot: Snapshot, tool: Tool) -> list[Rule]:
