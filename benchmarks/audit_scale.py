@@ -24,6 +24,7 @@ from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CallRecord, EventRecord
+from callgate_gateway.audit.run_index import RunFilter
 from callgate_gateway.config.state_location import STATE_FOLDER
 from callgate_gateway.core.call import IMPLICIT_RUN, id_prefix, new_id
 from callgate_gateway.core.clock import timestamp
@@ -141,7 +142,7 @@ def queries(calls: int) -> Iterator[tuple[str, str, Query]]:
     yield "timeline", "a rare agent's implicit run", timeline("rare_agent", IMPLICIT_RUN, 200)
     yield "timeline", "a halted run", timeline("agent0", "halted_run")
     yield "recent runs", "of all agents", lambda log: len(recent_runs(log).runs)
-    yield "recent runs", "of a rare agent", lambda log: len(recent_runs(log, agent="rare_agent").runs)
+    yield "recent runs", "of a rare agent", lambda log: len(recent_runs(log, RunFilter("rare_agent")).runs)
 
 
 def time_query(query: Query, configs: list[Path]) -> tuple[list[float], list[int]]:

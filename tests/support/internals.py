@@ -17,8 +17,7 @@ from callgate_gateway.pipeline import gateway as assembly
 
 # Too high for a test to reach.
 _LIMITS = {
-    "calls scanned for runs": "analysis.review.runs.SCANNED_CALLS",
-    "calls in a run's summary": "analysis.review.runs.SUMMARISED_CALLS",
+    "calls in the implicit run's summary": "analysis.review.whole_run.IMPLICIT_CALLS",
     "names in a report": "analysis.review.report.MAX_NAMES",
     "calls in the overview": "console.traffic.MAX_CALLS",
     "streams for an agent": "api.mcp.changes.MAX_STREAMS_PER_AGENT",

@@ -11,7 +11,9 @@ from starlette.responses import Response
 
 from callgate_gateway.analysis.review import event_words
 from callgate_gateway.analysis.review.origins import trace
+from callgate_gateway.analysis.review.runs import RunPage
 from callgate_gateway.api import requests
+from callgate_gateway.api.admin_runs import RUN_FILTERS, RunReviewApi
 from callgate_gateway.api.approval_origins import origins_of
 from callgate_gateway.api.approval_review import InboxFilter, Rejections, history_of, past_of, standing_of
 from callgate_gateway.api.monitoring import status
@@ -122,6 +124,7 @@ class AdminApi:
             route("GET /halts", self.list_halts, "auditor", shapes.HALTS),
             route("POST /halts", self.halt, "admin", HaltAnswer, NewHalt),
             route("DELETE /halts/{id}", self.lift_halt, "admin", HaltAnswer),
+            route("GET /runs", RunReviewApi(gateway).list_runs, "auditor", RunPage, query=RUN_FILTERS),
             route("POST /runs/resume", self.resume_run, "admin", shapes.RESUMED, Resumption),
             route("POST /runs/clear", self.clear_run, "approver", shapes.CLEARED, AgentRun),
             route("POST /runs/rollback", self.rollback_run, "admin", Report, RunRollback),

@@ -15,7 +15,7 @@ from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core import diffs
-from callgate_gateway.core.call import Api
+from callgate_gateway.core.call import Agent, Api
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Code, Error, Executed, Refused, Unavailable, conflict, not_found, shorten
 from callgate_gateway.pipeline.gateway import Gateway
@@ -127,7 +127,21 @@ class Operations:
         async with self._changing("resume_run", **detail):
             await self._gateway.runs.resume(agent, run_id, renew=renew)
         await self._record("resume_run", **detail)
+        with suppress(Unavailable):  # It is resumed all the same.
+            if warning := await self.budget_warning(agent, run_id):
+                return detail | {"warning": warning}
         return detail
+
+    async def budget_warning(self, agent: str, run_id: str) -> str | None:
+        """Why resuming this run would not get it far."""
+        snapshot = self._gateway.snapshots.snapshot
+        known = snapshot.deployment.keyring.agents.get(agent)
+        limits = snapshot.limits_on(known or Agent(agent))
+        rows = (await self._gateway.runs.status(agent, run_id, limits))["limits"]
+        if not (spent := [row for row in rows if row.get("left") == 0 and "window" not in row]):
+            return None
+        lacks = " and ".join(f"no {row['measure']} left under {row['limit']}" for row in spent)
+        return f"It has {lacks}. Unless that starts afresh, its calls will be refused and it may pause again."
 
     async def clear_run(self, agent: str, run_id: str) -> dict[str, Any]:
         await self._require("approver", "clear_run")

@@ -14,6 +14,7 @@ from typing import Any
 
 from callgate_gateway.audit.index import forget
 from callgate_gateway.audit.indexes import INDEXES
+from callgate_gateway.audit.pruned_steps import count_pruned
 from callgate_gateway.audit.reader import AuditReader, Chain
 from callgate_gateway.audit.records import PRUNED, EventRecord
 from callgate_gateway.audit.shipping import ship, shipped_through
@@ -146,5 +147,6 @@ def _delete_batch(source: Source, start: Head) -> bool:
     with source.transaction():
         query = "UPDATE chains SET pruned_through = ?, pruned_hash = ? WHERE chain = ? AND pruned_through < ?"
         source.query(query, seq, digest, start.chain, seq)
+        count_pruned(source, start.chain, seq)
         source.query("DELETE FROM records WHERE chain = ? AND seq <= ?", start.chain, seq)
     return True

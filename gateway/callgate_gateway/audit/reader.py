@@ -87,14 +87,6 @@ class AuditReader:
             return decode_call(body)
         return next((record for record in self._unsettled() if record.call_id == call_id), None)
 
-    def steps_before(self, agent: str, run_id: str, call_id: str) -> int:
-        """How many calls of a named run began before that one."""
-        query = (
-            "SELECT count(DISTINCT id) FROM records WHERE kind = 'call' AND run_id = ? AND id < ? AND agent || '' = ?"
-        )
-        in_flight = sum(map(Filter(agent, run_id, before=call_id).admits, self._unsettled()))
-        return int(self.source.query(query, run_id, call_id, agent)[0][0]) + in_flight
-
     def events(
         self,
         since: float | None = None,

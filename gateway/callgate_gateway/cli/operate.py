@@ -67,6 +67,8 @@ def resume(
         if run is not None and (halt_id is None or renew):
             body = {"agent": target["agent"], "run": run, "renew": renew}
             resumed = ask_gateway(config, "POST", "/admin/runs/resume", json=body)
+            if warning := resumed.get("warning"):
+                say(f"Warning: {warning} Add --renew to start it afresh.", stderr=True)
             if halt_id is None:
                 return print_answer(json, resumed, f"Resumed {_subject(target)}.")
         if halt_id is None:

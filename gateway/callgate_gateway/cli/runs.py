@@ -1,6 +1,5 @@
 """callgate runs"""
 
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,27 +29,33 @@ Last = Annotated[int | None, typer.Option(min=1, max=10_000_000, metavar="N", he
 def list_runs(
     config: Config = None,
     agent: Agent = None,
+    run: Annotated[str | None, typer.Option("--id", metavar="TEXT", help="Part of the run's id, in any case.")] = None,
+    status: Annotated[str | None, typer.Option(help="open, paused, completed, failed or cancelled.")] = None,
+    cause: Annotated[str | None, typer.Option(help="A diagnosis's cause or category, such as outage.")] = None,
+    parent: Annotated[str | None, typer.Option(metavar="RUN", help="Only the children of this run.")] = None,
     since: Since = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many to show.")] = 20,
     local: Local = False,
     json: Json = False,
 ) -> None:
-    """Show the runs that made the latest calls, with the newest first."""
-    from callgate_gateway.analysis.review.runs import RunSummary, recent_runs
+    """Show runs, with the latest to do anything first."""
+    from callgate_gateway.analysis.review.runs import check_filter, recent_runs
+    from callgate_gateway.audit.run_index import RunFilter
     from callgate_gateway.cli.runs_output import print_runs
 
-    start, cursor = read_since(since), None
-    runs: list[RunSummary] = []
+    try:
+        where = check_filter(RunFilter(agent, run, status, cause, parent, read_since(since)))
+    except ValueError as error:
+        raise Failure(str(error)) from None
     with open_audit_log(config, local=local) as log:
-        while len(runs) < limit:
-            page = recent_runs(log, agent=agent, since=start, limit=limit - len(runs), cursor=cursor)
-            runs += page.runs
-            if (cursor := page.next_cursor) is None:
-                break
+        page = recent_runs(log, where, limit)
+    runs = page.runs
     if json:
         print_json({"runs": runs})
     elif runs:
         print_runs(runs)
+        if page.next_cursor:
+            say("More runs match; --limit N shows them.", stderr=True)
     else:
         say("No runs match.", stderr=True)
 
@@ -69,7 +74,7 @@ def show(
         owner = _owner(log, run, agent)
         steps = last or (_IMPLICIT_STEPS if run == IMPLICIT_RUN else None)
         story = read_story(log, owner, run, last=steps) if owner else None
-    if story is None or not (story.steps or story.events):
+    if story is None or not (story.steps or story.events or story.tree):
         whose = f" of {shorten(agent)}" if agent else ""
         raise Failure(f'the log has no run "{shorten(run)}"{whose}; `callgate runs list` shows the latest')
     if story.has_earlier and not last:
@@ -104,7 +109,7 @@ def trace(
 ) -> None:
     """Show which earlier step supplied each id in a call."""
     from callgate_gateway.analysis.review import origins
-    from callgate_gateway.audit.filters import Filter
+    from callgate_gateway.audit.run_steps import Outline
     from callgate_gateway.cli.origins_output import print_origins
     from callgate_gateway.core.errors import shorten
 
@@ -113,7 +118,8 @@ def trace(
             call = log.call(call_id)
         else:
             owner = _owner(log, call_id, agent)
-            call = next(islice(log.calls(Filter(owner, call_id)), step - 1, None), None) if owner else None
+            found = Outline(log, owner, call_id).id_of(step) if owner else None
+            call = log.call(found) if found else None
         if call is None:
             raise Failure(f'the log has no {f"step {step} of a run" if step else "call"} "{shorten(call_id)}"')
         traced = origins.trace(log, call)

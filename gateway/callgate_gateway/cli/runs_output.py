@@ -11,6 +11,7 @@ from callgate_gateway.analysis.review.happenings import VERIFIED, describe
 from callgate_gateway.analysis.review.plans import Plan
 from callgate_gateway.analysis.review.runs import RunSummary
 from callgate_gateway.analysis.review.story import Story, TimelineStep
+from callgate_gateway.analysis.review.whole_run import IMPLICIT_CALLS
 from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.cli.origins_output import origin_lines
 from callgate_gateway.cli.output import print_table
@@ -46,16 +47,20 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
             _status(run.status),
             f"{run.calls}{'+' if run.has_earlier else ''}",
             run.failures,
-            run.diagnosis and _cause(run.diagnosis),
+            _trouble(run),
             run.goal and shorten(run.goal, 50),
         )
         for run in runs
     )
-    print_table(["LAST CALL", "AGENT", "RUN", "STATUS", "CALLS", "FAILED", "TROUBLE", "GOAL"], rows)
+    print_table(["LAST ACTIVE", "AGENT", "RUN", "STATUS", "CALLS", "FAILED", "TROUBLE", "GOAL"], rows)
 
 
 def print_story(story: Story) -> None:
-    length = f"{'the latest ' if story.has_earlier else ''}{counted(len(story.steps), 'step')}"
+    length = counted(story.length or len(story.steps), "step")
+    if story.has_earlier:
+        length = f"the latest {len(story.steps):,} of {length}" if story.length else f"the latest {length}"
+    if story.pruned:
+        length += f", the first {story.pruned:,} pruned"
     say(styled(f"Run {story.run_id}", "bold"), f" of {story.agent}: ", _status(story.status), f", {length}")
     constraints = (("Constraint", each) for each in story.constraints)
     for label, value in (("Goal", story.goal), *constraints, ("Parent", story.parent)):
@@ -63,19 +68,47 @@ def print_story(story: Story) -> None:
             say(styled(f"{label}: ", "dim"), shorten(value, _MESSAGE_CHARACTERS))
     if story.plan:
         _print_plan(story.plan)
+    branches = ((branch.run, "  " * (branch.depth - 1) + "└ " * bool(branch.depth)) for branch in story.tree)
+    rows = ((indent + run.run_id, _status(run.status), run.calls, _trouble(run)) for run, indent in branches)
+    _section("Parent and child runs", ["RUN", "STATUS", "CALLS", "TROUBLE"], rows)
     output, lines = console(), _timeline(story)
     while batch := list(islice(lines, _LINES_AT_ONCE)):
         output.print(Text("\n").join(batch), soft_wrap=True)
-    if found := story.diagnosis:
-        heading = "Why it failed" if story.status == "failed" else "Not recovered from"
-        say()
-        heading += ", in these steps" if story.has_earlier else ""
-        say(styled(f"{heading}: ", "bold"), _cause(found), f", a {found.fault}" if story.plan and found.fault else "")
-        for evidence in (f"Step {found.step}: {found.summary}" if found.step else found.summary, *found.evidence):
-            say("  ", evidence)
+    if story.diagnosis:
+        _print_diagnosis(story, story.diagnosis)
     elif story.status == "failed":
         say()
-        say("It was reported failed, but it recovered from every failed call shown. The cause is outside them.")
+        say("No cause found. It was reported failed, but the log has no failed call that it did not get past.")
+
+
+def _print_diagnosis(story: Story, found: Diagnosis) -> None:
+    heading = "Why it failed" if story.status == "failed" and not found.went_on else "Not recovered from"
+    if story.length is None:
+        heading += f", among its latest {IMPLICIT_CALLS:,} calls"
+    say()
+    say(styled(f"{heading}: ", "bold"), _cause(found), f", a {found.fault}" if story.plan and found.fault else "")
+    say("  ", _place(found, story.run_id), ": ", found.summary)
+    for evidence in found.evidence:
+        say("  ", evidence)
+    if found.went_on and story.status == "failed":
+        say("  Other calls succeeded afterwards, so this may not be what ended the run.")
+    if found.earlier:
+        say("Other failures that it never got past:", style="bold")
+    for each in found.earlier:
+        say("  ", _place(each, story.run_id), ": ", each.tool or "-", ", ", _cause(each))
+    if found.more_earlier:
+        say(f"  and {found.more_earlier:,} more")
+
+
+def _place(found: Diagnosis, run_id: str) -> str:
+    place = f"Step {found.step}" if found.step else f"Call {found.call_id}" if found.is_of_call else "The plan"
+    return place if found.run_id == run_id else f"{place} of the child run {found.run_id}"
+
+
+def _trouble(run: RunSummary) -> Text | str | None:
+    if found := run.diagnosis:
+        return Text.assemble(_cause(found), styled(f": {_place(found, run.run_id)}" if found.step else ""))
+    return "no cause found" if run.status == "failed" else None
 
 
 def _print_plan(plan: Plan) -> None:
@@ -90,7 +123,7 @@ def _print_plan(plan: Plan) -> None:
         for name, step in plan.steps.items()
     )
     title = f"The {plan.set_by}'s plan: {plan.finished} of {counted(len(plan.steps), 'step')} finished"
-    _section(title, ["STEP", "STATUS", "NEEDS", "TOOLS", "GOAL"], rows)
+    _section(title, ["PLAN STEP", "STATUS", "NEEDS", "TOOLS", "GOAL"], rows)
 
 
 def print_report(report: dict[str, Any]) -> None:

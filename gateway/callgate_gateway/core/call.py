@@ -36,6 +36,10 @@ def id_prefix(now: float) -> str:
     return f"{max(0, round(now * 1e6) // 1000):012x}"
 
 
+def seconds_of(record_id: str) -> float:
+    return int(record_id[:12], 16) / 1000
+
+
 def is_ours(call_id: str) -> bool:
     return call_id.endswith(_PROCESS)
 

@@ -198,6 +198,7 @@ async def use_the_operators_routes(ask):
     await ask("POST /admin/runs/resume", json={"agent": "alice", "run": "spent", "renew": True})
     await ask("POST /admin/runs/clear", json={"agent": "alice", "run": "spent"})
     await ask("POST /admin/runs/rollback", json={"agent": "alice", "run": "top"})
+    assert (await ask("GET /admin/runs", params={"id": "top"})).json()["runs"]
     assert (await ask("GET /admin/runs/owners", params={"run": "child"})).json()["agents"]
     assert (await ask("GET /admin/tools/changes")).json()["changes"]
     assert (await ask("POST /admin/tools/accept", json={"tools": ["fs"]})).json()["accepted"]

@@ -53,7 +53,7 @@ async def test_export_and_list_give_json(callgate, config):
     assert (len(latest["steps"]), latest["has_earlier"]) == (2, True)
     assert (await callgate("runs", "export", "idle", "-c", config)).json["goal"] == "Wait."
     listed = (await callgate("runs", "list", "--agent", "alice", "--json", "-c", config)).json["runs"]
-    assert [(run["run_id"], run["status"]) for run in listed] == [("implicit", None), ("r", "failed")]
+    assert [(run["run_id"], run["status"]) for run in listed] == [("implicit", None), ("r", "failed"), ("idle", None)]
 
 
 async def test_the_implicit_run_is_read_from_its_end(callgate, start):

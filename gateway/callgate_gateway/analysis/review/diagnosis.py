@@ -1,62 +1,33 @@
-"""Why a run failed: the first failure from which it never recovered, classed by plain rules."""
+"""Why a run failed: what ended it, then the earlier failures that it never got past."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from operator import itemgetter
-from typing import Any, Literal
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 
 from callgate_gateway.analysis.review.failed_steps import CheckCall, Fault, Finding, StepEvidence
-from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord, EventRecord
+from callgate_gateway.audit.causes import CAUSES, Category, cause_of, has_failed
+from callgate_gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, CallRecord, EventRecord
 from callgate_gateway.core.call import AFTER_EVERY_ID
 from callgate_gateway.core.errors import Code, shorten
-from callgate_gateway.core.outcome import Verified
 from callgate_gateway.core.plan import OUTSIDE_PLAN
 
-Category = Literal["agent", "environment", "policy", "budget"]
-
-CAUSES: dict[str, tuple[Category, str]] = {
-    Code.INVALID_ARGUMENTS: ("agent", "arguments"),
-    Code.MALFORMED_REQUEST: ("agent", "arguments"),
-    Code.TOO_LARGE: ("agent", "arguments"),
-    Code.IDEMPOTENCY_CONFLICT: ("agent", "arguments"),
-    Code.UNKNOWN_TOOL: ("agent", "unknown tool"),
-    Code.NOT_FOUND: ("agent", "arguments"),
-    Code.TOOL_ERROR: ("agent", "rejected by the tool"),
-    Code.LOOP_DETECTED: ("agent", "loop"),
-    Code.DUPLICATE_CALL: ("agent", "duplicate"),
-    Code.IN_PROGRESS: ("agent", "duplicate"),
-    Code.UPSTREAM_TIMEOUT: ("environment", "timeout"),
-    Code.UPSTREAM_FAILED: ("environment", "outage"),
-    Code.CIRCUIT_OPEN: ("environment", "outage"),
-    Code.GATEWAY_UNAVAILABLE: ("environment", "gateway outage"),
-    Code.INVALID_OUTPUT: ("environment", "bad output"),
-    INTERRUPTED: ("environment", "interrupted"),
-    Code.UNAUTHENTICATED: ("policy", "denied"),
-    Code.DENIED: ("policy", "denied"),
-    Code.APPROVAL_REQUIRED: ("policy", "approval"),
-    Code.HALTED: ("policy", "halted"),
-    Code.BUDGET_EXCEEDED: ("budget", "budget spent"),
-    Code.RATE_LIMITED: ("budget", "rate limit"),
-}
-_NOT_THE_AGENTS_DOING: dict[str, tuple[Category, str]] = {
-    "http_401": ("environment", "credentials"),
-    "http_408": ("environment", "timeout"),
-    "http_429": ("environment", "outage"),
-}
 _FAULTS: dict[Category, Fault] = {"agent": "wrong execution", "environment": "changed environment"}
 
 _MAX_SETBACKS = 1000  # An agent can invent tool names without end.
 _MAX_VIOLATIONS = 5
+_MAX_EARLIER = 10
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     category: Category
     cause: str
     fault: Fault | None = None  # None where policy or a budget stopped the run.
+    run_id: str | None  # Where it happened: the run itself, or one beneath it.
     call_id: str | None  # None, like `step`, where a harness's output failed a step of the plan.
     step: int | None
     plan_step: str | None = None
@@ -65,6 +36,16 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     rule: str | None
     summary: str
     evidence: list[str]
+    first_id: str  # Of the record of its first failure.
+    last_id: str  # And of its latest.
+    went_on: bool = False  # Other calls succeeded afterwards, so it may not be what ended the run.
+    earlier: "list[Diagnosis]" = []  # The other failures that the run never got past, oldest first.
+    more_earlier: int = 0  # Those past the ones listed.
+
+    @property
+    def is_of_call(self) -> bool:
+        """Or else it is of a step of the plan."""
+        return self.call_id == self.first_id
 
 
 class _Reach(IntEnum):
@@ -82,9 +63,9 @@ class _Reach(IntEnum):
 class _Setback:
     """One tool's failures at one point of the pipeline, since it last got past there."""
 
-    step: int
     first: CallRecord
     last: CallRecord
+    latest_id: str = ""  # Of its last failure, or of a refusal that followed from it.
     count: int = 0
     offered: set[str] = field(default_factory=set)
     is_unplanned: bool = False  # It was outside the plan, and no step has its tool.
@@ -106,12 +87,13 @@ class Setbacks:
         """`history` is for a run with a plan: its events, and the calls of the runs beneath it, in order."""
         self._open: dict[tuple[str | None, _Reach, bool], _Setback] = {}
         self._steps = earlier_steps
+        self._last_success = ""
         self._history = iter(history)
         self._next = next(self._history, None)
         self._plan: dict[str, dict[str, Any]] = {}  # Its steps, by id.
         self._finished: set[str] = set()
         self._evidence = StepEvidence() if self._next else None
-        self._failed_steps: dict[str, tuple[str, Diagnosis]] = {}  # Each one's first failure: its event's id, and why.
+        self._failed_steps: dict[str, Diagnosis] = {}
 
     def add(self, call: CallRecord) -> None:
         self._steps += 1
@@ -122,26 +104,40 @@ class Setbacks:
         if call.stands_in_for or call.purpose or call.outcome in (RUNNING, INPUT_REQUIRED):
             return
         self._close(lambda setback: setback.is_overcome_by(call))
+        if call.outcome == SUCCESS and not (call.tool or "").startswith("gate_"):
+            self._last_success = call.call_id
         if call.outcome == SUCCESS or (call.tool, call.outcome) == ("gate_finish_step", Code.INVALID_OUTPUT):
             return  # A failed step has an event, which says more.
+        if follows_from := self._provoked(call):
+            follows_from.latest_id = call.call_id
+            return
         key = call.tool, _reach(call), _any_progress_fixes(call)
-        if key not in self._open and len(self._open) < _MAX_SETBACKS:
+        if key not in self._open:
+            if len(self._open) == _MAX_SETBACKS:
+                self._open.popitem()  # The newest makes way, since the very last may be what ends the run.
             is_unplanned = call.rule == OUTSIDE_PLAN and self._lacks(call.tool)
-            self._open[key] = _Setback(self._steps, call, call, is_unplanned=is_unplanned)
-        if setback := self._open.get(key):
-            setback.last, setback.count = call, setback.count + 1
-            setback.offered.update(_offered(call))
+            self._open[key] = _Setback(call, call, is_unplanned=is_unplanned)
+        setback = self._open[key]
+        setback.last, setback.latest_id, setback.count = call, call.call_id, setback.count + 1
+        setback.offered.update(_offered(call))
 
-    def diagnosis(self, status: str | None, ended_at: str | None = None) -> Diagnosis | None:
-        """`ended_at` is the id of the event that ended the run. What was refused after that did not cause it."""
-        self._catch_up(AFTER_EVERY_ID)
-        failures = list(self._failed_steps.values())
-        if setback := next(iter(self._open.values()), None):
-            failures.append((setback.first.call_id, _of_call(setback)))
-        if not failures or status == "completed":
+    def standing(self, until: str = AFTER_EVERY_ID) -> list[Diagnosis]:
+        """After the last call. Failures of calls have no step numbers yet: only those that are shown need one."""
+        self._catch_up(until)
+        found = [*self._failed_steps.values(), *map(_of_call, self._open.values())]
+        return [msgspec.structs.replace(each, went_on=each.last_id < self._last_success) for each in found]
+
+    def _provoked(self, call: CallRecord) -> _Setback | None:
+        """The failure behind this refusal, if it is for repeating a failed call, or for the pause that followed."""
+        if call.outcome == Code.LOOP_DETECTED:
+            causes = [each for each in self._open.values() if each.first.tool == call.tool]
+            causes = [each for each in causes if not _any_progress_fixes(each.first)]
+        elif call.outcome == Code.HALTED and "is paused" in (call.error or {}).get("message", ""):
+            causes = [each for each in self._open.values() if each.latest_id > self._last_success]
+            causes = [each for each in causes if each.first.outcome != Code.HALTED]
+        else:
             return None
-        at, first = min(failures, key=itemgetter(0))
-        return None if ended_at and at > ended_at else first
+        return max(causes, key=attrgetter("latest_id"), default=None)
 
     def _catch_up(self, until: str) -> None:
         while self._evidence and (record := self._next) and record_id(record) < until:
@@ -182,10 +178,12 @@ class Setbacks:
             self._close(lambda setback: setback.first.rule == OUTSIDE_PLAN or setback.first.tool in tools)
             return
         finding = self._evidence.why_false(step, check) if detail["part"] == "check" else _why_not_passed(detail, check)
-        at, earlier = self._failed_steps.get(name, (event.event_id, None))
+        found, earlier = _of_step(event, finding, check), self._failed_steps.get(name)
         # What was repaired is no longer the cause, but a change in the world shows only the first time that it is read.
-        if not (earlier and earlier.cause == "changed state" and finding.fault == "wrong plan"):
-            self._failed_steps[name] = at, _of_step(detail, finding, check)
+        if earlier and earlier.cause == "changed state" and finding.fault == "wrong plan":
+            found = earlier
+        first_id = (earlier or found).first_id
+        self._failed_steps[name] = msgspec.structs.replace(found, first_id=first_id, last_id=event.event_id)
 
     def _lacks(self, tool: str | None) -> bool:
         return bool(self._plan) and not any(tool in (step.get("tools") or ()) for step in self._plan.values())
@@ -195,17 +193,16 @@ class Setbacks:
             del self._open[key]
 
 
-def diagnose(
-    calls: Iterable[CallRecord],
-    status: str | None = None,
-    ended_at: str | None = None,
-    earlier_steps: int = 0,
-    history: Iterable[EventRecord | CallRecord] = (),
-) -> Diagnosis | None:
-    setbacks = Setbacks(earlier_steps, history)
-    for call in calls:
-        setbacks.add(call)
-    return setbacks.diagnosis(status, ended_at)
+def conclude(failures: list[Diagnosis]) -> Diagnosis | None:
+    """The one that struck last, with the rest as its `earlier`."""
+    if not failures:
+        return None
+    last = max(failures, key=attrgetter("last_id"))
+    if last.cause == "step not done":  # A call made for that step, which failed, says why it was not.
+        own = (each for each in failures if each.plan_step == last.plan_step and each.run_id == last.run_id)
+        last = max((each for each in own if each is not last), key=attrgetter("last_id"), default=last)
+    rest = sorted((each for each in failures if each is not last), key=attrgetter("first_id"))
+    return msgspec.structs.replace(last, earlier=rest[:_MAX_EARLIER], more_earlier=len(rest[_MAX_EARLIER:]))
 
 
 def record_id(record: EventRecord | CallRecord) -> str:
@@ -214,30 +211,35 @@ def record_id(record: EventRecord | CallRecord) -> str:
 
 def _of_call(setback: _Setback) -> Diagnosis:
     call = setback.first
-    category, cause = _cause(call)
+    category, cause = cause_of(call)
     return Diagnosis(
         category=category,
         cause=cause,
         fault="wrong plan" if setback.is_unplanned or cause == "plan refused" else _FAULTS.get(category),
+        run_id=call.run_id,
         call_id=call.call_id,
-        step=setback.step,
+        step=None,
         plan_step=call.step,
         tool=call.tool,
         outcome=call.outcome,
         rule=(call.error or {}).get("rule"),
         summary=f"{call.tool or 'A call'} ended in {call.outcome}, and the run did not get past it.",
         evidence=list(_evidence(setback)),
+        first_id=call.call_id,
+        last_id=setback.latest_id,
     )
 
 
-def _of_step(failure: dict[str, Any], finding: Finding, check: CheckCall | None) -> Diagnosis:
+def _of_step(event: EventRecord, finding: Finding, check: CheckCall | None) -> Diagnosis:
+    failure = event.detail
     could_not_run = failure["part"] == "check_not_run" and check and has_failed(check.call)
     category: Category = "environment" if finding.fault == "changed environment" else "agent"
     attempts = failure["attempt"] and f"That was attempt {failure['attempt']} of {failure['attempts']}."
     return Diagnosis(
-        category=_cause(check.call)[0] if could_not_run and check else category,
+        category=cause_of(check.call)[0] if could_not_run and check else category,
         cause=finding.cause,
         fault=finding.fault,
+        run_id=failure["run_id"],
         call_id=check.call.call_id if check else failure["call_id"],
         step=check.number if check else None,
         plan_step=failure["step"],
@@ -246,6 +248,8 @@ def _of_step(failure: dict[str, Any], finding: Finding, check: CheckCall | None)
         rule=None,
         summary=f'The plan\'s step "{failure["step"]}" failed, and the run did not get past it.',
         evidence=list(filter(None, (failure["reason"], finding.evidence, attempts))),
+        first_id=event.event_id,
+        last_id=event.event_id,
     )
 
 
@@ -255,24 +259,8 @@ def _why_not_passed(failure: dict[str, Any], check: CheckCall | None) -> Finding
     if check is None:
         return Finding(None, "check not run")
     # The plan wrote the check, so a mistake in that call is the plan's.
-    category = _cause(check.call)[0] if has_failed(check.call) else "agent"
+    category = cause_of(check.call)[0] if has_failed(check.call) else "agent"
     return Finding("wrong plan" if category == "agent" else _FAULTS.get(category), "check not run")
-
-
-def has_failed(call: CallRecord) -> bool:
-    return call.outcome not in (SUCCESS, RUNNING, INPUT_REQUIRED)
-
-
-def _cause(call: CallRecord) -> tuple[Category, str]:
-    if call.rule == OUTSIDE_PLAN:
-        return "agent", "outside the plan"
-    if (call.tool, call.outcome) == ("gate_plan", Code.INVALID_ARGUMENTS):
-        return "agent", "plan refused"
-    if call.outcome == Code.INVALID_OUTPUT and call.verified == Verified.FAILED:
-        return "environment", "write did not hold"
-    if call.outcome == Code.TOOL_ERROR and call.tries:
-        return _NOT_THE_AGENTS_DOING.get(call.tries[-1].outcome, CAUSES[call.outcome])
-    return CAUSES[call.outcome]
 
 
 def _reach(call: CallRecord) -> _Reach:

@@ -19,10 +19,10 @@ def describe(event: EventRecord) -> str | None:
         case "run_planned":
             return f"The {detail['set_by']} set a plan: {', '.join(step['id'] for step in detail['steps'])}"
         case "step_finished":
-            return f'The step "{detail["step"]}" is finished'
+            return f'The plan\'s step "{detail["step"]}" is finished'
         case "step_failed":
             attempt = f", on attempt {detail['attempt']} of {detail['attempts']}" if detail["attempt"] else ""
-            return f'The step "{detail["step"]}" did not pass{attempt}: {detail["reason"]}'
+            return f'The plan\'s step "{detail["step"]}" did not pass{attempt}: {detail["reason"]}'
         case "run_note":
             return f"Note: {detail['note']}"
         case "rollback_started":

@@ -12,7 +12,8 @@ from callgate_gateway.audit.lookup import bodies
 from callgate_gateway.audit.passages import AROUND_CHARS
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CUT, CallRecord, HeldValue, decode_call, decode_event
-from callgate_gateway.core.call import IMPLICIT_RUN
+from callgate_gateway.audit.run_steps import Outline
+from callgate_gateway.core.call import IMPLICIT_RUN, seconds_of
 from callgate_gateway.core.run import IMPLICIT_SECONDS
 from callgate_gateway.core.secrets import REDACTED
 
@@ -77,6 +78,7 @@ class Sources:
     def __init__(self, log: AuditReader, numbers: dict[str, int] | None = None) -> None:
         self._log = log
         self._numbers = dict(numbers or {})
+        self._outlines: dict[tuple[str, str], Outline] = {}
         self._calls: dict[str, CallRecord | None] = {}
 
     def of(self, values: Iterable[HeldValue], run_id: str) -> list[Origin]:
@@ -109,7 +111,9 @@ class Sources:
             if not call.agent or not call.run_id or call.run_id == IMPLICIT_RUN:
                 origin.summary = f"call {call.call_id} ({call.tool})"
                 return
-            self._numbers[call.call_id] = self._log.steps_before(call.agent, call.run_id, call.call_id) + 1
+            if (run := (call.agent, call.run_id)) not in self._outlines:
+                self._outlines[run] = Outline(self._log, *run)
+            self._numbers[call.call_id] = self._outlines[run].number(call.call_id)
         origin.step = self._numbers[call.call_id]
         origin.summary = f"step {origin.step}{_elsewhere(call.run_id, run_id)} ({call.tool})"
 
@@ -268,4 +272,4 @@ def _elsewhere(run_id: str | None, own: str | None) -> str:
 
 
 def _seconds(record_id: str) -> float:
-    return int(record_id[:12], 16) / 1000 - 0.001
+    return seconds_of(record_id) - 0.001

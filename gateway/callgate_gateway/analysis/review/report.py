@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from callgate_gateway.analysis.review.diagnosis import Setbacks, has_failed
-from callgate_gateway.analysis.review.runs import plan_history, read_run_state
+from callgate_gateway.analysis.review.whole_run import Review
+from callgate_gateway.audit.causes import has_failed
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, CallRecord
+from callgate_gateway.audit.run_index import RunIndex
 from callgate_gateway.core.call import IMPLICIT_RUN
 from callgate_gateway.core.errors import Code, shorten
 from callgate_gateway.core.run import ENDED
@@ -54,13 +55,11 @@ class _Comparison:
         self.unknown_tools = _Ranking("tool", "calls")
         self.untrusted_sources = _Ranking("source", "tool", "calls", "example_call")
 
-    def add_run(self, log: AuditReader, agent: str, run_id: str, since: float | None) -> None:
+    def add_run(self, log: AuditReader, review: Review, agent: str, run_id: str, since: float | None) -> None:
         named = run_id != IMPLICIT_RUN
-        state = read_run_state(log, agent, run_id)
-        setbacks, length, failing = Setbacks(history=plan_history(log, agent, run_id, state)), 0, set[str | None]()
+        state = review.state(run_id)
+        length, failing = 0, set[str | None]()
         for call in log.calls(Filter(agent, run_id, since=None if named else since)):
-            if named:
-                setbacks.add(call)
             if call.stands_in_for or call.purpose:
                 continue
             length += 1
@@ -75,9 +74,10 @@ class _Comparison:
                 failing.add(call.tool)
         if named and length:
             self.lengths[bisect_right(_SHORTEST, length) - 1][state.status] += 1
-            if found := setbacks.diagnosis(state.status, state.ended_at):
+            found = review.diagnosis(run_id)
+            if found and found.run_id == run_id:  # A child's failure is counted once, for the child.
                 self.causes.add(found.category, found.cause, found.tool, example=run_id)
-            elif state.status == "failed":
+            elif not found and state.status == "failed":
                 self.totals["unexplained"] += 1
 
     def _add_call(self, call: CallRecord, *, follows_failure: bool) -> None:
@@ -122,10 +122,10 @@ def compare_runs(
     log: AuditReader, *, agent: str | None = None, since: float | None = None, top: int = 10
 ) -> dict[str, Any]:
     """A named run with a call after `since` counts whole. The implicit run is no task, so only its calls count."""
-    compared = _Comparison()
+    compared, index = _Comparison(), RunIndex(log)
     for owner, run_id in log.runs(since):
         if agent in (None, owner):
-            compared.add_run(log, owner, run_id, since)
+            compared.add_run(log, Review(log, owner, index), owner, run_id, since)
     totals, actions = compared.totals, Counter(_actions(log, agent, since))
     troubled = [(counts.total() - counts["calls"], tool, counts) for tool, counts in compared.tools.items()]
     return {

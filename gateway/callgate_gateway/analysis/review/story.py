@@ -7,10 +7,12 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.analysis.review.diagnosis import Diagnosis, diagnose
+from callgate_gateway.analysis.review.diagnosis import Diagnosis
 from callgate_gateway.analysis.review.failed_steps import digest
 from callgate_gateway.analysis.review.origins import Origin, Sources
-from callgate_gateway.analysis.review.runs import RunState, plan_history, read_run_state
+from callgate_gateway.analysis.review.run_state import RunState
+from callgate_gateway.analysis.review.runs import Branch, run_tree
+from callgate_gateway.analysis.review.whole_run import Review
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import SUCCESS, CallRecord, EventRecord
@@ -43,8 +45,11 @@ class Story(RunState):
     run_id: str
     steps: list[TimelineStep]
     events: list[EventRecord]
-    has_earlier: bool  # Then repeats and the diagnosis are about these steps alone.
-    diagnosis: Diagnosis | None
+    has_earlier: bool  # Then repeats are looked for among these steps alone.
+    length: int | None  # The steps of the whole run. None for the implicit run.
+    pruned: int  # Of those, how many are no longer in the log.
+    diagnosis: Diagnosis | None = None  # Of the whole run.
+    tree: list[Branch] = field(default_factory=list)  # Empty for a run that has neither parent nor child.
 
     @property
     def top_steps(self) -> list[TimelineStep]:
@@ -61,12 +66,11 @@ class Story(RunState):
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("agent", "run_id", "goal", "constraints", "parent", "status", "has_earlier")
-        } | {
+        plain = "agent", "run_id", "goal", "constraints", "parent", "status", "has_earlier", "length", "pruned"
+        return {name: getattr(self, name) for name in plain} | {
             "plan": msgspec.to_builtins(self.plan),
             "diagnosis": msgspec.to_builtins(self.diagnosis),
+            "tree": [{"depth": branch.depth} | msgspec.to_builtins(branch.run) for branch in self.tree],
             "steps": [step.to_json() for step in self.steps],
             "events": [event.to_json() for event in self.events],
         }
@@ -77,23 +81,39 @@ def read_story(
 ) -> Story:
     """With `last`, only that many of the latest steps are read.
 
-    With `before`, a call id, the story stops short of that call. It then has no diagnosis, which needs the end.
+    With `before`, a call id, the story is what had happened by that call, so it has no diagnosis.
     """
+    review = Review(log, agent)
+    story = read_stretch(log, review, agent, run_id, last, before)
+    return story if before else with_diagnosis(review, story)
+
+
+def with_diagnosis(review: Review, story: Story) -> Story:
+    story.diagnosis = found = review.diagnosis(story.run_id)
+    story.tree = run_tree(review, story.agent, story.run_id, found.run_id if found else None)
+    return story
+
+
+def read_stretch(
+    log: AuditReader, review: Review, agent: str, run_id: str, last: int | None, before: str | None
+) -> Story:
     newest = log.calls(Filter(agent, run_id, before=before), newest_first=True)
     calls = list(islice(newest, last))[::-1]
     has_earlier = next(newest, None) is not None
     start, end = calls[0].call_id if has_earlier and calls else "", before or AFTER_EVERY_ID
     events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
-    state = read_run_state(log, agent, run_id, calls)
-    earlier = log.steps_before(agent, run_id, start) if start and run_id != IMPLICIT_RUN else 0
-    steps = list(_steps(calls, earlier + 1))
+    state, outline = review.state(run_id), None if run_id == IMPLICIT_RUN else review.outline(run_id)
+    steps = list(_steps(calls, outline.number(calls[0].call_id) if outline and calls else 1))
     sources = Sources(log, {step.call.call_id: step.number for step in steps})
     by_id = {step.call.call_id: step for step in steps}
     for step in steps:
         step.origins.extend(sources.of(step.call.untrusted_targets or (), run_id))
+    later = []
+    if outline and calls and before and state.rollback:  # A write may be undone thousands of steps on.
+        later = [TimelineStep(outline.number(call.call_id), call) for call in outline.undos_after(calls[-1].call_id)]
+    for step in (*steps, *later):
         if parent := by_id.get(step.call.parent_id or ""):
             parent.children.append(step)
-    about_plan = () if before else plan_history(log, agent, run_id, state)
     return Story(
         **vars(state),
         agent=agent,
@@ -104,7 +124,8 @@ def read_story(
             key=lambda event: event.event_id,
         ),
         has_earlier=has_earlier,
-        diagnosis=None if before else diagnose(calls, state.status, state.ended_at, earlier, about_plan),
+        length=outline.length if outline else None,
+        pruned=outline.pruned if outline else 0,
     )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from callgate_gateway.analysis.review.diagnosis import CAUSES
+from callgate_gateway.audit.causes import CAUSES
 from callgate_gateway.audit.filters import OUTCOMES
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, schema, tool
 from tests.support.http_service import HANG
@@ -42,7 +42,7 @@ async def play(gateway, calls):
         ({}, [WRONG, "read"], None),
         ({}, [WRONG, "wipe", "read"], (2, "policy", "denied")),
         ({"/read": 503}, [WRONG, "read"], (2, "environment", "outage")),
-        ({"/read": 503}, ["read", WRONG, "other"], (1, "environment", "outage")),
+        ({"/read": 503}, ["read", WRONG, "other"], (2, "agent", "arguments")),
         ({"/read": 503}, ["read", "spare"], None),
         ({"/live": 503}, ["live"], None),
         ({"/live": 503, "/spare": 503}, ["live"], (1, "environment", "outage")),
@@ -55,12 +55,12 @@ async def play(gateway, calls):
         ({}, ["read"] * 4 + ["other"], None),
         ({}, ["refund", "other"], (1, "policy", "approval")),
         ({}, [("refund", {"big": 1}), "refund"], (2, "policy", "approval")),
-        ({}, ["refund", ("refund", {"big": 1})], (1, "policy", "approval")),
+        ({}, ["refund", ("refund", {"big": 1})], (2, "policy", "denied")),
         ({}, ["send", ("send", {"big": 1}), ("send", {"n": 2})], (3, "budget", "budget spent")),
         ({}, ["send", ("send", {"n": 2})], (2, "budget", "budget spent")),
     ],
 )
-async def test_the_first_failure_that_stands_is_classed(gateway, api, story, answers, calls, expected):
+async def test_the_latest_failure_that_stands_is_classed(gateway, api, story, answers, calls, expected):
     for path, answer in answers.items():
         api.always(path, answer)
     await play(gateway, calls)

@@ -47,7 +47,7 @@ async def test_only_the_latest_steps_and_their_events_can_be_read(start, story):
     assert latest.goal == "Refund them all."
     earlier = story(gateway, last=2, before=ids[2])
     assert told(earlier) == ["run_opened", *told(latest)]
-    assert (earlier.has_earlier, earlier.diagnosis) == (False, None)
+    assert (earlier.has_earlier, earlier.length) == (False, 4)
 
 
 @pytest.mark.parametrize(("scope", "name"), [("all", None), ("agent", "alice"), ("tool", "read"), ("upstream", "api")])
