@@ -35,7 +35,7 @@ async def test_an_operator_finds_a_loop_approves_a_call_and_halts_and_resumes_an
     await page.goto(f"{gateway.url}/console/runs")
     await page.get_by_label("Operator key").fill(KEYS["admin"])
     await page.keyboard.press("Enter")
-    await page.get_by_role("row").filter(has_text="agent: loop").get_by_role("link").click()
+    await page.get_by_role("row").filter(has_text="agent: loop").get_by_role("link", name="stuck").click()
     await expect(page.get_by_role("heading", level=1)).to_contain_text("stuck")
     await expect(page.get_by_role("heading", name="Where it is stuck")).to_contain_text("agent: loop")
     await expect(page.locator("#step-1")).to_contain_text("2 attempts")

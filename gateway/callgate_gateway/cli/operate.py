@@ -8,6 +8,7 @@ import typer
 
 from callgate_gateway.cli.options import Config, Json, ask_gateway
 from callgate_gateway.cli.output import Failure, print_answer, print_table
+from callgate_gateway.cli.terminal import say
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Recorded, and shown to the agent that it stops.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every call of every agent.")]

@@ -103,7 +103,7 @@ def run_tree(review: Review, agent: str, run_id: str, through: str | None) -> li
     while pending and len(rows) < _MAX_BRANCHES:
         depth, row = pending.pop()
         rows.append((depth, row))
-        children = [each for each in review.index.children(agent, row.run_id) if each.run_id != run_id]
+        children = [each for each in review.children(row.run_id) if each.run_id != run_id]
         children.sort(key=lambda each: (each.run_id not in wanted, each.status != "failed", each.first_id))
         pending += ((depth + 1, child) for child in reversed(children))
     return [Branch(depth, summarise(review, row)) for depth, row in rows] if len(rows) > 1 else []
@@ -112,7 +112,7 @@ def run_tree(review: Review, agent: str, run_id: str, through: str | None) -> li
 def summarise(review: Review, row: RunRow) -> RunSummary:
     state, pruned = review.state(row.run_id), 0
     if row.run_id == IMPLICIT_RUN:
-        outcomes = [call.outcome for call in review.latest_implicit()]
+        outcomes = [call.outcome for call in review.latest_implicit]
     else:
         outline = review.outline(row.run_id)
         outcomes, pruned = [outcome for _, _, outcome in outline.rows], outline.pruned
@@ -121,7 +121,7 @@ def summarise(review: Review, row: RunRow) -> RunSummary:
         run_id=row.run_id,
         goal=state.goal,
         parent=state.parent,
-        children=len(review.index.children(row.agent, row.run_id)),
+        children=len(review.children(row.run_id)),
         status=state.status,
         first_time=timestamp(seconds_of(row.first_id)),
         last_time=timestamp(seconds_of(row.last_id)),

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import msgspec
@@ -24,31 +25,26 @@ class Review:
     def __init__(self, log: AuditReader, agent: str, index: RunIndex | None = None) -> None:
         self.index = index or RunIndex(log)
         self._log, self._agent = log, agent
-        self._states: dict[str, RunState] = {}
-        self._outlines: dict[str, Outline] = {}
+        self.state = cache(self._read_state)
+        self.outline = cache(partial(Outline, log, agent))
+        self.children = cache(partial(self.index.children, agent))
 
-    def state(self, run_id: str) -> RunState:
-        if run_id not in self._states:
-            state = self._states[run_id] = read_run_state(self._log, self._agent, run_id)
-            # Its opening may have been pruned.
-            if not state.parent and (row := self.index.get(self._agent, run_id)):
-                state.parent = row.parent
-        return self._states[run_id]
-
-    def outline(self, run_id: str) -> Outline:
-        if run_id not in self._outlines:
-            self._outlines[run_id] = Outline(self._log, self._agent, run_id)
-        return self._outlines[run_id]
-
+    @cached_property
     def latest_implicit(self) -> list[CallRecord]:
         newest = self._log.calls(Filter(self._agent, IMPLICIT_RUN), newest_first=True)
         return list(islice(newest, IMPLICIT_CALLS))[::-1]
 
     def diagnosis(self, run_id: str) -> Diagnosis | None:
         if run_id == IMPLICIT_RUN:
-            return conclude(_standing(Setbacks(), self.latest_implicit(), AFTER_EVERY_ID))
+            return conclude(_standing(Setbacks(), self.latest_implicit, AFTER_EVERY_ID))
         found = conclude(self._failures(run_id, AFTER_EVERY_ID, set()))
         return found and msgspec.structs.replace(self._numbered(found), earlier=[*map(self._numbered, found.earlier)])
+
+    def _read_state(self, run_id: str) -> RunState:
+        state = read_run_state(self._log, self._agent, run_id)
+        if not state.parent and (row := self.index.get(self._agent, run_id)):  # Its opening may have been pruned.
+            state.parent = row.parent
+        return state
 
     def _failures(self, run_id: str, until: str, seen: set[str]) -> list[Diagnosis]:
         """Those that stood when it ended. What was refused after that did not cause it."""
@@ -67,7 +63,7 @@ class Review:
             found = _standing(Setbacks(outline.pruned, history), outline.read(outline.ids), until)
         else:
             found = _standing(Setbacks(history=events), _telling_calls(outline, until), until)
-        for child in self.index.children(self._agent, run_id):
+        for child in self.children(run_id):
             if child.run_id not in seen and child.status not in ("completed", "cancelled"):
                 found += self._failures(child.run_id, until, seen)
         return found
@@ -75,7 +71,7 @@ class Review:
     def _descendants(self, run_id: str) -> list[str]:
         family = [run_id]
         for parent in family:
-            family += [each.run_id for each in self.index.children(self._agent, parent) if each.run_id != run_id]
+            family += [each.run_id for each in self.children(parent) if each.run_id != run_id]
         return family[1:]
 
     def _numbered(self, found: Diagnosis) -> Diagnosis:

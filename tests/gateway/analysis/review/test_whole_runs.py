@@ -99,9 +99,9 @@ async def test_a_parent_with_no_calls_is_listed_and_leads_to_its_childs_step(gat
 
 async def test_runs_are_filtered_by_id_status_and_cause(gateway, api, read):
     api.next("/flaky", 404)
-    await play(gateway, "Refund_1", ["wipe"], "failed")
+    await play(gateway, "Refund_1", ["read", "wipe"], "failed")
     await play(gateway, "recovered", ["flaky", "flaky"], "failed")
-    await play(gateway, "done", ["wipe"], "completed")
+    await play(gateway, "done", ["read", "wipe"], "completed")
     await play(gateway, "stuck", ["wipe", "raed"])
 
     def found(**filters):
