@@ -30,7 +30,8 @@ LONG_STEPS = 10_000
 NEEDLE = "Needle-7431"
 FAILING_TOOL = "tool49"
 _WORDS = "invoice order refund customer shipment ticket account report Zürich café overdue paid draft 東京".split()  # noqa: SIM905
-_OUTCOMES = ["success"] * 90 + ["invalid_arguments"] * 4 + ["denied"] * 2 + ["upstream_failed"] * 3 + ["upstream_timeout"]
+_OUTCOMES = ["success"] * 90 + ["invalid_arguments"] * 4 + ["denied"] * 2
+_OUTCOMES += ["upstream_failed"] * 3 + ["upstream_timeout"]
 
 
 def records(calls: int, end: float) -> Iterator[CallRecord | EventRecord]:

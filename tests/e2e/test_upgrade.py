@@ -8,6 +8,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -325,6 +326,17 @@ async def test_only_a_tool_that_changed_since_it_was_pinned_is_held_back(gateway
     assert [await gateway.outcome(name) for name in ("fs_kept", "fs_changed")] == ["success", "denied"]
     changes = (await gateway.admin("GET", "/tools/changes")).json()["changes"]
     assert [change["tool"] for change in changes] == ["fs_changed"]
+
+
+async def test_its_calls_are_counted_and_searched(upgraded, gateway):
+    last = max(upgraded.calls)
+    until = upgraded.calls[last]["time"]
+    earlier = [call for call in upgraded.calls.values() if call["time"] < until]
+    summary = (await gateway.admin("GET", "/summary", params={"until": until})).json()
+    assert summary["total"]["outcomes"] == Counter(call["outcome"] for call in earlier)
+    assert summary["tools"]["pay"]["p95_ms"] > 0
+    found = (await gateway.admin("GET", "/calls", params={"search": "CAFÉ", "until": until})).json()["calls"]
+    assert [call["tool"] for call in found] == ["report"]
 
 
 async def test_the_log_keeps_every_record_and_its_chain_goes_on(upgraded, gateway):

@@ -19,7 +19,6 @@ from callgate_gateway.pipeline import gateway as assembly
 _LIMITS = {
     "calls in the implicit run's summary": "analysis.review.whole_run.IMPLICIT_CALLS",
     "names in a report": "analysis.review.report.MAX_NAMES",
-    "calls in the overview": "console.traffic.MAX_CALLS",
     "streams for an agent": "api.mcp.changes.MAX_STREAMS_PER_AGENT",
     "waiting webhooks": "telemetry.webhooks.MAX_WAITING",
     "rows in a lookup": "audit.lookup.PAGE_ROWS",

@@ -25,6 +25,7 @@ from callgate_gateway.api.routing import ApiRoute
 from callgate_gateway.audit.event_search import EventQuery, EventSearch
 from callgate_gateway.audit.filters import EFFECT_GROUPS, EFFECTS, OUTCOME_GROUPS, OUTCOMES, read_filter
 from callgate_gateway.audit.search import search
+from callgate_gateway.audit.summary import Summary, read_period, read_summary
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.config.jwt import Role
 from callgate_gateway.core.errors import Refused, Unavailable, not_found, shorten, unavailable
@@ -104,15 +105,23 @@ class CallQuery(msgspec.Struct, forbid_unknown_fields=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
 
 
+class SummaryQuery(msgspec.Struct, forbid_unknown_fields=True):
+    since: Annotated[str, msgspec.Meta(description="A duration ago or an ISO time; 24h by default.")] | None = None
+    until: Annotated[str, msgspec.Meta(description="As since, and exclusive; now by default.")] | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=1000, description="How many tools to list.")] = 100
+
+
 class AdminApi:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         route, call_filters = self._route, {each.name: each.type for each in msgspec.structs.fields(CallQuery)}
         inbox_filters = {each.name: each.type for each in msgspec.structs.fields(ApprovalQuery)}
+        summary_query = {each.name: each.type for each in msgspec.structs.fields(SummaryQuery)}
         self.routes = [
             route("GET /status", self.get_status, "auditor", shapes.STATUS),
             route("GET /replicas", self.list_replicas, "auditor", shapes.REPLICAS),
             route("GET /calls", self.list_calls, "auditor", shapes.CALLS, query=call_filters),
+            route("GET /summary", self.get_summary, "auditor", Summary, query=summary_query),
             route("GET /calls/{id}/origins", self.trace_call, "auditor", shapes.TRACE),
             route("GET /approvals", self.list_approvals, "auditor", shapes.APPROVALS, query=inbox_filters),
             route("GET /approvals/{id}", self.get_approval, "auditor", shapes.APPROVAL_IN_FULL),
@@ -165,12 +174,19 @@ class AdminApi:
             query = msgspec.convert(dict(request.query_params), CallQuery, strict=False)
             where = read_filter(request.query_params, self._gateway.clock.now(), query.cursor)
         except ValueError as error:
-            raise requests.malformed(
-                f"{error}".removesuffix(".") + ".", "Correct the query and send it again."
-            ) from None
+            raise _bad_query(error) from None
         found = await self._gateway.read_audit(lambda log: search(log, where, query.limit))
         calls = [call.to_json() for call in found.calls]
         return {"calls": calls, "next_cursor": found.older, "total": found.total, "cut": found.cut}
+
+    async def get_summary(self, request: Request, _: Operations) -> Any:
+        """A period's calls in figures, and the tools that are failing."""
+        try:
+            query = msgspec.convert(dict(request.query_params), SummaryQuery, strict=False)
+            period = read_period(query.since, query.until, self._gateway.clock.now())
+        except ValueError as error:
+            raise _bad_query(error) from None
+        return await self._gateway.read_audit(lambda log: read_summary(log, *period, query.limit))
 
     async def trace_call(self, request: Request, _: Operations) -> Any:
         """Which earlier step supplied each id in a call."""
@@ -297,3 +313,7 @@ class AdminApi:
     async def revoke_tokens(self, _: Request, operations: Operations, form: Revocation) -> Any:
         """Revoke the tokens of an upstream, a user, or both."""
         return {"revoked": await operations.revoke_tokens(form.upstream, form.user)}
+
+
+def _bad_query(error: ValueError) -> Refused:
+    return requests.malformed(f"{error}".removesuffix(".") + ".", "Correct the query and send it again.")

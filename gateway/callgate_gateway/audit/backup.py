@@ -12,7 +12,7 @@ import msgspec
 
 from callgate_gateway.audit.log import FILE_NAME, NO_SLOT, record_alone
 from callgate_gateway.audit.records import EventRecord
-from callgate_gateway.audit.sources import INDEX_FILES
+from callgate_gateway.audit.sources import delete_indexes
 from callgate_gateway.config.state_location import NOTES
 from callgate_gateway.core.call import new_id
 from callgate_gateway.core.clock import timestamp
@@ -85,8 +85,7 @@ def restore(backup: Path, folder: Path, now: float, operator: str, *, replace: b
             (kept := folder / f"replaced-{timestamp(now).replace(':', '')}").mkdir(mode=0o700)
             for path in present:
                 path.rename(kept / path.name)
-        for path in folder.glob(f"{INDEX_FILES}*"):  # They are made again from the restored log.
-            path.unlink()
+        delete_indexes(folder)  # They are made again from the restored log.
         for name in manifest.files:
             (draft / name).rename(folder / name)
         sync_file(folder)

@@ -19,6 +19,11 @@ from callgate_gateway.core.errors import Unavailable
 T = TypeVar("T")
 
 IN_SPAN = "chain = ? AND seq > ? AND seq <= ?"
+# Whether a row of `records` is in the index whose name is the value.
+INDEXED = """EXISTS (
+    SELECT 1 FROM index_spans AS held
+    WHERE name = ? AND held.chain = records.chain AND removed < records.seq AND records.seq <= added
+)"""
 SPAN_ROWS = 2000
 _WAIT_SECONDS = 0.02
 _PRUNE_WAIT_SECONDS = 30

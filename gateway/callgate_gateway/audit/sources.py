@@ -20,7 +20,7 @@ from callgate_gateway.store.sqlite import check_format, connect
 if TYPE_CHECKING:
     from callgate_gateway.audit.postgres import Database
 
-INDEX_FILES = "index-*.db"
+_INDEX_FILE = "index-{}.db"
 _BUSY_SECONDS = 30
 
 
@@ -141,18 +141,31 @@ class _IndexFile(LocalFile):
 
     def __init__(self, folder: Path, name: str) -> None:
         self._folder, self._indexes = folder, {}
-        path = folder / INDEX_FILES.replace("*", name)
+        path = folder / _INDEX_FILE.format(name)
         # Someone who may only read the folder, or whose files its gateway could not open, gets a temporary index.
         kept = os.access(folder, os.W_OK) and (path.exists() or (folder / FILE_NAME).stat().st_uid == os.geteuid())
         with folder_locked(folder):  # Two processes that turn on WAL at once fail.
-            if kept and not path.exists():
-                path.touch(mode=0o600)
-            self._db = apsw.Connection(str(path) if kept else "", apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
-            self._db.set_busy_timeout(_BUSY_SECONDS * 1000)
-            self._db.pragma("journal_mode", "WAL")
+            try:
+                self._open(path if kept else None)
+            except (apsw.NotADBError, apsw.CorruptError):
+                self._db.close()
+                delete_indexes(folder, name)
+                self._open(path)
         self._db.pragma("secure_delete", "ON")
         self._db.pragma("synchronous", "NORMAL")
         self._db.execute("ATTACH ? AS log", (f"{(folder / FILE_NAME).absolute().as_uri()}?mode=ro",))
+
+    def _open(self, path: Path | None) -> None:
+        if path and not path.exists():
+            path.touch(mode=0o600)
+        self._db = apsw.Connection(str(path or ""), apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
+        self._db.set_busy_timeout(_BUSY_SECONDS * 1000)
+        self._db.pragma("journal_mode", "WAL")
+
+
+def delete_indexes(folder: Path, name: str = "*") -> None:
+    for path in folder.glob(f"{_INDEX_FILE.format(name)}*"):
+        path.unlink()
 
 
 def database_class() -> "type[Database]":

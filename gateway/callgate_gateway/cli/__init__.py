@@ -10,6 +10,7 @@ import typer
 from callgate_gateway.cli import (
     approvals,
     audit,
+    audit_summary,
     backup,
     check,
     connect,
@@ -54,6 +55,7 @@ app.add_typer(tools.app, name="tools")
 app.add_typer(policy.app, name="policy")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(tokens.app, name="tokens")
+audit.app.command()(audit_summary.summary)
 app.add_typer(audit.app, name="audit")
 app.add_typer(runs.app, name="runs")
 

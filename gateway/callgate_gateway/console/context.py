@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from callgate_gateway.api.operations import Operations
 from callgate_gateway.api.requests import malformed
+from callgate_gateway.audit.index import CatchingUp
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.core.errors import Unavailable
@@ -70,6 +71,8 @@ class Context:
         """Raises Unavailable, whichever database is behind the log and however it fails."""
         try:
             return await self.gateway.read_audit(query)
+        except CatchingUp:
+            raise
         except Exception as error:
             log.warning("The console could not read the audit log", exc_info=True)
             raise Unavailable(f"the audit log cannot be read ({error})") from error

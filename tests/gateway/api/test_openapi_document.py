@@ -207,6 +207,7 @@ async def use_the_operators_routes(ask):
     assert (await ask("POST /admin/tokens/revoke", json={"upstream": "crm"})).json()["revoked"]
     assert len((await ask("GET /admin/calls")).json()["calls"]) > 20
     await ask("GET /admin/calls/{id}/origins", (await ask("GET /admin/calls")).json()["calls"][0]["call_id"])
+    assert (await ask("GET /admin/summary")).json()["failing"]
     assert (await ask("GET /admin/calls", params={"outcome": "success", "limit": 1})).json()["next_cursor"]
     assert (await ask("GET /admin/replicas")).json()["replicas"]
     assert (await ask("GET /admin/status")).json()["circuits"]

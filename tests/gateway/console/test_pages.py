@@ -130,19 +130,6 @@ async def test_the_inbox_shows_the_steps_before_a_call_and_a_rejection_reaches_t
     assert (await submit(web, f"/console/approvals/{approval}/approve")).status_code == 409
 
 
-async def test_the_overview_reads_a_bounded_number_of_calls_and_says_so(gateway, api, visitor, internals):
-    api.next("/read", 503)
-    for number in range(3):
-        await gateway.call("read", {"page": number})
-    await gateway.call("missing")
-    web = await visitor(gateway, "auditor")
-    shown = await words(web)
-    assert "Calls 4 Succeeded 75% Refused 1 Failed 0 Saved by a retry 1" in shown and "only the latest" not in shown
-    internals.lower_limit("calls in the overview", 2)
-    shown = await words(web)
-    assert "only the latest 2 calls" in shown and "Calls 2+ Succeeded 50%" in shown
-
-
 async def test_the_overview_shows_what_needs_a_person(gateway, api, visitor):
     await gateway.call("pay")
     api.always("/read", 503)
