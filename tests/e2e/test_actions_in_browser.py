@@ -36,7 +36,7 @@ async def test_a_double_click_back_and_a_sign_out_in_another_tab(start):
 
         await page.get_by_role("link", name="Events").click()
         await api.expect(page.get_by_role("row").nth(1)).to_contain_text("Lifted a halt of the agent alice")
-        await page.evaluate("history.back()")
+        await page.go_back(wait_until="commit")
         await page.get_by_role("heading", name="Kill switch").wait_for()
         assert await page.get_by_role("status").count() == 0
 

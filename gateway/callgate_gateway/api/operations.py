@@ -105,6 +105,7 @@ class Operations:
     async def halt(self, scope: Scope, name: str | None, agent: str | None, reason: str | None) -> HaltAnswer:
         await self._require("admin", "halt")
         self._check_target(scope, name, agent)
+        check_reason(reason)
         time, name = timestamp(self._gateway.clock.now()), None if scope == "all" else name
         halt = Halt(f"h_{os.urandom(4).hex()}", scope, name, agent, reason, self._operator.name, time)
         async with self._changing("halt", id=halt.id, scope=scope, name=name, agent=agent):
