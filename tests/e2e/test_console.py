@@ -1,5 +1,7 @@
 """The console in headless Chromium."""
 
+import json
+
 import pytest
 
 from tests.support.gateway import ALLOW_ALL, KEYS, tool
@@ -134,3 +136,23 @@ async def test_the_inbox_follows_the_team_without_losing_what_one_types(start, p
     await page.clock.run_for(5000)
     await expect(page.locator("#stale")).to_be_visible()
     assert violations == []
+
+
+async def test_a_reviewer_searches_up_to_a_time_copied_from_the_page_and_saves_the_calls(start, clock, page):
+    expect = module("playwright.async_api").expect
+    gateway = await start(tool("read"), tool("pay", "POST"))
+    for number, name in enumerate(["pay", "read", "pay", "pay"]):
+        await gateway.call(name, {"to": "Émile", "n": number})
+        clock.advance(60)
+    await page.goto(f"{gateway.url}/console/calls")
+    await page.get_by_label("Operator key").fill(KEYS["admin"])
+    await page.keyboard.press("Enter")
+    await page.get_by_label("Until").fill(await page.locator("td time").first.inner_text())
+    await page.get_by_label("Text in arguments or results").fill("éMILE")
+    await page.get_by_label("Effect").select_option("Any but read")
+    await page.get_by_role("button", name="Search").click()
+    await expect(page.get_by_role("status")).to_contain_text("2 calls", timeout=30_000)
+    async with page.expect_download() as saving:
+        await page.get_by_role("link", name="Save as JSON Lines").click()
+    lines = (await (await saving.value).path()).read_text().splitlines()
+    assert [json.loads(line)["arguments"]["n"] for line in lines] == [2, 0]

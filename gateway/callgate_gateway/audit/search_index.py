@@ -11,7 +11,7 @@ from typing import Any
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.index import IN_SPAN, Index, Span, portable
 from callgate_gateway.audit.records import CallRecord, decode_call
-from callgate_gateway.audit.search_text import fold, is_cut, searched_text
+from callgate_gateway.audit.search_text import Searched, fold, is_cut, searched_text
 from callgate_gateway.audit.sources import Source
 
 _SCHEMA = """
@@ -28,10 +28,10 @@ _ANCHOR_CHARS = 3
 
 
 def _add(db: Source, span: Span) -> None:
-    db.insert("searched_calls", [_row(call) for call in span.calls(db, CallRecord)], "ON CONFLICT DO NOTHING")
+    db.insert("searched_calls", [_row(call) for call in span.calls(db, Searched)], "ON CONFLICT DO NOTHING")
 
 
-def _row(call: CallRecord) -> tuple[object, ...]:
+def _row(call: Searched) -> tuple[object, ...]:
     names = call.agent, call.run_id, call.tool, call.outcome, call.effect, call.rule, call.allowed_by
     return call.call_id, int(is_cut(call)), int(call.attempts > 1), *names, searched_text(call)
 

@@ -3,11 +3,33 @@
 import re
 from typing import Any
 
-from callgate_gateway.audit.records import CUT, CallRecord
+import msgspec
+
+from callgate_gateway.audit.records import CUT, CallRecord, Whole
 
 # Folded text has no capital A to Z, so these two never match anything that is searched for.
 _BETWEEN, _NUL = "B", "N"
 _CUT_MARK = re.compile(rf"{re.escape(CUT)}(: [\d,]+ (characters in all|more))?\]$")
+
+
+class Searched(msgspec.Struct, gc=False):
+    """The part of a CallRecord that is indexed, which takes half as long to decode."""
+
+    call_id: str
+    agent: str | None
+    run_id: str | None
+    tool: str | None
+    arguments: Any
+    outcome: str
+    effect: str | None = None
+    rule: str | None = None
+    allowed_by: str | None = None
+    attempts: int = 0
+    result: Any = None
+    error: dict[str, Any] | None = None
+    passages: tuple[str, ...] = ()
+    arguments_cut: Whole | None = None
+    result_cut: Whole | None = None
 
 
 def fold(text: str) -> str:
@@ -15,7 +37,7 @@ def fold(text: str) -> str:
     return _storable(text.casefold())
 
 
-def searched_text(call: CallRecord) -> str:
+def searched_text(call: CallRecord | Searched) -> str:
     """Each text once, kept apart so that no match runs from one into the next."""
     values: list[Any] = [call.arguments, call.result, *call.passages]
     if call.error:
@@ -36,7 +58,7 @@ def searched_text(call: CallRecord) -> str:
     return _storable(_BETWEEN.join(map(str.casefold, texts)))
 
 
-def is_cut(call: CallRecord) -> bool:
+def is_cut(call: CallRecord | Searched) -> bool:
     return call.arguments_cut is not None or call.result_cut is not None
 
 

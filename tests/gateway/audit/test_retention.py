@@ -6,7 +6,9 @@ from contextlib import closing
 import pytest
 
 from callgate_gateway.audit import pruning, retention, verification
+from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.search import search
 from callgate_gateway.audit.shipping import ship
 from callgate_gateway.audit.sources import database_class, open_source
 from callgate_gateway.config.deployment import load_deployment
@@ -68,6 +70,17 @@ async def test_the_log_verifies_between_batches_and_a_stopped_prune_is_finished(
     assert "the disk is away" in pruner.problem
     await asyncio.to_thread(pruner.prune, None, 90 * DAY)
     assert (pruner.problem, seen[1], seen[-1]) == (None, [1, 2, 3, 4, 5], [5])
+
+
+async def test_a_pruned_call_is_no_longer_found_or_counted(gateway, clock):
+    def totals():
+        with AuditReader(gateway.state_folder) as log:
+            return [search(log, Filter(search=text), 1).total for text in ("n", "3", "5")]
+
+    assert totals() == [6, 1, 1]
+    pruner = retention.Pruner(gateway.state_folder, gateway.gateway.audit, lambda: NINETY_DAYS, clock)
+    await asyncio.to_thread(pruner.prune, None, 90 * DAY)
+    assert totals() == [1, 0, 1]
 
 
 async def test_a_prune_that_overtakes_verify_is_not_taken_for_damage(gateway, clock):

@@ -3,8 +3,10 @@ import io
 import json
 import re
 
+from callgate_gateway.audit import index
 from callgate_gateway.console.browser import link
 from callgate_gateway.console.pages import calls
+from callgate_gateway.pipeline import gateway as pipeline
 from tests.support.gateway import tool
 
 
@@ -39,3 +41,18 @@ async def test_the_page_its_downloads_the_api_and_the_commands_agree(start, api,
     exported = await callgate("audit", "export", *options)
     assert [json.loads(line) for line in exported.out.splitlines()] == lines[::-1]
     assert "1 other call was too long" in exported.err
+
+
+async def test_while_the_index_is_behind_calls_are_listed_and_no_partial_answer_is_given(start, visitor, monkeypatch):
+    monkeypatch.setattr(pipeline, "_INDEX_WAIT_SECONDS", 0)
+    monkeypatch.setattr(calls, "PAGE_CALLS", 1)
+    monkeypatch.setattr(index, "_next_span", lambda _: None)
+    gateway = await start(tool("read"))
+    await gateway.call("read")
+    call_id = (await gateway.call("read", {"text": "wanted"}))["call_id"]
+    web = await visitor(gateway, "admin")
+    listed, searched = await web.get(link("/calls")), await web.get(link("/calls", search="wanted"))
+    assert call_id in listed.text
+    assert "no count yet" in listed.text
+    assert (searched.status_code, "is being indexed" in searched.text) == (503, True)
+    assert (await web.get(link("/calls", search="wanted", format="csv"))).status_code == 503
