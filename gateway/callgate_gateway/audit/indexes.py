@@ -9,6 +9,7 @@ from pathlib import Path
 
 from callgate_gateway.audit.index import SPAN_ROWS, Index, advance
 from callgate_gateway.audit.rollups import ROLLUPS
+from callgate_gateway.audit.run_tables import RUNS
 from callgate_gateway.audit.search_index import SEARCH
 from callgate_gateway.audit.sources import Source, open_source
 
@@ -17,6 +18,7 @@ log = logging.getLogger("callgate")
 INDEXES: list[Index] = [
     ROLLUPS,
     SEARCH,
+    RUNS,
 ]
 
 POLL_SECONDS = 1
