@@ -39,8 +39,9 @@ def differences(old: Any, new: Any) -> Iterator[Difference]:
     while waiting:
         path, before, after = waiting.pop()
         if members := _members(before, after):
-            names = reversed(members[1] | members[0])
-            waiting += (((*path, name), *(side.get(name, _ABSENT) for side in members)) for name in names)
+            left, right = members
+            for name in reversed(right | left):
+                waiting.append(((*path, name), left.get(name, _ABSENT), right.get(name, _ABSENT)))
         elif (texts := (_json(before), _json(after)))[0] != texts[1]:  # To Python, True is 1.
             was, now = marked_words(*((before, after) if isinstance(before, str) and isinstance(after, str) else texts))
             sides = None if before is _ABSENT else was, None if after is _ABSENT else now

@@ -57,11 +57,16 @@ async def test_a_replica_tells_of_the_others_until_they_stop(start, redis_store,
     monkeypatch.setattr(replicas, "_LEAVING_SECONDS", 30)
     one, other = await start(tool("read"), store=redis_store), await start(tool("more"), store=redis_store)
     web = await visitor(one, "auditor")
+
+    async def both_listed():
+        return "2 replicas" in await words(web, "/health")
+
+    await until(both_listed)
     other.write("policies/policy.json", "{")
     assert await other.reload()
     await replicas.report(other.gateway)
     shown = await words(web, "/health")
-    assert all(each in shown for each in ("2 replicas", "2 versions of the files", "An edit was rejected"))
+    assert all(each in shown for each in ("2 versions of the files", "An edit was rejected"))
 
     clock.time += 60
     listed = (await one.admin("GET", "/replicas", who="auditor")).json()["replicas"]
