@@ -212,6 +212,8 @@ async def inspect(deployment: Deployment) -> Snapshot:
     """What the deployment would serve, with its upstreams asked for their tools and then let go."""
     snapshots = SnapshotManager(deployment, Clock())
     try:
+        for upstream in snapshots.snapshot.upstreams.values():
+            await upstream.file_read()  # The time limit is for servers, not for a large document on a slow machine.
         await snapshots.first_listings(asyncio.get_running_loop().time() + _INSPECT_SECONDS)
         unreached = [
             deployment.source.at("upstreams", name).warning(

@@ -73,7 +73,7 @@ async def test_a_modern_server_that_starts_after_the_probe_gave_up_still_joins(t
 
 
 async def test_a_silent_server_blocks_no_other_and_is_tried_again(timers, tmp_path):
-    pids = tmp_path / "pids"
+    (pids := tmp_path / "pids").touch()
     async with http_server() as server, running(http(server.url)) as good:
         timers.hurry(120, to=0.2)
         async with running(stdio(["sh", "-c", 'echo $$ >> "$0"; exec sleep 60', str(pids)]), wait=False) as silent:
