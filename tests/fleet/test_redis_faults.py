@@ -63,23 +63,28 @@ async def test_a_call_refused_while_redis_is_frozen_keeps_its_key_and_its_budget
 
 
 async def test_an_admission_whose_reply_is_lost_is_undone(start, api, own_redis):
-    passing, links = asyncio.Event(), []
+    passing, admitted, links = asyncio.Event(), asyncio.Event(), []
 
     async def copy(reader, writer, gate):
         while data := await reader.read(1 << 16):
             await gate()
             writer.write(data)
 
+    async def hold_from_the_admission_on():
+        if not admitted.is_set() and own_redis.client.keys("*:key:*"):
+            admitted.set()
+            passing.clear()
+        await passing.wait()
+
     async def relay(reader, writer):
         from_redis, to_redis = await asyncio.open_connection("127.0.0.1", own_redis.port)
         links.extend((writer, to_redis))
-        await asyncio.gather(copy(reader, to_redis, lambda: asyncio.sleep(0)), copy(from_redis, writer, passing.wait))
+        requests = copy(reader, to_redis, lambda: asyncio.sleep(0))
+        await asyncio.gather(requests, copy(from_redis, writer, hold_from_the_admission_on))
 
     passing.set()
     proxy = await asyncio.start_server(relay, "127.0.0.1")
     gateway = await start(PAY, store=f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
-    await gateway.gateway.poller.refresh()
-    passing.clear()
     assert await gateway.outcome("pay", key="k") == "gateway_unavailable"
     assert own_redis.client.keys("*:key:*")
     passing.set()
