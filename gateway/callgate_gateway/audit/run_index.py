@@ -9,6 +9,7 @@ from typing import NamedTuple
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.index import current
 from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.audit.records import EventRecord, decode_event
 from callgate_gateway.audit.run_tables import OPEN, PLAN_STEP, RUNS
 from callgate_gateway.audit.sources import Source
 from callgate_gateway.core.call import AFTER_EVERY_ID, id_prefix
@@ -69,6 +70,11 @@ class RunIndex:
 
     def children(self, agent: str, run_id: str) -> list[RunRow]:
         return list(map(RunRow._make, self._db.bulk(f"{_SELECT} WHERE parent = ? AND agent = ?", run_id, agent)))
+
+    def pauses(self, since: float) -> list[EventRecord]:
+        ids = "SELECT status_id FROM runs WHERE status = 'paused' AND status_id > ?"
+        rows = self._db.bulk(f"SELECT id, body FROM records WHERE kind = 'event' AND id IN ({ids})", id_prefix(since))
+        return [decode_event(body) for _, body in sorted(rows, reverse=True)]
 
     def find(self, where: RunFilter) -> Iterator[RunRow]:
         """The latest first. With a cause, those that may have it."""

@@ -1,7 +1,6 @@
 """Finding runs, and summing each one up."""
 
 from dataclasses import dataclass
-from itertools import islice
 
 import msgspec
 
@@ -18,7 +17,6 @@ from callgate_gateway.core.errors import Code, shorten
 from callgate_gateway.core.run import ENDED
 from callgate_registry.nearest import did_you_mean
 
-SCANNED_EVENTS = 5000  # In search of pauses.
 STATUSES = ("open", "paused", *ENDED)
 _EVERY_RUN = RunFilter()
 _MAX_BRANCHES = 50
@@ -64,12 +62,8 @@ def check_filter(where: RunFilter) -> RunFilter:
 
 
 def open_pauses(log: AuditReader, since: float) -> list[EventRecord]:
-    """Among the latest events, the pauses of runs that have been neither resumed nor ended. The newest is first."""
-    latest: dict[tuple[str, str], EventRecord] = {}
-    for event in islice(log.events(since, newest_first=True), SCANNED_EVENTS):
-        if event.action in ("run_paused", "resume_run", "run_ended"):
-            latest.setdefault((event.detail["agent"], event.detail["run_id"]), event)
-    return [event for event in latest.values() if event.action == "run_paused"]
+    """The pauses of runs that have been neither resumed nor ended. The newest is first."""
+    return RunIndex(log).pauses(since)
 
 
 def recent_runs(log: AuditReader, where: RunFilter = _EVERY_RUN, limit: int = 20) -> RunPage:

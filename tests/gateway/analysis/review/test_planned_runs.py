@@ -149,3 +149,12 @@ async def test_runs_show_has_the_plan_nested_calls_notes_and_the_rollback(gatewa
     ):
         assert re.search(pattern, shown), shown
     assert "\x1b" not in shown
+
+
+async def test_an_earlier_page_of_a_run_knows_of_a_later_rollback(gateway, story):
+    await Task(gateway, "r").set("a", 5)
+    later = await gateway.call("announce", run="r")
+    await gateway.runs("POST", "/r/rollback")
+
+    earlier = story(gateway, before=later["call_id"])
+    assert (earlier.steps[0].is_undone, earlier.rollback.action) == (True, "rollback_ended")
