@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from callgate_gateway.core.hidden import split_hidden
+from callgate_gateway.core.hidden import visible
 
 _STARTS_A_FORMULA = tuple(
     "=+-@\t\r\n\N{FULLWIDTH EQUALS SIGN}\N{FULLWIDTH PLUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH COMMERCIAL AT}"
@@ -27,16 +27,10 @@ def _line(cells: Sequence[object]) -> str:
     return text.getvalue()
 
 
-def _codes(text: str) -> str:
-    return "".join(f"\\u{ord(char):04x}" for char in text)
-
-
 def _cell(value: Any) -> object:
     if value is None or type(value) in (int, float):
         return value
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
     # Controls are escaped, since an export is often printed. What is part of a language's spelling stays.
-    if not text.isprintable():
-        text = "".join(shown + _codes(hidden) for shown, hidden in split_hidden(text))
-        text = text.translate({ord(char): _codes(char) for char in "\t\r\n"})
+    text = visible(text)
     return "'" + text if text.lstrip().startswith(_STARTS_A_FORMULA) else text

@@ -14,7 +14,8 @@ from callgate_gateway.cli import audit
 from callgate_gateway.cli.audit_log import open_audit_log
 from callgate_gateway.cli.options import Config, Json, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json, print_lines, print_table
-from callgate_gateway.cli.terminal import json_text, say, styled, visible
+from callgate_gateway.cli.terminal import json_text, say, styled
+from callgate_gateway.core.hidden import visible
 from callgate_gateway.core.plurals import counted
 
 if TYPE_CHECKING:

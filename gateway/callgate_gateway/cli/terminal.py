@@ -1,6 +1,5 @@
 """Writing to a terminal. What agents and tools wrote passes through here, so that it stays text."""
 
-import json
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,15 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from callgate_gateway.core.hidden import has_right_to_left, split_hidden
+from callgate_gateway.core.hidden import has_right_to_left, visible
 
-_BREAKS = {ord(char): f"\\u{ord(char):04x}" for char in "\t\n\r"}
 _UNLIMITED_WIDTH = 100_000
-
-
-def visible(text: str) -> str:
-    """One harmless line. The escapes are JSON's, so a line of JSON keeps its value."""
-    return "".join(plain.translate(_BREAKS) + "".join(map(_escape, hidden)) for plain, hidden in split_hidden(text))
 
 
 def styled(value: object, style: str = "") -> Text:
@@ -65,7 +58,3 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         made.add_row(*(styled("-" if cell is None else cell) for cell in row))
     return made
-
-
-def _escape(char: str) -> str:
-    return f"\\u{ord(char):04x}" if char <= "\uffff" else json.dumps(char)[1:-1]

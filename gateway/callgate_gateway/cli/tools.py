@@ -12,7 +12,8 @@ import typer
 from callgate_gateway.cli.answer_text import answer_rows
 from callgate_gateway.cli.options import Config, Json, ask_gateway, default_config
 from callgate_gateway.cli.output import Failure, print_answer, print_json, print_lines, print_table
-from callgate_gateway.cli.terminal import console, json_text, say, say_lines, styled, visible
+from callgate_gateway.cli.terminal import console, json_text, say, say_lines, styled
+from callgate_gateway.core.hidden import visible
 
 app = typer.Typer(help="Inspect and call tools.", no_args_is_help=True)
 

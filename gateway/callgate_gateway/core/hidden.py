@@ -3,6 +3,7 @@
 Several are also part of ordinary spelling, so each run of them is judged by its neighbours.
 """
 
+import json
 from collections.abc import Iterator
 
 import regex
@@ -41,6 +42,7 @@ _SPELLING = regex.compile(
     """,
     regex.V1 | regex.VERBOSE,
 )
+_BREAKS = {ord(char): f"\\u{ord(char):04x}" for char in "\t\n\r"}
 _REVERSING = regex.compile(_RIGHT_TO_LEFT)
 
 
@@ -56,6 +58,15 @@ def split_hidden(text: str) -> Iterator[tuple[str, str]]:
     yield text[shown:], ""
 
 
+def visible(text: str) -> str:
+    """One harmless line. The escapes are JSON's, so a line of JSON keeps its value."""
+    return "".join(plain.translate(_BREAKS) + "".join(map(_escape, hidden)) for plain, hidden in split_hidden(text))
+
+
 def has_right_to_left(text: str) -> bool:
     """Such text changes places with the numbers and punctuation around it, unless it is isolated."""
     return not text.isascii() and _REVERSING.search(text) is not None
+
+
+def _escape(char: str) -> str:
+    return f"\\u{ord(char):04x}" if char <= "\uffff" else json.dumps(char)[1:-1]

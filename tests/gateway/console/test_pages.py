@@ -43,7 +43,8 @@ async def crawl(web):
         pages[address] = await web.get(address)
         links = Parsed(pages[address].text).values("href", "src")
         assert all(each.startswith(("/console", "#")) for each in links)
-        waiting |= {each for each in links if each.startswith("/") and "period=" not in each} - pages.keys()
+        waiting |= {each for each in links if each.startswith("/") and not re.search("period=|format=", each)}
+        waiting -= pages.keys()
     return pages
 
 

@@ -14,7 +14,7 @@ async def test_the_page_its_downloads_the_api_and_the_commands_agree(start, api,
     monkeypatch.setattr(calls, "_EXPORTED_AT_ONCE", 2)
     gateway = await start(tool("read"), tool("send", "POST"))
     api.next("/send", *[{"said": "Ünïcode 100%"}] * 4, {"said": "long " * 4000 + "Ünïcode 100%"})
-    ids = [(await gateway.call("send", {"n": n}, run=f"r{n}"))["call_id"] for n in range(5)][:4]
+    ids = [(await gateway.call("send", {"n": n, "to": "\u202e"}, run=f"r{n}"))["call_id"] for n in range(5)][:4]
     await gateway.call("read", {"text": "Ünïcode 100%"})
     await gateway.call("=cmd", {"text": "formula"})
     query = {"search": "üNÏCODE 100%", "effect": "not_read", "until": "2999-01-01 00:00:00 UTC"}
@@ -30,6 +30,7 @@ async def test_the_page_its_downloads_the_api_and_the_commands_agree(start, api,
 
     assert [row["call_id"] for row in csv.DictReader(io.StringIO(await saved("csv", **query)))] == ids[::-1]
     assert [row["tool"] for row in csv.DictReader(io.StringIO(await saved("csv", search="formula")))] == ["'=cmd"]
+    assert "\u202e" not in await saved("jsonl", **query)
     lines = [json.loads(line) for line in (await saved("jsonl", **query)).splitlines()]
 
     answer = (await gateway.admin("GET", "/calls", params=query)).json()

@@ -1,7 +1,7 @@
 """Searching the calls, and one call in full."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -20,6 +20,7 @@ from callgate_gateway.audit.records import CallRecord
 from callgate_gateway.console.browser import link, redirect
 from callgate_gateway.console.context import Context, Page
 from callgate_gateway.core.errors import not_found, shorten
+from callgate_gateway.core.hidden import visible
 
 PAGE_CALLS = 50
 _EXPORTED_AT_ONCE = 500
@@ -80,11 +81,12 @@ async def _export(context: Context, where: Filter, saved_as: str) -> Response:
 def _exported_part(where: Filter, saved_as: str, is_first: bool, log: AuditReader) -> tuple[bytes, str | None]:
     calls = list(islice(log.calls(where, newest_first=True, expected=_EXPORTED_AT_ONCE), _EXPORTED_AT_ONCE))
     records = (call.to_json() for call in calls)
+    lines: Iterator[str]
     if saved_as == "csv":
         lines = islice(csv_lines(CallRecord.__struct_fields__[1:], records), 0 if is_first else 1, None)
-        part = "".join(f"{line}\n" for line in lines).encode()
     else:
-        part = b"".join(msgspec.json.encode(record) + b"\n" for record in records)
+        lines = (visible(msgspec.json.encode(record).decode()) for record in records)
+    part = "".join(f"{line}\n" for line in lines).encode()
     return part, calls[-1].call_id if len(calls) == _EXPORTED_AT_ONCE else None
 
 
