@@ -164,7 +164,7 @@ def main() -> int:
     parser.add_argument("--database")
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--only", choices=["pages", "export"])
-    parser.add_argument("--cost", action="store_true", help="measure what indexing costs calls, on an empty log")
+    parser.add_argument("--cost", action="store_true", help="measure only what indexing costs calls, on a new log")
     asked = parser.parse_args()
     with TemporaryDirectory(prefix="audit-review-") as temporary:
         folder = (asked.folder or Path(temporary)).resolve()

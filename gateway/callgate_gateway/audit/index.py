@@ -26,7 +26,7 @@ INDEXED = """EXISTS (
 )"""
 SPAN_ROWS = 2000
 _WAIT_SECONDS = 0.02
-_PRUNE_WAIT_SECONDS = 30
+_TURN_SECONDS = 30
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS index_versions (name TEXT PRIMARY KEY, version INTEGER NOT NULL);
@@ -82,22 +82,27 @@ def current(log: Source, index: Index) -> Source:
     """Where to query an index that has every record written so far. Raises CatchingUp, or another Unavailable."""
     db, deadline = log.with_index(index.name), time.monotonic() + log.patience
     heads = dict(db.query("SELECT chain, (SELECT max(seq) FROM records WHERE chain = chains.chain) FROM chains"))
+    seen, moved = None, time.monotonic()
     while True:
         positions = _positions(db, index)
         if positions is not None and all(held.through >= (heads.get(held.chain) or 0) for held, _ in positions):
             return db
         if time.monotonic() > deadline:
             raise CatchingUp(f"the audit log is being indexed, and {_progress(positions or [])}% is done")
+        if (spans := [held for held, _ in positions or ()]) != seen:
+            seen, moved = spans, time.monotonic()
+        elif time.monotonic() > moved + _TURN_SECONDS:
+            raise Unavailable("the audit log's index is behind, and cannot be written from here; a gateway updates it")
         if not advance(db, index):
             time.sleep(_WAIT_SECONDS)
 
 
 def advance(db: Source, index: Index) -> int:
-    """Adds the next span, and returns its length: 0 if there is none, or if another process has the turn."""
+    """Adds the next span, and returns how many records were missing before: 0 if another process has the turn."""
     if (positions := _positions(db, index)) is not None and not _next_span(positions):
         return 0
     with db.index_turn(index.name) as ours:
-        if not ours or not (span := _next_span(_repaired(db, index))):
+        if not ours or not (span := _next_span(positions := _repaired(db, index))):
             return 0
         # A span ends at a record, whose hash shows later that the log is still the same one.
         query = "SELECT seq, hash FROM records WHERE chain = ? AND seq >= ? ORDER BY seq LIMIT 1"
@@ -108,12 +113,12 @@ def advance(db: Source, index: Index) -> int:
             "ON CONFLICT (name, chain) DO UPDATE SET added = excluded.added, hash = excluded.hash",
             *(index.name, span.chain, span.after, through, digest),
         )
-    return through - span.after
+    return sum(max(0, head - held.through) for held, head in positions)
 
 
 def forget(log: Source, index: Index, chain: str, through: int) -> None:
     """Comes before the pruning of a chain's first records. Raises Unavailable."""
-    db, deadline = log.with_index(index.name), time.monotonic() + _PRUNE_WAIT_SECONDS
+    db, deadline = log.with_index(index.name), time.monotonic() + _TURN_SECONDS
     while time.monotonic() < deadline:
         with db.index_turn(index.name) as ours:
             if ours:

@@ -57,5 +57,5 @@ class Indexer:
     def _round(self, source: Source) -> float:
         """Returns how long to rest. With a backlog, that is as long as it worked, which gives others their turn."""
         began = time.monotonic()
-        added = [advance(source.with_index(index.name), index) for index in INDEXES]
-        return time.monotonic() - began if max(added, default=0) >= SPAN_ROWS else POLL_SECONDS
+        behind = [advance(source.with_index(index.name), index) for index in INDEXES]
+        return time.monotonic() - began if max(behind, default=0) > SPAN_ROWS else POLL_SECONDS

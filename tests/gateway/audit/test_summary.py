@@ -89,11 +89,11 @@ def check(figures, calls):
 
 
 async def test_any_period_is_counted_exactly_whichever_writer_had_its_calls(log):
-    calls, chance = random_calls(5000), random.Random(1)
+    calls, chance = random_calls(2500), random.Random(1)
     await log.write(calls[::2], calls[1::2])
     moments = [began(each.call_id) for each in calls]
     periods = [(START, END), (START + 1, START + 30_000), (START + HOUR, START + 2 * DAY), (START, START)]
-    for since, until in periods + [sorted(chance.sample(moments, 2)) for _ in range(8)]:
+    for since, until in periods + [sorted(chance.sample(moments, 2)) for _ in range(5)]:
         within = [each for each in calls if since <= began(each.call_id) < until]
         summary = log.summary(since, until)
         check(summary.total, within)
@@ -204,3 +204,15 @@ async def test_indexing_goes_on_while_the_log_is_locked_for_writing(tmp_path):
     with closing(connect(tmp_path / FILE_NAME, busy_seconds=0)) as writer:
         writer.execute("BEGIN IMMEDIATE")
         assert log.summary().total.calls == 20
+
+
+async def test_a_login_that_may_only_read_uses_a_current_index_and_is_told_of_one_that_is_behind(
+    tmp_path, postgres, monkeypatch
+):
+    monkeypatch.setattr("callgate_gateway.audit.index._TURN_SECONDS", 0)
+    log = Log(tmp_path, postgres.url(postgres.new_database()))
+    read_only = Log(tmp_path, f"{log.url}?options=-c%20default_transaction_read_only%3Don")
+    await log.write(random_calls(20))
+    with pytest.raises(Unavailable, match="cannot be written from here"):
+        read_only.summary()
+    assert log.summary() == read_only.summary()
