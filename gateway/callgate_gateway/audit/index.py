@@ -19,6 +19,8 @@ from callgate_gateway.core.errors import Unavailable
 T = TypeVar("T")
 
 IN_SPAN = "chain = ? AND seq > ? AND seq <= ?"
+# With a bare `kind` and old statistics, PostgreSQL finds a span by reading an index of every call.
+CALLS_IN_SPAN, EVENTS_IN_SPAN = (f"{IN_SPAN} AND kind || '' = '{kind}'" for kind in ("call", "event"))
 # Whether a row of `records` is in the index whose name is the value.
 INDEXED = """EXISTS (
     SELECT 1 FROM index_spans AS held
@@ -54,7 +56,7 @@ class Span(NamedTuple):
 
     def calls(self, db: Source, kind: type[T]) -> list[T]:
         """The calls that ended in it, with the fields that `kind` names."""
-        query = f"SELECT string_agg(body, ',') FROM records WHERE {IN_SPAN} AND kind = 'call'"
+        query = f"SELECT string_agg(body, ',') FROM records WHERE {CALLS_IN_SPAN}"
         return msgspec.json.decode(f"[{db.query(query, *self)[0][0] or ''}]", type=list[kind])  # type: ignore[valid-type]
 
 

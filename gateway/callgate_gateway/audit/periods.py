@@ -9,7 +9,7 @@ from math import ceil
 from callgate_gateway.audit.index import INDEXED
 from callgate_gateway.audit.outcomes import tone
 from callgate_gateway.audit.records import SUCCESS, CallRecord
-from callgate_gateway.audit.rollups import BUCKET_RATIO, EVERY_TOOL, MINUTE, WIDTHS, Group, groups
+from callgate_gateway.audit.rollups import BUCKET_RATIO, EVERY_TOOL, MINUTE, ROLLUPS, WIDTHS, Group, groups
 from callgate_gateway.audit.sources import Source
 
 _SECOND = 1000
@@ -116,7 +116,8 @@ class Period:
         return f"({' UNION ALL '.join(selects)}) AS covering"
 
     def _records(self, since: int, until: int) -> Iterator[Group]:
-        return groups(self.db, _SECOND, f"id >= ? AND id < ? AND {INDEXED}", prefix(since), prefix(until), "rollups")
+        where = f"kind = 'call' AND id >= ? AND id < ? AND {INDEXED}"
+        return groups(self.db, _SECOND, where, prefix(since), prefix(until), ROLLUPS.name)
 
     def _not_yet_counted(self, in_flight: list[CallRecord]) -> Iterator[Group]:
         """Some have ended since they were listed."""
@@ -126,7 +127,7 @@ class Period:
             query = (
                 f"SELECT id FROM records WHERE kind = 'call' AND id IN ({', '.join('?' * len(batch))}) AND {INDEXED}"
             )
-            for (call_id,) in self.db.bulk(query, *batch, "rollups"):
+            for (call_id,) in self.db.bulk(query, *batch, ROLLUPS.name):
                 calls.pop(call_id, None)
         for call_id, call in calls.items():
             yield Group(began(call_id), call.tool or "", call.outcome, None, 1, 0, bool(call.effect), call_id)

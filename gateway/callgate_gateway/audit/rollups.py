@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from callgate_gateway.audit.index import IN_SPAN, Index, Span, portable
+from callgate_gateway.audit.index import CALLS_IN_SPAN, Index, Span, portable
 from callgate_gateway.audit.sources import Source
 
 MINUTE, HOUR, DAY = WIDTHS = 60_000, 3_600_000, 86_400_000
@@ -64,13 +64,13 @@ _CALLS = {
     "sqlite": """
         SELECT id, tool, outcome, ('0x' || substr(id, 1, 12)) ->> '$' AS began,
             body ->> 'effect' AS effect, body ->> 'attempts' AS attempts, body ->> 'duration_ms' AS duration_ms
-        FROM records WHERE kind = 'call' AND {where} LIMIT -1
+        FROM records WHERE {where} LIMIT -1
     """,
     "postgres": r"""
         SELECT id, tool, outcome, ('x' || substr(id, 1, 12))::bit(48)::bigint AS began, fields.*
         FROM records, json_to_record(replace(body, '\u0000', '\ufffd')::json)
             AS fields (effect text, attempts integer, duration_ms float8)
-        WHERE kind = 'call' AND {where}
+        WHERE {where}
     """,
 }
 _GROUPS = f"""
@@ -95,7 +95,7 @@ class Group(NamedTuple):
 
 
 def groups(db: Source, width: int, where: str, *values: object) -> Iterator[Group]:
-    """Counts the records themselves."""
+    """Counts the records themselves. `where` must admit only calls."""
     return map(Group._make, db.bulk(_groups_query(db, width, where), *values))
 
 
@@ -105,7 +105,7 @@ def _groups_query(db: Source, width: int, where: str) -> str:
 
 def _count(db: Source, span: Span, sign: int) -> None:
     db.query(_BATCH)
-    db.query(f"INSERT INTO rollup_batch {_groups_query(db, MINUTE, IN_SPAN)}", *span)
+    db.query(f"INSERT INTO rollup_batch {_groups_query(db, MINUTE, CALLS_IN_SPAN)}", *span)
     db.query(_ADD_COUNTS.format(sign=sign))
     for tool in _LATENCY_TOOLS:
         db.query(_ADD_LATENCIES.format(sign=sign, tool=tool))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from callgate_gateway.audit.causes import cause_of
-from callgate_gateway.audit.index import IN_SPAN, Index, Span, portable
+from callgate_gateway.audit.index import CALLS_IN_SPAN, EVENTS_IN_SPAN, IN_SPAN, Index, Span, portable
 from callgate_gateway.audit.records import INPUT_REQUIRED, RUNNING, SUCCESS, decode_call, decode_event
 from callgate_gateway.audit.sources import Source
 
@@ -101,7 +101,7 @@ def _add(db: Source, span: Span) -> None:
             if call.outcome == SUCCESS and not (call.purpose or call.stands_in_for):
                 successes[call.run_id, call.agent, call.tool] = call.call_id
     failures = list(_failed_calls(db, span))
-    query = f"SELECT run_id, agent, body FROM records WHERE {IN_SPAN} AND kind = 'event' AND outcome IN {_EVENTS}"
+    query = f"SELECT run_id, agent, body FROM records WHERE {EVENTS_IN_SPAN} AND outcome IN {_EVENTS}"
     for run_id, agent, body in db.bulk(f"{query} AND run_id || agent IS NOT NULL", *span):
         event = decode_event(body)
         run = note(run_id, agent, event.event_id, event.detail.get("parent"))
@@ -117,7 +117,7 @@ def _add(db: Source, span: Span) -> None:
 
 
 def _failed_calls(db: Source, span: Span) -> Iterator[_Failure]:
-    query = f"SELECT body FROM records WHERE {IN_SPAN} AND kind = 'call' AND outcome NOT IN (?, ?, ?)"
+    query = f"SELECT body FROM records WHERE {CALLS_IN_SPAN} AND outcome NOT IN (?, ?, ?)"
     for (body,) in db.bulk(query, *span, SUCCESS, RUNNING, INPUT_REQUIRED):
         call = decode_call(body)
         if call.agent and call.run_id and not (call.purpose or call.stands_in_for):

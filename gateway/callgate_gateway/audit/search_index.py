@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from callgate_gateway.audit.filters import Filter
-from callgate_gateway.audit.index import IN_SPAN, Index, Span, portable
+from callgate_gateway.audit.index import CALLS_IN_SPAN, Index, Span, portable
 from callgate_gateway.audit.records import CallRecord, decode_call
 from callgate_gateway.audit.search_text import Searched, fold, is_cut, searched_text
 from callgate_gateway.audit.sources import Source
@@ -37,9 +37,7 @@ def _row(call: Searched) -> tuple[object, ...]:
 
 
 def _remove(db: Source, span: Span) -> None:
-    db.query(
-        f"DELETE FROM searched_calls WHERE id IN (SELECT id FROM records WHERE {IN_SPAN} AND kind = 'call')", *span
-    )
+    db.query(f"DELETE FROM searched_calls WHERE id IN (SELECT id FROM records WHERE {CALLS_IN_SPAN})", *span)
 
 
 SEARCH = Index(
