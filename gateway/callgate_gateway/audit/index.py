@@ -101,7 +101,7 @@ def current(log: Source, index: Index) -> Source:
 
 def advance(db: Source, index: Index) -> int:
     """Adds the next span, and returns how many records were missing before: 0 if another process has the turn."""
-    if (positions := _positions(db, index)) is not None and not _next_span(positions):
+    if (seen := _positions(db, index)) is not None and not _next_span(seen):
         return 0
     with db.index_turn(index.name) as ours:
         if not ours or not (span := _next_span(positions := _repaired(db, index))):
