@@ -31,6 +31,7 @@ async def test_a_double_click_back_and_a_sign_out_in_another_tab(start):
         await api.expect(page.get_by_role("status")).to_have_text("The halt of the agent alice is lifted.")
         is_hit = "b => { const r = b.getBoundingClientRect(); return document.elementFromPoint(r.x + 9, r.y + 9) == b }"
         assert not await page.get_by_role("button", name="Resume").evaluate(is_hit)
+        assert await page.get_by_role("link", name="An upstream").evaluate(is_hit)
         await tools.send("Animation.setPlaybackRate", {"playbackRate": 1})
         await page.get_by_role("button", name="Resume").click(trial=True)
 

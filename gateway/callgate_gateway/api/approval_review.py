@@ -16,7 +16,7 @@ from callgate_gateway.core.run import ENDED, Run
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs import approval_states, record
 from callgate_gateway.runs.approvals import Approval, Listed
-from callgate_gateway.runs.halts import Halt
+from callgate_gateway.runs.halts import Halt, subject
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.tool import Tool
 
@@ -114,8 +114,10 @@ def _warnings(gateway: Gateway, approval: Approval, txn: Transaction) -> list[Ap
     found = []
     for halt in gateway.halts.active:
         if _covers(halt, approval, tool, lineage):
-            what = "everything" if halt.scope == "all" else f"the {halt.scope} {halt.name}"
-            message = f"{halt.operator} has halted {what}. The call is refused until that is lifted."
+            why = f' ("{halt.reason}")' if halt.reason else ""
+            message = (
+                f"{halt.operator} has halted {subject(*halt.target)}{why}. The call is refused until that is lifted."
+            )
             found.append(ApprovalWarning("halted", message))
     for run in () if approval.undoes else lineage:  # A run that has stopped can still be rolled back.
         if run.status in ENDED:

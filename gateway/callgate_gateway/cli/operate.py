@@ -57,26 +57,32 @@ def resume(
         raise Failure("--renew needs --run")
     if halt_id is not None and any((everything, agent, tool, upstream, run)):
         raise Failure("name the halt by its id or by options, not both")
-    if halt_id is None:
-        target = _target(config, everything, agent, tool, upstream, run)
-        halts = ask_gateway(config, "GET", "/admin/halts")["halts"]
-        ids = [each["id"] for each in halts if each.items() >= target.items()]
-        if ids[1:]:
-            advice = "see their reasons with `callgate halt --list`, and lift each by its id"
-            raise Failure(f"there are {len(ids)} halts of {_subject(target)} ({', '.join(ids)}); {advice}")
-        halt_id = ids[0] if ids else None
-        if run is not None and (halt_id is None or renew):
-            body = {"agent": target["agent"], "run": run, "renew": renew}
-            resumed = ask_gateway(config, "POST", "/admin/runs/resume", json=body)
-            if warning := resumed.get("warning"):
-                say(f"Warning: {warning} Add --renew to start it afresh.", stderr=True)
-            if halt_id is None:
-                return print_answer(json, resumed, f"Resumed {_subject(target)}.")
-        if halt_id is None:
-            raise Failure(f"there is no halt of {_subject(target)}; see `callgate halt --list`")
-    lifted = ask_gateway(config, "DELETE", f"/admin/halts/{quote(halt_id, safe='')}")
-    said = f"Lifted one halt of {_subject(lifted)}." if lifted.get("warnings") else f"Resumed {_subject(lifted)}."
-    return print_answer(json, lifted, said, *_warnings(lifted))
+    if halt_id is not None:
+        return _lift(config, [halt_id], json)
+    target = _target(config, everything, agent, tool, upstream, run)
+    halts = [each for each in ask_gateway(config, "GET", "/admin/halts")["halts"] if each.items() >= target.items()]
+    if len({each["operator"] for each in halts}) > 1:  # One person's all-clear must not lift another's halt unread.
+        made = ", ".join(f"{each['id']} by {each['operator']}" for each in halts)
+        advice = "see their reasons with `callgate halt --list`, and lift each by its id"
+        raise Failure(f"several operators have halted {_subject(target)} ({made}); {advice}")
+    if run is not None and (renew or not halts):
+        body = {"agent": target["agent"], "run": run, "renew": renew}
+        resumed = ask_gateway(config, "POST", "/admin/runs/resume", json=body)
+        if warning := resumed.get("warning"):
+            say(f"Warning: {warning} Add --renew to start it afresh.", stderr=True)
+        if not halts:
+            return print_answer(json, resumed, f"Resumed {_subject(target)}.")
+    if not halts:
+        raise Failure(f"there is no halt of {_subject(target)}; see `callgate halt --list`")
+    return _lift(config, [each["id"] for each in halts], json)
+
+
+def _lift(config: Path | None, ids: list[str], json: bool) -> None:
+    lifted = [ask_gateway(config, "DELETE", f"/admin/halts/{quote(each, safe='')}") for each in ids]
+    last = lifted[-1]
+    said = f"Lifted a halt of {_subject(last)}." if last.get("warnings") else f"Resumed {_subject(last)}."
+    several = [f"Lifted {each['id']}: {each['reason'] or 'no reason given'}" for each in lifted] if ids[1:] else []
+    print_answer(json, last, *several, said, *_warnings(last))
 
 
 def clear_run(

@@ -22,6 +22,7 @@ _MAX_VALUE_BYTES = 4000
 # Where people write credentials, under names that may not say so.
 _PRIVATE = {"key", "key_sha256", "token_key", "secret", "auth", "headers", "query", "env", "command", "args", "set"}
 _PRIVATE |= {"url", "openapi", "proxy", "database", "jwks", "jwks_url", "redact", "claims", "examples", "default"}
+_PRIVATE |= {"redact_patterns"}  # A pattern may spell out the secret that it is there to hide.
 _HIDDEN = re.compile(r"\[hidden [0-9a-f]+\]")
 _VARIABLE = re.compile(r"\$\{\w+\}")
 
@@ -42,7 +43,8 @@ def outline(deployment: Deployment) -> Outline:
 
 def edits(before: Outline, after: Outline) -> dict[str, Any]:
     """As an event holds them."""
-    found = _differences((), before, after)
+    # The settings already say who was added or removed.
+    found = (each for each in _differences((), before, after) if each[0][0] != "keys" or each[1] == "changed")
     listed = [
         {"file": path[0], "at": ".".join(path[1:]), "change": change, "before": _shown(old), "after": _shown(new)}
         for path, change, old, new in islice(found, MAX_EDITS)

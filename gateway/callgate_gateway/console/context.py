@@ -62,6 +62,11 @@ class Context:
         """Without the spaces that come with pasting, or the returns that a browser adds."""
         return self.exact(name).replace("\r\n", "\n").strip() or None
 
+    @property
+    def reason(self) -> str | None:
+        """Of any length, since the operation's own refusal says by how much it is too long."""
+        return self.fields.get("reason", "").replace("\r\n", "\n").strip() or None
+
     def sheet(self, items: Sequence[T], size: int) -> Sheet[T]:
         asked, pages = self.exact("page"), max(1, ceil(len(items) / size))
         number = min(max(1, int(asked)), pages) if asked.isdecimal() else 1

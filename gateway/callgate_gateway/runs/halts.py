@@ -22,6 +22,13 @@ def subject(scope: str, name: str | None, agent: str | None) -> str:
     return "everything" if scope == "all" else f"the {scope} {name}{f' of {agent}' if agent else ''}"
 
 
+def _reasons(reasons: list[str]) -> str:
+    if len(reasons) < 2:
+        return "".join(f" Their reason: {reason}" for reason in reasons)
+    told, more = "; ".join(f'"{reason}"' for reason in reasons[:_REASONS_TOLD]), len(reasons) - _REASONS_TOLD
+    return f" Their reasons: {told}{f'; and {more:,} more' if more > 0 else ''}."
+
+
 class Halt(msgspec.Struct, frozen=True):
     id: str
     scope: Scope
@@ -67,8 +74,7 @@ class Halts:
             if halt.covers(call, tool, lineage):
                 what = _HALTED[halt.scope]
                 outcome = "was not called" if executed is Executed.NO else "was not tried again"
-                reasons = [shorten(each.reason, 500) for each in self.of_target(halt) if each.reason][:_REASONS_TOLD]
-                reason = f" Their reason: {' Also: '.join(reasons)}" if reasons else ""
+                reason = _reasons([each.reason for each in self.of_target(halt) if each.reason])
                 message = f"{shorten(call.tool_name)} {outcome}: an operator has halted {what}.{reason}"
                 advice = "Do not work around it. Stop and tell the user; only an operator can lift it."
                 raise Refused(Error(Code.HALTED, message, advice, executed, retryable=True))

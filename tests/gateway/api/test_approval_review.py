@@ -3,9 +3,11 @@
 import asyncio
 import html
 import re
+from types import SimpleNamespace
 
 import httpx
 import pytest
+import typer
 
 from tests.support.console import submit
 from tests.support.gateway import ALLOW_ALL, KEYS, NO_TLS, tool
@@ -114,7 +116,13 @@ async def test_a_request_that_nobody_decided_is_shown_as_expired(gateway, clock)
 
 
 async def halt(gateway):
-    await gateway.admin("POST", "/halts", {"scope": "agent", "name": "alice"})
+    await gateway.admin("POST", "/halts", {"scope": "agent", "name": "alice", "reason": "Leak"})
+
+
+async def remove(gateway):
+    gateway.write("tools/tools.json", TOOLS[1:])
+    gateway.write("policies/policy.json", {"rules": [ALLOW_ALL]})
+    assert not await gateway.reload()
 
 
 async def cancel(gateway):
@@ -128,7 +136,12 @@ async def redefine(gateway):
 
 @pytest.mark.parametrize(
     ("change", "said"),
-    [(halt, "admin has halted the agent alice"), (cancel, "ended as cancelled"), (redefine, "pay has changed")],
+    [
+        (halt, 'admin has halted the agent alice ("Leak")'),
+        (remove, "pay is not offered now"),
+        (cancel, "ended as cancelled"),
+        (redefine, "pay has changed"),
+    ],
 )
 async def test_an_approver_is_warned_before_deciding(gateway, web, callgate, change, said):
     await gateway.runs("POST", body={"id": "r"})
@@ -144,7 +157,27 @@ async def test_an_approver_is_warned_before_deciding(gateway, web, callgate, cha
     assert (await submit(web, path, shown=before["state"])).status_code == 409
     banner = words(await web.get((await submit(web, path, shown=after["state"])).headers["location"]))
     assert "cannot be made now" in banner and said in banner and "can now make" not in banner
+    assert f"Approved pay for alice in the run r ({approval_id})" in banner
     assert await gateway.outcome("pay", FIVE, run="r") != "success"
+
+
+@pytest.mark.parametrize(("agrees", "left"), [(False, 1), (True, 0)])
+async def test_a_terminal_asks_before_approving_what_cannot_run(gateway, callgate, monkeypatch, agrees, left):
+    approval_id = await ask(gateway)
+    await halt(gateway)
+    monkeypatch.setattr(
+        "callgate_gateway.cli.approvals.sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True))
+    )
+    asked = []
+
+    def confirm(question, abort):
+        asked.append(question)
+        if abort and not agrees:
+            raise typer.Abort
+
+    monkeypatch.setattr(typer, "confirm", confirm)
+    assert "has halted" in (await callgate("approvals", "approve", approval_id)).out
+    assert (asked, len(await pending(gateway))) == (["Approve anyway?"], left)
 
 
 async def test_a_reason_reaches_the_agent_whole_or_is_refused(gateway, web, callgate):

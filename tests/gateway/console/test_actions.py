@@ -44,11 +44,42 @@ async def test_two_halts_of_one_target_both_stand(gateway, command):
     assert (await command(gateway, "halt", "--agent", "alice", "--reason", "Leak.", "--json")).json == first
     assert "1 other halt" in (await command(gateway, "halt", "--agent", "alice", "--reason", "Cost.")).out
     await gateway.restart()
-    assert "Leak. Also: Cost." in (await gateway.error("read"))["message"]
+    assert 'Their reasons: "Leak."; "Cost.".' in (await gateway.error("read"))["message"]
     assert [event["detail"]["reason"] for event in actions(gateway, "halt")] == ["Leak.", "Cost."]
-    assert (await command(gateway, "resume", "--agent", "alice")).failed_with("there are 2 halts")
     assert "still halted" in (await command(gateway, "resume", first["id"])).out
     assert (await gateway.error("read"))["message"].endswith("Their reason: Cost.")
+
+
+async def test_resume_by_target_lifts_the_halts_of_one_operator_and_not_those_of_two(gateway, command):
+    for reason in ("Leak.", "Cost."):
+        await command(gateway, "halt", "--agent", "alice", "--reason", reason)
+    said = (await command(gateway, "resume", "--agent", "alice")).out
+    assert "Leak." in said and "Cost." in said and await gateway.outcome("read") == "success"
+    assert not await gateway.reload(
+        operators={name: {"key": KEYS[name], "role": "admin"} for name in ("admin", "approver")}
+    )
+    for who in ("admin", "approver"):
+        await gateway.admin("POST", "/halts", {"scope": "agent", "name": "alice"}, who=who)
+    assert (await command(gateway, "resume", "--agent", "alice")).failed_with("several operators")
+    assert len(gateway.gateway.halts.active) == 2
+
+
+async def test_the_reason_for_a_halt_reaches_the_agent_whole_or_is_refused(gateway, visitor):
+    web, reason = await visitor(gateway, "admin"), "word " * 399 + "last."
+    refused = await submit(web, "/console/halts", scope="all", reason=f"{reason}!")
+    assert "has 2,001" in refused.text and f'value="{reason}!"' in refused.text and "maxlength" not in refused.text
+    await submit(web, "/console/halts", scope="all", reason=reason)
+    assert (await gateway.error("read"))["message"].endswith(reason)
+    (halt,) = gateway.gateway.halts.active
+    assert f">{halt.id}<" in (await web.get("/console/halts")).text
+    lifted = await submit(web, f"/console/halts/{halt.id}/lift")
+    assert "The halt of everything (<b><bdi>word word" in (await web.get(lifted.headers["location"])).text
+
+
+async def test_a_reload_after_a_sign_out_elsewhere_says_what_happened(gateway, visitor):
+    web = await visitor(gateway, "admin")
+    await submit(web, "/console/sign-out")
+    assert "You are signed out" in (await web.get("/console/calls?tool=put", follow_redirects=True)).text
 
 
 async def test_a_halt_of_what_is_not_known_stands_with_a_warning(start, api, clock, visitor):

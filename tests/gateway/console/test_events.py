@@ -43,6 +43,8 @@ async def test_each_version_says_what_it_changed_even_while_stopped_and_shows_no
     assert not await gateway.reload()
     await gateway.stop()
     settings, secrets = json.loads(gateway.config.read_text()), ["new-key-0123456789-abcdef", "tiny", "hunter2"]
+    secrets.append("open-sesame")
+    settings["audit"] = {"redact_patterns": [f"{secrets[3]}[0-9]+"]}
     settings["operators"]["approver"] = {"key": secrets[0], "role": "admin"}
     settings["upstreams"]["more"] = {"url": f"{api.url}/{secrets[2]}", "headers": {"X-Tenant": secrets[1]}}
     gateway.write("callgate.yaml", settings)
@@ -74,3 +76,15 @@ async def test_replicas_share_their_events_and_report_an_edit_once(start, redis_
 
     await until(both)
     assert [event["action"] for event in last.events()] == ["halt"]
+
+
+async def test_a_run_says_how_it_ended_and_a_removed_operator_is_one_edit(gateway, visitor):
+    await gateway.runs("POST", body={"id": "r"})
+    await gateway.runs("PATCH", "/r", {"status": "cancelled"})
+    assert not await gateway.reload(
+        operators={name: {"key": KEYS[name], "role": name} for name in ("admin", "auditor")}
+    )
+    page = (await (await visitor(gateway, "auditor")).get("/console/events")).text
+    assert "The run r of alice ended as cancelled" in page and "(agent)" in page
+    (reloaded,) = (await found(gateway, topic="files"))["events"]
+    assert [edit["at"] for edit in reloaded["detail"]["edits"]] == ["operators.approver"]

@@ -20,6 +20,7 @@ _SENTENCES = {
     "reject": "Rejected {tool} for {agent}",
     "halt": "Halted {subject}",
     "resume": "Lifted a halt of {subject}",
+    "run_ended": "The run {run_id} of {agent} ended as {status}",
     "run_paused": "Paused the run {run_id} of {agent}",
     "resume_run": "Resumed the run {run_id} of {agent}",
     "clear_run": "Let the run {run_id} of {agent} repeat its writes of unknown outcome",

@@ -67,24 +67,30 @@ async def refresh(context: Context) -> Page:
 async def decide(status: Status, context: Context) -> Done | Page:
     try:
         approval, warnings = await context.operations.decide(
-            context.exact("id"), status, _reason(context), context.exact("shown") or None
+            context.exact("id"), status, context.reason, context.exact("shown") or None
         )
     except Refused as refusal:
         return await _again(context, refusal)
     if status == "rejected":
-        message = "Rejected {} for {}. The agent is told when it asks again."
+        message = "Rejected {} for {} in the run {} ({}). The agent is told when it asks again."
     elif warnings:
-        message = "Approved {} for {}, but the call cannot be made now." + " {}" * len(warnings)
+        message = "Approved {} for {} in the run {} ({}), but the call cannot be made now." + " {}" * len(warnings)
     else:
-        message = "Approved {} for {}. The agent can now make that call, once."
-    names = (approval.tool, approval.agent, *(each.message for each in warnings))
+        message = "Approved {} for {} in the run {} ({}). The agent can now make that call, once."
+    names = (
+        approval.tool,
+        approval.agent,
+        _run_of(context, approval),
+        approval.id,
+        *(each.message for each in warnings),
+    )
     onward = link("/approvals", **asdict(_filter(context)), after=approval.call_id)
     return Done(onward, message, names, "refused" if warnings else "good")
 
 
 async def reject_many(context: Context) -> Done | Page:
     try:
-        done = await context.operations.reject_many(await _named(context), _reason(context))
+        done = await context.operations.reject_many(await _named(context), context.reason)
     except Refused as refusal:
         return await _again(context, refusal)
     message = f"Rejected {counted(len(done.rejected), 'request')}."
@@ -132,6 +138,7 @@ async def _queue(context: Context) -> dict[str, Any]:
         "query": asdict(where),
         "sheet": sheet,
         "rows": rows,
+        "runs": [_run_of(context, each) for each in rows],
         "standings": await standing_of(context.gateway, rows),
         "waiting": waiting,
         "following": following,
@@ -142,7 +149,7 @@ async def _queue(context: Context) -> dict[str, Any]:
 
 async def _about(context: Context, chosen: Approval) -> dict[str, Any]:
     snapshot = context.gateway.snapshots.snapshot
-    run_id = snapshot.redactor.scrubber.text(chosen.run_id)  # As the log has it.
+    run_id = _run_of(context, chosen)
     story = await context.read_if_possible(
         lambda log: read_story(log, chosen.agent, run_id, last=_STEPS_SHOWN, before=chosen.call_id)
     )
@@ -180,9 +187,9 @@ def _picked(context: Context) -> list[str]:
     return [name.removeprefix(_PICKED) for name in context.fields if name.startswith(_PICKED)]
 
 
-def _reason(context: Context) -> str | None:
-    """Of any length, since the operation's own refusal says by how much it is too long."""
-    return context.fields.get("reason", "").replace("\r\n", "\n").strip() or None
+def _run_of(context: Context, approval: Approval) -> str:
+    """As the log has it."""
+    return context.gateway.snapshots.snapshot.redactor.scrubber.text(approval.run_id)
 
 
 def _whole_steps(arguments: Any) -> Any:

@@ -8,7 +8,8 @@ from callgate_gateway.audit.event_search import EventQuery, EventSearch
 from callgate_gateway.console.actions import Done
 from callgate_gateway.console.browser import link
 from callgate_gateway.console.context import Context, Page
-from callgate_gateway.core.errors import HTTP_STATUS, Code, Refused
+from callgate_gateway.core.errors import HTTP_STATUS, Code, Refused, shorten
+from callgate_gateway.runs.approvals import MAX_REASON_CHARS
 from callgate_gateway.runs.halts import Halt, HaltAnswer, Scope
 
 _SCOPES: Mapping[str, Scope] = {scope: scope for scope in get_args(Scope)}
@@ -25,7 +26,8 @@ async def show(context: Context, status: int = 200, problem: str | None = None) 
         problem=problem,
         halts=context.gateway.halts.active,
         scope=_SCOPES.get(context.exact("scope"), "agent"),
-        form={name: context.exact(name) for name in ("name", "agent", "reason")},
+        form={name: context.exact(name) for name in ("name", "agent")} | {"reason": context.reason},
+        most_chars=MAX_REASON_CHARS,
         known={
             "agent": list(snapshot.deployment.keyring.agents),
             "tool": list(snapshot.tools),
@@ -41,7 +43,7 @@ async def halt(context: Context) -> Page | Done:
     # A run's id cannot be checked against a list, and may begin or end with a space.
     name = context.exact("name") if context.exact("name") == context.exact("linked") else context.typed("name")
     try:
-        made = await context.operations.halt(scope, name or None, context.typed("agent"), context.typed("reason"))
+        made = await context.operations.halt(scope, name or None, context.typed("agent"), context.reason)
     except Refused as refusal:
         if refusal.error.code is Code.DENIED:
             raise
@@ -53,6 +55,8 @@ async def halt(context: Context) -> Page | Done:
 async def lift(context: Context) -> Done:
     lifted = await context.operations.lift(context.exact("id"))
     words, names = _target(lifted)
+    if lifted.reason:
+        return _done(lifted, f"The halt of {words} ({{}}) is lifted.", (*names, shorten(lifted.reason)))
     return _done(lifted, f"The halt of {words} is lifted.", names)
 
 
