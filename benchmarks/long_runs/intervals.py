@@ -1,12 +1,12 @@
-"""Estimates with 95% intervals."""
+"""Estimates with 95% intervals, for tasks that each run once."""
 
 from collections.abc import Sequence
-from math import sqrt
 from random import Random
-from statistics import NormalDist, fmean, quantiles
+from statistics import fmean, quantiles
 from typing import NamedTuple
 
-_Z = NormalDist().inv_cdf(0.975)
+from callgate_gateway.analysis.evaluation.intervals import wilson
+
 _RESAMPLES = 2000
 
 
@@ -20,11 +20,9 @@ class Estimate(NamedTuple):
 
 
 def percent(flags: Sequence[bool]) -> Estimate:
-    """Wilson's interval, which stays sound at 0% and 100%."""
-    n, share = len(flags), fmean(flags)
-    centre = (share + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-    reach = _Z * sqrt(share * (1 - share) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
-    return Estimate(100 * share, 100 * max(0, centre - reach), 100 * min(1, centre + reach))
+    rate = fmean(flags)
+    low, high = wilson(rate, len(flags))
+    return Estimate(100 * rate, 100 * low, 100 * high)
 
 
 def mean(values: Sequence[int]) -> Estimate:
