@@ -1,12 +1,9 @@
 import asyncio
-import json
 
 import pytest
 
-from tests.docs.pages import blocks
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, schema, tool
 from tests.support.http_service import DROP
-from tests.support.needs import ROOT
 
 TOOLS = [
     tool("look", loop=False, input_schema=schema(order={"type": "integer"})),
@@ -341,12 +338,20 @@ async def test_a_usage_note_is_recorded(embedded):
     assert events(embedded, "run_note") == [noted]
 
 
-async def test_the_manuals_plan_works_over_mcp(start, api):
-    [manual] = [json.loads(each.text) for each in blocks(ROOT / "docs/plans.md") if each.language == "json"]
+async def test_a_plan_works_over_mcp(start, api):
+    refund = {
+        "id": "refund",
+        "goal": "Refund the order in full.",
+        "input": {"order_id": 1042},
+        "tools": ["refund"],
+        "output_schema": {"type": "object", "required": ["refund_id"]},
+        "check": {"tool": "get_order", "args": {"order_id": 1042}, "expect": "result.status == 'refunded'"},
+    }
+    plan = [refund, {"id": "tell", "goal": "Mail the customer.", "tools": ["send_mail"], "needs": ["refund"]}]
     gateway = await start(tool("get_order"), tool("refund", "POST"), tool("send_mail", "POST"), rules=RULES)
     api.always("/get_order", {"status": "refunded"})
     async with gateway.mcp(path="/runs/r/mcp") as client:
-        assert not (await client.call_tool("gate_plan", {"plan": manual["plan"]})).is_error
+        assert not (await client.call_tool("gate_plan", {"plan": plan})).is_error
         assert "Refund the order in full." in (await client.call_tool("send_mail", {})).content[0].text
         await client.call_tool("gate_finish_step", {"id": "refund", "output": {"refund_id": "R1"}})
         assert not (await client.call_tool("send_mail", {})).is_error
