@@ -14,7 +14,8 @@ def test_every_key_at_any_depth_is_on_the_page_with_its_description(model):
     schema, page = model.model_json_schema(), render()
     for each in (schema, *schema["$defs"].values()):
         for key, field in each.get("properties", {}).items():
-            assert any(f"{key}` |" in row and field["description"] in row for row in page.splitlines()), key
+            description = " ".join(field["description"].split())
+            assert any(f"{key}` |" in row and description in row for row in page.splitlines()), key
 
 
 def test_a_key_with_no_description_stops_the_page():

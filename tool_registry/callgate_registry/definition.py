@@ -77,7 +77,8 @@ class Step(FileModel):
     tool: str
     """The tool that the gateway calls. The agent needs no grant for it."""
     args: dict[str, Cel] = Field(default={})
-    """Its arguments, each a CEL expression on `args` and, after the write, `before` and `written`."""
+    """Its arguments, each a CEL expression on `args` and, after the write, `before` and `written`. Constant text
+    needs its own quotes. `args.region` alone leaves the argument out if the write had none."""
 
 
 class Read(Step):
@@ -89,7 +90,8 @@ class Verify(Read):
     expect: str
     """A CEL condition that holds once the write has taken effect. `result` is what the checking tool answered."""
     conclusive: bool = False
-    """A false check proves that the write did not happen and never will, so it may be sent again."""
+    """A false check proves that the write did not happen and never will, so it may be sent again. Its share of
+    limits, its approval and its idempotency key are then given back."""
     within: SecondsOrZero = 2
     """How long the read may lag behind the write. A false check is made again until then."""
 
@@ -98,7 +100,9 @@ class Definition(Marks, CallSettings):
     name: Annotated[str, AfterValidator(_tool_name)]
     """What agents call it. The name of an imported tool, with no `http`, adds to that tool."""
     from_: str | None = Field(default=None, alias="from")
-    """The tool that this is another name for. Whatever restricts that one binds this too."""
+    """The tool that this is another name for. Whatever restricts that one binds this too. They share counters, a
+    circuit and duplicate detection. The new name may have its own description, `when` texts, `examples`,
+    `alternatives`, `timeout` and `inline_limit`, and may add to `set`, `labels`, `untrusted` and `open_world`."""
     description: str | None = None
     """What it does, in words for the model."""
     when_to_use: str | None = None
@@ -118,21 +122,26 @@ class Definition(Marks, CallSettings):
     output_schema: dict[str, Any] | None = None
     """JSON Schema that each result must meet."""
     set: dict[str, Cel] = Field(default={})
-    """Arguments that the gateway supplies, each a CEL expression. Agents neither see nor send them."""
+    """Arguments that the gateway supplies, each a CEL expression. Agents neither see nor send them. Descriptions are
+    not rewritten. Tokens that differ in a claim which `set` reads count as different users, who cannot fetch each
+    other's answers. Through the reverse proxy, write a supplied path segment as its placeholder, such as `{tenant}`."""
     examples: tuple[dict[str, Any], ...] = ()
     """Correct arguments. The first is shown with each `invalid_arguments`."""
     alternatives: tuple[Alternative, ...] = ()
     """Tools to offer when this one fails or is refused."""
     expect: str | None = None
-    """A CEL condition on `result` and `args` that a useful result meets."""
+    """A CEL condition on `result` and `args` that a useful result meets. Any other result is `invalid_output`."""
     fallback: str | None = None
-    """Another read tool, which answers when this one is unavailable."""
+    """Another read tool, which answers when this one is unavailable. It gets the same arguments and its own
+    deadline, and policy applies to it. It never hides a refusal or the tool's own error. A tool with a fallback
+    publishes no output schema over MCP."""
     before: Read | None = None
     """A read that is made before each write. `verify` and `undo` see its result as `before`."""
     verify: Verify | None = None
     """A read that is made after each write, to check that it took effect."""
     undo: Step | None = None
-    """The call that reverses this write in a rollback."""
+    """The call that reverses this write in a rollback. It is one call, so a write that may create or update needs a
+    tool that reverses either."""
     background: bool = False
     """Answer `in_progress` if it is slow, and carry on."""
     polling: bool = False

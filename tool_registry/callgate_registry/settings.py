@@ -43,11 +43,14 @@ class CallSettings(Section):
     """Let a path argument hold `/`, sent as %2F. Only for a server that never decodes it before routing."""
 
     idempotency_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
-    """A header in which an HTTP tool takes an idempotency key. Its writes can then be retried."""
+    """A header in which an HTTP tool takes an idempotency key. Its writes can then be retried. For 24 hours, an
+    agent's own repeat of a write of unknown outcome is also sent, under the first one's key."""
     response_headers: tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], ...] = ()
     """More headers of an HTTP tool's answer to pass on. Cookies and credentials never are."""
     inline_limit: int | None = Field(default=None, ge=1)
-    """A result of more characters is stored whole, and the agent gets a preview and pages through the rest."""
+    """A result of more characters is stored whole, and the agent gets a preview and pages through the rest. It is
+    kept for a day. An agent that may not call `gate_read_result`, or that uses the reverse proxy, gets all of it.
+    Such a tool publishes no output schema over MCP."""
 
     @field_validator("loop", mode="wrap")
     @classmethod

@@ -15,7 +15,19 @@ from callgate_gateway.runs.undo_report import Asker, Report, RollbackRequest
 
 def rollback_route(gateway: Gateway) -> ApiRoute:
     async def roll_back_run(request: Request) -> Response:
-        """Undo a run's writes, newest first."""
+        """Undo a run's writes, newest first.
+
+        The answer is 200 even if it stopped early, so read `complete`. The `reason` of the write in `failed` is
+        `conflict` (its `verify` no longer holds), `unchecked` (that check could not run), `in_doubt`, `unreadable`
+        (no key decrypts what was stored), or the error code of the undo call.
+
+        The `reason` of a write in `cannot_undo` is `no_undo`, `in_doubt`, `no_result` (the `undo` needs an answer
+        that was lost), `other_user`, `skipped` or `expired`.
+
+        It waits up to 10 s for a running write or another rollback in the same tree of runs, and then answers
+        `in_progress`. New writes get `in_progress` until it ends. Undo calls ignore the run's end, pause, budget,
+        tools and plan. Of several writes to one record, a dry run can check only the newest.
+        """
         agent = await requests.identify(request, gateway)
         if not isinstance(agent, Agent):
             return await turn_away(request, gateway, "runs")

@@ -113,7 +113,13 @@ def explain(
     return print_json(explanation) if json else _print_explanation(explanation)
 
 
-@app.command()
+@app.command(
+    epilog="Agents with keys have their present roles, and those with tokens have the recorded roles and claims. "
+    "A run's past is what really happened, even where a call would now be denied. Calls that were refused before "
+    "policy was asked, such as invalid ones, are skipped.\n\n"
+    "Limits are counted from the start of the log, whatever the filters show. A run's own budget is not replayed. "
+    "A decision is unknown if it rests on a hidden value, on pruned calls, or on reported tokens or cost."
+)
 def replay(
     agent: audit.Agent = None,
     run: audit.Run = None,
@@ -138,7 +144,11 @@ def replay(
         raise typer.Exit(1)
 
 
-@app.command()
+@app.command(
+    epilog="Each rule is an existing allow, narrowed to one agent and the tools that it used, or else is marked NEW "
+    "GRANT. Tests are not copied. An argument that was seen 10 times may be held to its few values, or to its "
+    "highest number rounded up. Read the draft, put it in place of your rules and limits, and run replay."
+)
 def learn(since: Since = None, config: Config = None, json: Json = False) -> None:
     """Print the least policy that covers what each agent did. What restricts agents now is kept."""
     from callgate_gateway.analysis.policy.learning import Draft

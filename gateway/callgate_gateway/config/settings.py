@@ -237,7 +237,8 @@ class BackgroundSettings(FileModel):
     after: Seconds = 3
     """How long a call of a `background` tool is held open before it is answered `in_progress`."""
     max_calls: int = Field(default=100, ge=1)
-    """The most background calls that one agent has running in one process."""
+    """The most background calls that one agent has running in one process. The next is `rate_limited`. They also
+    count towards their upstream's `concurrency`."""
 
 
 class ApprovalSettings(FileModel):
@@ -246,9 +247,12 @@ class ApprovalSettings(FileModel):
     valid_for: Seconds = 3_600
     """How long an approval can be used, or a rejection stands."""
     wait: SecondsOrZero = Field(default=0, le=MAX_WAIT_SECONDS)
-    """How long a call is held open for the decision, unless it has `Prefer: wait`."""
+    """How long a call is held open for the decision, unless it has `Prefer: wait`. Either may be up to 1h, and
+    `Prefer: wait=0` turns waiting off for one call."""
     max_waiting: int = Field(default=10_000, ge=1)
-    """The most requests that one process holds open for a decision or a result."""
+    """The most requests that one process holds open for a decision or a result. A large call counts once more for
+    each 16 KiB, and one agent may take three quarters of what the others leave. A waiting call holds no upstream
+    slot, budget or idempotency key."""
 
 
 class Settings(Section):
@@ -261,7 +265,8 @@ class Settings(Section):
     tools: str = "tools"
     """The folder of tool definitions."""
     policies: str = "policies"
-    """The folder of policy files."""
+    """The folder of policy files. Here and in `tools`, `.yaml`, `.yml` and `.json` files are loaded at any depth.
+    Hidden files, backups, docs, images and scripts are skipped, and any other file is an error."""
     state_dir: Annotated[str, Field(min_length=1)] = ".callgate"
     """The folder of the audit log and the embedded store. `CALLGATE_STATE_DIR` overrides it."""
     allowed_origins: tuple[HttpUrl, ...] = ()

@@ -51,9 +51,13 @@ def _region(code: str) -> str:
 class Hidden(FileModel):
     id: str
     fields: tuple[Annotated[str, must(str.strip, "should be a field's name"), AfterValidator(_field)], ...] = ()
-    """Names of fields whose values are hidden, at any depth and in any letter case."""
+    """Names of fields whose values are hidden, at any depth and in any letter case. A name is exact, with no globs
+    or paths. It also covers a column of CSV, TSV, Markdown, HTML or a JSON array of rows, an XML element, a header,
+    and `name: value` or `name=value` in text. A null stays null."""
     kinds: tuple[Annotated[Literal["email", "card", "iban", "phone"], AnyCase], ...] = ()
-    """Kinds of value that are hidden wherever they are."""
+    """Kinds of value that are hidden wherever they are. Cards and IBANs must pass their checksums, as one in ten
+    other ids of a card's form also does. `phone` skips JSON numbers and is by far the slowest. A result whose search
+    takes over 2s of processor time, plus 3s for each MB, is withheld."""
     patterns: tuple[Annotated[str, Field(max_length=1000), AfterValidator(_pattern)], ...] = ()
     """Regular expressions, in RE2's syntax, whose matches are hidden."""
     regions: tuple[Annotated[str, AfterValidator(_region)], ...] = ("US",)

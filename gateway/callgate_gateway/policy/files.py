@@ -147,9 +147,13 @@ class Sum(FileModel):
 
 class Limit(Selector):
     per: Annotated[Literal["run", "agent", "all"], AnyCase]
-    """What is counted together: a run, an agent, or all agents. The harness picks run ids, so `run` cannot bind it."""
+    """What is counted together: a run, an agent, or all agents. Clients choose run ids, so use `agent` to cap one.
+    On Redis, `all` adds two round trips to a call, and a replica that dies between them leaves the call's share
+    spent."""
     by: Value | None = None
-    """A CEL expression, such as `args.customer`. Each of its values has a count of its own."""
+    """A CEL expression, such as `args.customer`. Each of its values has a count of its own. A list counts each
+    combination. Case matters, so use `lowerAscii()` if the tool ignores it. If it fails, the call is `denied`. With
+    `tokens` or `cost`, it may read only who the agent is."""
     calls: int | None = Field(default=None, ge=0, le=MAX_AMOUNT)
     """The most calls."""
     duration: Seconds | None = None
@@ -161,7 +165,8 @@ class Limit(Selector):
     cost: float | None = Field(default=None, ge=0, le=MAX_AMOUNT)
     """The most cost that the harness may report as usage, in a unit of your choice."""
     window: Seconds | None = None
-    """Count only this far back. With none, a run's count lasts as long as the run, and any other for good."""
+    """Count only this far back. With none, a run's count lasts as long as the run, and any other for good. A window
+    can be a sixtieth too strict, and is never too lax."""
     message: str | None = None
     """Added to what the agent is told at the limit."""
 
@@ -297,7 +302,8 @@ class PolicyFile(Section):
     pauses: tuple[Pause, ...] = ()
     """When a run stops for a person. Each needs at least one of `failures`, `loops` and `overrun`."""
     tests: tuple[PolicyTest, ...] = ()
-    """Calls and their right decisions, which `callgate policy test` checks."""
+    """Calls and their right decisions, which `callgate policy test` checks. Limits are tried with nothing spent, so
+    only a call that could never fit is denied by one."""
 
 
 class _Outline(Section):

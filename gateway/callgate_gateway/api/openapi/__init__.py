@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from importlib.metadata import version
+from inspect import cleandoc
 from typing import Any
 
 import msgspec
@@ -74,7 +75,8 @@ def _build(routes: Iterable[BaseRoute]) -> Json:
 
 
 def _describe(route: ApiRoute, schemas: _Schemas) -> Json:
-    described: Json = {"summary": route.summary}
+    summary, _, description = cleandoc(route.summary or "").partition("\n\n")
+    described: Json = {"summary": summary, "description": description} if description else {"summary": summary}
     if route.key:
         described["security"] = [{"agent": []} if route.key == "agent" else {"operator": [route.key]}]
     in_path = dict.fromkeys(re.findall(r"\{(\w+)\}", route.published_path), str)
