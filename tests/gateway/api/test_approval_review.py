@@ -242,3 +242,17 @@ async def test_every_replica_shows_that_a_caller_waits_until_it_leaves(start, re
     await until(is_waiting)
     call.cancel()
     await until(has_left)
+
+
+async def test_a_paused_run_is_pointed_out_and_so_is_its_spent_budget(gateway, callgate):
+    pause = {"id": "stuck", "agents": ["alice"], "failures": 1}
+    gateway.write("policies/policy.json", {"rules": [ALLOW_ALL, HOLD | {"tools": ["pay"]}], "pauses": [pause]})
+    assert not await gateway.reload()
+    await gateway.runs("POST", body={"id": "r", "budget": {"calls": 1}})
+    await ask(gateway)
+    for amount in (1, 2):
+        await gateway.outcome("wire", {"amount": amount}, run="r")
+    assert [each["code"] for each in (await pending(gateway))[0]["warnings"]] == ["run_paused"]
+    assert "no calls left" in (await callgate("resume", "--run", "r")).err
+    assert not (await callgate("resume", "--run", "r", "--renew")).err
+    assert (await pending(gateway))[0]["warnings"] == []
