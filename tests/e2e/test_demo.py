@@ -75,7 +75,7 @@ async def test_the_demo_stays_up_on_a_free_port_and_what_it_prints_works_when_pa
             assert refunded.structured_content["refunded"] == 25
 
         last_call = paste(shown, r"^.* audit list .*").splitlines()[-1].split()
-        assert last_call[3:5] == ["refund", "success"]
+        assert last_call[3:6] == ["refund", "irreversible", "success"]
         await follow_the_link_to_the_console(shown)
         demo.send_signal(signal.SIGINT)
         assert (demo.wait(), demo.stderr.read()) == (0, "")

@@ -177,7 +177,7 @@ class AdminApi:
             raise _bad_query(error) from None
         found = await self._gateway.read_audit(lambda log: search(log, where, query.limit))
         calls = [call.to_json() for call in found.calls]
-        return {"calls": calls, "next_cursor": found.older, "total": found.total, "cut": found.cut}
+        return {"calls": calls, "next_cursor": found.older, **found.coverage()}
 
     async def get_summary(self, request: Request, _: Operations) -> Any:
         """A period's calls in figures, and the tools that are failing."""
@@ -316,4 +316,5 @@ class AdminApi:
 
 
 def _bad_query(error: ValueError) -> Refused:
-    return requests.malformed(f"{error}".removesuffix(".") + ".", "Correct the query and send it again.")
+    text = str(error)
+    return requests.malformed(text if text.endswith((".", "?")) else f"{text}.", "Correct the query and send it again.")

@@ -13,8 +13,8 @@ from callgate_gateway.api import requests
 from callgate_gateway.api.openapi import shapes
 from callgate_gateway.api.responses import error_response, json_response, turn_away
 from callgate_gateway.api.routing import ApiRoute
-from callgate_gateway.core.call import Agent
-from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
+from callgate_gateway.core.call import IMPLICIT_RUN, Agent
+from callgate_gateway.core.errors import Code, Refused, Unavailable, shorten, unavailable
 from callgate_gateway.core.run import ENDED, Budget, Status
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.pipeline.users import user_of
@@ -136,11 +136,25 @@ class RunsApi:
         run_id, asked = await self.get_run(request, agent), form.status
         if (status := _STATUSES.get(asked)) is None:
             raise requests.malformed(f'"{shorten(asked)}" is not a status.', f"Use one of: {', '.join(_STATUSES)}.")
-        if await self._gateway.runs.set_status(agent.name, run_id, status) and status in ENDED:
+        if await self._set_status(agent, run_id, status) and status in ENDED:
             await self._gateway.events.record(
                 "run_ended", None, {"agent": agent.name, "run_id": run_id, "status": status}
             )
         return run_id
+
+    async def _set_status(self, agent: Agent, run_id: str, status: Status) -> bool:
+        gateway = self._gateway
+        try:
+            return await gateway.runs.set_status(agent.name, run_id, status)
+        except Refused as refusal:
+            # The store never hears of a run whose calls were all refused before they reached it.
+            if refusal.error.code != Code.NOT_FOUND or run_id == IMPLICIT_RUN or status not in ENDED:
+                raise
+            if agent.name not in await gateway.read_audit(lambda log: log.owners(run_id)):
+                raise
+        opening = store.Opening(run_id, None, [], None, None, None)
+        await gateway.runs.open(agent.name, opening, gateway.snapshots.snapshot.limits_on(agent))
+        return await gateway.runs.set_status(agent.name, run_id, status)
 
     async def report_usage(self, request: Request, agent: Agent, usage: Usage) -> str:
         """Add to a run's tokens and cost."""

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from callgate_gateway.audit.causes import cause_of
 from callgate_gateway.audit.filters import OUTCOME_GROUPS
 from callgate_gateway.audit.periods import began, prefix
 from callgate_gateway.audit.records import SUCCESS, decode_call
@@ -28,8 +29,9 @@ class Failing(msgspec.Struct):
     tool: str
     since: str  # When the first call to fail began.
     last_success: str | None  # None if the log has none.
-    call_id: str  # Of the latest failure, as are the next two.
+    call_id: str  # Of the latest failure, as are the next three.
     outcome: str
+    cause: str  # As a run's diagnosis names it.
     message: str | None
 
 
@@ -50,4 +52,5 @@ def describe(db: Source, tool: str, success: str, failure: str) -> Failing | Non
         return None
     call, since = decode_call(latest[0][0]), timestamp(began(first[0][0]) / 1000)
     last_success = timestamp(began(success) / 1000) if success else None
-    return Failing(tool, since, last_success, failure, call.outcome, (call.error or {}).get("message"))
+    message = (call.error or {}).get("message")
+    return Failing(tool, since, last_success, failure, call.outcome, cause_of(call)[1], message)

@@ -129,6 +129,11 @@ def forget(log: Source, index: Index, chain: str, through: int) -> None:
     raise Unavailable(f"the index {index.name} of the audit log is locked")
 
 
+def held_span(db: Source, index: Index, chain: str) -> Span | None:
+    """None if the index would be made again before it is used."""
+    return next((held for held, _ in _positions(db, index) or () if held.chain == chain), None)
+
+
 def _remove(db: Source, index: Index, chain: str, through: int) -> None:
     held = next(held for held, _ in _repaired(db, index) if held.chain == chain)
     if through <= held.after:

@@ -104,6 +104,9 @@ class Database:
                 self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield
 
+    def has_index(self, name: str) -> bool:
+        return self.has_table("index_versions")
+
     def with_index(self, name: str) -> Self:
         return self
 

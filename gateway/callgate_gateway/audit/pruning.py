@@ -17,6 +17,7 @@ from callgate_gateway.audit.indexes import INDEXES
 from callgate_gateway.audit.pruned_steps import count_pruned
 from callgate_gateway.audit.reader import AuditReader, Chain
 from callgate_gateway.audit.records import PRUNED, EventRecord
+from callgate_gateway.audit.run_steps import keep_numbers
 from callgate_gateway.audit.shipping import ship, shipped_through
 from callgate_gateway.audit.sources import Source, database_class, open_source
 from callgate_gateway.audit.verification import Head, follows, recorded_starts, verify
@@ -81,6 +82,8 @@ class Pruning:
             if self.target:
                 with closing(database_class()(self.target, writable=True)) as database:
                     ship(self.folder, database)
+            with AuditReader(self.folder, self.target) as log:
+                keep_numbers(log, source, {start.chain: start.seq for start, _ in starts}, self.before)
             for start, _ in starts:
                 _delete_through(source, start, stopping)
         return total

@@ -10,10 +10,11 @@ from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.index import current
 from callgate_gateway.audit.log import NO_SLOT, UNSETTLED_INTENTS
 from callgate_gateway.audit.lookup import PAGE_ROWS, bodies
-from callgate_gateway.audit.records import CallRecord, EventRecord, as_interrupted, decode_call, decode_event
+from callgate_gateway.audit.records import PRUNED, CallRecord, EventRecord, as_interrupted, decode_call, decode_event
 from callgate_gateway.audit.search_index import SEARCH, matching
 from callgate_gateway.audit.sources import open_source
 from callgate_gateway.core.call import id_prefix
+from callgate_gateway.core.clock import timestamp
 
 
 class Chain(NamedTuple):
@@ -160,6 +161,14 @@ class AuditReader:
 
     def latest_event(self, action: str) -> EventRecord | None:
         return next(map(decode_event, bodies(self.source, "event", Filter(outcome=action), newest_first=True)), None)
+
+    def pruned_before(self, since: float | None) -> str | None:
+        """The time up to which the log was pruned, if a period from `since` reaches back past it."""
+        if not any(chain.pruned_through for chain in self.chains()):
+            return None
+        prunes = filter(None, map(self.latest_event, (PRUNED, self.source.pruned_alone)))
+        before: str = max((event.detail.get("before", "") for event in prunes), default="")
+        return before if before > timestamp(since or 0) else None
 
     def _unsettled(self) -> Iterator[CallRecord]:
         for chain in self.chains():

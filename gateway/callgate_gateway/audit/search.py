@@ -20,6 +20,10 @@ class Found:
     older: str | None  # The `before` of the next page.
     total: int | None  # Over all pages. None while a log is being indexed for the first time.
     cut: int  # Calls that were passed over, though the text may have been in what was cut from them.
+    pruned_before: str | None  # Set if the period reaches back past a prune.
+
+    def coverage(self) -> dict[str, object]:
+        return {"total": self.total, "cut": self.cut, "pruned_before": self.pruned_before}
 
 
 def search(log: AuditReader, where: Filter, limit: int) -> Found:
@@ -27,6 +31,7 @@ def search(log: AuditReader, where: Filter, limit: int) -> Found:
     found = list(islice(log.calls(where, newest_first=True, expected=limit + 1), limit + 1))
     page = found[:limit]
     older = page[-1].call_id if found[limit:] else None
+    pruned_before = log.pruned_before(where.since)
     whole = replace(where, before=None)
     low, high = whole.ids()
     # The stretch that the page covers is not scanned again.
@@ -36,8 +41,8 @@ def search(log: AuditReader, where: Filter, limit: int) -> Found:
     try:
         total = len(page) + sum(_count(log, whole, *ids) for ids in rest)
     except CatchingUp:
-        return Found(page, older, None, 0)
-    return Found(page, older, total, count_cut(log, whole))
+        return Found(page, older, None, 0, pruned_before)
+    return Found(page, older, total, count_cut(log, whole), pruned_before)
 
 
 def count_cut(log: AuditReader, where: Filter) -> int:
@@ -55,6 +60,10 @@ def cut_warning(cut: int) -> str:
         f"{counted(cut, 'other call was', 'other calls were')} too long to store whole. "
         "The text is not in what was kept, but may have been in what was cut."
     )
+
+
+def pruned_warning(before: str) -> str:
+    return f"Records from before {before} were pruned from the log, so this covers only the rest of the period."
 
 
 def _count(log: AuditReader, where: Filter, low: str, high: str) -> int:

@@ -31,7 +31,7 @@ def _add(db: Source, span: Span) -> None:
     db.insert("searched_calls", [_row(call) for call in span.calls(db, Searched)], "ON CONFLICT DO NOTHING")
 
 
-def _row(call: Searched) -> tuple[object, ...]:
+def _row(call: CallRecord | Searched) -> tuple[object, ...]:
     names = call.agent, call.run_id, call.tool, call.outcome, call.effect, call.rule, call.allowed_by
     return call.call_id, int(is_cut(call)), int(call.attempts > 1), *names, searched_text(call)
 
@@ -82,6 +82,16 @@ def indexed(db: Source, ids: list[str]) -> set[str]:
         if ids
         else set()
     )
+
+
+def misread(db: Source, span: Span) -> list[str]:
+    """The ids of the span's calls that the index leaves out, or holds otherwise than their records do."""
+    query = f"SELECT * FROM searched_calls WHERE id IN (SELECT id FROM records WHERE {CALLS_IN_SPAN})"
+    held = set(map(tuple, db.query(query, *span)))
+    differing = (call.call_id for call in span.calls(db, Searched) if _row(call) not in held)
+    # Should a restored replica settle a call a second time, the index holds whichever record came first.
+    every = "SELECT body FROM records WHERE kind = 'call' AND id = ?"
+    return [each for each in differing if held.isdisjoint(_row(decode_call(body)) for (body,) in db.query(every, each))]
 
 
 def _condition(db: Source, where: Filter, *, has_text: bool = True) -> tuple[str, list[Any]]:

@@ -46,6 +46,9 @@ class Source(Protocol):
     def snapshot(self) -> AbstractContextManager[None]:
         """The reads inside it see one moment."""
 
+    def has_index(self, name: str) -> bool:
+        """Whether it may have been begun. Unlike `with_index`, this makes nothing."""
+
     def with_index(self, name: str) -> "Source":
         """Sees the log and that index's tables. It is closed with this one."""
 
@@ -103,6 +106,9 @@ class LocalFile:
             yield
 
     snapshot = transaction
+
+    def has_index(self, name: str) -> bool:
+        return (self._folder / _INDEX_FILE.format(name)).exists()
 
     def with_index(self, name: str) -> Source:
         if name not in self._indexes:

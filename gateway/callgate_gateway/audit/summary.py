@@ -34,6 +34,7 @@ class Figures(msgspec.Struct):
 class Summary(msgspec.Struct):
     since: str
     until: str  # Exclusive.
+    pruned_before: str | None  # Set if the period reaches back past a prune.
     total: Figures
     failing: list[Failing]  # Now, among the tools with a failure in the period.
     failing_count: int
@@ -58,7 +59,7 @@ def open_period(log: AuditReader, since: int, until: int) -> Iterator[Period]:
         yield Period(db, since, until, in_flight)
 
 
-def summarize(period: Period, most_tools: int) -> Summary:
+def summarize(log: AuditReader, period: Period, most_tools: int) -> Summary:
     """Its two lists are cut to `most_tools`, and its figures never are."""
     tallies, total = period.by_tool(), Tally()
     for tally in tallies.values():
@@ -74,6 +75,7 @@ def summarize(period: Period, most_tools: int) -> Summary:
     return Summary(
         since=timestamp(period.since / 1000),
         until=timestamp(period.until / 1000),
+        pruned_before=log.pruned_before(period.since / 1000),
         total=_figures(total),
         failing=list(filter(None, described)),
         failing_count=len(failures),
@@ -84,7 +86,7 @@ def summarize(period: Period, most_tools: int) -> Summary:
 
 def read_summary(log: AuditReader, since: int, until: int, most_tools: int) -> Summary:
     with open_period(log, since, until) as period:
-        return summarize(period, most_tools)
+        return summarize(log, period, most_tools)
 
 
 def _figures(tally: Tally) -> Figures:

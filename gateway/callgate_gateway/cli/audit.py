@@ -74,7 +74,7 @@ def list_calls(
         found = find(log, where, limit)
     calls = found.calls[::-1]
     if json:
-        print_json({"calls": [call.to_json() for call in calls], "total": found.total, "cut": found.cut})
+        print_json({"calls": [call.to_json() for call in calls], **found.coverage()})
         return
     if calls:
         headings = ["TIME", "AGENT", "RUN", "TOOL", "EFFECT", "OUTCOME", "EXECUTED", "TRIES", "DECIDED BY"]
@@ -86,6 +86,7 @@ def list_calls(
     else:
         say(f"{counted(len(calls), 'call')}.", stderr=True)
     _warn_of_cut(found.cut)
+    _warn_of_pruning(found.pruned_before)
 
 
 @app.command()
@@ -156,6 +157,7 @@ def export(
         else:
             print_lines(json_text(record, indent=-1) for record in records)
         _warn_of_cut(count_cut(log, where))
+        _warn_of_pruning(log.pruned_before(where.since))
 
 
 @app.command()
@@ -169,6 +171,7 @@ def verify(
 ) -> None:
     """Check that no record was edited, removed or reordered. Save the heads elsewhere, to check the end too."""
     from callgate_gateway.audit import verification
+    from callgate_gateway.audit.index_check import index_problems
 
     saved = []
     for given in head or ():
@@ -178,6 +181,8 @@ def verify(
         saved += found
     with open_audit_log(config, local=local) as log:
         result = verification.verify(log, saved)
+        if not result.problems:
+            result.problems.extend(index_problems(log))
     heads = list(map(str, result.heads))
     answer = {
         "ok": not result.problems,
@@ -241,6 +246,13 @@ def who_runs_this() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.
         return f"uid {os.getuid()}"
+
+
+def _warn_of_pruning(before: str | None) -> None:
+    from callgate_gateway.audit.search import pruned_warning
+
+    if before:
+        say(pruned_warning(before), stderr=True)
 
 
 def _warn_of_cut(cut: int) -> None:

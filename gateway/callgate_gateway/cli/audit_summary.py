@@ -28,6 +28,7 @@ def summary(
     """Count a period's calls, and show which tools are failing."""
     import msgspec
 
+    from callgate_gateway.audit.search import pruned_warning
     from callgate_gateway.audit.summary import read_period, read_summary
     from callgate_gateway.core.errors import shorten
 
@@ -41,8 +42,11 @@ def summary(
         print_json(msgspec.to_builtins(found))
         return
     say(f"{counted(found.total.calls, 'call')} from {found.since} until {found.until}.")
+    if found.pruned_before:
+        say(pruned_warning(found.pruned_before))
     for each in found.failing:
-        say(f"{each.tool} has been failing since {each.since}: {shorten(each.message or each.outcome, 200)}")
+        said = shorten(each.message or each.outcome, 200)
+        say(f"{each.tool} has been failing since {each.since}: {said} Cause: {each.cause}.")
     if found.total.calls:
         print_table(_COLUMNS, [*(_row(*each) for each in found.tools.items()), _row("(all calls)", found.total)])
         say("Latencies are of calls that were sent, and within 5%.")

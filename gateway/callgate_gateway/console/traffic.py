@@ -18,6 +18,7 @@ class Traffic:
         oldest = period.db.query("SELECT min(id) FROM records WHERE kind = 'call'")[0][0]
         end = (period.until - 1) // 1000
         start = max(period.since, began(oldest)) // 1000 if oldest else end
+        self.first_call = timestamp(began(oldest) / 1000) if oldest and began(oldest) > period.since else None
         steps = [step for step in _BAR_SECONDS if step >= 60 or calls <= _FEW_CALLS]
         self.bar_seconds = step = next((step for step in steps if end - start < step * _MAX_BARS), steps[-1])
         tallies = period.by_time(step * 1000)

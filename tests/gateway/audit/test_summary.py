@@ -13,12 +13,15 @@ import pytest
 
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.index import CatchingUp, current
+from callgate_gateway.audit.index_check import index_problems
 from callgate_gateway.audit.log import FILE_NAME, AuditLog
 from callgate_gateway.audit.periods import began
 from callgate_gateway.audit.pruning import Pruning
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CallRecord
 from callgate_gateway.audit.rollups import DAY, HOUR, MINUTE, ROLLUPS
+from callgate_gateway.audit.run_steps import Outline
+from callgate_gateway.audit.search_index import SEARCH
 from callgate_gateway.audit.shipping import ship
 from callgate_gateway.audit.sources import database_class
 from callgate_gateway.audit.summary import open_period, read_summary
@@ -216,3 +219,33 @@ async def test_a_login_that_may_only_read_uses_a_current_index_and_is_told_of_on
     with pytest.raises(Unavailable, match="cannot be written from here"):
         read_only.summary()
     assert log.summary() == read_only.summary()
+
+
+@pytest.mark.parametrize("edit", ["DELETE FROM searched_calls", "UPDATE searched_calls SET folded = ''"])
+async def test_an_edited_search_index_is_noticed(log, edit):
+    calls = random_calls(30)
+    await log.write(calls)
+    with log.read() as reader:
+        assert index_problems(reader) == []
+        db = current(reader.source, SEARCH)
+        assert index_problems(reader) == []
+        with db.index_turn(SEARCH.name):
+            db.query(f"{edit} WHERE id = ?", calls[7].call_id)
+        assert f"1 call, such as {calls[7].call_id}" in index_problems(reader)[0]
+
+
+async def test_a_call_that_outlasts_a_prune_keeps_its_step_number(log):
+    first, slow, third, fourth, fifth = (call(START + n * MINUTE) for n in range(5))
+    await log.write([first, third, fourth, slow, fifth])  # In order of ending.
+    Pruning(log.folder, log.url, False, (START + 3 * MINUTE) / 1000).carry_out(END / 1000, None, lambda _: None)
+    with log.read() as reader:
+        outline = Outline(reader, "alice", "r")
+    assert [outline.number(each) for each in outline.ids] == [2, 4, 5]
+    assert [outline.id_of(step) for step in range(1, 7)] == [
+        None,
+        slow.call_id,
+        None,
+        fourth.call_id,
+        fifth.call_id,
+        None,
+    ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import count, islice, takewhile
 from typing import Any
 
 import msgspec
@@ -103,7 +103,7 @@ def read_stretch(
     start, end = calls[0].call_id if has_earlier and calls else "", before or AFTER_EVERY_ID
     events = takewhile(lambda event: event.event_id > start, log.events(agent=agent, run_id=run_id, newest_first=True))
     state, outline = review.state(run_id), None if run_id == IMPLICIT_RUN else review.outline(run_id)
-    steps = list(_steps(calls, outline.number(calls[0].call_id) if outline and calls else 1))
+    steps = list(_steps(calls, (outline.number(call.call_id) for call in calls) if outline else count(1)))
     sources = Sources(log, {step.call.call_id: step.number for step in steps})
     by_id = {step.call.call_id: step for step in steps}
     for step in steps:
@@ -129,9 +129,9 @@ def read_stretch(
     )
 
 
-def _steps(calls: Iterable[CallRecord], first_number: int) -> Iterator[TimelineStep]:
+def _steps(calls: Iterable[CallRecord], numbers: Iterable[int]) -> Iterator[TimelineStep]:
     seen: dict[bytes, tuple[int, bytes]] = {}  # A call, to its first step and its latest answer.
-    for number, call in enumerate(calls, first_number):
+    for number, call in zip(numbers, calls, strict=False):
         if call.stands_in_for or call.purpose:
             yield TimelineStep(number, call)
             continue

@@ -131,6 +131,7 @@ CALLS = _object(
     next_cursor=str | None,
     total=int | None,
     cut=int,
+    pruned_before=str | None,
 )
 TRACE = Trace
 APPROVALS = _object("Approvals", approvals=_list_of(APPROVAL), total=int, next_cursor=str | None)

@@ -40,6 +40,7 @@ async def search(context: Context) -> Page | Response:
     if call_id := context.typed("id"):
         return redirect(link(f"/calls/{_checked(call_id)}"))
     query = {name: context.typed(name) for name in PARAMETERS}
+    query["search"] = context.exact("search") or None  # Spaces are part of literal text.
     before = context.typed("before")
     agents = list(context.gateway.snapshots.snapshot.deployment.keyring.agents)
     form = {"query": query, "before": before, "outcomes": _OUTCOMES, "effects": _EFFECTS, "agents": agents}

@@ -50,5 +50,5 @@ async def show(context: Context) -> Page:
 
 def _read(log: AuditReader, since: int, until: int) -> tuple[Summary, Traffic]:
     with open_period(log, since, until) as period:
-        summary = summarize(period, _MOST_TOOLS)
+        summary = summarize(log, period, _MOST_TOOLS)
         return summary, Traffic(period, summary.total.calls)
