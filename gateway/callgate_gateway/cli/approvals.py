@@ -109,6 +109,18 @@ def reject(
     return None
 
 
+def approve_if_confirmed(config: Path | None, approval_id: str) -> bool:
+    """Shows a request to the person at the terminal, and approves it if they agree."""
+    request = ask_gateway(config, "GET", _path(approval_id))["approval"]
+    if not request or request["status"] != "pending":
+        return False
+    _print_requests([request])
+    if not typer.confirm("Approve it and go on?"):
+        return False
+    _decide(config, approval_id, "approve", {"shown": request["state"]}, json=False)
+    return True
+
+
 def _decide(config: Path | None, approval_id: str, action: str, body: dict[str, Any], json: bool) -> None:
     answer = ask_gateway(config, "POST", f"{_path(approval_id)}/{action}", json=body)
     call = f"{answer['agent']} calling {answer['tool']} {json_text(answer['arguments'])}"

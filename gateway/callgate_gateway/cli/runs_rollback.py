@@ -1,9 +1,11 @@
 """callgate runs rollback"""
 
+import sys
 from typing import Annotated, Any
 
 import typer
 
+from callgate_gateway.cli.approvals import approve_if_confirmed
 from callgate_gateway.cli.operate import owner_of
 from callgate_gateway.cli.options import Config, Json, ask_gateway
 from callgate_gateway.cli.output import print_json, print_table
@@ -21,13 +23,21 @@ def rollback(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Undo a run's writes, newest first. It needs a running gateway, and exits with 1 unless all is undone."""
+    """Undo a run's writes, newest first. It needs a running gateway, and exits with 1 unless all is undone.
+
+    If an undo needs approval, a terminal shows that call and asks.
+    """
     body = {"agent": agent or owner_of(config, run), "run": run, "to": to, "dry_run": dry_run, "skip": skip or []}
-    report = ask_gateway(config, "POST", "/admin/runs/rollback", json=body, timeout=None)
-    if json:
-        print_json(report)
-    else:
+    while True:
+        report = ask_gateway(config, "POST", "/admin/runs/rollback", json=body, timeout=None)
+        if json:
+            print_json(report)
+            break
         _print(report)
+        held = next((item.get("approval_id") for item in report["failed"]), None)
+        if not (held and sys.stdin.isatty() and approve_if_confirmed(config, held)):
+            _print_next_step(report, held)
+            break
     if not report["complete"]:
         raise typer.Exit(1)
 
@@ -45,6 +55,11 @@ def _print(report: dict[str, Any]) -> None:
     print_table(["CALL", "RUN", "TOOL", "STATE", "DETAIL"], sorted(rows, reverse=True))
     left = f"{len(report['cannot_undo'])} left in place"
     say(f"{len(report['undone'])} {undone}, {left}, {report['remaining']} not reached.")
+
+
+def _print_next_step(report: dict[str, Any], held: str | None) -> None:
+    if held:
+        say(f"To see the undo, run `callgate approvals show {held}`. To allow it, `callgate approvals approve {held}`.")
     for item in report["failed"]:
         skipping = f" To leave that write as it is, add --skip {item['call_id']}." if item["reason"] != "halted" else ""
         say(f"Once that is settled, run this again.{skipping}")

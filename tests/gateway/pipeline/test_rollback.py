@@ -1,6 +1,7 @@
 """Rolling runs back through a running gateway, on both stores, against a shop that keeps state."""
 
 import asyncio
+import io
 import json
 
 import httpx
@@ -393,6 +394,29 @@ async def test_a_replica_without_the_key_says_so(start, redis_store, shop):
     assert reasons((await roll_back(second))["failed"]) == ["unreadable"]
     await second.reload(token_key=["b" * 64, "a" * 64])
     assert ((await roll_back(second))["complete"], shop.total) == (True, 0)
+
+
+async def test_the_command_asks_about_each_undo_that_needs_approval(start, shop, callgate, monkeypatch):
+    gate = await start(*TOOLS)
+    await write(gate, "put", sku="a", price=10)
+    await write(gate, "put", sku="a", price=20)
+    hold = {"id": "hold", "decision": "require_approval", "tools": ["put"]}
+    gate.write("policies/hold.json", {"rules": [hold]})
+    assert not await gate.reload()
+    monkeypatch.setenv("CALLGATE_URL", gate.url)
+    monkeypatch.setenv("CALLGATE_KEY", KEYS["admin"])
+
+    async def answering(typed, *, terminal=True):
+        keyboard = io.StringIO(typed)
+        keyboard.isatty = lambda: terminal
+        monkeypatch.setattr("sys.stdin", keyboard)
+        return await callgate("runs", "rollback", "r")
+
+    piped = await answering("y\n", terminal=False)
+    assert (piped.status, shop.prices["a"], "callgate approvals approve ap_" in piped.out) == (1, 20, True)
+    half = await answering("y\nn\n")
+    assert (half.status, shop.prices["a"], '"price": 10' in half.out) == (1, 10, True)
+    assert ((await answering("y\n")).status, shop.prices["a"]) == (0, 1)
 
 
 async def test_an_admin_rolls_back_from_the_command_line(start, shop, callgate, monkeypatch):
