@@ -19,10 +19,44 @@ INTRODUCTION = """\
 Every key of [callgate.yaml](#callgateyaml), [tool files](#tool-files) and [policy files](#policy-files), and the
 [call settings](#call-settings) that the first two share.
 
-- Files are YAML 1.2 or JSON. [Files](files.md) gives the forms of lists, booleans, durations and variables.
+- Files are YAML 1.2 or JSON. An unknown or repeated key is an error.
 - Paths are relative to `callgate.yaml`. Tools and policies are the `*.yaml`, `*.yml` and `*.json` files in their
   folders, at any depth. Hidden files are passed over.
 - Most edits [apply while serving](policy.md#reload).
+
+## Values
+
+| Type | How to write it |
+|---|---|
+| List | `[reader, support]`, or one value alone, as in `roles: reader` |
+| Boolean | `true`, `yes`, `on`, `false`, `no` or `off`. Where no boolean is expected, `no` and `on` are text. |
+| Duration | Seconds, or amounts of `w`, `d`, `h`, `m`, `s` and `ms`, as in `1m30s`. Options take the same. |
+| Command | The program and its arguments, as a list. No shell reads it. |
+
+Quote text that starts with `!`, `*`, `@`, `%`, `{` or `[`, or that contains `: ` or ` #`. Inside `{}` or `[]`,
+also quote text that contains a comma or a brace. Use single quotes for a regular expression.
+
+A schema that you write is read strictly: a misspelt keyword or format is an error, and so is a keyword that does
+not fit its type. Start your own keywords with `x-`.
+
+### Variables
+
+Only `callgate.yaml` reads variables. A variable's value is always text, never YAML.
+
+| Form | Result |
+|---|---|
+| `${NAME}` | The value. It is an error if the variable is unset or blank. |
+| `${NAME:-default}` | The value, or else the default, which may be empty |
+| `${NAME?}` | As a whole value in an upstream's `mcp.env` or `headers`: the value, or else no such entry |
+| `$${` | The text `${` |
+
+### The environment file
+
+Variables also come from `NAME=value` lines in `callgate.env`, beside `callgate.yaml`. For `-c prod.yaml` the file is
+`prod.env`. The process's own variables win unless they are blank, and a running gateway reloads when the file changes.
+
+The file only fills in `${NAME}`, so setting `CALLGATE_KEY` there has no effect. If you create it yourself, give it mode
+0600 and add it to `.gitignore`.
 """
 _HEADER = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
 _CALL_SETTINGS = "[call settings](#call-settings)"

@@ -1,4 +1,4 @@
-"""Everything on six real servers, directly and through the gateway. Only what docs/mcp.md states may differ."""
+"""Everything on six real servers, directly and through the gateway. Only what docs/clients.md states may differ."""
 
 import base64
 import re

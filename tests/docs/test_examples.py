@@ -96,9 +96,8 @@ def test_a_command_named_in_the_text_exists_and_has_those_options(page):
         assert {word for word in rest if re.match(r"--?\w", word)} <= known | {"--help"}, code
 
 
-def test_getting_started_lists_every_command():
-    listed = (ROOT / "docs/getting-started.md").read_text().partition("## Commands")[2]
-    assert [name for name in leaves(CALLGATE) if not re.search(rf"`{name}[ `]", listed)] == []
+def test_every_command_describes_itself_since_the_manual_leaves_that_to_help():
+    assert [name for name, command in leaves(CALLGATE).items() if not command.help] == []
 
 
 @each_page

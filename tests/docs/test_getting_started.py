@@ -1,13 +1,13 @@
-"""docs/getting-started.md, followed from top to bottom. Only ports, keys and the repository's path are filled in."""
+"""docs/getting-started.md and the examples that continue it, followed in order. Only ports and keys are filled in."""
 
 import asyncio
+import io
 import json
 import logging
 import os
 import re
 import shlex
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,8 +26,13 @@ from tests.support.gateway import NO_TLS, bearer, unused_port
 from tests.support.needs import ROOT, program
 from tests.support.waiting import until
 
-INSTALLING = "pip install --constraint constraints.txt ."  # Needs a registry. test_packaging.py installs the wheel.
-HELD = "# approval_required"
+INSTALLING = ("make install", ". .venv/bin/activate")  # They made the environment that the tests run in.
+AGENT_KEY, OPERATOR_KEY = "cg_agent...", "cg_operator..."
+
+
+class Keyboard(io.StringIO):
+    def isatty(self):
+        return True
 
 
 class Reader:
@@ -36,7 +41,8 @@ class Reader:
     def __init__(self, monkeypatch, capsys, terminals, own_values):
         self.monkeypatch, self.capsys, self.terminals, self.own_values = monkeypatch, capsys, terminals, own_values
         self.printed = []  # Each step, with its output.
-        self.gateway = self.operator_key = None
+        self.branches = []  # Each branch that the practice repository has been on.
+        self.gateway = self.admin = None
 
     def fill_in(self, text):
         return re.sub("|".join(map(re.escape, self.own_values)), lambda found: self.own_values[found[0]], text)
@@ -48,21 +54,34 @@ class Reader:
         if block.language == "sh":
             for line in block.lines:
                 self.printed.append((line, await self.type(self.fill_in(line))))
+                self.note_branch()
         elif block.language == "yaml":
+            Path(block.file).parent.mkdir(exist_ok=True)
             with Path(block.file).open("a") as file:
                 file.write(self.fill_in(block.text))
-        elif block.language == "json":
-            Path(".mcp.json").write_text(self.fill_in(block.text))
         else:
-            self.printed.append((block.text, await self.python(self.fill_in(block.text))))
+            Path(".mcp.json").write_text(block.text)
+
+    def note_branch(self):
+        head = Path("../practice/.git/HEAD")
+        if head.exists() and [branch := head.read_text().strip().rpartition("/")[2]] != self.branches[-1:]:
+            self.branches.append(branch)
 
     async def type(self, line):
         match shlex.split(line, comments=True):
             case ["cd", folder]:
                 self.monkeypatch.chdir(folder)
-                Path("callgate.yaml").write_text(self.fill_in(Path("callgate.yaml").read_text()))
+                if (settings := Path("callgate.yaml")).exists():
+                    settings.write_text(self.fill_in(settings.read_text()))
             case ["export", setting]:
                 self.monkeypatch.setenv(*setting.split("="))
+            case [setting] if setting.startswith("admin="):
+                self.admin = setting.removeprefix("admin=")
+            case ["CALLGATE_KEY=$admin", *command]:
+                with self.monkeypatch.context() as operator:
+                    operator.setenv("CALLGATE_KEY", self.admin)
+                    operator.setattr("sys.stdin", Keyboard("y\n"))
+                    return await self.type(shlex.join(command))
             case ["callgate", "demo", *options]:
                 service = process("demo", *options, "--listen", self.own_values["127.0.0.1:9000"])
                 return read_until(self.terminals.enter_context(service).stdout, "sales service is on")
@@ -73,22 +92,19 @@ class Reader:
             case ["callgate", "approvals", "approve", "ID"]:
                 (waiting,) = json.loads(await self.type("callgate approvals list --json"))["approvals"]
                 return await self.type(f"callgate approvals approve {waiting['id']}")
-            case ["callgate", "init", "mygate"]:
-                # What the page says in words, before it leaves the first deployment.
-                self.monkeypatch.setenv("CALLGATE_KEY", self.own_values["cg_..."])
-                held = next(step for step, _ in self.printed if step.endswith(HELD))
-                self.printed.append(("the repeat", await self.type(self.fill_in(held.removesuffix(HELD)))))
-                self.printed.append(("an MCP client", await self.mcp_client()))
-                return await asyncio.to_thread(self.callgate, ["init", "mygate"], 0)
             case ["callgate", *arguments]:
+                refused = re.search(r"# (denied|approval_required)$", line)
                 if arguments[:2] == ["tools", "call"]:
                     await until(self.edits_are_in_force)
-                    await until(lambda: self.is_listed(arguments[2]))
-                return await asyncio.to_thread(self.callgate, arguments, 1 if line.endswith(HELD) else 0)
-            case ["curl" | "(umask", *_]:
-                return (await anyio.run_process(line)).stdout.decode()
+                    if not refused:
+                        await until(lambda: self.is_listed(arguments[2]))
+                out = await asyncio.to_thread(self.callgate, arguments, 1 if refused else 0)
+                assert not refused or out.startswith(refused[1])
+                return out
+            case ["git" | "echo", *_]:
+                await anyio.run_process(line)
             case _:
-                assert line == INSTALLING
+                assert line in INSTALLING
         return ""
 
     def stop_gateway(self):
@@ -103,12 +119,12 @@ class Reader:
         out, err = self.capsys.readouterr()
         assert ended.value.code == status, out + err
         if arguments[0] == "init":
-            self.own_values["cg_..."], self.operator_key = re.findall(r"cg_\S+", out)
-            self.own_values["cg_operator..."] = self.operator_key
+            self.own_values[AGENT_KEY], self.own_values[OPERATOR_KEY] = re.findall(r"cg_\S+", out)
         return out
 
     async def edits_are_in_force(self):
-        async with httpx.AsyncClient(headers=bearer(self.operator_key), verify=NO_TLS, trust_env=False) as http:
+        headers = bearer(self.own_values[OPERATOR_KEY])
+        async with httpx.AsyncClient(headers=headers, verify=NO_TLS, trust_env=False) as http:
             status = (await http.get(self.fill_in("http://127.0.0.1:8080/admin/status"))).json()
         all_up = all(each["state"] == "up" for each in status["upstreams"].values())
         return all_up and status["version"] == load_deployment(Path("callgate.yaml")).version
@@ -117,12 +133,9 @@ class Reader:
         """A server is up a moment before its tools are pinned."""
         return tool in await self.mcp_client()
 
-    async def python(self, code):
-        return (await anyio.run_process([sys.executable, "-c", code])).stdout.decode()
-
     async def mcp_client(self):
         async with (
-            httpx2.AsyncClient(headers=bearer(self.own_values["cg_..."]), verify=NO_TLS) as http,
+            httpx2.AsyncClient(headers=bearer(self.own_values[AGENT_KEY]), verify=NO_TLS) as http,
             Client(streamable_http_client(self.fill_in("http://127.0.0.1:8080/mcp"), http_client=http)) as client,
         ):
             return [tool.name for tool in (await client.list_tools()).tools]
@@ -130,37 +143,48 @@ class Reader:
 
 @pytest.fixture
 def reader(monkeypatch, capsys, tmp_path, api):
-    program("curl")
     monkeypatch.setenv("PATH", f"{Path(program('mcp-server-git')).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for name in ("CALLGATE_URL", "SALES_URL", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(logging.root, "handlers", [])
-    monkeypatch.chdir(tmp_path)
     git = [program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    subprocess.run([*git, "init", "-q", "repo"], check=True)
-    subprocess.run([*git, "-C", "repo", "commit", "-q", "--allow-empty", "-m", "The first commit"], check=True)
+    subprocess.run([*git, "init", "-q", "-b", "main", tmp_path / "clone"], check=True)
+    monkeypatch.chdir(tmp_path / "clone")
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "The first commit"], check=True)
     own_values = {f"127.0.0.1:{port}": f"127.0.0.1:{unused_port()}" for port in (8080, 9000)}
-    own_values |= {"http://127.0.0.1:9100": api.url, "/srv/repo": str(tmp_path / "repo")}
+    own_values["http://127.0.0.1:9100"] = api.url
     with ExitStack() as terminals:
         reader = Reader(monkeypatch, capsys, terminals, own_values)
         yield reader
         reader.stop_gateway()
 
 
+def opening_example(page):
+    """The blocks above the page's first section."""
+    first_section = page.read_text().partition("\n## ")[0].count("\n")
+    return [block for block in blocks(page) if int(block.place.rpartition(":")[2]) <= first_section]
+
+
 async def test_each_step_does_what_the_page_says(reader, api):
-    for block in blocks(ROOT / "docs/getting-started.md"):
+    *own_servers, example = blocks(ROOT / "docs/getting-started.md")
+    for block in own_servers:
         await reader.follow(block)
 
-    assert "total" in reader.saw("tools call query_sales") and "query_sales" in reader.saw("audit list")
-    assert json.loads(reader.saw("curl"))["run_id"] == "task-1"
-    assert 'Did you mean "east"?' in reader.saw("from callgate import")
-    assert "query_sales" in await reader.mcp_client()
-    assert [(each.target, each.headers["Authorization"]) for each in api.received] == [("/tickets/7", "Bearer ...")]
-    assert "query_sales" in reader.saw("tools list") and "mcpServers" in reader.saw("callgate connect")
-    assert {"git_log", "git_commit"} <= set(reader.saw("an MCP client"))
-    assert "The first commit" in reader.saw("call git_log")
-    assert "approval_required" in reader.saw("call git_create_branch")
-    assert "Created branch 'idea'" in reader.saw("the repeat")
-    assert "no problems" in reader.saw("callgate check")
+    assert "The first commit" in reader.saw("call git_log") and "no problems" in reader.saw("callgate check")
+    assert "Leave your changes uncommitted" in reader.saw("call git_commit")
+    assert reader.branches == ["main", "idea", "main"]
+    assert "Approve it and go on?" in reader.saw("runs rollback") and "1 undone" in reader.saw("runs rollback")
+    assert "The rollback is complete" in reader.saw("runs show") and "mcpServers" in reader.saw("callgate connect")
+    assert {"git_log", "git_checkout"} <= set(await reader.mcp_client())
+
+    for block in opening_example(ROOT / "docs/tools.md") + opening_example(ROOT / "docs/mcp-servers.md"):
+        await reader.follow(block)
+
+    assert [(each.target, each.headers["Authorization"]) for each in api.received] == [("/tickets/7", "Bearer abc123")]
+    assert "day_of_week" in reader.saw("call clock_get_current_time")
+
+    await reader.follow(example)
+
+    assert "total" in reader.saw("call query_sales")

@@ -1,4 +1,4 @@
-"""The recipes, run from the text of docs/recipes.md against a real gateway."""
+"""The recipes, run from the text of docs/clients.md against a real gateway."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from callgate_gateway.cli import main
 from tests.support.gateway import ALLOW_ALL, KEYS, schema, tool
 from tests.support.needs import ROOT, missing, program
 
-PAGE = (ROOT / "docs" / "recipes.md").read_text()
+PAGE = (ROOT / "docs" / "clients.md").read_text()
 HERE = Path(__file__).parent
 NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -112,20 +112,31 @@ async def test_the_providers_own_types_accept_the_exports_and_the_replies(gatewa
     assert [json.loads(reply)["result"] for reply in replies] == [{"total": 3580000}] * 4
 
 
-@pytest.mark.parametrize("heading", ["curl", "Python client", "MCP SDK for Python"])
+@pytest.mark.parametrize("heading", ["Clients", "Python client", "MCP SDK for Python"])
 async def test_a_plain_recipe_makes_one_call_in_its_run(gateway, heading):
-    runner = program("curl") and "sh" if heading == "curl" else sys.executable
+    runner = program("curl") and "sh" if heading == "Clients" else sys.executable
 
     assert "3580000" in await output(gateway, runner, "-c", recipe(heading))
     assert [(record["run_id"], record["outcome"]) for record in gateway.audit()] == [("report-42", "success")]
 
 
-@pytest.mark.parametrize("heading", ["Claude Code", "Codex", "Gemini CLI", "VS Code", "Cursor", "Claude Desktop"])
-def test_a_clients_recipe_is_what_connect_prints(heading, capsys, monkeypatch):
+async def test_the_reverse_proxys_recipe_gets_the_services_own_answer(start, api):
+    program("curl")
+    api.always("/sales/east", {"total": 3580000})
+    arguments = schema(["date", "region"], date={"type": "string"}, region={"type": "string"})
+    sales = tool("query_sales", "GET", "/sales/{region}", upstream="sales", input_schema=arguments)
+    gateway = await start(sales, upstreams={"sales": {"url": api.url}})
+
+    assert json.loads(await output(gateway, "sh", "-c", recipe("The reverse proxy"))) == {"total": 3580000}
+    assert [(record["run_id"], record["outcome"]) for record in gateway.audit()] == [("report-42", "success")]
+
+
+@pytest.mark.parametrize("settings", sorted((HERE / "connect").iterdir()), ids=lambda path: path.stem)
+def test_connect_prints_a_clients_settings(settings, capsys, monkeypatch):
     monkeypatch.setenv("CALLGATE_URL", "http://127.0.0.1:8080")
     with pytest.raises(SystemExit, match="0"):
-        main(["connect", heading])
+        main(["connect", settings.stem])
     printed = capsys.readouterr().out.replace(program("callgate"), "/usr/local/bin/callgate")
 
-    parse = tomllib.loads if heading == "Codex" else json.loads
-    assert parse(recipe(heading)) == parse(printed)
+    parse = tomllib.loads if settings.suffix == ".toml" else json.loads
+    assert parse(settings.read_text()) == parse(printed)

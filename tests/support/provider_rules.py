@@ -1,4 +1,8 @@
-"""What each provider accepts as a tool, written apart from the exporter. docs/catalogues.md names the sources."""
+"""What each provider accepts as a tool, written apart from the exporter.
+
+The rules come from the providers' SDKs, from their error messages as quoted in public bug reports, and from a summary
+of OpenAI's strict-mode guide dated February 2026: https://jsonschemaprofiles.unitvectorylabs.com/schemas/openai
+"""
 
 import re
 

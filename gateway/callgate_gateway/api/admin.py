@@ -169,7 +169,11 @@ class AdminApi:
         return {"replicas": await fleet(self._gateway)}
 
     async def list_calls(self, request: Request, _: Operations) -> Any:
-        """A page of the audit log, newest first."""
+        """A page of the audit log, newest first.
+
+        `total` counts all pages, and is null while the index catches up. `cut` counts the shortened records that a
+        text search passed over.
+        """
         try:
             query = msgspec.convert(dict(request.query_params), CallQuery, strict=False)
             where = read_filter(request.query_params, self._gateway.clock.now(), query.cursor)
@@ -224,7 +228,7 @@ class AdminApi:
         return {"approval": (await self._shown([approval], operations))[0], "history": history, "same_calls": same}
 
     async def approve(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
-        """Let the agent make that call, once."""
+        """Let the agent make that call, once. Send its `state` as `shown` to get 409 if it has changed since."""
         return await self._decide(request, operations, form, "approved")
 
     async def reject(self, request: Request, operations: Operations, form: ApprovalDecision) -> Any:
@@ -291,7 +295,7 @@ class AdminApi:
         return {"agents": await self._gateway.read_audit(lambda log: log.owners(request.query_params.get("run", "")))}
 
     async def list_tool_changes(self, request: Request, operations: Operations) -> Any:
-        """Definitions that are held back."""
+        """Definitions that are held back. `unchecked` has the upstreams that have listed no tools yet."""
         await self._gateway.snapshots.first_listings()
         query = request.query_params
         if (whole := query.get("whole", "false")) not in ("true", "false"):

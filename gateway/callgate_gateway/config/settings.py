@@ -169,7 +169,11 @@ class UpstreamSettings(CallSettings, Marks):
     session: Annotated[Literal["agent", "run", "shared"], AnyCase] = "agent"
     """Who shares a session with an MCP server, and so its state: an agent's calls, a run's, or everyone's."""
     max_sessions: int = Field(default=32, ge=1)
-    """The most sessions that one process keeps with an MCP server."""
+    """The most sessions that one process keeps with an MCP server. Allow one for each agent whose state must last.
+
+    Past it, a newcomer replaces the session that has been idle longest, or waits up to 5s for one. With `session: run`,
+    one agent may take at most half.
+    """
     session_idle: Seconds = 1800
     """How long a session that nobody uses is kept."""
     roots: bool | None = None

@@ -103,10 +103,12 @@ async def test_it_has_the_routes_that_are_served_and_no_others(start, monkeypatc
     assert served == routes_of(document)
 
 
-async def test_the_manual_has_each_path(start):
+async def test_the_manual_has_each_path_for_agents(start):
     document = (await (await start()).http.get("/openapi.json")).json()
-    page = (ROOT / "docs/http-api.md").read_text()
-    assert [path for path in document["paths"] if f"{path}`" not in page] == []
+    page = (ROOT / "docs/clients.md").read_text()
+    for_agents = [path for path in document["paths"] if path.startswith(("/v1/", "/mcp", "/runs/", "/proxy/"))]
+    assert for_agents
+    assert [path for path in for_agents if f"{path}`" not in page] == []
 
 
 @pytest.fixture
