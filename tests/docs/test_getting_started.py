@@ -174,7 +174,7 @@ async def test_each_step_does_what_the_page_says(reader, api):
 
     assert "The first commit" in reader.saw("call git_log") and "no problems" in reader.saw("callgate check")
     assert "Leave your changes uncommitted" in reader.saw("call git_commit")
-    assert reader.branches == ["main", "idea", "main"]
+    assert reader.branches == ["main", "start", "idea", "start"]
     assert "Approve it and go on?" in reader.saw("runs rollback") and "1 undone" in reader.saw("runs rollback")
     assert "The rollback is complete" in reader.saw("runs show") and "mcpServers" in reader.saw("callgate connect")
     assert {"git_log", "git_checkout"} <= set(await reader.mcp_client())
