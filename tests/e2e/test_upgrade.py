@@ -6,7 +6,6 @@ then asks today's gateway about one thing that it left.
 
 import asyncio
 import json
-import subprocess
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -18,11 +17,9 @@ import pytest
 from tests.support.commands import process
 from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, schema, tool, write_deployment
 from tests.support.http_service import DROP, HANG, http_service
-from tests.support.needs import ROOT, missing, program
+from tests.support.release import unpack_release
 from tests.support.server_process import server_process
 from tests.support.waiting import until
-
-RELEASE = "1326b0e"
 
 MONEY = schema(
     ["amount"],
@@ -81,13 +78,7 @@ each_spelling = pytest.mark.parametrize("spelling", SPELLINGS)
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    command = [program("git"), "archive", RELEASE, "callgate", "gateway", "tool_registry"]
-    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        missing(f"this checkout's history lacks the released commit {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    return folder
+    return unpack_release(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(scope="module", params=["folder", "redis and postgres"])
