@@ -52,7 +52,7 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
         )
         for run in runs
     )
-    print_table(["LAST ACTIVE", "AGENT", "RUN", "STATUS", "CALLS", "SETBACKS", "TROUBLE", "GOAL"], rows)
+    print_table(["LAST ACTIVE", "AGENT", "RUN", "STATUS", "CALLS", "ERRORS", "TROUBLE", "GOAL"], rows)
 
 
 def print_story(story: Story) -> None:

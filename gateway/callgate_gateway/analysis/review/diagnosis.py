@@ -18,7 +18,7 @@ from callgate_gateway.core.plan import OUTSIDE_PLAN
 
 _FAULTS: dict[Category, Fault] = {"agent": "wrong execution", "environment": "changed environment"}
 
-_MAX_SETBACKS = 1000  # An agent can invent tool names without end.
+_MAX_FAILURES = 1000  # An agent can invent tool names without end.
 _MAX_VIOLATIONS = 5
 _MAX_EARLIER = 10
 
@@ -60,7 +60,7 @@ class _Reach(IntEnum):
 
 
 @dataclass
-class _Setback:
+class _Failure:
     """One tool's failures at one point of the pipeline, since it last got past there."""
 
     first: CallRecord
@@ -80,12 +80,12 @@ class _Setback:
         return meant and self.first.outcome != Code.LOOP_DETECTED and _reach(call) > _reach(self.first)
 
 
-class Setbacks:
+class OpenFailures:
     """The failures not yet recovered from, given a run's calls in order. Memory does not grow with the run."""
 
     def __init__(self, earlier_steps: int = 0, history: Iterable[EventRecord | CallRecord] = ()) -> None:
         """`history` is for a run with a plan: its events, and the calls of the runs beneath it, in order."""
-        self._open: dict[tuple[str | None, _Reach, bool], _Setback] = {}
+        self._open: dict[tuple[str | None, _Reach, bool], _Failure] = {}
         self._steps = earlier_steps
         self._last_success = ""
         self._history = iter(history)
@@ -103,7 +103,7 @@ class Setbacks:
         # A fallback or a child is the gateway's call, and the one that it was made for says how both went.
         if call.stands_in_for or call.purpose or call.outcome in (RUNNING, INPUT_REQUIRED):
             return
-        self._close(lambda setback: setback.is_overcome_by(call))
+        self._close(lambda failure: failure.is_overcome_by(call))
         if call.outcome == SUCCESS and not (call.tool or "").startswith("gate_"):
             self._last_success = call.call_id
         if call.outcome == SUCCESS or (call.tool, call.outcome) == ("gate_finish_step", Code.INVALID_OUTPUT):
@@ -113,13 +113,13 @@ class Setbacks:
             return
         key = call.tool, _reach(call), _any_progress_fixes(call)
         if key not in self._open:
-            if len(self._open) == _MAX_SETBACKS:
+            if len(self._open) == _MAX_FAILURES:
                 self._open.popitem()  # The newest makes way, since the very last may be what ends the run.
             is_unplanned = call.rule == OUTSIDE_PLAN and self._lacks(call.tool)
-            self._open[key] = _Setback(call, call, is_unplanned=is_unplanned)
-        setback = self._open[key]
-        setback.last, setback.latest_id, setback.count = call, call.call_id, setback.count + 1
-        setback.offered.update(_offered(call))
+            self._open[key] = _Failure(call, call, is_unplanned=is_unplanned)
+        failure = self._open[key]
+        failure.last, failure.latest_id, failure.count = call, call.call_id, failure.count + 1
+        failure.offered.update(_offered(call))
 
     def standing(self, until: str = AFTER_EVERY_ID) -> list[Diagnosis]:
         """After the last call. Failures of calls have no step numbers yet: only those that are shown need one."""
@@ -127,7 +127,7 @@ class Setbacks:
         found = [*self._failed_steps.values(), *map(_of_call, self._open.values())]
         return [msgspec.structs.replace(each, went_on=each.last_id < self._last_success) for each in found]
 
-    def _provoked(self, call: CallRecord) -> _Setback | None:
+    def _provoked(self, call: CallRecord) -> _Failure | None:
         """The failure behind this refusal, if it is for repeating a failed call, or for the pause that followed."""
         if call.outcome == Code.LOOP_DETECTED:
             causes = [each for each in self._open.values() if each.first.tool == call.tool]
@@ -162,9 +162,9 @@ class Setbacks:
     def _replan(self, plan: dict[str, dict[str, Any]]) -> None:
         kept = {name for name, step in plan.items() if self._plan.get(name) == step}
         self._plan, self._failed_steps = plan, {name: each for name, each in self._failed_steps.items() if name in kept}
-        self._close(lambda setback: setback.first.tool == "gate_plan")
-        self._close(lambda setback: setback.is_unplanned and not self._lacks(setback.first.tool))
-        self._close(lambda setback: setback.first.step is not None and setback.first.step not in plan)
+        self._close(lambda failure: failure.first.tool == "gate_plan")
+        self._close(lambda failure: failure.is_unplanned and not self._lacks(failure.first.tool))
+        self._close(lambda failure: failure.first.step is not None and failure.first.step not in plan)
 
     def _end_step(self, event: EventRecord) -> None:
         assert self._evidence
@@ -175,7 +175,7 @@ class Setbacks:
             self._finished.add(name)
             self._evidence.claim(name)
             tools = ("gate_finish_step", *(step.get("tools") or ()))
-            self._close(lambda setback: setback.first.rule == OUTSIDE_PLAN or setback.first.tool in tools)
+            self._close(lambda failure: failure.first.rule == OUTSIDE_PLAN or failure.first.tool in tools)
             return
         finding = self._evidence.why_false(step, check) if detail["part"] == "check" else _why_not_passed(detail, check)
         found, earlier = _of_step(event, finding, check), self._failed_steps.get(name)
@@ -188,8 +188,8 @@ class Setbacks:
     def _lacks(self, tool: str | None) -> bool:
         return bool(self._plan) and not any(tool in (step.get("tools") or ()) for step in self._plan.values())
 
-    def _close(self, is_over: Callable[[_Setback], bool]) -> None:
-        for key in [key for key, setback in self._open.items() if is_over(setback)]:
+    def _close(self, is_over: Callable[[_Failure], bool]) -> None:
+        for key in [key for key, failure in self._open.items() if is_over(failure)]:
             del self._open[key]
 
 
@@ -209,13 +209,13 @@ def record_id(record: EventRecord | CallRecord) -> str:
     return record.call_id if isinstance(record, CallRecord) else record.event_id
 
 
-def _of_call(setback: _Setback) -> Diagnosis:
-    call = setback.first
+def _of_call(failure: _Failure) -> Diagnosis:
+    call = failure.first
     category, cause = cause_of(call)
     return Diagnosis(
         category=category,
         cause=cause,
-        fault="wrong plan" if setback.is_unplanned or cause == "plan refused" else _FAULTS.get(category),
+        fault="wrong plan" if failure.is_unplanned or cause == "plan refused" else _FAULTS.get(category),
         run_id=call.run_id,
         call_id=call.call_id,
         step=None,
@@ -224,9 +224,9 @@ def _of_call(setback: _Setback) -> Diagnosis:
         outcome=call.outcome,
         rule=(call.error or {}).get("rule"),
         summary=f"{call.tool or 'A call'} ended in {call.outcome}, and the run did not get past it.",
-        evidence=list(_evidence(setback)),
+        evidence=list(_evidence(failure)),
         first_id=call.call_id,
-        last_id=setback.latest_id,
+        last_id=failure.latest_id,
     )
 
 
@@ -287,8 +287,8 @@ def _offered(call: CallRecord) -> list[str]:
     return [offer["tool"] for offer in (call.error or {}).get("alternatives", ())]
 
 
-def _evidence(setback: _Setback) -> Iterator[str]:
-    call, last, error = setback.first, setback.last, setback.first.error or {}
+def _evidence(failure: _Failure) -> Iterator[str]:
+    call, last, error = failure.first, failure.last, failure.first.error or {}
     yield error.get("message", "The caller left, or the gateway stopped, before the call ended.")
     for violation in error.get("violations", [])[:_MAX_VIOLATIONS]:
         yield f"{violation['path'] or '/'}: {violation['message']}"
@@ -297,16 +297,16 @@ def _evidence(setback: _Setback) -> Iterator[str]:
         yield f"{'The earlier call' if call.outcome == Code.DUPLICATE_CALL else 'The tool said'}: {shorten(said, 300)}"
     if rule := error.get("rule"):
         yield f"Decided by {rule}."
-    if setback.is_unplanned:
+    if failure.is_unplanned:
         yield f"No step of the plan has {call.tool}."
     if call.attempts > 1:
         yield f"The gateway made {call.attempts} attempts: {', '.join(each.outcome for each in call.tries)}."
     if call.executed == "unknown" and call.effect != "read":
         yield "Whether it took effect is unknown."
-    if setback.count > 1:
+    if failure.count > 1:
         said = (last.error or {}).get("message", "")
-        yield f"It failed {setback.count} times" + (
+        yield f"It failed {failure.count} times" + (
             "." if last.outcome == call.outcome else f", last with {last.outcome}. {said}".rstrip()
         )
-    if setback.offered:
-        yield f"It was offered {', '.join(sorted(setback.offered))}, and had no success there afterwards."
+    if failure.offered:
+        yield f"It was offered {', '.join(sorted(failure.offered))}, and had no success there afterwards."

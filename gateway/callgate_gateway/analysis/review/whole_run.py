@@ -7,7 +7,7 @@ from itertools import islice
 
 import msgspec
 
-from callgate_gateway.analysis.review.diagnosis import Diagnosis, Setbacks, conclude, record_id
+from callgate_gateway.analysis.review.diagnosis import Diagnosis, OpenFailures, conclude, record_id
 from callgate_gateway.analysis.review.run_state import RunState, read_run_state
 from callgate_gateway.audit.filters import Filter
 from callgate_gateway.audit.reader import AuditReader
@@ -36,7 +36,7 @@ class Review:
 
     def diagnosis(self, run_id: str) -> Diagnosis | None:
         if run_id == IMPLICIT_RUN:
-            return conclude(_standing(Setbacks(), self.latest_implicit, AFTER_EVERY_ID))
+            return conclude(_standing(OpenFailures(), self.latest_implicit, AFTER_EVERY_ID))
         found = conclude(self._failures(run_id, AFTER_EVERY_ID, set()))
         return found and msgspec.structs.replace(self._numbered(found), earlier=[*map(self._numbered, found.earlier)])
 
@@ -60,9 +60,9 @@ class Review:
             history: Iterable[EventRecord | CallRecord] = heapq.merge(
                 events, *map(self._log.calls, where), key=record_id
             )
-            found = _standing(Setbacks(outline.pruned, history), outline.read(outline.ids), until)
+            found = _standing(OpenFailures(outline.pruned, history), outline.read(outline.ids), until)
         else:
-            found = _standing(Setbacks(history=events), _telling_calls(outline, until), until)
+            found = _standing(OpenFailures(history=events), _telling_calls(outline, until), until)
         for child in self.children(run_id):
             if child.run_id not in seen and child.status not in ("completed", "cancelled"):
                 found += self._failures(child.run_id, until, seen)
@@ -80,11 +80,11 @@ class Review:
         return msgspec.structs.replace(found, step=self.outline(found.run_id).number(found.first_id))
 
 
-def _standing(setbacks: Setbacks, calls: Iterable[CallRecord], until: str) -> list[Diagnosis]:
+def _standing(failures: OpenFailures, calls: Iterable[CallRecord], until: str) -> list[Diagnosis]:
     for call in calls:
         if call.call_id < until:
-            setbacks.add(call)
-    return setbacks.standing(until)
+            failures.add(call)
+    return failures.standing(until)
 
 
 def _telling_calls(outline: Outline, until: str) -> Iterator[CallRecord]:
