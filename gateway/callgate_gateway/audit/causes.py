@@ -1,7 +1,7 @@
 """Whose doing a failed call was, by plain rules."""
 
 import re
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
 from callgate_gateway.core.errors import Code
@@ -60,14 +60,26 @@ def has_failed(call: CallRecord) -> bool:
 
 
 def cause_of(call: CallRecord) -> tuple[Category, str]:
-    if call.rule == OUTSIDE_PLAN:
-        return "agent", "outside the plan"
-    if (call.tool, call.outcome) == ("gate_plan", Code.INVALID_ARGUMENTS):
-        return "agent", "plan refused"
     if call.outcome == Code.INVALID_OUTPUT and call.verified == Verified.FAILED:
         return "environment", "write did not hold"
-    if call.outcome == Code.TOOL_ERROR and call.tries:
-        if call.tries[-1].outcome == "http_403" and _ABOUT_A_KEY.search(str((call.error or {}).get("detail"))):
+    return _cause(call.tool, call.outcome, call.rule, call.tries[-1].outcome if call.tries else "", call.error or {})
+
+
+def cause_of_answer(tool: str, answer: dict[str, Any]) -> tuple[Category, str]:
+    """From a failure as the HTTP API gives it."""
+    error = answer["error"]
+    return _cause(tool, error["code"], error.get("rule"), f"http_{answer.get('status')}", error)
+
+
+def _cause(
+    tool: str | None, outcome: str, rule: str | None, last_try: str, error: dict[str, Any]
+) -> tuple[Category, str]:
+    if rule == OUTSIDE_PLAN:
+        return "agent", "outside the plan"
+    if (tool, outcome) == ("gate_plan", Code.INVALID_ARGUMENTS):
+        return "agent", "plan refused"
+    if outcome == Code.TOOL_ERROR:
+        if last_try == "http_403" and _ABOUT_A_KEY.search(str(error.get("detail"))):
             return "environment", "credentials"
-        return _NOT_THE_AGENTS_DOING.get(call.tries[-1].outcome, CAUSES[call.outcome])
-    return CAUSES[call.outcome]
+        return _NOT_THE_AGENTS_DOING.get(last_try, CAUSES[outcome])
+    return CAUSES[outcome]

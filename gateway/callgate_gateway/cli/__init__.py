@@ -14,6 +14,7 @@ from callgate_gateway.cli import (
     backup,
     check,
     connect,
+    evaluate,
     events,
     init,
     operate,
@@ -51,6 +52,7 @@ for command in (
 ):
     app.command()(command)
 app.command("import")(init.import_servers)
+app.command("eval")(evaluate.evaluate)
 app.add_typer(tools.app, name="tools")
 app.add_typer(policy.app, name="policy")
 app.add_typer(approvals.app, name="approvals")

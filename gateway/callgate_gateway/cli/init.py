@@ -24,7 +24,7 @@ def init(
     json: Json = False,
 ) -> None:
     """Write a deployment of your MCP servers, or of the example, and print its keys once. Nothing is overwritten."""
-    from callgate_gateway.cli.demo.example import AGENT, OPERATOR, write_example
+    from callgate_gateway.cli.demo.example import AGENT, OPERATOR, SUITE, write_example
 
     if folder and config:
         raise Failure("give a folder or -c, not both")
@@ -43,6 +43,7 @@ def init(
         print_json({"config": str(path), "agents": {AGENT: keys.agent}, "operators": {OPERATOR: keys.operator}})
         return
     say(f"Wrote {path}, with tools/, policies/ and schemas/ (for your editor) beside it.")
+    say(f"{path.parent / SUITE} has tasks for `callgate eval`.")
     _print_keys({AGENT: keys.agent}, {OPERATOR: keys.operator})
     say()
     say("Next, each in a terminal of its own:", style="bold")

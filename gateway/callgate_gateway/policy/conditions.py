@@ -174,7 +174,8 @@ class Expression:
         if boolean and checked.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise InvalidExpression("it should be true or false, such as args.region == 'east'")
         self.may_be_number = checked.return_type() in _NUMBERS
-        _check_fields(STRING_OR_COMMENT.sub('""', text))
+        if values is None and not on_result:  # Elsewhere, `call` or `tool` can only be a macro's own variable.
+            _check_fields(STRING_OR_COMMENT.sub('""', text))
 
         tree = Tree(checked.serialize())
         self.root, nodes = tree.root, list(tree.root.walk())

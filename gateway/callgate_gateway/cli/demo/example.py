@@ -1,5 +1,6 @@
 """Copying the example deployment, with keys of its own."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from callgate_gateway.config.folders import is_data, walk
 
 AGENT = "analyst"
 OPERATOR = "admin"
+SUITE = "suite.yaml"
 
 _CHECKOUT = Path(__file__).parents[4]
 _DEFINITIONS = "tool_registry/definitions"
@@ -24,10 +26,12 @@ class Keys:
 
 
 def write_example(config: Path, sales_url: str | None = None) -> Keys:
-    """Writes `config`, with tools/, policies/ and schemas/. Raises FileExistsError first if any is in use."""
+    """Writes `config`, with tools/, policies/, schemas/ and a suite. Raises FileExistsError if a folder is in use."""
     top = _PACKED if _PACKED.is_dir() else _CHECKOUT
     folders = {config.parent / "tools": top / _DEFINITIONS, config.parent / "policies": top / "policies"}
     files = starter_files(config)
+    if not os.path.lexists(suite := config.parent / SUITE):
+        files[suite] = Path(__file__).with_name(SUITE).read_text("utf-8")
     keys = Keys(new_key(), new_key())
     settings = (top / "callgate.yaml").read_text("utf-8").replace(f"tools: {_DEFINITIONS}", "tools: tools")
     for variable, key in (("ANALYST_KEY", keys.agent), ("ADMIN_KEY", keys.operator)):
