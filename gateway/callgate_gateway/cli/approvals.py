@@ -114,7 +114,8 @@ def approve_if_confirmed(config: Path | None, approval_id: str) -> bool:
     request = ask_gateway(config, "GET", _path(approval_id))["approval"]
     if not request or request["status"] != "pending":
         return False
-    _print_requests([request])
+    say(f"Held by {_held_by(request)}: {_call_text(request)}", style="bold")
+    _print_cautions(request)
     if not typer.confirm("Approve it and go on?"):
         return False
     _decide(config, approval_id, "approve", {"shown": request["state"]}, json=False)
@@ -123,7 +124,7 @@ def approve_if_confirmed(config: Path | None, approval_id: str) -> bool:
 
 def _decide(config: Path | None, approval_id: str, action: str, body: dict[str, Any], json: bool) -> None:
     answer = ask_gateway(config, "POST", f"{_path(approval_id)}/{action}", json=body)
-    call = f"{answer['agent']} calling {answer['tool']} {json_text(answer['arguments'])}"
+    call = _call_text(answer)
     print_answer(json, answer, f"{answer['status'].capitalize()}: {call}")
     if not json:
         _print_warnings(answer)
@@ -132,9 +133,6 @@ def _decide(config: Path | None, approval_id: str, action: str, body: dict[str, 
 
 
 def _print_requests(requests: list[dict[str, Any]]) -> None:
-    from callgate_gateway.analysis.review.origins import Origin
-    from callgate_gateway.cli.origins_output import print_origins
-
     def row(each: dict[str, Any]) -> list[str]:
         status = each["status"] + (", caller waiting" if each["caller_waits_until"] else "")
         about = (each[key] for key in ("requested", "agent", "run_id", "tool"))
@@ -142,11 +140,22 @@ def _print_requests(requests: list[dict[str, Any]]) -> None:
 
     print_table(["ID", "STATUS", "REQUESTED", "AGENT", "RUN", "TOOL", "HELD BY", "ARGUMENTS"], map(row, requests))
     for each in requests:
-        _print_warnings(each)
-        if each["origins"]:
-            say()
-            say(f"{each['id']} has values that no trusted source supplied:", style="bold")
-            print_origins(msgspec.convert(each["origins"], list[Origin]))
+        _print_cautions(each)
+
+
+def _print_cautions(request: dict[str, Any]) -> None:
+    from callgate_gateway.analysis.review.origins import Origin
+    from callgate_gateway.cli.origins_output import print_origins
+
+    _print_warnings(request)
+    if request["origins"]:
+        say()
+        say(f"{request['id']} has values that no trusted source supplied:", style="bold")
+        print_origins(msgspec.convert(request["origins"], list[Origin]))
+
+
+def _call_text(request: dict[str, Any]) -> str:
+    return f"{request['agent']} calling {request['tool']} {json_text(request['arguments'])}"
 
 
 def _print_warnings(request: dict[str, Any]) -> None:
@@ -155,7 +164,7 @@ def _print_warnings(request: dict[str, Any]) -> None:
 
 
 def _print_history(history: dict[str, Any]) -> None:
-    call = f"{history['agent']} calling {history['tool']} {json_text(history['arguments'])}"
+    call = _call_text(history)
     say(f"{history['id']} is {history['status']}: {call}, in the run {history['run_id']}", style="bold")
     rule = f"the rule {history['rule']}" if history["rule"] else "the check for repeats"
     version = f" in version {history['version']}" if history["version"] else ""
