@@ -47,3 +47,13 @@ def as_failure() -> Iterator[None]:
         yield
     except (Unavailable, CannotStart) as error:
         raise Failure(str(error)) from None
+
+
+def run_owner(log: "AuditReader", run: str, agent: str | None) -> str | None:
+    from callgate_gateway.core.errors import shorten
+
+    # A run that was opened and has made no call has only events.
+    owners = [agent] if agent else log.owners(run) or sorted({e.detail["agent"] for e in log.events(run_id=run)})
+    if len(owners) > 1:
+        raise Failure(f'{", ".join(owners)} each have a run "{shorten(run)}"; choose one with --agent')
+    return owners[0] if owners and run else None

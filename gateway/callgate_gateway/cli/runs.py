@@ -1,18 +1,16 @@
 """callgate runs"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from callgate_gateway.cli.audit_log import open_audit_log
+from callgate_gateway.cli.audit_log import open_audit_log, run_owner
 from callgate_gateway.cli.operate import clear_run
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json
+from callgate_gateway.cli.runs_replay import replay
 from callgate_gateway.cli.runs_rollback import rollback
 from callgate_gateway.cli.terminal import say
-
-if TYPE_CHECKING:
-    from callgate_gateway.audit.reader import AuditReader
 
 app = typer.Typer(help="Follow one run or compare many, whether or not the gateway is running.", no_args_is_help=True)
 
@@ -71,7 +69,7 @@ def show(
     from callgate_gateway.core.errors import shorten
 
     with open_audit_log(config, local=local) as log:
-        owner = _owner(log, run, agent)
+        owner = run_owner(log, run, agent)
         steps = last or (_IMPLICIT_STEPS if run == IMPLICIT_RUN else None)
         story = read_story(log, owner, run, last=steps) if owner else None
     if story is None or not (story.steps or story.events or story.tree):
@@ -117,7 +115,7 @@ def trace(
         if step is None:
             call = log.call(call_id)
         else:
-            owner = _owner(log, call_id, agent)
+            owner = run_owner(log, call_id, agent)
             found = Outline(log, owner, call_id).id_of(step) if owner else None
             call = log.call(found) if found else None
         if call is None:
@@ -157,15 +155,6 @@ def report(
         say("No runs match.", stderr=True)
 
 
-def _owner(log: "AuditReader", run: str, agent: str | None) -> str | None:
-    from callgate_gateway.core.errors import shorten
-
-    # A run that was opened and has made no call has only events.
-    owners = [agent] if agent else log.owners(run) or sorted({e.detail["agent"] for e in log.events(run_id=run)})
-    if len(owners) > 1:
-        raise Failure(f'{", ".join(owners)} each have a run "{shorten(run)}"; choose one with --agent')
-    return owners[0] if owners and run else None
-
-
 app.command("clear")(clear_run)
 app.command()(rollback)
+app.command()(replay)

@@ -56,7 +56,7 @@ class Review:
         failed_at = [step.failed_at for step in state.plan.steps.values() if step.failed_at] if state.plan else []
         events = self._log.events(agent=self._agent, run_id=run_id) if state.plan else ()
         if failed_at:  # Any call, of this run or one beneath it, may be evidence of why a step of the plan failed.
-            where = (Filter(self._agent, each, before=max(failed_at)) for each in self._descendants(run_id))
+            where = (Filter(self._agent, each, before=max(failed_at)) for each in self.descendants(run_id))
             history: Iterable[EventRecord | CallRecord] = heapq.merge(
                 events, *map(self._log.calls, where), key=record_id
             )
@@ -68,7 +68,7 @@ class Review:
                 found += self._failures(child.run_id, until, seen)
         return found
 
-    def _descendants(self, run_id: str) -> list[str]:
+    def descendants(self, run_id: str) -> list[str]:
         family = [run_id]
         for parent in family:
             family += [each.run_id for each in self.children(parent) if each.run_id != run_id]

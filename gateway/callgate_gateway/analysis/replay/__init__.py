@@ -1,0 +1,1 @@
+"""Putting a recorded run through the files as they are now."""
