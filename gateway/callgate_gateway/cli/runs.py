@@ -8,6 +8,7 @@ from callgate_gateway.cli.audit_log import open_audit_log, run_owner
 from callgate_gateway.cli.operate import clear_run
 from callgate_gateway.cli.options import Config, Json, Local, Since, read_since
 from callgate_gateway.cli.output import Failure, print_json
+from callgate_gateway.cli.runs_compare import compare
 from callgate_gateway.cli.runs_replay import replay
 from callgate_gateway.cli.runs_rollback import rollback
 from callgate_gateway.cli.terminal import say
@@ -141,7 +142,7 @@ def report(
     local: Local = False,
     json: Json = False,
 ) -> None:
-    """Compare runs: how many complete, what stops them, and what agents get wrong."""
+    """Sum up runs: how many complete, what stops them, and what agents get wrong."""
     from callgate_gateway.analysis.review.report import compare_runs
     from callgate_gateway.cli.runs_output import print_report
 
@@ -157,4 +158,5 @@ def report(
 
 app.command("clear")(clear_run)
 app.command()(rollback)
+app.command()(compare)
 app.command()(replay)

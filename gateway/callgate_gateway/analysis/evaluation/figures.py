@@ -142,7 +142,7 @@ def figures(trials: Collection[Trial]) -> Figures:
         by_length={band: by_length[band] for band in _LENGTHS.values() if band in by_length},
         first_try_tools=_worst_first(_table(seen for trial in judged for seen in _first_tries(trial))),
         first_try_steps=_worst_first(_table(steps)),
-        causes=_causes([trial for trial in judged if not trial.passed]),
+        causes=cause_shares(judged),
     )
 
 
@@ -188,8 +188,9 @@ def _first_tries(trial: Trial) -> Iterator[tuple[str, str, bool]]:
         failing[tool] = call.cause is not None
 
 
-def _causes(failed: list[Trial]) -> dict[str, Figure]:
-    """Each as a share of the runs that failed."""
-    named = [(trial.task, trial.cause or NO_CAUSE) for trial in failed]
-    top = Counter(sorted(cause for _, cause in named)).most_common(_TOP_CAUSES)
-    return _table((common, task, cause == common) for common, _ in top for task, cause in named)
+def cause_shares(trials: Iterable[Trial], causes: Iterable[str] | None = None) -> dict[str, Figure]:
+    """Each as a share of the runs that failed. By default, the commonest."""
+    named = [(trial.task, trial.cause or NO_CAUSE) for trial in trials if trial.passed is False]
+    if causes is None:
+        causes = dict(Counter(sorted(cause for _, cause in named)).most_common(_TOP_CAUSES))
+    return _table((common, task, cause == common) for common in causes for task, cause in named)
