@@ -16,6 +16,7 @@ from tests.docs.pages import PAGES, anchors, blocks, inline
 from tests.support.needs import ROOT
 
 OTHER_PROGRAMS_FILES = {"openapi.yaml", "prometheus.yml"}
+RUN_ELSEWHERE = {"suite.yaml"}
 CALLGATE = typer.main.get_command(app)
 
 
@@ -31,7 +32,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 @each_block("yaml", "yml")
 def test_yaml_loads_as_the_file_that_it_names_or_else_as_settings(block, tmp_path):
     name, text = block.file or "callgate.yaml", block.text
-    if name in OTHER_PROGRAMS_FILES:
+    if name in OTHER_PROGRAMS_FILES | RUN_ELSEWHERE:
         return
     assert name == "callgate.yaml" or name.startswith(("tools/", "policies/"))
     if re.match(r"(#.*\n)* ", text):  # An indented block is some entries of its file's usual section.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from callgate_gateway.analysis.evaluation.figures import Attempt, Trial
 from callgate_gateway.analysis.evaluation.gateway import Gateway, accepted
 from callgate_gateway.analysis.evaluation.marks import Mark, verdict_note
-from callgate_gateway.analysis.evaluation.model import GaveUp, Json, Model, Outage, Reply, ToolCall, read_json
+from callgate_gateway.analysis.evaluation.model import Fatal, GaveUp, Json, Model, Outage, Reply, ToolCall, read_json
 from callgate_gateway.analysis.evaluation.suite import Task
 from callgate_gateway.audit.causes import cause_of_answer
 from callgate_gateway.core.errors import Code, shorten
@@ -19,6 +19,7 @@ from callgate_registry.schemas import Schema
 NEVER_STOPPED = "never stopped"
 _MAX_CALLS_A_TURN = 100
 _CHECK = "check"
+_MODEL_CAN_ANSWER = (Code.INVALID_OUTPUT, Code.IN_PROGRESS, Code.TOO_LARGE, Code.HALTED)  # Of a step's errors.
 
 
 def check_plan(task: Task) -> list[Json]:
@@ -56,6 +57,8 @@ class Conversation:
         task = self.task
         opened = await self.gateway.open_run(self.mark.run_id, goal=task.goal, plan=task.plan, tools=task.tools)
         self._state = accepted(opened)
+        if self._state["status"] != "pending":
+            raise Fatal(f"the run {self.mark.run_id} has been used before; choose another --name")
         try:
             try:
                 await self._converse()
@@ -159,8 +162,9 @@ class Conversation:
                 self.mark.run_id, step["id"], self.answer if output is None else output
             )
             self._count_step(step["id"], error)
+            if error and error["code"] not in _MODEL_CAN_ANSWER:
+                raise Outage(error["message"])
             if error:
-                self._needed_person |= error["code"] == Code.APPROVAL_REQUIRED
                 faults.append(_text({key: error[key] for key in ("message", "violations", "detail") if key in error}))
         return faults
 

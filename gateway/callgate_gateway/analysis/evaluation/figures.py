@@ -51,7 +51,11 @@ class Figure:
         return self.estimate._asdict() | {"n": self.size, "tasks": len(self.by_task)}
 
     def number(self, value: float) -> str:
-        return f"{value:.0%}" if self.is_share else f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+        if not self.is_share:
+            return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+        if 1e-9 < value < 0.005 or 0.995 <= value < 1 - 1e-9:  # Rounding must not hide the one run that differed.
+            return "<1%" if value < 0.5 else ">99%"
+        return f"{value:.0%}"
 
     @property
     def value_text(self) -> str:

@@ -54,7 +54,7 @@ class Gateway:
             response = await self._http.request(method, path, **options)
             answer = msgspec.json.decode(response.content, type=Json)
         except (httpx.HTTPError, msgspec.DecodeError) as error:
-            raise Outage(f"the gateway gave no answer: {error or type(error).__name__}") from None
+            raise Outage(f"the gateway gave no answer: {str(error) or type(error).__name__}") from None
         if not response.is_success:
             if answer.get("success") is not False:
                 raise Outage(f"HTTP {response.status_code} is not an answer from Callgate")

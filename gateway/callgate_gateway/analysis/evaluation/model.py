@@ -80,7 +80,9 @@ class Model:
             try:
                 response = await self._post(body)
             except httpx.HTTPError as error:
-                trouble = f"the model at {self.url.netloc.decode()} gave no answer: {error or type(error).__name__}"
+                trouble = (
+                    f"the model at {self.url.netloc.decode()} gave no answer: {str(error) or type(error).__name__}"
+                )
                 if isinstance(error, httpx.ConnectError | httpx.ProxyError) and not self._has_answered:
                     raise Fatal(trouble) from None
             else:
@@ -120,7 +122,8 @@ class Model:
 def read_json(text: str) -> Any:
     """None if it is not JSON. Half of a surrogate pair, which nothing downstream could encode, becomes `?`."""
     try:
-        return json.loads(json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False).encode(errors="replace"))
+        value = json.loads(text, parse_constant=lambda _: None)
+        return json.loads(json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace"))
     except (ValueError, RecursionError):
         return None
 

@@ -62,7 +62,7 @@ class Report:
             "min_completion": self.min_completion,
             "failure": self.failure,
             **self.figures.to_json(),
-            "results": [_result_json(result) for results in self.by_task.values() for result in results],
+            "trials": [_result_json(result) for results in self.by_task.values() for result in results],
         }
 
     def to_html(self) -> str:
@@ -80,11 +80,7 @@ class Report:
 
 
 def _result_json(result: Result) -> Json:
-    trial = result.trial
-    return {
-        "task": trial.task,
-        "repeat": result.mark.repeat,
-        "run_id": result.mark.run_id,
-        **{name: getattr(trial, name) for name in ("passed", "cause", "needed_person", "steps", "tokens", "seconds")},
-        **{name: getattr(result, name) for name in ("detail", "answer", "calls")},
-    }
+    place = {"run_id": result.mark.run_id, "repeat": result.mark.repeat}
+    told = {"detail": result.detail, "answer": result.answer, "transcript": result.calls}
+    trial: Json = msgspec.to_builtins(result.trial)
+    return place | trial | told

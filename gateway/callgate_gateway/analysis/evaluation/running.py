@@ -1,6 +1,7 @@
 """Running a whole suite."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -50,7 +51,8 @@ class Evaluation:
             raise Fatal(f'there is already an evaluation named "{self.name}"; choose another --name')
         problems: list[Problem] = []
         for task in self.tasks:
-            run_id = Mark(self.name, task.id, 0).check_run_id
+            # Never the same twice, since a suite that is corrected runs again under its name.
+            run_id = f"{Mark(self.name, task.id, 0).check_run_id}:{secrets.token_hex(4)}"
             if task.plan:
                 problems += await _faults(gateway, f"{run_id}p", task.plan, task.tools, task.source, 0)
             if task.check:
