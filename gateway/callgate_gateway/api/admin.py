@@ -172,7 +172,7 @@ class AdminApi:
         """A page of the audit log, newest first.
 
         `total` counts all pages, and is null while the index catches up. `cut` counts the shortened records that a
-        text search passed over.
+        text search passed over. `pruned_before` is set if the period reaches back past a prune.
         """
         try:
             query = msgspec.convert(dict(request.query_params), CallQuery, strict=False)
