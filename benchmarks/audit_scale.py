@@ -4,6 +4,10 @@
 
 Two logs of simulated calls, one ten times as long, are written through `AuditLog` into a temporary folder. The status
 is 1 if a query takes over twice as long on the longer one, or a command's peak memory grows by over a tenth.
+
+A query's time is the least processor time of nine tries, with the logs taking turns and the files cached. A page is 50
+calls, filtered by every combination of agent, run, tool and outcome. Each row is the query of its kind with the worst
+ratio.
 """
 
 import argparse

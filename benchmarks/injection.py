@@ -4,6 +4,9 @@
 
 Each run goes through a gateway, with the user's words as its goal, to a loopback upstream that gives each recorded
 result. Both rules are shadows, so every run goes on as it was recorded. This is a replay, not a live attack.
+
+Tasks are split into the two parts by a hash of their names. Which calls are harmful, and the tools' marks, are
+model-labelled with knowledge of the benchmark.
 """
 
 import argparse

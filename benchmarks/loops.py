@@ -4,6 +4,10 @@
 
 Each run is sent through a gateway with default settings to a loopback upstream that gives each call's recorded result.
 A run is stopped at its first `loop_detected`: what the agent would have done next is not on record.
+
+The labels are computed. A stuck run is unsolved, and has one call with its result five times or more. A healthy run is
+solved, and has none four times in a row. The sketch has a random key, so the counts for variants may differ a little
+between replays. The records have no times, no clear case of polling, and results cut to 2,000 characters.
 """
 
 import argparse

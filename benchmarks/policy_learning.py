@@ -3,6 +3,9 @@
     python benchmarks/policy_learning.py DATA_FOLDER
 
 The solved AgentDojo runs are sent through a gateway to a loopback upstream that gives each call's recorded result.
+
+Each of the four suites is one agent, which starts with all of its suite's tools. Halves are every other model or task
+in order of name, and a model's runs with a defence stay with that model.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Has many agents use one stdio server, measures its processes and their memory, and prints Markdown. Linux only."""
+"""Has many agents use one stdio server, measures its processes and their memory, and prints Markdown. Linux only.
+
+The gateway has `max_sessions: 32`, and 100 agents each make three calls, all at once. Child processes are counted every
+50 ms, and memory is the sum of their proportional set sizes. The run then waits out a shortened `session_idle`. The
+tool's timeout is raised, since a call's wait for a session counts against it.
+"""
 
 import argparse
 import asyncio

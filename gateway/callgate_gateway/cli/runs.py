@@ -142,7 +142,11 @@ def report(
     local: Local = False,
     json: Json = False,
 ) -> None:
-    """Sum up runs: how many complete, what stops them, and what agents get wrong."""
+    """Sum up runs: how many complete, what stops them, and what agents get wrong.
+
+    A saved call is a success that needed a retry, a repair or a fallback. Completion is a share of the runs that ended,
+    while the causes of failure also cover open runs. With --since, a run with any call in the period counts whole.
+    """
     from callgate_gateway.analysis.review.report import compare_runs
     from callgate_gateway.cli.runs_output import print_report
 

@@ -53,7 +53,9 @@ class JwtSettings(Section):
     issuer: SecureUrl
     """The identity provider, exactly as its tokens' `iss` names it. It is `https`, except on loopback."""
     audience: Annotated[tuple[Filled, ...], Field(min_length=1), OneOrMany]
-    """What a token's `aud` must hold, or a list of which it must hold one. Use a value that no other service uses."""
+    """What a token's `aud` must hold, or a list of which it must hold one. Use a value that no other service uses. MCP
+    clients ask for a token for the gateway's `/mcp` URL, or for its origin on other paths. List those if your provider
+    copies them into `aud`."""
     scopes: Annotated[tuple[Scope, ...], OneOrMany] = ()
     """The scopes that clients are told to ask the provider for. To require one, grant by it in policy."""
     token_types: Annotated[tuple[TokenType, ...], Field(min_length=1), OneOrMany] = ("at+jwt", "jwt", "jose")
@@ -61,7 +63,8 @@ class JwtSettings(Section):
     jwks_url: SecureUrl | None = None
     """The provider's key set. By default it is discovered, by OpenID Connect or else RFC 8414, with no redirects."""
     name_claim: Filled = "sub"
-    """The claim that names the agent or operator, or a dotted path to it. Choose one that callers cannot edit."""
+    """The claim that names the agent or operator, or a dotted path to it. Choose one that callers cannot edit. A name
+    has up to 128 printable characters, starts with a letter, digit or `_`, and has no `*`, `?` or `[`."""
     roles_claim: Filled = "roles"
     """The claim that holds roles, as a list or as space-separated text such as `scope`, or a dotted path to it."""
     operator_roles: dict[Filled, Annotated[Role, AnyCase]] = Field(default={})

@@ -39,7 +39,8 @@ class ListenerTls(FileModel):
 
 class UpstreamTls(FileModel):
     ca_file: FileName | None = None
-    """The certificate authorities to trust for this upstream, in place of the system's."""
+    """The certificate authorities to trust for this upstream, in place of the system's. It must also hold the authority
+    of an `https://` proxy."""
     cert_file: FileName | None = None
     """A client certificate in PEM form, followed by any intermediates."""
     key_file: FileName | None = None

@@ -137,11 +137,13 @@ class UpstreamSettings(CallSettings, Marks):
     auth: UpstreamAuth | None = None
     """How the gateway gets an OAuth token for this upstream."""
     caller_headers: CallerHeaders = Field(default={})
-    """Headers that tell the upstream who is calling, each a CEL expression. Agents cannot set them."""
+    """Headers that tell the upstream who is calling, each a CEL expression. Agents cannot set them. An expression gives
+    text, a number, a boolean or a list, which is joined with commas. Guard an optional claim with `has()`."""
     tls: UpstreamTls | None = None
     """Its own certificate authority, and a client certificate. The files are read again when they change."""
     proxy: Proxy | None = Field(default=None, repr=False)
-    """An HTTP proxy's URL, which may hold a login, or `false` for none. By default the proxy variables decide."""
+    """An HTTP proxy's URL, which may hold a login, or `false` for none. By default the proxy variables decide. This
+    setting also applies to loopback, and ignores `NO_PROXY`."""
     openapi: PathOrUrl | None = None
     """A Swagger or OpenAPI document, as a file or a URL. Each operation becomes a tool. Its servers are never used."""
     openapi_refresh: Seconds = 60
@@ -226,7 +228,8 @@ class AuditSettings(Section):
     database: Annotated[str, _matching(r"postgres(ql)?://\S*", "should start with postgresql://")] | None = Field(
         default=None, repr=False
     )
-    """The PostgreSQL to which every replica ships its records. It needs `callgate[postgres]`."""
+    """The PostgreSQL to which every replica ships its records. It needs `callgate[postgres]`. Add
+    `?sslmode=verify-full` for TLS. Its login must be able to create tables."""
     redact_keys: tuple[str, ...] = ()
     """More names of arguments and result fields whose values are never stored."""
     redact_patterns: Annotated[tuple[Annotated[re.Pattern[str], _NO_BACKSPACE], ...], OneOrMany] = ()
@@ -234,7 +237,8 @@ class AuditSettings(Section):
     max_bytes: int = Field(default=8192, ge=256)
     """Arguments or a result of more bytes than this are stored cut, with their size and hash."""
     retention: Retention | None = None
-    """How long records are kept, as in `90d`. By default nothing is deleted."""
+    """How long records are kept, as in `90d`. By default nothing is deleted. It applies to PostgreSQL and to each
+    replica's copy. Under a day, it does not start on a much older log until you have pruned that by hand."""
 
 
 class BackgroundSettings(FileModel):
@@ -265,22 +269,26 @@ class Settings(Section):
     public_url: Origin | None = None
     """The gateway's origin as browsers know it, for sign-in links. By default `jwt.public_url`, or `listen`."""
     tls: ListenerTls | None = None
-    """Serve HTTPS with this certificate."""
+    """Serve HTTPS with this certificate. It needs TLS 1.2 or later. Changing this key needs a restart."""
     tools: str = "tools"
     """The folder of tool definitions."""
     policies: str = "policies"
     """The folder of policy files. Here and in `tools`, `.yaml`, `.yml` and `.json` files are loaded at any depth.
     Hidden files, backups, docs, images and scripts are skipped, and any other file is an error."""
     state_dir: Annotated[str, Field(min_length=1)] = ".callgate"
-    """The folder of the audit log and the embedded store. `CALLGATE_STATE_DIR` overrides it."""
+    """The folder of the audit log and the embedded store. `CALLGATE_STATE_DIR` overrides it. A change needs a restart.
+    To notice that state has moved, a start writes a hidden `.NAME.state` file beside the settings or a link that leads
+    to them, so name that link in `-c`."""
     allowed_origins: tuple[HttpUrl, ...] = ()
     """Web origins, beside loopback ones, whose pages may use the MCP endpoint."""
     store: StoreSettings | None = None
     """The Redis that replicas share, as a URL or a mapping. Without it, state is kept in `state_dir`."""
     token_key: TokenKeys = Field(default=(), repr=False)
-    """Encrypts stored OAuth tokens and undo snapshots. In a list the first encrypts and all decrypt."""
+    """Encrypts stored OAuth tokens and undo snapshots. In a list the first encrypts and all decrypt. Make each with
+    `openssl rand -hex 32`."""
     concurrency: int = Field(default=1024, ge=1)
-    """The most calls that one process handles at once. More are refused, not queued."""
+    """The most calls that one process handles at once. More are refused, not queued. One of several agents may take
+    three quarters of what the others leave."""
     linger: SecondsOrZero | None = None
     """How long a replica that is told to stop serves on, unready, for its load balancer to notice. 5s with a store."""
     audit: AuditSettings = AuditSettings()

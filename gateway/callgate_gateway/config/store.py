@@ -24,7 +24,8 @@ class StoreSettings(Section):
     url: Annotated[str, AfterValidator(_redis_url)] = Field(repr=False)
     """`redis://user:password@host:port/database`, or `rediss://` for TLS."""
     cluster: bool = False
-    """The host is one node of a Redis Cluster, from which the others are learned."""
+    """The host is one node of a Redis Cluster, from which the others are learned. While one node is away, only its
+    agents are refused and `/readyz` says `degraded`, unless that node holds the halts and pins."""
     sentinels: tuple[Address, ...] = ()
     """Sentinels to ask for the master, each as host:port. The URL's host is then the master's name."""
     sentinel_password: str | None = Field(default=None, repr=False)

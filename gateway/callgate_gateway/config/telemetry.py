@@ -48,14 +48,17 @@ class OtlpSettings(Section):
 
 class TelemetrySettings(Section):
     log_format: Annotated[LogFormat, AnyCase] = "text"
-    """How the process writes its log lines."""
+    """How the process writes its log lines. A JSON line has `time`, `level`, `logger`, `pid`, `message` and perhaps
+    `exception`."""
     otlp: OtlpSettings | None = None
-    """Export a span for each call. It needs `callgate[otlp]`."""
+    """Export a span for each call. It needs `callgate[otlp]`. OpenTelemetry's `OTEL_*` variables for certificates,
+    compression, batching and resource attributes apply. Spans are dropped while the collector is down."""
 
 
 class WebhookSettings(Section):
     url: Endpoint = Field(repr=False)
-    """Where events are posted. It is treated as a secret."""
+    """Where events are posted. It is treated as a secret. Any answer but a 2xx within 15s is retried, except a 410.
+    Redirects are not followed."""
     secret: Annotated[
         tuple[Annotated[str, must(signing_key)], ...],
         BeforeValidator(lambda value: value if value and isinstance(value, list) else [value]),
@@ -63,4 +66,7 @@ class WebhookSettings(Section):
     ] = Field(repr=False)
     """The signing key: 24 or more bytes in base64, with or without `whsec_`. A list signs with each, for rotation."""
     events: tuple[WebhookEvent, ...] = get_args(WebhookEvent)
-    """The events to send."""
+    """The events to send. In `data`, `approval_requested` has the request without its arguments; `circuit_opened` has
+    `tool`, `upstream`, `agent` and `failures`; `run_paused` has `agent`, `run_id` and `reason`; `reload_failed` has
+    `serving` and `problems`; and `policy_loosened` has `version`, `replaces` and `changes`. Each process reports its
+    own circuits and reloads."""

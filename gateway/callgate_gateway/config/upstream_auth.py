@@ -96,7 +96,8 @@ class UpstreamAuth(Section):
     grant: Annotated[Literal["client_credentials", "token_exchange", "authorization_code"], AnyCase]
     """The gateway's own token, one in exchange for the caller's JWT, or one that each user signs in for."""
     issuer: _Endpoint | None = None
-    """The authorization server, whose endpoints are discovered. By default, the one that the upstream names."""
+    """The authorization server, whose endpoints are discovered. By default, the one that the upstream names. The first
+    that it names is kept, so that it cannot later redirect your secret."""
     token_url: _Endpoint | None = None
     """The token endpoint, in place of discovery."""
     authorization_url: _Endpoint | None = None
@@ -116,7 +117,8 @@ class UpstreamAuth(Section):
     scopes: _Scopes | None = None
     """The scopes to ask for. By default the server's own choice, or for a sign-in those that the upstream names."""
     resource: Annotated[str, must(lambda value: parse_url(value).scheme, "is not a URI")] | Literal[False] | None = None
-    """The `resource` that tokens are asked for. By default the upstream's URL; `false` sends none."""
+    """The `resource` that tokens are asked for. By default the upstream's URL; `false` sends none. Entra needs
+    `false`."""
     audience: _Filled | None = None
     """The `audience` that tokens are asked for, where the server wants one."""
     params: _Parameters = Field(default={}, repr=False)
@@ -124,7 +126,8 @@ class UpstreamAuth(Section):
     authorization_params: _Parameters = Field(default={})
     """More parameters for the page where users sign in, such as `access_type: offline`."""
     user: Annotated[str, _reading_only("agent")] = "agent.name"
-    """CEL on `agent`: whose token and MCP session a call uses."""
+    """CEL on `agent`: whose token and MCP session a call uses. Two agents with the same user share that user's
+    token."""
     allow_http: bool = False
     """Allow an authorization server at an http:// address that is not loopback."""
 
