@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from callgate_gateway.analysis.comparison.sides import Side
 
 _SIDE = "A period such as 14d..7d or 2026-03-01.., version:HASH, eval:NAME, or an evaluation's JSON file."
+_EACH_RUN = "Count each run as a task of its own: for when one goal covers different inputs."
 
 
 def compare(
@@ -24,6 +25,7 @@ def compare(
     second: Annotated[str | None, typer.Argument(help="The same.", show_default="7d..")] = None,
     config: Config = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs in the log.")] = None,
+    each_run: Annotated[bool, typer.Option("--each-run", help=_EACH_RUN)] = False,
     local: Local = False,
     json: Json = False,
 ) -> None:
@@ -39,7 +41,7 @@ def compare(
         logged = []
         if selections := [read_selection(name, now) for name, file in zip(names, files, strict=True) if not file]:
             with open_audit_log(config, local=local) as log:
-                logged = read_sides(log, selections, agent)
+                logged = read_sides(log, selections, agent, by_goal=not each_run)
         found = comparing.compare(*(file or logged.pop(0) for file in files))
     except ValueError as error:
         raise Failure(str(error)) from None

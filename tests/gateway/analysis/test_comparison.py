@@ -112,6 +112,10 @@ async def test_periods_versions_evaluations_and_files(start, api, clock, callgat
     assert row(found, "causes", "rejected by the tool")["second"]["value"] == 1
     assert row(found, "calls", ended=False)["first"]["value"] == 2
 
+    await run("again", "failed", goal="Task 0")
+    for words, tasks in (((), 9), (("--each-run",), 10)):
+        assert (await compared(f"..{middle}", f"{middle}..", "--json", *words)).json["second"]["tasks"] == tasks
+
     old, new = (f"version:{version[:8]}" for version in dict.fromkeys(each["version"] for each in gateway.audit()))
     text = (await compared(old, new)).out
     assert "9 runs of 9 tasks; apart: 1 under several versions" in text and "lower: more than noise" in text

@@ -102,7 +102,7 @@ class Comparison:
         if found := sum(row.differs for row in self.rows):
             return f"{counted(found, 'figure differs', 'figures differ')} by more than noise."
         if all(row.verdict != NOISE for row in self.rows):
-            return "There are too few tasks to tell a difference from noise."
+            return "There are too few tasks to tell a difference from noise. Runs with one goal count as one task."
         return "No difference is more than noise. That does not show that the sides are the same."
 
     def to_json(self) -> dict[str, Any]:

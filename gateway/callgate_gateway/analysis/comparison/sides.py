@@ -96,12 +96,12 @@ class _Run:
             case "run_ended":
                 self.ended = seconds_of(event.event_id)
 
-    def trial(self, log: AuditReader, index: RunIndex) -> Trial:
+    def trial(self, log: AuditReader, index: RunIndex, *, by_goal: bool) -> Trial:
         row, mark = self.row, read_mark(self.row.run_id)
         if row.status == "failed" and not self.cause:
             found = Review(log, row.agent, index).diagnosis(row.run_id)
             self.cause = found.cause if found else None
-        own = f"goal\t{self.goal}" if self.goal else f"run\t{row.run_id}"
+        own = f"goal\t{self.goal}" if self.goal and by_goal else f"run\t{row.run_id}"
         task, prefix = (mark.task, f"{mark.task}: ") if mark else (f"{row.agent}\t{own}", "")
         steps = self.steps and {prefix + step: passed for step, passed in self.steps.items()}
         passed = {"completed": True, "failed": False}.get(row.status)
@@ -110,8 +110,10 @@ class _Run:
         return Trial(task, passed, self.calls, steps, *about)
 
 
-def read_sides(log: AuditReader, selections: Sequence[Selection], agent: str | None = None) -> list[Side]:
-    """Raises ValueError if a run is on both sides."""
+def read_sides(
+    log: AuditReader, selections: Sequence[Selection], agent: str | None = None, *, by_goal: bool = True
+) -> list[Side]:
+    """With `by_goal`, an agent's runs with one goal are repeats of one task. Raises ValueError if sides overlap."""
     index, sides, taken = RunIndex(log), [Side(each.label) for each in selections], set[tuple[str, str]]()
     chosen = [_rows(index, each, agent) for each in selections]
     runs = {(row.agent, row.run_id): _Run(row) for rows in chosen for row in rows}
@@ -127,7 +129,7 @@ def read_sides(log: AuditReader, selections: Sequence[Selection], agent: str | N
             if key in taken:
                 raise ValueError(f'The two sides overlap: both have the run "{shorten(row.run_id)}"')
             taken.add(key)
-            (side.trials if row.status in ENDED else side.unended).append(run.trial(log, index))
+            (side.trials if row.status in ENDED else side.unended).append(run.trial(log, index, by_goal=by_goal))
     return sides
 
 

@@ -37,7 +37,7 @@ class RecordedTime(Clock):
     def __init__(self) -> None:
         self.time = 0.0
 
-    def now(self) -> float:  # type: ignore[override]
+    def now(self) -> float:
         return self.time
 
     monotonic = now
