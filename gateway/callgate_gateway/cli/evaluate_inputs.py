@@ -98,7 +98,7 @@ def model_at(address: str, settings: Json, timeout: str) -> Model:
     except (ValueError, Unreachable) as error:
         raise Failure(str(error)) from None
     # With a transport of its own, httpx reads no proxy variable.
-    transport = httpx.AsyncHTTPTransport(proxy=proxy and str(proxy))
+    transport = httpx.AsyncHTTPTransport(proxy=str(proxy) if proxy else None)
     http = httpx.AsyncClient(transport=transport, timeout=httpx.Timeout(None, connect=10))
     return Model(http, httpx.URL(str(url)), settings, seconds, _model_key(url))
 

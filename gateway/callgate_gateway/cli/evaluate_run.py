@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
@@ -43,7 +44,8 @@ def carry_out(report: Report, remote: Remote, model: Model, folder: Path, json: 
 
 
 async def _run(evaluation: Evaluation, remote: Remote, model: Model, folder: Path) -> None:
-    if task := asyncio.current_task():  # As a CI job that is out of time is ended.
+    if (task := asyncio.current_task()) and threading.current_thread() is threading.main_thread():
+        # A CI job that is out of time gets this signal.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with remote.async_client({}) as http, model.http:
         gateway = Gateway(http)

@@ -98,6 +98,7 @@ def unknown_tools(tasks: list[Task], names: Collection[str]) -> set[Problem]:
 
 
 def _read_document(document: Any, top: Source, problems: list[Problem]) -> Iterator[Task]:
+    entries: Any
     if isinstance(document, list):
         shared, entries, source = _Shared(), document, top
     else:
@@ -117,7 +118,7 @@ def _read_document(document: Any, top: Source, problems: list[Problem]) -> Itera
                 goal=written.goal.strip(),
                 system=shared.system.strip(),
                 expect=_expectation(written.expect, place.at("expect"), problems),
-                check=written.check and written.check.model_dump(exclude_defaults=True),
+                check=written.check.model_dump(exclude_defaults=True) if written.check else None,
                 plan=written.plan or None,
                 tools=shared.tools if written.tools is None else written.tools,
                 length=written.length or len(written.plan or ()) or None,
