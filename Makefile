@@ -6,7 +6,7 @@ CLIENTS_INSTALLED := tests/clients/node_modules/.installed
 FRAMEWORKS_INSTALLED := .venv-frameworks/.installed
 FASTMCP_INSTALLED := .venv-fastmcp/.installed
 
-.PHONY: run test test-quick check bench stalls catalogues faults sessions conformance clients install install-peers
+.PHONY: run test test-quick check bench features stalls catalogues faults sessions conformance clients install install-peers
 
 run: install
 	$(BIN)/callgate demo
@@ -32,6 +32,9 @@ clients: install $(NODE_INSTALLED) $(CLIENTS_INSTALLED)
 
 bench: install $(FASTMCP_INSTALLED)
 	$(BIN)/python -m benchmarks.speed
+
+features: install
+	$(BIN)/python -m benchmarks.features
 
 stalls: install
 	$(BIN)/python -m benchmarks.stalls

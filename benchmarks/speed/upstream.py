@@ -69,6 +69,8 @@ def _progress(url: bytes, body: bytes) -> list[Json]:
 
 
 class Connection(asyncio.Protocol):
+    respond = staticmethod(respond)
+
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
         self._parser = httptools.HttpRequestParser(self)
@@ -84,7 +86,7 @@ class Connection(asyncio.Protocol):
         self._body += part
 
     def on_message_complete(self) -> None:
-        status, reply = respond(self._url.decode(), self._body)
+        status, reply = self.respond(self._url.decode(), self._body)
         reports = _progress(self._url, self._body)
         self._url = self._body = b""
         if reports:
@@ -101,8 +103,8 @@ class Connection(asyncio.Protocol):
         self._transport.write(b"0\r\n\r\n")
 
 
-async def main(port: int) -> None:
-    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", port)
+async def main(port: int, connection: type[Connection] = Connection) -> None:
+    server = await asyncio.get_running_loop().create_server(connection, "127.0.0.1", port)
     await server.serve_forever()
 
 

@@ -1,0 +1,1 @@
+"""Times each feature through each way in: `python -m benchmarks.features`."""
