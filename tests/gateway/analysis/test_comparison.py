@@ -14,13 +14,14 @@ from callgate_gateway.analysis.evaluation.figures import Attempt, Trial
 from callgate_gateway.analysis.evaluation.intervals import Tally
 from callgate_gateway.analysis.evaluation.marks import Mark, verdict_note
 from callgate_gateway.core.clock import timestamp
-from tests.support.gateway import tool
+from tests.support.gateway import KEYS, tool
+from tests.support.mock_model import call, calls, mock_model
 
 
 def simulated(chance, rates, repeats):
     def trial(task, rate):
-        calls = [Attempt(f"tool{n}", None if chance.random() < rate else "arguments") for n in range(4)]
-        return Trial(task, chance.random() < rate, calls, seconds=chance.lognormvariate(rate, 1))
+        made = [Attempt(f"tool{n}", None if chance.random() < rate else "arguments") for n in range(4)]
+        return Trial(task, chance.random() < rate, made, seconds=chance.lognormvariate(rate, 1))
 
     return Side("side", [trial(task, rate) for task, rate in rates.items() for _ in range(repeats)])
 
@@ -135,3 +136,22 @@ async def test_periods_versions_evaluations_and_files(start, api, clock, callgat
     assert "lower: more than noise" in page.text
     page = await gateway.http.get("/console/compare", params={"first": "<script>", "second": new})
     assert page.status_code == 400 and "&lt;script&gt;" in page.text
+
+
+async def test_an_evaluation_has_the_same_figures_in_its_file_and_in_the_log(start, callgate, monkeypatch, tmp_path):
+    gateway = await start(tool("read"))
+    monkeypatch.setenv("CALLGATE_URL", gateway.url)
+    monkeypatch.setenv("CALLGATE_KEY", KEYS["alice"])
+    plan = [{"id": "look", "goal": "Look", "check": {"tool": "read"}}]
+    tasks = [
+        {"id": "a", "goal": "A", "expect": "true", "plan": plan},
+        {"id": "b", "goal": "B", "expect": "answer == ''"},
+    ]
+    (tmp_path / "suite.yaml").write_text(json.dumps({"tasks": tasks}))
+    with mock_model() as model:
+        model.scripts = {"": [calls(call("read", {}), call("raed", {})), "Done."]}
+        await callgate("eval", "suite.yaml", "--model-url", model.url, "--model", "m", "--repeats", 2, "--name", "x")
+    found = (await callgate("runs", "compare", "evaluations/x.json", "eval:x", "--json", "-c", gateway.config)).json
+    rows = [each for each in found["rows"] if each["figure"] != "seconds"]
+    assert [each["first"] for each in rows] == [each["second"] for each in rows]
+    assert row(found, "completion")["first"]["value"] == 0.5 and row(found, "first_try_steps", "a: look")

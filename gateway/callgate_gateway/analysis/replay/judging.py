@@ -156,6 +156,8 @@ class Trial:
             yield "its arguments are redacted or cut in the log"
         if Code.INVALID_OUTPUT in outcomes:
             yield from self._partial_answers()
+        if new.outcome == Code.GATEWAY_UNAVAILABLE:
+            yield "the replay could not check it"
         if new.outcome == Code.CIRCUIT_OPEN:
             yield "other runs' calls also decide whether a circuit opens"
         if old.outcome == Code.HALTED and "paused" not in (old.error or {}).get("message", ""):
