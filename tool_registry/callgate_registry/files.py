@@ -1,6 +1,8 @@
 """Reading a deployment's files so that every fault can be reported with its file and line."""
 
-from collections.abc import Iterator, Sequence
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +14,7 @@ from callgate_registry.yaml_text import read_yaml
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, slots=True)
 class Problem:
     file: str
     line: int
@@ -24,12 +26,28 @@ class Problem:
         return f"{place}: {'warning' if self.warning else 'error'}: {self.message}"
 
 
-@dataclass(frozen=True)
+class Lines:
+    """The line of each place in a file, by the hash of its location: a dict would be twice the size of the values."""
+
+    def __init__(self, lines: Mapping[Location, int]) -> None:
+        locations = sorted(lines, key=hash)
+        self._hashes = array("q", map(hash, locations))
+        self._lines = array("I", map(lines.__getitem__, locations))
+
+    def get(self, location: Location) -> int | None:
+        at = bisect_left(self._hashes, wanted := hash(location))
+        return self._lines[at] if at < len(self._hashes) and self._hashes[at] == wanted else None
+
+
+_NO_LINES = Lines({})
+
+
+@dataclass(frozen=True, slots=True)
 class Source:
     """A place in a file. `source.at("http", "path")` is a place inside it."""
 
     file: str
-    lines: dict[Location, int] = field(default_factory=dict, compare=False, repr=False)
+    lines: Lines = field(default=_NO_LINES, compare=False, repr=False)
     location: Location = ()
     # How each number and boolean was typed, which matters for such as 3.10 and 022.
     spellings: dict[Location, str] = field(default_factory=dict, compare=False, repr=False)
@@ -38,7 +56,7 @@ class Source:
         location = self.location
         for step in steps:
             # A single value may stand for a list, and is then its own first item.
-            if step != 0 or (*location, 0) in self.lines:
+            if step != 0 or self.lines.get((*location, 0)):
                 location = (*location, step)
         return Source(self.file, self.lines, location, self.spellings)
 
@@ -58,7 +76,7 @@ class Source:
     def line(self) -> int:
         """The line of this place, or of the nearest thing around it that the file has."""
         enclosing = (self.location[:length] for length in range(len(self.location), -1, -1))
-        return next((self.lines[location] for location in enclosing if location in self.lines), 0)
+        return next(filter(None, map(self.lines.get, enclosing)), 0)
 
     def error(self, message: str) -> Problem:
         return Problem(self.file, self.line, message)
@@ -88,4 +106,5 @@ def parse_documents(content: bytes, name: str, problems: list[Problem]) -> list[
         for entry in each.value if isinstance(each.value, list) else [each.value]:
             if isinstance(entry, dict):
                 entry.pop("$schema", None)  # It is for editors.
-    return [(each.value, Source(name, each.lines, (), each.spellings)) for each in parsed if each.value is not None]
+    filled = (each for each in parsed if each.value is not None)
+    return [(each.value, Source(name, Lines(each.lines), (), each.spellings)) for each in filled]

@@ -4,13 +4,13 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from itertools import takewhile
+from io import StringIO
 from math import inf
 from typing import Any
 
 from callgate_registry.parsed import HALF_A_PAIR, MAX_DEPTH, TOO_BIG, TOO_LARGE, Location, Parsed, Unreadable
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]|[^\s,:"\[\]{}]+|\r\n?|\n')
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]|[^\s,:"\[\]{}]+')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -27,7 +27,8 @@ def read_json(content: bytes) -> Parsed:
     except RecursionError:
         raise Unreadable(TOO_BIG) from None
     parsed, tokens = Parsed(), _tokens(text)
-    parsed.value = _value(*next(tokens), (), tokens, parsed)
+    token, parsed.lines[()] = next(tokens)
+    parsed.value = _value(token, parsed.lines[()], (), tokens, parsed)
     return parsed
 
 
@@ -62,39 +63,45 @@ def _explain(error: json.JSONDecodeError) -> tuple[str, int]:
 
 
 def _tokens(text: str) -> Iterator[tuple[str, int]]:
-    line = 1
-    for token in _TOKEN.finditer(text):
-        if token[0].isspace():
-            line += 1
-        else:
-            yield token[0], line
+    for line, written in enumerate(StringIO(text, newline=None), 1):
+        for token in _TOKEN.findall(written):
+            yield token, line
 
 
 def _value(token: str, line: int, location: Location, rest: Iterator[tuple[str, int]], parsed: Parsed) -> Any:
     """Walks text that is known to be JSON, since the library gives no positions and hides repeated keys."""
     if len(location) > MAX_DEPTH:
         raise Unreadable(TOO_BIG, line)
-    parsed.lines.setdefault(location, line)
-    if token not in ("[", "{"):
-        if isinstance(value := _scalar(token, line), int | float):
-            parsed.spellings[location] = token
-        return value
-    inside = takewhile(lambda each: each[0] not in ("]", "}"), rest)
     if token == "[":
-        return [_value(*item, (*location, index), rest, parsed) for index, item in enumerate(inside)]
-    members: dict[str, Any] = {}
-    for quoted, key_line in inside:
-        key = _scalar(quoted, key_line)
-        if key in members:
-            parsed.repeated((*location, key), key_line)
-        parsed.lines.setdefault((*location, key), key_line)
-        members[key] = _value(*next(rest), (*location, key), rest, parsed)
-    return members
+        items: list[Any] = []
+        for token, line in rest:
+            if token == "]":
+                break
+            parsed.lines.setdefault(place := (*location, len(items)), line)
+            items.append(_value(token, line, place, rest, parsed))
+        return items
+    if token == "{":
+        members: dict[str, Any] = {}
+        for token, line in rest:
+            if token == "}":
+                break
+            key = _scalar(token, line)
+            parsed.lines.setdefault(place := (*location, key), line)
+            if key in members:
+                parsed.repeated(place, line)
+            token, line = next(rest)
+            members[key] = _value(token, line, place, rest, parsed)
+        return members
+    if isinstance(value := _scalar(token, line), int | float):
+        parsed.spellings[location] = sys.intern(token)
+    return value
 
 
 def _scalar(token: str, line: int) -> Any:
     if token[0] == '"' and "\\" not in token:  # Most are, and the same few keys recur thousands of times.
         return sys.intern(token[1:-1])
+    if token.isdigit() and len(token) < 20:
+        return int(token)
     if token in ("NaN", "Infinity", "-Infinity"):
         raise Unreadable(f"not valid JSON: {token} is not a JSON number", line)
     try:

@@ -16,6 +16,7 @@ _FOREIGN = re.compile(
 )
 
 Literals = tuple[str, ...]  # The text around the placeholders of one segment: "{id}.json" has ("", ".json").
+_Route = tuple[tuple[float, ...], tuple[tuple[str, str], ...]]  # A template's precision, and the fixed query.
 T = TypeVar("T")
 
 
@@ -34,10 +35,10 @@ class Template:
         self.text = text
         self.names: list[str] = PLACEHOLDER.findall(text)
         split = [PLACEHOLDER.split(segment) for segment in text.split("/")]
-        self.segments = [(tuple(map(decode, parts[::2])), parts[1::2]) for parts in split]
+        self.segments = [(tuple(map(decode, parts[::2])), tuple(parts[1::2])) for parts in split]
         # For each segment, how much of it is fixed. Of two templates that fit a path, the greater is meant.
         self.precision = tuple(sum(map(len, literals)) if names else inf for literals, names in self.segments)
-        self.shared_segments = [segment for segment in self.segments if len(segment[1]) > 1]
+        self.shared_segments = tuple(segment for segment in self.segments if len(segment[1]) > 1)
 
     @cached_property
     def pattern(self) -> str:
@@ -81,7 +82,7 @@ def _split(literals: Literals, segment: str) -> list[str] | None:
     return [*values, segment[start:end]] if start < end else None
 
 
-@dataclass
+@dataclass(slots=True)
 class PathIndex(Generic[T]):
     """A tree with a level for each segment, so that a look-up does not grow with the number of routes."""
 
@@ -116,11 +117,13 @@ class Siblings:
     """All of a service's routes, compared as loosely as some servers do: in any case, with no `;x` or last `/`."""
 
     def __init__(self, routes: Iterable[str]) -> None:
-        self._index: PathIndex[tuple[Template, list[tuple[str, str]]]] = PathIndex()
+        self._index: PathIndex[_Route] = PathIndex()
         for route in dict.fromkeys(routes):
             path, _, query = route.partition("?")
             path = path.rstrip("/")
-            self._index.add(Template(path, _loosely), (Template(path), parse_qsl(query, keep_blank_values=True)))
+            self._index.add(
+                Template(path, _loosely), (Template(path).precision, (*parse_qsl(query, keep_blank_values=True),))
+            )
 
     def contests(self, template: Template) -> bool:
         """Whether any values could take this template's path to another route. For most routes none can."""
@@ -145,17 +148,17 @@ class Siblings:
                 found.setdefault(name.casefold(), set()).add(value.casefold())
         return found
 
-    def _fitting(self, path: str) -> Iterator[tuple[Template, list[tuple[str, str]]]]:
+    def _fitting(self, path: str) -> Iterator[_Route]:
         whole = [_loosely(segment) for segment in path.rstrip("/").split("/")]
         yield from self._index.find(whole)
         if (bare := [segment.partition(";")[0] for segment in whole]) != whole:
             yield from self._index.find(bare)
 
 
-def _outdone(template: Template, others: Iterable[tuple[Template, object]]) -> str | None:
+def _outdone(template: Template, others: Iterable[_Route]) -> str | None:
     """The first placeholder in whose segment another route is more precise."""
-    for other, _ in others:
-        for (_, names), own, theirs in zip(template.segments, template.precision, other.precision, strict=False):
+    for precision, _ in others:
+        for (_, names), own, theirs in zip(template.segments, template.precision, precision, strict=False):
             if theirs > own:
                 return names[0]
     return None

@@ -28,8 +28,12 @@ _UPDATING = re.compile(
 _CREATING = {"create", "add", "insert", "new", "send", "post", "submit"}
 
 
-@dataclass(frozen=True, eq=False)
-class Tool:
+class _Caching:
+    """Gives a class with slots the `__dict__` in which `cached_property` keeps its values."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)  # In a `__dict__`, this many fields take 1.5 KB.
+class Tool(_Caching):
     name: str
     upstream: str
     route: HttpRoute | McpRoute | None  # A built-in tool has none, and no upstream.

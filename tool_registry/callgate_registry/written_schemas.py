@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any
 
 from jsonschema_rs import ReferencingError
@@ -24,6 +23,7 @@ _BOUNDS = {
     "array": vocabulary.ARRAY_LIMITS,
     "object": vocabulary.OBJECT_LIMITS,
 }
+_TYPES = {*_BOUNDS, "boolean", "null"}
 _NOT_CHECKS = {
     *("$schema", "$id", "$anchor", "$dynamicAnchor", "$vocabulary", "$comment", "$defs", "definitions"),
     *(*vocabulary.ANNOTATIONS, "readOnly", "writeOnly", "contentEncoding", "contentMediaType", "contentSchema"),
@@ -61,14 +61,26 @@ _LISTS = ("required", "enum", "examples", *vocabulary.LISTED_SCHEMAS)
 
 
 def read_schema(written: dict[str, Any], source: Source, problems: list[Problem]) -> dict[str, Any]:
-    """A copy in standard form. What makes it no schema at all is left for compiling to report."""
-    schema = deepcopy(written)
-    for node in Document(schema, draft7=False).root.subtree():
-        _standardise(node.written, source.at(*node.location))
-    for node in Document(schema, draft7=is_draft7(schema)).root.subtree():
+    """In standard form, and a copy if that differs. What makes it no schema at all is left for compiling to report."""
+    root = Document(schema := _copied(written), draft7=False).root
+    places = []
+    for node in root.subtree():
+        _standardise(node.written, place := source.at(*node.location))
+        places.append((node, place))
+    if is_draft7(schema):
+        root = Document(schema, draft7=True).root
+        places = [(node, source.at(*node.location)) for node in root.subtree()]
+    for node, place in places:
         for check in (_unknown_keywords, _idle_keywords, _values):
-            problems += check(node, source.at(*node.location))
-    return schema
+            problems += check(node, place)
+    root.dismantle()
+    return written if schema == written else schema
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copied(member) for key, member in value.items()}
+    return [*map(_copied, value)] if isinstance(value, list) else value
 
 
 def keep_text(schema: dict[str, Any], location: Location, spellings: Mapping[Location, str]) -> None:
@@ -121,8 +133,8 @@ def _idle_keywords(node: Node, source: Source) -> Iterator[Problem]:
     """Real keywords that check nothing where they stand."""
     schema = node.written
     types = {"number" if name == "integer" else name for name in types_of(schema)}
-    for kind, keywords in _BOUNDS.items():
-        if kind not in types and types and types <= {*_BOUNDS, "boolean", "null"}:
+    for kind, keywords in _BOUNDS.items() if types and types <= _TYPES else ():
+        if kind not in types:
             for keyword in schema.keys() & keywords:
                 others = [each for name in sorted(types) for each in _BOUNDS.get(name, ())]
                 advice = f" This type has {', '.join(others)}." if others else ""

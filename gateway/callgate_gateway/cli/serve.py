@@ -23,11 +23,15 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the deployment until SIGINT or SIGTERM. Any error in its files stops it from starting."""
-    gc.set_threshold(20_000)  # Collecting while the server's modules load would take a tenth of their time.
+    gc.disable()  # Collecting while modules and files load would take a tenth of their time, and free next to nothing.
     from callgate_gateway.cli.serving import run_gateway, supervise
     from callgate_gateway.config.deployment import load_deployment
 
-    deployment = load_deployment(config_path(config))
+    try:
+        deployment = load_deployment(config_path(config))
+    finally:
+        gc.freeze()
+        gc.enable()
     deployment.opens = deployment.state(leave_earlier=leave_state)
     address = listen or deployment.settings.listen
     # A call holds two sockets, and the usual soft limit is 1,024.

@@ -5,6 +5,7 @@ Files are compared as they are written, so `${NAME}` stays a name and no variabl
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
 from typing import Any
@@ -54,7 +55,8 @@ def edits(before: Outline, after: Outline) -> dict[str, Any]:
 
 def _outline(value: Any, *, private: bool) -> Any:
     if isinstance(value, dict):
-        return {str(key): _outline(item, private=private or _is_private(str(key))) for key, item in value.items()}
+        members = {str(key): _outline(item, private=private or _is_private(str(key))) for key, item in value.items()}
+        return value if members == value else members  # Most of a large file hides nothing, and is held once.
     if private:
         return value if isinstance(value, str) and _VARIABLE.fullmatch(value) else _hidden(value)
     if isinstance(value, list):
@@ -66,6 +68,7 @@ def _outline(value: Any, *, private: bool) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
+@lru_cache(maxsize=4096)
 def _is_private(name: str) -> bool:
     return name in _PRIVATE or is_secret_name(name)
 

@@ -184,6 +184,7 @@ class Expression:
             _check_constants(call)
             if numbers.is_json_arithmetic(call) or (call.name == "matches" and call.operands[1].text is None):
                 call.redirect()
+            call.message = None  # It would keep the whole parsed message.
         self._program = environment.deserialize(tree.serialise())
         self._reads = Reads.of(self.root)
         self.arguments = self._reads["args"].fields  # The top-level ones that it names.

@@ -215,7 +215,8 @@ class Policy:
         """Keeps only the answer, so that listing thousands of tools pushes out nothing that calls need."""
         known = self._callable(agent := self.as_seen(agent))
         if tool not in known:
-            known[tool] = self._compile(agent, tool).always_denied is None
+            live, _, facts = self._rules_on(agent, tool)
+            known[tool] = decide(live, facts, partial=True).verdict != "deny"
         return known[tool]
 
     def _as_seen(self, agent: Agent) -> Agent:
@@ -226,13 +227,11 @@ class Policy:
         claims = {name: value for name, value in msgspec.json.decode(agent.claims_json).items() if name in read.fields}
         return Agent(agent.name, agent.roles, msgspec.json.encode(claims))
 
-    def _compile(self, agent: Agent, tool: Tool, granted: bool = False) -> CompiledPolicy:
-        rules, limits = self.rules.select(agent, tool), self.limits.select(agent, tool)
+    def _rules_on(self, agent: Agent, tool: Tool, granted: bool = False) -> tuple[list[Rule], list[Rule], Facts]:
+        """Those that decide, all of them, and what is known before any call."""
+        rules = self.rules.select(agent, tool)
         if granted:
             rules = [_TOOL_FILE, *(rule for rule in rules if rule.decision != "allow")]
-        if isinstance(tool, Offering):  # `sum` and `by` read tools' arguments, unless their limit says otherwise.
-            limits = [each for each in limits if each.names_offerings or not (each.by and each.by.reads("args"))]
-            limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         live = [rule for rule in rules if not rule.shadow]
         if tool.name == WAIT and any(self.could_call(agent, each) for each in self.background_tools):
             live.append(_WITH_BACKGROUND)
@@ -241,6 +240,14 @@ class Policy:
             facts[_PLANNING] = True
         if tool.originals:
             facts[_ORIGINALS] = [tool_facts(tool) | {"name": name} for name in tool.originals]
+        return live, rules, facts
+
+    def _compile(self, agent: Agent, tool: Tool, granted: bool = False) -> CompiledPolicy:
+        live, rules, facts = self._rules_on(agent, tool, granted)
+        limits = self.limits.select(agent, tool)
+        if isinstance(tool, Offering):  # `sum` and `by` read tools' arguments, unless their limit says otherwise.
+            limits = [each for each in limits if each.names_offerings or not (each.by and each.by.reads("args"))]
+            limits = [each if each.names_offerings else each.model_copy(update={"sum": None}) for each in limits]
         reads = _reads(rules, limits)
         best = decide(live, facts, partial=True)
         return CompiledPolicy(

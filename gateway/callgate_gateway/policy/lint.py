@@ -9,7 +9,7 @@ from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.policy.conditions import Expression
 from callgate_gateway.policy.decision import Policy
 from callgate_gateway.policy.files import Audience, Limit, Mask, Rule, Selector
-from callgate_gateway.policy.matching import is_glob, matches, selects_tool
+from callgate_gateway.policy.matching import matches_any, selects_tool
 from callgate_gateway.policy.offerings import Grants
 from callgate_registry.catalog import Catalog
 from callgate_registry.definition import Effect
@@ -35,12 +35,12 @@ def lint_policy(deployment: Deployment, catalog: Catalog, policy: Policy, grants
     for tool in catalog.tools.values():
         for selector in (*policy.rules.for_tool(tool), *policy.limits.for_tool(tool), *policy.masks.for_tool(tool)):
             tools_of[selector.id].append(tool)
-    prompts = [name for own in grants.offerings.values() for name in own.prompts]
+    known = _known_names(deployment, catalog, grants)
     all_listed = not catalog.unlisted_prefixes and not catalog.faulty_names
     entries: list[Audience] = [*files.rules, *files.pauses, *files.limits, *files.masks]
     for entry in entries:
         source, tools = files.sources[entry.id], tools_of[entry.id]
-        yield from (strays := list(_stray_names(entry, source, deployment, catalog, prompts)))
+        yield from (strays := list(_stray_names(entry, source, known, catalog)))
         if isinstance(entry, Selector) and not (tools or strays) and all_listed and not _binds_offerings(entry, grants):
             yield source.warning(f"{entry.id} matches no tool")
         for index, alternative in enumerate(entry.alternatives if isinstance(entry, Rule) else ()):
@@ -115,26 +115,31 @@ def _some(tools: list[Tool]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _stray_names(
-    selector: Audience, source: Source, deployment: Deployment, catalog: Catalog, prompts: list[str]
-) -> Iterator[Problem]:
-    """A misspelt name in a deny silently permits, so each is pointed out even when the rule matches something else."""
+def _known_names(deployment: Deployment, catalog: Catalog, grants: Grants) -> dict[str, list[str]]:
+    """By the key that selects them, in sorted order."""
     agents = deployment.keyring.agents
     known: dict[str, Collection[str]] = {
         "tools": catalog.tools,
-        "prompts": prompts,
+        "prompts": [name for own in grants.offerings.values() for name in own.prompts],
         "upstreams": deployment.settings.upstreams,
         "agents": agents,
         "roles": {role for agent in agents.values() for role in agent.roles},
     }
     if deployment.settings.jwt:  # A token can bring any name or role.
         del known["agents"], known["roles"]
+    return {key: sorted(names) for key, names in known.items()}
+
+
+def _stray_names(
+    selector: Audience, source: Source, known: dict[str, list[str]], catalog: Catalog
+) -> Iterator[Problem]:
+    """A misspelt name in a deny silently permits, so each is pointed out even when the rule matches something else."""
     for key, names in known.items():
         for index, pattern in enumerate(getattr(selector, key, None) or ()):
-            if pattern in names or pattern == "*" or (key == "tools" and catalog.may_have(pattern)):
+            if pattern == "*" or (key == "tools" and catalog.may_have(pattern)):
                 continue
             if key == "prompts" and pattern.startswith(catalog.unlisted_prefixes):
                 continue
-            if not is_glob(pattern) or not matches((pattern,), *names):
+            if not matches_any(pattern, names):
                 message = f'{selector.id}: "{pattern}" matches no {key[:-1]}.{did_you_mean(pattern, names)}'
                 yield source.at(key, index).warning(message)

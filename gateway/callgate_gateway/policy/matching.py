@@ -1,10 +1,12 @@
 """Finding the rules that are about an agent and a tool, without going through them all."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import translate
 from functools import lru_cache
+from itertools import takewhile
 from typing import Generic, TypeVar
 
 from callgate_gateway.core.call import Agent
@@ -33,6 +35,13 @@ def matches(patterns: tuple[str, ...] | None, *names: str) -> bool:
         return True
     exact, globs = _compiled(patterns)
     return any(name in exact or (globs is not None and globs.match(name)) for name in names)
+
+
+def matches_any(pattern: str, ordered: Sequence[str]) -> bool:
+    """Of names in sorted order, tries only those that begin as the pattern does."""
+    start = _WILDCARD.split(pattern)[0]
+    following = (ordered[at] for at in range(bisect_left(ordered, start), len(ordered)))
+    return any(matches((pattern,), name) for name in takewhile(lambda name: name.startswith(start), following))
 
 
 def selects_tool(selector: Selector, tool: Tool) -> bool:
@@ -67,7 +76,7 @@ class Index(Generic[S]):
 
     def __init__(self, selectors: Iterable[S]) -> None:
         self._by_start: dict[str, list[S]] = defaultdict(list)
-        self._by_tool: dict[Tool, list[S]] = {}
+        self._by_tool: dict[Tool, tuple[S, ...]] = {}
         for selector in selectors:
             for pattern in ("*",) if selector.tools is None or selector.names_offerings else selector.tools:
                 self._by_start[_WILDCARD.split(pattern)[0]].append(selector)
@@ -75,10 +84,12 @@ class Index(Generic[S]):
 
     def for_tool(self, tool: Tool) -> Sequence[S]:
         """In order of id, so that the order in which they were written never shows."""
+        if not self._lengths:
+            return ()
         if tool not in self._by_tool:
             starts = (name[:length] for name in tool.names for length in self._lengths)
             near = {s.id: s for start in starts for s in self._by_start.get(start, ())}
-            self._by_tool[tool] = [near[name] for name in sorted(near) if selects_tool(near[name], tool)]
+            self._by_tool[tool] = tuple(near[name] for name in sorted(near) if selects_tool(near[name], tool))
         return self._by_tool[tool]
 
     def select(self, agent: Agent, tool: Tool) -> list[S]:

@@ -13,13 +13,16 @@ from functools import partial
 from typing import Any
 
 import msgspec
-import pybreaker
 
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import Clock
+from callgate_gateway.core.imports import without
 from callgate_gateway.resilience.retry import Classification
 from callgate_registry.settings import Breaker
 from callgate_registry.tool import Tool
+
+with without("redis"):  # Only for a storage that is not used here, and it takes 10 MiB.
+    import pybreaker
 
 log = logging.getLogger("callgate")
 

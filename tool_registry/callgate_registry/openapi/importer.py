@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -20,6 +20,7 @@ from callgate_registry.openapi.operations import Operation, read_operation
 from callgate_registry.openapi.outline import Outline
 from callgate_registry.openapi.references import Folder
 from callgate_registry.openapi.route import PLACES, OperationRoute
+from callgate_registry.openapi.styles import Slot
 from callgate_registry.paths import PLACEHOLDER, Template
 from callgate_registry.schemas import Schema, SchemaError
 from callgate_registry.schemas.values import quote
@@ -41,6 +42,8 @@ _GATEWAY_HEADERS = re.compile(
     r"|trailer|upgrade|expect|keep-alive|proxy-.*|forwarded|x-forwarded-.*|x-real-ip|x-(original|rewrite)-ur[il]"
     r"|x-(http-)?method(-override)?"
 )
+_NO_HEADERS = frozenset[str]()
+_NO_SLOTS: Mapping[str, Slot] = {}  # Most places of most operations have none.
 # A schema's keywords are only checked once it is whole, so a wrong type in one can surface as any of these.
 _MALFORMED = (AttributeError, TypeError, RecursionError)
 
@@ -170,6 +173,7 @@ class _Compiler:
         self._routes = Counter((entry.method, _sent_path(entry.path)) for entry in entries)
         self._requests = Converter(document, leave_out="readOnly")
         self._responses = Converter(document, leave_out="writeOnly")
+        self._outlines = options.outline
         self.definitions: dict[str, Any] = {}  # All of the document that each tool was made from.
         self._answers: dict[bytes, Schema | None] = {}
         fixed = [("header", name) for name in options.fixed_headers] + [("query", name) for name in options.fixed_query]
@@ -187,11 +191,13 @@ class _Compiler:
         in_query = {name for place, name in self._withheld if place == "query"}
         in_query |= {name.casefold() for name in arguments.slots["query"]}
         accept = next(iter(operation.answers), None)
-        route = OperationRoute(entry.method, entry.path, template, arguments.slots, in_query, arguments.payload, accept)
+        slots = {place: named or _NO_SLOTS for place, named in arguments.slots.items()}
+        route = OperationRoute(entry.method, entry.path, template, slots, in_query, arguments.payload, accept)
         effect, labels = effect_of_method("GET" if entry.method == "QUERY" else entry.method)
         texts = dict.fromkeys(text.strip() for text in (heading.summary, heading.description) if text)
         description = "\n\n".join(texts) or f"{entry.method} {template.text}"
-        self.definitions[entry.name] = self._definition(entry, operation)
+        if self._outlines:
+            self.definitions[entry.name] = self._definition(entry, operation)
         return Tool(
             entry.name,
             self._upstream,
@@ -224,7 +230,7 @@ class _Compiler:
                 with suppress(Unsupported):
                     headers = self._document.read(response, dict[str, Any], "a response").get("headers") or {}
                     names.update(map(str.lower, self._document.read(headers, dict[str, Any], "headers")))
-        return frozenset(names)
+        return frozenset(names) or _NO_HEADERS
 
     def _arguments(self, template: Template, operation: Operation, entry: _Entry) -> Arguments:
         for content_type in (*operation.answers, *(operation.body.content if operation.body else ())):
