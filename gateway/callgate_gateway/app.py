@@ -30,7 +30,7 @@ from callgate_gateway.api.replicas import reporting
 from callgate_gateway.api.responses import behind_proxies, error_response
 from callgate_gateway.api.rollback import rollback_route
 from callgate_gateway.api.runs import RunsApi
-from callgate_gateway.config.checks import split_address
+from callgate_gateway.config.address import split_address
 from callgate_gateway.config.deployment import Deployment
 from callgate_gateway.console.routes import Console
 from callgate_gateway.core.clock import Clock

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from callgate_gateway.analysis.review.origins import Origin, Sources, unread
+from callgate_gateway.analysis.review.origins import Sources, unread
 from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.core.origin import Origin
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.approvals import Approval
 

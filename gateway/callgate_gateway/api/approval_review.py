@@ -13,10 +13,11 @@ from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.run import ENDED, Run
+from callgate_gateway.core.wording import halt_subject
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs import approval_states, record
 from callgate_gateway.runs.approvals import Approval, Listed
-from callgate_gateway.runs.halts import Halt, subject
+from callgate_gateway.runs.halts import Halt
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.tool import Tool
 
@@ -115,9 +116,8 @@ def _warnings(gateway: Gateway, approval: Approval, txn: Transaction) -> list[Ap
     for halt in gateway.halts.active:
         if _covers(halt, approval, tool, lineage):
             why = f' ("{halt.reason}")' if halt.reason else ""
-            message = (
-                f"{halt.operator} has halted {subject(*halt.target)}{why}. The call is refused until that is lifted."
-            )
+            message = f"{halt.operator} has halted {halt_subject(*halt.target)}{why}."
+            message += " The call is refused until that is lifted."
             found.append(ApprovalWarning("halted", message))
     for run in () if approval.undoes else lineage:  # A run that has stopped can still be rolled back.
         if run.status in ENDED:

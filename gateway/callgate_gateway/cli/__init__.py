@@ -1,5 +1,7 @@
 """The `callgate` command. Each command imports server code inside its body, so that `--help` stays quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -80,6 +82,9 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # The process is ours. A command leaves too little garbage to look for often, or at exit.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale lacks must not end a command.
     try:

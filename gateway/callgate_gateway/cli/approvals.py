@@ -144,8 +144,8 @@ def _print_requests(requests: list[dict[str, Any]]) -> None:
 
 
 def _print_cautions(request: dict[str, Any]) -> None:
-    from callgate_gateway.analysis.review.origins import Origin
     from callgate_gateway.cli.origins_output import print_origins
+    from callgate_gateway.core.origin import Origin
 
     _print_warnings(request)
     if request["origins"]:

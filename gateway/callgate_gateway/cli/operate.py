@@ -120,9 +120,9 @@ def owner_of(config: Path | None, run: str) -> str:
 
 
 def _subject(halt: dict[str, Any]) -> str:
-    from callgate_gateway.runs.halts import subject
+    from callgate_gateway.core.wording import halt_subject
 
-    return subject(halt["scope"], halt.get("name"), halt.get("agent"))
+    return halt_subject(halt["scope"], halt.get("name"), halt.get("agent"))
 
 
 def _warnings(answer: dict[str, Any]) -> list[str]:

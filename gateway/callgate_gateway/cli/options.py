@@ -54,7 +54,7 @@ def ask_gateway(config: Path | None, method: str, path: str, **options: Any) -> 
 
 
 def read_address(address: str) -> tuple[str, int]:
-    from callgate_gateway.config.checks import split_address
+    from callgate_gateway.config.address import split_address
 
     try:
         return split_address(address)

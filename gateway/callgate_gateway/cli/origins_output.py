@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from callgate_gateway.analysis.review.origins import Origin
 from callgate_gateway.cli.terminal import json_text, say
+from callgate_gateway.core.origin import Origin
 
 
 def origin_lines(origin: Origin) -> Iterator[tuple[str, str]]:

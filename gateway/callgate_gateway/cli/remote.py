@@ -2,20 +2,24 @@
 
 import os
 import re
+import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import httpx
 import msgspec
 from yarl import URL
 
-from callgate_gateway.cli.options import config_path, default_config, read_address
+from callgate_gateway.cli.options import config_path, default_config
 from callgate_gateway.cli.output import Failure
-from callgate_gateway.config.settings import read_setting
+from callgate_gateway.config.address import read_listener
+from callgate_gateway.core.imports import without
 from callgate_gateway.core.network_errors import Unreachable
 from callgate_gateway.core.proxies import proxy_from_variables
 from callgate_registry.files import Problem
+
+with without("click"):  # Only for httpx's own command line, which is half of its time to load.
+    import httpx
 
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _UNTRUSTED = re.compile("local issuer|self.signed")
@@ -87,6 +91,8 @@ def _route(url: httpx.URL, certificate: Path | None) -> dict[str, Any]:
         from callgate_gateway.cli.gateway_trust import trust  # Slow to import.
 
         options["verify"] = trust(certificate)
+    else:  # It trusts nobody. By default httpx would load every authority's certificate, for nothing.
+        options["verify"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return options
 
 
@@ -104,9 +110,8 @@ def find_gateway(config: Path | None) -> tuple[httpx.URL, Path | None]:
         raise Failure("set CALLGATE_URL to the gateway's URL, or name its settings with -c")
     problems: list[Problem] = []
     path = config_path(config)
-    host, port = read_address(read_setting(path, "listen", problems).listen)
-    tls = read_setting(path, "tls", problems).tls
+    host, port, certificate = read_listener(path, problems)
     if problems:
         raise Failure(f"the gateway's address cannot be read ({problems[0]}); set CALLGATE_URL")
-    url = httpx.URL(scheme="https" if tls else "http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)
-    return url, path.parent.absolute() / tls.cert_file if tls else None
+    url = httpx.URL(scheme="https" if certificate else "http", host=_LOOPBACK_FOR_WILDCARD.get(host, host), port=port)
+    return url, path.parent.absolute() / certificate if certificate else None

@@ -151,7 +151,7 @@ def call(
 
 
 def _gist(description: str) -> str:
-    from callgate_gateway.core.errors import shorten
+    from callgate_gateway.core.wording import shorten
 
     return shorten(description.partition("\n")[0])
 

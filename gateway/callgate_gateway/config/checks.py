@@ -1,6 +1,5 @@
 """Checks that several settings share."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 from yarl import URL
 
-_LOOPBACK = "127.0.0.1"
+from callgate_gateway.config.address import LOOPBACK, split_address
 
 
 def must(holds: Callable[[Any], object], advice: str = "is not valid") -> AfterValidator:
@@ -20,14 +19,6 @@ def must(holds: Callable[[Any], object], advice: str = "is not valid") -> AfterV
         return value
 
     return AfterValidator(check)
-
-
-def split_address(address: str) -> tuple[str, int]:
-    """A port alone is on loopback, so that nothing is exposed unasked."""
-    host, _, port = address.rpartition(":") if ":" in address else (_LOOPBACK, "", address)
-    if not re.fullmatch(r"[^\s/@]*[^\s/@:]|::", host) or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
-        raise ValueError("should be a host and a port, such as 127.0.0.1:8080")
-    return host.strip("[]"), int(port)
 
 
 def parse_url(value: str) -> URL:
@@ -47,6 +38,6 @@ def is_http(value: str) -> bool:
 Address = Annotated[str, must(split_address)]
 ListenAddress = Annotated[
     Address,
-    BeforeValidator(lambda value: f"{_LOOPBACK}:{value}" if str(value).isdecimal() else value),
+    BeforeValidator(lambda value: f"{LOOPBACK}:{value}" if str(value).isdecimal() else value),
     WithJsonSchema({"type": ["string", "integer"]}),
 ]

@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from callgate_gateway.config.address import DEFAULT_LISTEN, read_keys
 from callgate_gateway.config.checks import ListenAddress, is_http, must, parse_url
-from callgate_gateway.config.env_file import read_environment
-from callgate_gateway.config.environment import Expander
 from callgate_gateway.config.jwt import JwtSettings, Origin, Role
 from callgate_gateway.config.network import ListenerTls, Proxy, UpstreamTls
 from callgate_gateway.config.retention import Retention
@@ -23,7 +22,7 @@ from callgate_gateway.config.upstream_auth import (
 )
 from callgate_gateway.core.network import Network
 from callgate_gateway.core.prefer import MAX_WAIT_SECONDS
-from callgate_registry.files import Problem, parse_documents
+from callgate_registry.files import Problem
 from callgate_registry.models import AnyCase, FileModel, OneOrMany, Seconds, SecondsOrZero, Section, parse_model
 from callgate_registry.paths import PLACEHOLDER, foreign_placeholder
 from callgate_registry.routes import as_text
@@ -264,7 +263,7 @@ class ApprovalSettings(FileModel):
 
 
 class Settings(Section):
-    listen: ListenAddress = "127.0.0.1:8080"
+    listen: ListenAddress = DEFAULT_LISTEN
     """The host and port to serve on. A port alone is on 127.0.0.1."""
     public_url: Origin | None = None
     """The gateway's origin as browsers know it, for sign-in links. By default `jwt.public_url`, or `listen`."""
@@ -323,9 +322,5 @@ class Settings(Section):
 
 
 def read_setting(path: Path, key: str, problems: list[Problem]) -> Settings:
-    """Settings with only that key read, for a command that need not hold the secrets that the rest ask for."""
-    for document, source in parse_documents(path.read_bytes(), path.name, problems)[:1]:
-        if isinstance(document, dict) and key in document:
-            part = Expander(read_environment(path, problems), problems).expand({key: document[key]}, source)
-            return parse_model(Settings, part, source, problems) or Settings()
-    return Settings()
+    """Settings with only that key read."""
+    return parse_model(Settings, *read_keys(path, (key,), problems), problems) or Settings()

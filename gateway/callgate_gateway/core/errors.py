@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from callgate_gateway.core.wording import shorten as shorten
 from callgate_registry.schemas import Violation
 
 
@@ -152,7 +153,3 @@ def not_found(message: str) -> Refused:
 
 def conflict(message: str) -> Refused:
     return Refused(Error(Code.CONFLICT, message, "Read its state before you change it."))
-
-
-def shorten(text: str, limit: int = 80) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"

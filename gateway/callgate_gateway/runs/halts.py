@@ -18,10 +18,6 @@ _HALTED = {"all": "all calls", "agent": "your calls", "tool": "this tool", "upst
 _REASONS_TOLD = 3
 
 
-def subject(scope: str, name: str | None, agent: str | None) -> str:
-    return "everything" if scope == "all" else f"the {scope} {name}{f' of {agent}' if agent else ''}"
-
-
 def _reasons(reasons: list[str]) -> str:
     if len(reasons) < 2:
         return "".join(f" Their reason: {reason}" for reason in reasons)

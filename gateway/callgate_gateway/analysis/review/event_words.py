@@ -10,7 +10,7 @@ from callgate_gateway.analysis.review.happenings import describe
 from callgate_gateway.audit.event_search import EventPage
 from callgate_gateway.audit.records import EventRecord
 from callgate_gateway.core.plurals import counted
-from callgate_gateway.runs.halts import subject
+from callgate_gateway.core.wording import halt_subject
 
 _SENTENCES = {
     "sign_in": "Signed in",
@@ -41,7 +41,7 @@ def summary(event: EventRecord) -> str:
     if sentence := _SENTENCES.get(event.action):
         values: dict[str, Any] = defaultdict(lambda: "(not recorded)", event.detail)
         if "scope" in event.detail:
-            values["subject"] = subject(values["scope"], event.detail.get("name"), event.detail.get("agent"))
+            values["subject"] = halt_subject(values["scope"], event.detail.get("name"), event.detail.get("agent"))
         return sentence.format_map(values)
     about = ", ".join(str(event.detail[name]) for name in ("tool", "agent", "run_id") if event.detail.get(name))
     return describe(event) or event.action.replace("_", " ").capitalize() + (f": {about}" if about else "")

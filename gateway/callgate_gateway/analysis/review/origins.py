@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -14,6 +14,7 @@ from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import CUT, CallRecord, HeldValue, decode_call, decode_event
 from callgate_gateway.audit.run_steps import Outline
 from callgate_gateway.core.call import IMPLICIT_RUN, seconds_of
+from callgate_gateway.core.origin import Excerpt, Origin
 from callgate_gateway.core.run import IMPLICIT_SECONDS
 from callgate_gateway.core.secrets import REDACTED
 
@@ -23,28 +24,6 @@ _ID_NAME = re.compile(r"(?:^|[_-])(?i:(?:uu)?ids?)$|[a-z](?:Id|ID)s?$")
 _WORD = re.compile(r"[\w.@+-]{4,}")
 _HOST = re.compile(r"(?:://(?:[^\s/@]{0,200}@)?|\b(?=www\.))([\w.-]+)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-
-
-class Excerpt(msgspec.Struct, frozen=True):
-    """Text that a tool returned, as the log has it: masked and redacted. Anyone may have written it."""
-
-    before: str
-    value: str
-    after: str
-
-
-class Origin(msgspec.Struct, kw_only=True):
-    value: str
-    path: str | None = None  # Of the argument.
-    untrusted: bool = False  # It was among the call's untrusted targets.
-    source: Literal["goal", "step", "set", "none"] = "none"
-    summary: str = "no recorded source"
-    run_id: str | None = None
-    step: int | None = None  # The implicit run has no beginning to count from.
-    call_id: str | None = None
-    tool: str | None = None
-    untrusted_text: Excerpt | None = None
-    note: str | None = None  # Why there is no text, or why the source is uncertain.
 
 
 class Trace(msgspec.Struct):

@@ -9,7 +9,7 @@ import msgspec
 
 from callgate_gateway.analysis.review.diagnosis import Diagnosis
 from callgate_gateway.analysis.review.failed_steps import digest
-from callgate_gateway.analysis.review.origins import Origin, Sources
+from callgate_gateway.analysis.review.origins import Sources
 from callgate_gateway.analysis.review.run_state import RunState
 from callgate_gateway.analysis.review.runs import Branch, run_tree
 from callgate_gateway.analysis.review.whole_run import Review
@@ -18,6 +18,7 @@ from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.audit.records import SUCCESS, CallRecord, EventRecord
 from callgate_gateway.core.call import AFTER_EVERY_ID, IMPLICIT_RUN, Purpose
 from callgate_gateway.core.errors import Code
+from callgate_gateway.core.origin import Origin
 
 
 @dataclass(frozen=True, slots=True)

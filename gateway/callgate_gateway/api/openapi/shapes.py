@@ -10,12 +10,13 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 import msgspec
 
 from callgate_gateway.analysis.review.approval_history import History, MadeCall
-from callgate_gateway.analysis.review.origins import Origin, Trace
+from callgate_gateway.analysis.review.origins import Trace
 from callgate_gateway.api.approval_review import ApprovalWarning
 from callgate_gateway.api.stored_tokens import RevokedToken, StoredToken
 from callgate_gateway.audit import records
 from callgate_gateway.core import errors
 from callgate_gateway.core.diffs import Difference
+from callgate_gateway.core.origin import Origin
 from callgate_gateway.core.run import Status
 from callgate_gateway.runs import approval_states, approvals, journal, plans
 from callgate_gateway.runs.halts import Halt

@@ -15,7 +15,8 @@ from callgate_gateway.cli.importing.servers import Reference, Server, Skipped, U
 from callgate_gateway.cli.importing.upstreams import Draft, expanded, numbered, unused
 from callgate_gateway.cli.output import Failure
 from callgate_gateway.cli.starter import schema_comment, starter_files, write_files
-from callgate_gateway.config.checks import parse_url, split_address
+from callgate_gateway.config.address import split_address
+from callgate_gateway.config.checks import parse_url
 from callgate_gateway.config.deployment import load_deployment
 from callgate_gateway.config.env_file import assignment, env_file, read_environment
 from callgate_gateway.config.settings import Settings, UpstreamSettings

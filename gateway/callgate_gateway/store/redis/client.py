@@ -11,7 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from yarl import URL
 
-from callgate_gateway.config.checks import split_address
+from callgate_gateway.config.address import split_address
 from callgate_gateway.config.store import StoreSettings
 from callgate_gateway.core.errors import CannotStart
 
