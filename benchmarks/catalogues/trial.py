@@ -54,14 +54,14 @@ async def run_trial(stage: Stage, catalogue: Catalogue, folder: Path, *, settle:
             await process.listening()
             headers = {"authorization": f"Bearer {HEAVY_KEY}"}
             async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", headers=headers) as client:
-                await _until_it_has_tools(client, process)
+                await until_it_has_tools(client, process)
                 if settle:
                     await until_idle(process)
-                start = process.cpu_seconds(), _peak_mib(process)
+                start = process.cpu_seconds(), peak_mib(process)
                 await drive(port, HTTP_API, islice(calls(["lookup"]), 20))
                 lists, tools = await _list_in_every_form(process)
                 outcomes = Counter([await _call(client, tool) for tool in tools])
-            return Trial(len(tools), *start, lists, outcomes, _peak_mib(process), process.resident_mib())
+            return Trial(len(tools), *start, lists, outcomes, peak_mib(process), process.resident_mib())
 
 
 @asynccontextmanager
@@ -78,7 +78,7 @@ async def _service() -> AsyncIterator[int]:
         await runner.cleanup()
 
 
-async def _until_it_has_tools(client: aiohttp.ClientSession, process: Process) -> None:
+async def until_it_has_tools(client: aiohttp.ClientSession, process: Process) -> None:
     for _ in range(START_SECONDS * 5):
         async with client.get("/v1/tools?limit=1") as reply:
             if (await reply.json()).get("tools"):
@@ -116,5 +116,5 @@ async def _call(client: aiohttp.ClientSession, tool: Json) -> str:
     return "success" if answer["success"] else str(answer["error"]["code"])
 
 
-def _peak_mib(process: Process) -> float:
+def peak_mib(process: Process) -> float:
     return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) / 1024
