@@ -1,3 +1,4 @@
+import compileall
 import os
 import sys
 import time
@@ -16,6 +17,10 @@ from tests.support.timers import Timers, hurry_uvicorn
 
 
 def pytest_configure(config):
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would spend seconds compiling the same source.
+    if not hasattr(config, "workerinput"):
+        for source in "callgate", "gateway", "tool_registry", "benchmarks", "tests/support":
+            compileall.compile_dir(config.rootpath / source, quiet=2)
     config.addinivalue_line("markers", "redis: the same test again, on Redis")
 
 
