@@ -4,6 +4,7 @@ import argparse
 import secrets
 import signal
 import sys
+from itertools import product
 
 import httpx
 
@@ -27,12 +28,13 @@ def main() -> None:
     options = parser.parse_args()
     print(f"Seed {options.seed}.", file=sys.stderr)
     times: dict[Cell, float] = {}
-    for size in options.sizes:
-        with open_scene(SIZES[size], options.seed) as scene:
-            for feature in options.features:
-                for way in filter(FEATURES[feature].ways.__contains__, options.ways):
-                    times[feature, way, size] = milliseconds(scene, feature, way, options.seconds)
-                    print(f"{feature}, {way}, {size}: {times[feature, way, size]:.1f} ms", file=sys.stderr)
+    for size, marked in product(options.sizes, (False, True)):
+        chosen = [name for name in options.features if FEATURES[name].marked == marked]
+        if cells := [(name, way) for name in chosen for way in options.ways if way in FEATURES[name].ways]:
+            with open_scene(SIZES[size], options.seed, marked=marked) as scene:
+                for feature, way in cells:
+                    times[feature, way, size] = time = milliseconds(scene, feature, way, options.seconds)
+                    print(f"{feature}, {way}, {size}: {time:.1f} ms", file=sys.stderr)
     print(*report(times), sep="\n")
 
 

@@ -43,8 +43,7 @@ def _tool(name: str, effect: str, **more: object) -> Json:
 
 _TOOLS = [
     *(_tool(name, "read") for name in ("read", "masked", "stored")),
-    *(_tool(name, "write") for name in ("write", "conditional", "limited", "steered", "held", "restore")),
-    _tool("untrusted", "read", untrusted=["owner", "note"]),
+    *(_tool(name, "write") for name in ("write", "conditional", "limited", "held", "restore")),
     _tool("long", "read", inline_limit=PREVIEW_CHARS),
     _tool("background", "write", background=True),
     _tool("supplied", "write", set={"currency": '"EUR"'}),
@@ -59,9 +58,10 @@ _TOOLS = [
 _RULES: list[Json] = [
     {"id": "clerks", "decision": "allow", "roles": ["clerk"], "tools": ["*", "gate_*", "gate_rollback"]},
     {"id": "bulk", "decision": "deny", "tools": ["conditional"], "when": "args.lines.exists(l, l.quantity > 99)"},
-    {"id": "steered", "decision": "deny", "tools": ["steered"], "when": "size(call.untrusted_targets) > 0"},
     {"id": "held", "decision": "require_approval", "tools": ["held"]},
 ]
+_MARKED_TOOLS = [_tool("untrusted", "read", untrusted=["owner", "note"]), _tool("write", "write")]
+_STEERED = {"id": "steered", "decision": "deny", "tools": ["write"], "when": "size(call.untrusted_targets) > 0"}
 _SUM = {"of": "args.lines[0].quantity", "max": TOO_MANY - 1}
 _LIMIT = {"id": "quantity", "per": "agent", "tools": ["limited"], "sum": _SUM, "window": "1d"}
 _MASK = {"id": "personal", "agents": ["*"], "tools": ["masked"], "fields": ["salary"], "kinds": ["email", "card"]}
@@ -72,6 +72,9 @@ def catalogue(size: Size) -> dict[str, str]:
     return {f"depot_{n}": f"Counts the parts in warehouse w{n}x." for n in range(size.tools)}
 
 
-def deployment(size: Size) -> Deployment:
+def deployment(size: Size, *, marked: bool) -> Deployment:
+    """Provenance has its own, since one marked tool makes the gateway remember what every other tool returns."""
+    if marked:
+        return Deployment(_MARKED_TOOLS, [_RULES[0] | {"tools": ["*"]}, _STEERED], limits=())
     listed = [_tool(name, "read", description=description) for name, description in catalogue(size).items()]
     return Deployment([*_TOOLS, *listed], _RULES, limits=(_LIMIT,), masks=(_MASK,))

@@ -52,7 +52,7 @@ def mask(trial: Trial) -> None:
 def provenance(trial: Trial) -> None:
     """An untrusted read, and a write that is refused for the addresses that it took from it."""
     lines = trial.read("untrusted").value["lines"]
-    error = trial.call("steered", {"id": trial.run, "lines": lines}, "denied").value
+    error = trial.call("write", {"id": trial.run, "lines": lines}, "denied").value
     expect(error["rule"], "steered")
     expect_in(error["message"], lines[0]["owner"]["email"])
 
@@ -147,6 +147,7 @@ class Feature(NamedTuple):
     title: str
     use: Callable[[Trial], None]
     ways: frozenset[str]
+    marked: bool = False
 
 
 _ALL = frozenset(WAYS)
@@ -162,7 +163,7 @@ FEATURES = {
     "limit": Feature("Limit", limit, _CALLERS),
     "set": Feature("`set`", supplied, _CALLERS),
     "mask": Feature("Mask", mask, _CALLERS),
-    "provenance": Feature("Provenance", provenance, _CALLERS),
+    "provenance": Feature("Provenance", provenance, _CALLERS, marked=True),
     "replay": Feature("Replay", replay, _CALLERS - {"command"}),
     "long": Feature("Long result", long_result, _CALLERS - {"proxy"}),
     "verify": Feature("Verify, undo", verify, _CALLERS),

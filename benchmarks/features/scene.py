@@ -14,7 +14,7 @@ import httpx
 
 from benchmarks.features.deployment import Size, deployment
 from benchmarks.features.service import records, total
-from benchmarks.features.ways import WAYS, Answer, Http, Way, cpu_seconds
+from benchmarks.features.ways import WAYS, Answer, Http, Way, cpu_seconds, loopback_client
 from benchmarks.speed.load import BenchmarkError
 from benchmarks.speed.service import Json
 from benchmarks.speed.stage import SCRATCH, Process, serve_command, unused_port
@@ -32,7 +32,7 @@ class Scene:
 
 
 @contextmanager
-def open_scene(size: Size, seed: int, parent: Path = SCRATCH) -> Iterator[Scene]:
+def open_scene(size: Size, seed: int, parent: Path = SCRATCH, *, marked: bool = False) -> Iterator[Scene]:
     if sys.platform != "linux":
         raise BenchmarkError("the benchmark needs Linux, since it reads other processes' clocks")
     parent.mkdir(exist_ok=True)
@@ -46,9 +46,10 @@ def open_scene(size: Size, seed: int, parent: Path = SCRATCH) -> Iterator[Scene]
 
         upstream_url = f"http://127.0.0.1:{(port := unused_port())}"
         start("upstream", [sys.executable, "-m", "benchmarks.features.service", port], port)
-        config, url = deployment(size).write(folder, upstream_url, None), f"http://127.0.0.1:{(port := unused_port())}"
+        config = deployment(size, marked=marked).write(folder, upstream_url, None)
+        url = f"http://127.0.0.1:{(port := unused_port())}"
         gateway = start("gateway", serve_command(config, port), port)
-        upstream = stack.enter_context(httpx.Client(base_url=upstream_url, trust_env=False))
+        upstream = stack.enter_context(loopback_client(upstream_url))
         ways = {name: stack.enter_context(closing(way(url, config))) for name, way in WAYS.items()}
         yield Scene(size, seed, gateway, upstream, stack.enter_context(closing(Http(url, config))), ways)
 

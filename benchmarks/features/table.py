@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from statistics import median
 from time import perf_counter
 
+from benchmarks.features.deployment import SIZES
 from benchmarks.features.features import FEATURES
 from benchmarks.features.scene import Scene, Trial
+from benchmarks.features.ways import WAYS
 from benchmarks.speed.load import BenchmarkError
 
 Cell = tuple[str, str, str]
@@ -31,7 +33,8 @@ def milliseconds(scene: Scene, feature: str, way: str, seconds: float) -> float:
 
 
 def report(times: dict[Cell, float]) -> Iterator[str]:
-    features, ways, sizes = (list(dict.fromkeys(cell[part] for cell in times)) for part in range(3))
+    measured = {name for cell in times for name in cell}
+    features, ways, sizes = ([name for name in names if name in measured] for names in (FEATURES, WAYS, SIZES))
     yield f"Milliseconds of processor time: {' / '.join(sizes)}.\n"
     yield "| Feature | " + " | ".join(map(_heading, ways)) + " |"
     yield "|---|" + "--:|" * len(ways)

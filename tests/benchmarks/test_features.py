@@ -1,6 +1,7 @@
 """The table of features by ways in checks its answers, and names the worst gap. Nothing here is timed."""
 
 import sys
+from functools import partial
 
 import pytest
 
@@ -13,25 +14,27 @@ from tests.support.needs import missing
 
 
 @pytest.fixture(scope="module")
-def scene(tmp_path_factory):
+def scenes(tmp_path_factory):
     if sys.platform != "linux":
         missing("the features benchmark needs Linux")
-    with open_scene(SIZES["small"], 1, tmp_path_factory.mktemp("features")) as scene:
-        yield scene
+    small = partial(open_scene, SIZES["small"], 1, tmp_path_factory.mktemp("features"))
+    with small() as plain, small(marked=True) as marked:
+        yield {False: plain, True: marked}
 
 
-def test_every_feature_gives_the_right_answer_through_each_way_in(scene):
+def test_every_feature_gives_the_right_answer_through_each_way_in(scenes):
     for name, feature in FEATURES.items():
+        scene = scenes[feature.marked]
         for way in sorted(feature.ways - {"command"}):  # Each command starts a process, so one stands for them.
             feature.use(trial := Trial(scene, scene.ways[way]))
             assert trial.seconds > 0, (name, way)
-    assert milliseconds(scene, "write", "command", 0) > 0
+    assert milliseconds(scenes[False], "write", "command", 0) > 0
 
 
-def test_a_feature_that_had_no_effect_ends_the_benchmark(scene, monkeypatch):
-    monkeypatch.setattr(scene.ways["mcp"], "roll_back", lambda run: None)
+def test_a_feature_that_had_no_effect_ends_the_benchmark(scenes, monkeypatch):
+    monkeypatch.setattr(scenes[False].ways["mcp"], "roll_back", lambda run: None)
     with pytest.raises(BenchmarkError, match="rollback by mcp: expected"):
-        milliseconds(scene, "rollback", "mcp", 0)
+        milliseconds(scenes[False], "rollback", "mcp", 0)
 
 
 def test_the_table_leaves_a_missing_way_blank_and_names_the_worst_gaps():
