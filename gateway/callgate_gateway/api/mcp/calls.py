@@ -36,6 +36,7 @@ from callgate_gateway.api.mcp.sessions import Session, Sessions
 from callgate_gateway.api.mcp.tasks import Tasks
 from callgate_gateway.core.call import Agent, Call, Caller, RoundTrip
 from callgate_gateway.core.errors import Code, Error, Refused
+from callgate_gateway.core.offload import PIECE_BYTES, encode_in_pieces, in_thread
 from callgate_gateway.core.outcome import Outcome
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_registry.routes import McpRoute
@@ -82,7 +83,11 @@ class Calls:
             reply.connection.watch(None)  # A held call outlives its connection, and an idle one would keep the call.
         if reply.cancelled:
             return await reply.end_cancelled()
-        body = msgspec.json.encode(answer)
+        match answer:
+            case {"result": {"content": [{"text": str(text)}, *_]}} if len(text) > PIECE_BYTES:
+                body = await in_thread(encode_in_pieces, answer)
+            case _:
+                body = msgspec.json.encode(answer)
         if modern and reply.may_stream and "result" in answer and reply.would_overflow(body):
             large = HeldResult(call.agent.name, answer["result"], len(body))
             if self._sessions.held.has_room(large):
