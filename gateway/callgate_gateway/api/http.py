@@ -19,7 +19,7 @@ from callgate_gateway.api.responses import accepted, answer, error_response, jso
 from callgate_gateway.api.routing import CALL_HEADERS, RUN_HEADER, ApiRoute
 from callgate_gateway.core.call import Agent, Api
 from callgate_gateway.core.errors import Refused, Unavailable, shorten, unavailable
-from callgate_gateway.core.offload import offload
+from callgate_gateway.core.offload import LARGE_BYTES, in_thread
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_registry.builtin import WAIT
 from callgate_registry.exports import FORMATS, export
@@ -50,7 +50,8 @@ class HttpApi:
         call = requests.read_call(request, agent, _HTTP, name)
         try:
             body = await requests.read_body(request)
-            arguments = await offload(len(body), requests.parse_arguments, body)
+            parse = requests.parse_arguments
+            arguments = parse(body) if len(body) <= LARGE_BYTES else await in_thread(parse, body)
             call = replace(call, arguments=arguments, size_bytes=len(body))
         except Refused as refusal:
             call = replace(call, error=call.error or refusal.error)

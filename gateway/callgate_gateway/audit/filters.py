@@ -9,7 +9,7 @@ from typing import Any
 
 from callgate_gateway.audit.outcomes import tone
 from callgate_gateway.audit.records import INPUT_REQUIRED, INTERRUPTED, RUNNING, SUCCESS, CallRecord
-from callgate_gateway.audit.search_text import fold, searched_text
+from callgate_gateway.audit.search_text import fold, is_cut, searched_text
 from callgate_gateway.core.call import AFTER_EVERY_ID, id_prefix
 from callgate_gateway.core.errors import Code, shorten
 from callgate_registry.definition import Effect
@@ -130,7 +130,7 @@ class Filter:
             getattr(record, name) not in of for name, of in self.choices().items()
         ):
             return False
-        return not self.search or fold(self.search) in searched_text(record)
+        return not self.search or fold(self.search) in searched_text(record, cut=is_cut(record))
 
     def admits(self, record: CallRecord) -> bool:
         low, high = self.ids()

@@ -4,6 +4,7 @@ Records come in any order. A failure is struck off only when it is surely overco
 cause could apply to, and the diagnosis decides.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -95,11 +96,15 @@ def _add(db: Source, span: Span) -> None:
             note(parent, agent, f"{record_id}0")
         return run
 
+    call_ids: defaultdict[tuple[str, str, str | None], list[str]] = defaultdict(list)
     for call in span.calls(db, _Call):
         if call.agent and call.run_id:
-            note(call.run_id, call.agent, call.call_id, call.parent)
+            call_ids[call.run_id, call.agent, call.parent].append(call.call_id)
             if call.outcome == SUCCESS and not (call.purpose or call.stands_in_for):
                 successes[call.run_id, call.agent, call.tool] = call.call_id
+    for (run_id, agent, parent), ids in call_ids.items():
+        for record_id in {min(ids), max(ids)}:
+            note(run_id, agent, record_id, parent)
     failures = list(_failed_calls(db, span))
     query = f"SELECT run_id, agent, body FROM records WHERE {EVENTS_IN_SPAN} AND outcome IN {_EVENTS}"
     for run_id, agent, body in db.bulk(f"{query} AND run_id || agent IS NOT NULL", *span):

@@ -5,7 +5,7 @@ text. A scan costs the same for every text, and runs without the GIL.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from callgate_gateway.audit.filters import Filter
@@ -28,12 +28,16 @@ _ANCHOR_CHARS = 3
 
 
 def _add(db: Source, span: Span) -> None:
-    db.insert("searched_calls", [_row(call) for call in span.calls(db, Searched)], "ON CONFLICT DO NOTHING")
+    db.insert("searched_calls", _rows(span.calls(db, Searched)), "ON CONFLICT DO NOTHING")
 
 
-def _row(call: CallRecord | Searched) -> tuple[object, ...]:
-    names = call.agent, call.run_id, call.tool, call.outcome, call.effect, call.rule, call.allowed_by
-    return call.call_id, int(is_cut(call)), int(call.attempts > 1), *names, searched_text(call)
+def _rows(calls: Iterable[CallRecord | Searched]) -> list[tuple[Any, ...]]:
+    rows = []
+    for call in calls:
+        names = call.agent, call.run_id, call.tool, call.outcome, call.effect, call.rule, call.allowed_by
+        cut = is_cut(call)
+        rows.append((call.call_id, int(cut), int(call.attempts > 1), *names, searched_text(call, cut=cut)))
+    return rows
 
 
 def _remove(db: Source, span: Span) -> None:
@@ -88,10 +92,10 @@ def misread(db: Source, span: Span) -> list[str]:
     """The ids of the span's calls that the index leaves out, or holds otherwise than their records do."""
     query = f"SELECT * FROM searched_calls WHERE id IN (SELECT id FROM records WHERE {CALLS_IN_SPAN})"
     held = set(map(tuple, db.query(query, *span)))
-    differing = (call.call_id for call in span.calls(db, Searched) if _row(call) not in held)
+    differing = (row[0] for row in _rows(span.calls(db, Searched)) if row not in held)
     # Should a restored replica settle a call a second time, the index holds whichever record came first.
     every = "SELECT body FROM records WHERE kind = 'call' AND id = ?"
-    return [each for each in differing if held.isdisjoint(_row(decode_call(body)) for (body,) in db.query(every, each))]
+    return [each for each in differing if held.isdisjoint(_rows(decode_call(b) for (b,) in db.query(every, each)))]
 
 
 def _condition(db: Source, where: Filter, *, has_text: bool = True) -> tuple[str, list[Any]]:

@@ -37,7 +37,7 @@ def fold(text: str) -> str:
     return _storable(text.casefold())
 
 
-def searched_text(call: CallRecord | Searched) -> str:
+def searched_text(call: CallRecord | Searched, *, cut: bool) -> str:
     """Each text once, kept apart so that no match runs from one into the next."""
     values: list[Any] = [call.arguments, call.result, *call.passages]
     if call.error:
@@ -54,7 +54,7 @@ def searched_text(call: CallRecord | Searched) -> str:
             values += value
         elif value is not None:
             found[str(value)] = None
-    texts = [_CUT_MARK.sub("", text) for text in found] if is_cut(call) else found
+    texts = [_CUT_MARK.sub("", text) for text in found] if cut else found
     return _storable(_BETWEEN.join(map(str.casefold, texts)))
 
 

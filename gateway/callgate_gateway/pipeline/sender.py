@@ -11,7 +11,7 @@ import msgspec
 from callgate_gateway.core.call import Call
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Executed, Refused, Unavailable, unavailable
-from callgate_gateway.core.offload import offload
+from callgate_gateway.core.offload import LARGE_BYTES, in_thread
 from callgate_gateway.core.outcome import Outcome, Try
 from callgate_gateway.core.result import REMOVED, HttpReply, Result, json_result, scrubbed
 from callgate_gateway.core.trace import TRACEPARENT
@@ -77,7 +77,8 @@ class Sender:
                 chain.circuits.settle(call, permits, ended)
         if (reply := delivery.reply) is not None:
             data = reply.body if isinstance(reply, HttpReply) else msgspec.json.encode(reply.result)
-            result: Result = await offload(len(data), scrubbed, reply, data, chain.scrubbers[ended is not SUCCESS])
+            given = reply, data, chain.scrubbers[ended is not SUCCESS]
+            result: Result = scrubbed(*given) if len(data) <= LARGE_BYTES else await in_thread(scrubbed, *given)
             outcome.result = result
             outcome.needs_input = result.kind == "mcp" and result.value.get("resultType") == "input_required"
             if result.data is not data:
