@@ -52,7 +52,7 @@ def test_every_import_is_declared_and_every_dependency_is_imported():
             undeclared += [] if declared else [f"{path.name} imports {name}"]
 
     assert undeclared == []
-    assert required - used == {"brotli", "httptools"}  # aiohttp and uvicorn need them, and leave them optional.
+    assert required - used == {"brotli", "httptools", "sniffio"}  # aiohttp, uvicorn and httpx leave them optional.
 
 
 def test_every_dependency_is_pinned_for_the_image():
