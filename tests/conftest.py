@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import sys
 import time
@@ -17,11 +18,16 @@ from tests.support.timers import Timers, hurry_uvicorn
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000)  # As in a gateway's own process.
     # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would spend seconds compiling the same source.
     if not hasattr(config, "workerinput"):
         for source in "callgate", "gateway", "tool_registry", "benchmarks", "tests/support":
             compileall.compile_dir(config.rootpath / source, quiet=2)
     config.addinivalue_line("markers", "redis: the same test again, on Redis")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk every module and every test.
 
 
 @pytest.fixture(scope="session")
