@@ -9,6 +9,7 @@ from typing import Any
 from callgate_registry.aliases import alias_of, key_faults
 from callgate_registry.definition import VALID_NAME, Definition, Effect, Step, Written
 from callgate_registry.files import Problem, Source
+from callgate_registry.interning import interned
 from callgate_registry.mcp_import import Imported
 from callgate_registry.nearest import did_you_mean
 from callgate_registry.paths import Siblings
@@ -278,7 +279,7 @@ def _labels(base: Tool, definition: Definition) -> frozenset[str]:
     destructive = definition.destructive
     if destructive is None:
         destructive = DESTRUCTIVE in base.labels and definition.effect is not Effect.READ
-    return base.labels - {DESTRUCTIVE} | definition.labels | ({DESTRUCTIVE} if destructive else set())
+    return interned(base.labels - {DESTRUCTIVE} | definition.labels | ({DESTRUCTIVE} if destructive else set()))
 
 
 def _base_tool(catalog: Catalog, entry: Written, origins: Mapping[str, Origin], problems: list[Problem]) -> Tool | None:

@@ -10,6 +10,7 @@ import msgspec
 
 from callgate_registry import incoming
 from callgate_registry.incoming import MAX_FIELDS, Incoming, Pairs, Unreadable
+from callgate_registry.interning import interned
 from callgate_registry.paths import Template
 from callgate_registry.schemas import Violation
 from callgate_registry.schemas.shapes import Shape
@@ -106,7 +107,7 @@ class WrittenRoute:
         self.path, _, self._query = template.partition("?")
         self.template = Template(self.path)
         self.fixed_query = parse_qsl(self._query, keep_blank_values=True)
-        self._fixed = {name.casefold() for name, _ in self.fixed_query}
+        self._fixed = interned(name.casefold() for name, _ in self.fixed_query)
         self._has_body = method not in ("GET", "HEAD", "DELETE")
 
     def argument_for(self, placeholder: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from callgate_registry.definition import Alternative, Effect, Step, Verify
+from callgate_registry.interning import interned
 from callgate_registry.paths import Siblings
 from callgate_registry.rivals import Rivals
 from callgate_registry.routes import HttpRoute, McpRoute
@@ -229,4 +230,4 @@ class Tool(_Caching):
 
 def effect_of_method(method: str) -> tuple[Effect, frozenset[str]]:
     effects = {"GET": Effect.READ, "HEAD": Effect.READ, "PUT": Effect.IDEMPOTENT, "DELETE": Effect.IDEMPOTENT}
-    return effects.get(method, Effect.WRITE), frozenset([DESTRUCTIVE] if method == "DELETE" else [])
+    return effects.get(method, Effect.WRITE), interned([DESTRUCTIVE] if method == "DELETE" else [])

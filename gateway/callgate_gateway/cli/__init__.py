@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -82,9 +83,10 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:  # The process is ours. A command leaves too little garbage to look for often, or at exit.
-        gc.set_threshold(20_000)
+    if arguments is None:  # The process is ours.
+        gc.set_threshold(20_000)  # A command leaves too little garbage to look for often, or at exit.
         atexit.register(gc.freeze)
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every installed package for them.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale lacks must not end a command.
     try:

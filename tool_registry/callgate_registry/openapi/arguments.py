@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from callgate_registry.incoming import is_json, media_type
+from callgate_registry.interning import interned
 from callgate_registry.openapi import bodies, styles
 from callgate_registry.openapi.bodies import Body, FlatBody, WholeBody
 from callgate_registry.openapi.choice import BodyChoice, Option
@@ -197,7 +198,7 @@ class Arguments:
                     headers[name] = found
             slots[name] = _field_slot(argument, name, encoding)
         content_type = offer.kind if offer.is_range else offer.content_type
-        return Body(offer.kind, content_type, frozenset(offer.also_read), slots, offer.files, headers)
+        return Body(offer.kind, content_type, interned(offer.also_read), slots, offer.files, headers)
 
     def _part_headers(self, part: str, encoding: Encoding, own: Fields) -> list[Slot]:
         slots = []

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from callgate_registry.interning import interned
 from callgate_registry.mcp_import import Imported
 from callgate_registry.openapi.arguments import Arguments
 from callgate_registry.openapi.dialect import Converter
@@ -42,7 +43,6 @@ _GATEWAY_HEADERS = re.compile(
     r"|trailer|upgrade|expect|keep-alive|proxy-.*|forwarded|x-forwarded-.*|x-real-ip|x-(original|rewrite)-ur[il]"
     r"|x-(http-)?method(-override)?"
 )
-_NO_HEADERS = frozenset[str]()
 _NO_SLOTS: Mapping[str, Slot] = {}  # Most places of most operations have none.
 # A schema's keywords are only checked once it is whole, so a wrong type in one can surface as any of these.
 _MALFORMED = (AttributeError, TypeError, RecursionError)
@@ -192,7 +192,7 @@ class _Compiler:
         in_query |= {name.casefold() for name in arguments.slots["query"]}
         accept = next(iter(operation.answers), None)
         slots = {place: named or _NO_SLOTS for place, named in arguments.slots.items()}
-        route = OperationRoute(entry.method, entry.path, template, slots, in_query, arguments.payload, accept)
+        route = OperationRoute(entry.method, entry.path, template, slots, interned(in_query), arguments.payload, accept)
         effect, labels = effect_of_method("GET" if entry.method == "QUERY" else entry.method)
         texts = dict.fromkeys(text.strip() for text in (heading.summary, heading.description) if text)
         description = "\n\n".join(texts) or f"{entry.method} {template.text}"
@@ -230,7 +230,7 @@ class _Compiler:
                 with suppress(Unsupported):
                     headers = self._document.read(response, dict[str, Any], "a response").get("headers") or {}
                     names.update(map(str.lower, self._document.read(headers, dict[str, Any], "headers")))
-        return frozenset(names) or _NO_HEADERS
+        return interned(names)
 
     def _arguments(self, template: Template, operation: Operation, entry: _Entry) -> Arguments:
         for content_type in (*operation.answers, *(operation.body.content if operation.body else ())):

@@ -39,7 +39,7 @@ class OperationRoute:
     path: str
     template: Template
     slots: Mapping[str, Mapping[str, Slot]]  # By place, then by wire name.
-    taken_in_query: set[str]  # Folded. Credentials are here too, though they have no slot.
+    taken_in_query: frozenset[str]  # Folded. Credentials are here too, though they have no slot.
     payload: WholeBody | FlatBody | BodyChoice | None
     accept: str | None
     fixed_query: Pairs = field(default_factory=list)
