@@ -2,14 +2,17 @@
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from callgate_registry.json_text import read_json
 from callgate_registry.parsed import Location as Location
 from callgate_registry.parsed import Unreadable
 from callgate_registry.yaml_text import read_yaml
+
+T = TypeVar("T")
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -26,20 +29,20 @@ class Problem:
         return f"{place}: {'warning' if self.warning else 'error'}: {self.message}"
 
 
-class Lines:
-    """The line of each place in a file, by the hash of its location: a dict would be twice the size of the values."""
+class ByLocation(Generic[T]):
+    """Something about places in a file, found by a location's hash. A dict would be twice the size of the values."""
 
-    def __init__(self, lines: Mapping[Location, int]) -> None:
-        locations = sorted(lines, key=hash)
+    def __init__(self, entries: Mapping[Location, T], pack: Callable[[Iterable[T]], Sequence[T]] = tuple) -> None:
+        locations = sorted(entries, key=hash)
         self._hashes = array("q", map(hash, locations))
-        self._lines = array("I", map(lines.__getitem__, locations))
+        self._values = pack(map(entries.__getitem__, locations))
 
-    def get(self, location: Location) -> int | None:
+    def get(self, location: Location) -> T | None:
         at = bisect_left(self._hashes, wanted := hash(location))
-        return self._lines[at] if at < len(self._hashes) and self._hashes[at] == wanted else None
+        return self._values[at] if at < len(self._hashes) and self._hashes[at] == wanted else None
 
 
-_NO_LINES = Lines({})
+_NOTHING = ByLocation[Any]({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +50,10 @@ class Source:
     """A place in a file. `source.at("http", "path")` is a place inside it."""
 
     file: str
-    lines: Lines = field(default=_NO_LINES, compare=False, repr=False)
+    lines: ByLocation[int] = field(default=_NOTHING, compare=False, repr=False)
     location: Location = ()
     # How each number and boolean was typed, which matters for such as 3.10 and 022.
-    spellings: dict[Location, str] = field(default_factory=dict, compare=False, repr=False)
+    spellings: ByLocation[str] = field(default=_NOTHING, compare=False, repr=False)
 
     def at(self, *steps: str | int) -> "Source":
         location = self.location
@@ -106,5 +109,8 @@ def parse_documents(content: bytes, name: str, problems: list[Problem]) -> list[
         for entry in each.value if isinstance(each.value, list) else [each.value]:
             if isinstance(entry, dict):
                 entry.pop("$schema", None)  # It is for editors.
-    filled = (each for each in parsed if each.value is not None)
-    return [(each.value, Source(name, Lines(each.lines), (), each.spellings)) for each in filled]
+    return [
+        (each.value, Source(name, ByLocation(each.lines, partial(array, "I")), (), ByLocation(each.spellings)))
+        for each in parsed
+        if each.value is not None
+    ]

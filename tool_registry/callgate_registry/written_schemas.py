@@ -1,7 +1,7 @@
 """Reading a hand-written JSON Schema as it was meant. A validator passes over whatever it does not know."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -83,19 +83,19 @@ def _copied(value: Any) -> Any:
     return [*map(_copied, value)] if isinstance(value, list) else value
 
 
-def keep_text(schema: dict[str, Any], location: Location, spellings: Mapping[Location, str]) -> None:
+def keep_text(schema: dict[str, Any], location: Location, spelling: Callable[[Location], str | None]) -> None:
     """Where only text will do, 01234 and 1.10 are the text that was typed."""
     if set(types_of(schema)) - {"null"} != {"string"}:
         return
     for keyword in schema.keys() & {"const", "default", "enum", "examples"}:
         if isinstance(values := schema[keyword], list):
-            schema[keyword] = [spellings.get((*location, keyword, at), value) for at, value in enumerate(values)]
+            schema[keyword] = [spelling((*location, keyword, at)) or value for at, value in enumerate(values)]
         else:
-            schema[keyword] = spellings.get((*location, keyword), values)
+            schema[keyword] = spelling((*location, keyword)) or values
 
 
 def _standardise(schema: dict[str, Any], source: Source) -> None:
-    keep_text(schema, source.location, source.spellings)
+    keep_text(schema, source.location, source.spellings.get)
     takes_boolean = set(types_of(schema)) - {"null"} == {"boolean"}
     for keyword, value in schema.items():
         if isinstance(value, str) and (keyword in _BOOLEANS or (takes_boolean and keyword in ("default", "const"))):

@@ -224,5 +224,5 @@ def _read_yaml(content: bytes) -> Parsed:
     schemas = {at[:-1] for at in parsed.spellings if at[-1:] in (("const",), ("default",))}
     for location in schemas | {at[:-2] for at in parsed.spellings if at[-2:-1] == ("enum",)}:
         with suppress(LookupError):  # What `<<` merged is no longer where it was written.
-            keep_text(value_at(parsed.value, location), location, parsed.spellings)
+            keep_text(value_at(parsed.value, location), location, parsed.spellings.get)
     return parsed
