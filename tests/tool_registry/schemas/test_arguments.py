@@ -193,3 +193,55 @@ def test_a_fault_deep_in_a_recursive_union_is_found():
     before = copy.deepcopy(value)
     assert list(said(Schema({"anyOf": forms}).check(value))) == ["/of" * 64]
     assert value == before
+
+
+BODY = {"type": "object", "properties": {"mode": REGION, "level": INTEGER, "pin": STRING | {"writeOnly": True}}}
+
+
+def test_fields_of_the_missing_required_object_are_moved_into_it():
+    schema, given = tool(["body"], body=BODY, id=STRING), {"id": "a", "mode": "east", "level": "2"}
+    sent = {"id": "a", "body": {"mode": "east", "level": 2}}
+
+    checked = schema.check(given)
+    assert (checked.arguments, checked.violations, checked.repaired) == (sent, [], True)
+    assert checked.notes == ["body: moved mode, level into this object", 'body.level: read "2" as 2']
+    assert given == {"id": "a", "mode": "east", "level": "2"}
+
+    refused = schema.check(given, repair=False)
+    assert (refused.arguments, list(said(refused)), refused.suggestion) == (given, ["/body"], sent)
+
+
+@pytest.mark.parametrize(
+    ("schema", "given"),
+    [
+        (tool(["body"], body=BODY), {"mode": "east", "colour": "red"}),
+        (tool(["body"], body=BODY, filter=BODY), {"mode": "east"}),
+        (tool(["body"], body=BODY, mode=REGION), {"mode": "east"}),
+        (tool(["body", "id"], body=BODY), {"body": {"level": 1}, "mode": "east"}),
+        (tool(["id"], body=BODY), {"mode": "east"}),
+        (tool(["body"], body=BODY), {}),
+        (Schema({"properties": {"body": BODY}, "required": ["body"], "additionalProperties": STRING}), {"pin": "1"}),
+    ],
+)
+def test_fields_that_could_belong_elsewhere_are_not_moved(schema, given):
+    checked = schema.check(given)
+    assert checked.violations and checked.arguments is given
+
+
+def test_a_secret_is_known_before_it_is_moved_into_its_object():
+    assert tool(["body"], body=BODY).secret_locations({"pin": "4711", "level": 1}) == [("pin",)]
+    assert tool(["body"], body=BODY | {"writeOnly": True}).secret_locations({"level": 1}) == [("level",)]
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "message"),
+    [
+        (INTEGER, {}, "Required: an integer."),
+        (INTEGER | {"examples": [7]}, {}, "Required: an integer such as 7."),
+        (INTEGER | {"description": "The user's\n id. It is unique."}, {}, "Required: an integer. The user's id."),
+        (NUMBER | {"description": "In kg, e.g. Two"}, {"n": "x"}, '"x" is not a number. In kg, e.g. Two'),
+        (STRING | {"description": "a" * 500}, {}, f"Required: a string. {'a' * 160}…"),
+    ],
+)
+def test_a_violation_gives_the_start_of_the_description_and_no_made_up_number(schema, given, message):
+    assert said(tool(["n"], n=schema).check(given)) == {"/n": message}

@@ -70,8 +70,11 @@ def _conceals_secret(shape: Shape, value: Any) -> bool:
 
 
 def _meant_member(shape: Shape, step: str | int) -> Shape:
-    """A secret under a misspelt key is still a secret."""
+    """A secret under a misspelt key, or beside the object that it belongs in, is still a secret."""
     member = shape.member(step)
     if isinstance(step, int) or step in shape.declared or member.holds_secret:
         return member
+    for home in (shape.declared[name] for name in shape.secret_keys):
+        if step in home.declared and (home.secret or home.declared[step].holds_secret):
+            return home if home.secret else home.declared[step]
     return next((shape.declared[name] for name in nearest(step, shape.secret_keys)), member)

@@ -9,6 +9,7 @@ import msgspec
 
 from callgate_registry.nearest import nearest
 from callgate_registry.schemas.faults import Fault
+from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import DROP, EXACT_FLOATS, Location, has_type, value_at
 
 Changes = dict[Location, Any]
@@ -26,6 +27,22 @@ _LOOSE_WORDS = _WORDS | {"yes": True, "no": False, "1": True, "0": False}
 def repair(fault: Fault) -> Changes:
     """The one reading of a wrong value that keeps all of it, if there is one."""
     return _reread(fault) if fault.certain else {}
+
+
+def nest(arguments: dict[str, Any], shape: Shape, required: frozenset[str]) -> Changes:
+    """Moves undeclared arguments into the required object that is missing, if they can belong nowhere else."""
+    if required <= arguments.keys():
+        return {}
+    strays = {name: value for name, value in arguments.items() if name.casefold() not in shape.folded}
+    homes = [name for name, member in shape.declared.items() if not strays.keys().isdisjoint(member.declared)]
+    if len(homes) != 1 or homes[0] in arguments or homes[0] not in required:
+        return {}
+    home = shape.declared[homes[0]]
+    fits = "object" in (home.types or {"object"}) and strays.keys() <= home.declared.keys()
+    # A schema that gives a type to other keys may mean these to stay where they are.
+    if not fits or any(shape.member(name).types for name in strays):
+        return {}
+    return {(homes[0],): strays} | {(name,): DROP for name in strays}
 
 
 def suggest(fault: Fault, arguments: dict[str, Any]) -> Changes:

@@ -24,7 +24,7 @@ from callgate_registry.schemas.patterns import LINEAR, pattern_test
 from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.sharing import SharedDefinitions
 from callgate_registry.schemas.survey import Survey
-from callgate_registry.schemas.values import Location, cut, pointer, replaced, value_at
+from callgate_registry.schemas.values import DROP, Location, cut, pointer, replaced, value_at
 
 _LONGEST_KEY = 200
 _LARGEST_ECHOED = Size(members=200, bytes=32_000)
@@ -223,6 +223,10 @@ class Schema:
     def _check_closely(self, given: dict[str, Any], repair: bool, keeps_null: Callable[[str], bool]) -> Checked:
         arguments, faults = given, self._faults(given, keeps_null)
         done: list[tuple[Location, Any, Any]] = []
+        nested = repairs.nest(given, self.shape, self.required) if faults and repair else {}
+        if nested:
+            arguments = replaced(given, nested)
+            faults = self._faults(arguments, keeps_null)
         for _ in range(_ROUNDS if repair else 0):
             changes = _changes(faults, repairs.repair)
             if not changes:
@@ -235,15 +239,17 @@ class Schema:
             done += [(location, number, int(number)) for location, number in survey.whole_floats.items()]
             arguments = replaced(arguments, {at: int(number) for at, number in survey.whole_floats.items()})
         faults = _with_collisions(faults, survey)
-        notes = self._notes(done, survey, {fault.location for fault in faults})
+        notes = [wording.nesting_note(at, moved) for at, moved in nested.items() if moved is not DROP]
+        notes += self._notes(done, survey, {fault.location for fault in faults})
         suggestion = self._suggest(arguments, faults, keeps_null) if 0 < len(faults) <= _MOST_SUGGESTED else None
-        return Checked(arguments, notes, self._violations(faults), suggestion, repaired=bool(done))
+        return Checked(arguments, notes, self._violations(faults), suggestion, repaired=bool(done or nested))
 
     def _suggest(
         self, arguments: dict[str, Any], faults: list[Fault], keeps_null: Callable[[str], bool]
     ) -> dict[str, Any] | None:
         for _ in range(_ROUNDS):
-            changes = _changes(faults, partial(repairs.suggest, arguments=arguments))
+            nested = repairs.nest(arguments, self.shape, self.required)
+            changes = nested or _changes(faults, partial(repairs.suggest, arguments=arguments))
             if not changes:
                 return None
             arguments = dict(replaced(arguments, changes))

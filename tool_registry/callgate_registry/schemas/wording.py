@@ -1,5 +1,6 @@
 """Say what is wrong, and what was repaired, to a model that sees nothing else."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,8 @@ from callgate_registry.schemas.shapes import Shape
 from callgate_registry.schemas.values import DROP, Location, cut, quote, type_of
 
 _MOST_LISTED = 20
+_LONGEST_MEANING = 160
+_SENTENCE_END = re.compile(r"(?<=\w\w\.) (?=[A-Z])")
 _NULL_NOT_LEFT_OUT = " It cannot be cleared with null. To keep its present value, leave it out."
 TYPE_NAMES = {
     "string": "a string",
@@ -50,7 +53,8 @@ def explain(fault: Fault, parent: Shape, *, secret: bool) -> str:
         case "required":
             declared = node.member(fault.location[-1]) or parent.member(fault.location[-1]).nodes
             cause = f" with {fault.related}" if fault.related else ""
-            return f"Required{cause}: {_expected(declared[0]) if declared else 'any value'}."
+            wanted = f"{_expected(declared[0])}.{_meaning(declared[0])}" if declared else "any value."
+            return f"Required{cause}: {wanted}"
         case "choice":
             return f"Required: {cut(fault.related, 300)}."
         case "undeclared":
@@ -94,6 +98,10 @@ def repair_note(location: Location, before: Any, after: Any, *, secret: bool) ->
     return f"{_name(location)}: read {quote(before)} as {quote(after)}"
 
 
+def nesting_note(location: Location, names: Iterable[str]) -> str:
+    return f"{_name(location)}: moved {_listing(list(names))} into this object"
+
+
 def near_miss_note(location: Location, meant: str) -> str:
     return f"{_name(location)}: not a known name, so the tool may ignore it. Did you mean {quote(meant)}?"
 
@@ -123,7 +131,14 @@ def _wrong_kind(fault: Fault, subject: str, secret: bool) -> str:
         advice = did_you_mean(fault.value, texts_among(options))
     if isinstance(fault.value, str) and len(fault.value) > LONGEST_JSON_TEXT and fault.node.types & {"array", "object"}:
         advice = f" Text is read as JSON only up to the limit of {LONGEST_JSON_TEXT:,} characters."
-    return f"{subject} is not {wanted}.{advice}"
+    return f"{subject} is not {wanted}.{advice or _meaning(fault.node)}"
+
+
+def _meaning(node: Node) -> str:
+    """The start of its own description, with a leading space, which tells a model what to look for in its task."""
+    words = " ".join(str(node.written.get("description") or node.get("description") or "").split())
+    sentence = cut(_SENTENCE_END.split(words, maxsplit=1)[0], _LONGEST_MEANING)
+    return f" {sentence}" if sentence else ""
 
 
 def _expected(node: Node) -> str:
@@ -153,6 +168,8 @@ def _form(node: Node) -> str:
         return f"{type_names(types)} that matches {cut(pattern, 200)}{or_null}"
     if types == {"boolean"}:
         return "a boolean (true or false)" + or_null
+    if types <= {"integer", "number"} and not node.get("examples"):  # A model copies a number that was made up.
+        return type_names(types) + or_null
     samples = [quote(sample) for sample in example_of(node) if sample not in ("text", {}, None)]
     sample = f" such as {samples[0]}" if samples and not samples[0].endswith("…") else ""
     if not sample and node.required:

@@ -1,0 +1,1 @@
+"""What a real model does with and without Callgate. See README.md in this folder."""
