@@ -184,24 +184,35 @@ class Tool(_Caching):
         return self.is_update and (self.http is None or self.http.in_body(argument))
 
     def check(self, arguments: dict[str, Any], *, keep_nulls: bool = False) -> Checked:
-        """`keep_nulls` is for a caller that means every null that it sends, as a program does."""
+        """`keep_nulls` is for a program, which means every null that it sends, and the place of every value."""
         keeps_null = (lambda _: True) if keep_nulls else self.null_may_clear
-        checked = self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null)
+        movable = (lambda _: False) if keep_nulls else self._is_visible
+        checked = self.schema.check(arguments, repair=self.settings.repair, keeps_null=keeps_null, movable=movable)
         if self.rivals:
-            self._judge_own(arguments, checked, self.rivals, keeps_null)
+            self._judge_own(arguments, checked, self.rivals, keeps_null, movable)
         if self._completed and not checked.violations:
             checked.arguments = self._completed(checked.arguments)
         return checked
 
+    def _is_visible(self, argument: str) -> bool:
+        return not (self.rivals and argument in self.rivals.withheld)
+
     def _judge_own(
-        self, given: dict[str, Any], checked: Checked, rivals: Rivals, keeps_null: Callable[[str], bool]
+        self,
+        given: dict[str, Any],
+        checked: Checked,
+        rivals: Rivals,
+        keeps_null: Callable[[str], bool],
+        movable: Callable[[str], bool],
     ) -> None:
         """Words every verdict by the schema that the agent knows. Only a fault in a supplied value names one."""
         own = {name: value for name, value in (given | checked.arguments).items() if name not in self.supplied}
         if refused := list(islice(rivals.among(own), MAX_VIOLATIONS)):
             checked.violations, checked.suggestion = refused, None
         elif checked.violations or checked.notes:
-            seen = self.shown.check(self.visible(given), repair=self.settings.repair, keeps_null=keeps_null)
+            seen = self.shown.check(
+                self.visible(given), repair=self.settings.repair, keeps_null=keeps_null, movable=movable
+            )
             checked.notes, checked.repaired, checked.suggestion = seen.notes, seen.repaired, seen.suggestion
             checked.violations = checked.violations and (seen.violations or checked.violations)
 

@@ -220,6 +220,9 @@ def test_fields_of_the_missing_required_object_are_moved_into_it():
         (tool(["body", "id"], body=BODY), {"body": {"level": 1}, "mode": "east"}),
         (tool(["id"], body=BODY), {"mode": "east"}),
         (tool(["body"], body=BODY), {}),
+        (tool(["body"], body=BODY, mode=REGION), {"mode": "east", "level": 1}),
+        (tool(["body"], body=BODY, Mode=REGION), {"mode": "east", "level": 1}),
+        (Schema({"properties": {"body": BODY}, "required": ["body"], "additionalProperties": REGION}), {"pin": "east"}),
         (Schema({"properties": {"body": BODY}, "required": ["body"], "additionalProperties": STRING}), {"pin": "1"}),
     ],
 )

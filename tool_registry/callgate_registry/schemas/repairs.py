@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -29,18 +30,22 @@ def repair(fault: Fault) -> Changes:
     return _reread(fault) if fault.certain else {}
 
 
-def nest(arguments: dict[str, Any], shape: Shape, required: frozenset[str]) -> Changes:
+def nest(arguments: dict[str, Any], shape: Shape, required: frozenset[str], movable: Callable[[str], bool]) -> Changes:
     """Moves undeclared arguments into the required object that is missing, if they can belong nowhere else."""
     if required <= arguments.keys():
         return {}
-    strays = {name: value for name, value in arguments.items() if name.casefold() not in shape.folded}
-    homes = [name for name, member in shape.declared.items() if not strays.keys().isdisjoint(member.declared)]
+    own = {name: value for name, value in arguments.items() if movable(name)}
+    strays = {name: value for name, value in own.items() if name.casefold() not in shape.folded}
+    homes = [name for name, each in shape.declared.items() if movable(name) and strays.keys() & each.declared.keys()]
     if len(homes) != 1 or homes[0] in arguments or homes[0] not in required:
         return {}
     home = shape.declared[homes[0]]
     fits = "object" in (home.types or {"object"}) and strays.keys() <= home.declared.keys()
-    # A schema that gives a type to other keys may mean these to stay where they are.
-    if not fits or any(shape.member(name).types for name in strays):
+    # A schema that describes other keys may mean these to stay where they are.
+    if not fits or any(node.written for name in strays for node in shape.member(name).nodes):
+        return {}
+    # An optional `status` that stayed would be a filter, where the object's `status` may have been meant.
+    if any(name.casefold() in home.folded for name in own.keys() - strays.keys() - required):
         return {}
     return {(homes[0],): strays} | {(name,): DROP for name in strays}
 

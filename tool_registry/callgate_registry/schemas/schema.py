@@ -76,11 +76,17 @@ class Schema:
             raise error
 
     def check(
-        self, arguments: dict[str, Any], *, repair: bool = True, keeps_null: Callable[[str], bool] = lambda _: False
+        self,
+        arguments: dict[str, Any],
+        *,
+        repair: bool = True,
+        keeps_null: Callable[[str], bool] = lambda _: False,
+        movable: Callable[[str], bool] = lambda _: True,
     ) -> Checked:
         """Validate arguments, and repair what can be repaired without loss. The input is never changed.
 
         `keeps_null` tells the arguments in which a null has a meaning, and so is never left out.
+        Only `movable` ones are moved into an object, or have others moved into them.
         """
         try:
             if self._accepts_light and is_light(arguments) and self._accepts_light(arguments):
@@ -88,7 +94,7 @@ class Schema:
                 if not (survey.collisions or survey.undeclared or survey.whole_floats):
                     return Checked(arguments, [], [])
             with _allowing(arguments):
-                return self._check_closely(arguments, repair, keeps_null)
+                return self._check_closely(arguments, repair, keeps_null, movable)
         except (ValueError, RecursionError) as error:
             return Checked(arguments, [], [_unreadable(error)])
 
@@ -220,10 +226,12 @@ class Schema:
             raise OverLimit(allowance.exceeded)
         return self._graph.root if is_light(value) else self._bounded[size_of(value).unusual_numbers].root
 
-    def _check_closely(self, given: dict[str, Any], repair: bool, keeps_null: Callable[[str], bool]) -> Checked:
+    def _check_closely(
+        self, given: dict[str, Any], repair: bool, keeps_null: Callable[[str], bool], movable: Callable[[str], bool]
+    ) -> Checked:
         arguments, faults = given, self._faults(given, keeps_null)
         done: list[tuple[Location, Any, Any]] = []
-        nested = repairs.nest(given, self.shape, self.required) if faults and repair else {}
+        nested = repairs.nest(given, self.shape, self.required, movable) if faults and repair else {}
         if nested:
             arguments = replaced(given, nested)
             faults = self._faults(arguments, keeps_null)
@@ -241,14 +249,20 @@ class Schema:
         faults = _with_collisions(faults, survey)
         notes = [wording.nesting_note(at, moved) for at, moved in nested.items() if moved is not DROP]
         notes += self._notes(done, survey, {fault.location for fault in faults})
-        suggestion = self._suggest(arguments, faults, keeps_null) if 0 < len(faults) <= _MOST_SUGGESTED else None
+        suggestion = (
+            self._suggest(arguments, faults, keeps_null, movable) if 0 < len(faults) <= _MOST_SUGGESTED else None
+        )
         return Checked(arguments, notes, self._violations(faults), suggestion, repaired=bool(done or nested))
 
     def _suggest(
-        self, arguments: dict[str, Any], faults: list[Fault], keeps_null: Callable[[str], bool]
+        self,
+        arguments: dict[str, Any],
+        faults: list[Fault],
+        keeps_null: Callable[[str], bool],
+        movable: Callable[[str], bool],
     ) -> dict[str, Any] | None:
         for _ in range(_ROUNDS):
-            nested = repairs.nest(arguments, self.shape, self.required)
+            nested = repairs.nest(arguments, self.shape, self.required, movable)
             changes = nested or _changes(faults, partial(repairs.suggest, arguments=arguments))
             if not changes:
                 return None
