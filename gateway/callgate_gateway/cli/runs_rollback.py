@@ -1,6 +1,7 @@
 """callgate runs rollback"""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -28,18 +29,31 @@ def rollback(
     If an undo needs approval, a terminal shows that call and asks.
     """
     body = {"agent": agent or owner_of(config, run), "run": run, "to": to, "dry_run": dry_run, "skip": skip or []}
-    while True:
-        report = ask_gateway(config, "POST", "/admin/runs/rollback", json=body, timeout=None)
-        if json:
-            print_json(report)
-            break
-        _print(report)
-        held = next((item.get("approval_id") for item in report["failed"]), None)
-        if not (held and sys.stdin.isatty() and approve_if_confirmed(config, held)):
-            _print_next_step(report, held)
-            break
+    report = _roll_back(config, body)
+    if json:
+        print_json(report)
+    else:
+        try:
+            while (held := _held(report)) and sys.stdin.isatty():
+                if report["undone"] or report["cannot_undo"]:
+                    say(f"So far: {len(report['undone'])} undone, {len(report['cannot_undo'])} left in place.")
+                if not approve_if_confirmed(config, held):
+                    break
+                later = _roll_back(config, body)
+                report = later | {"undone": report["undone"] + later["undone"]}  # It lists only its own undos.
+        finally:
+            _print(report)  # Also after Ctrl-C at the question, since some writes may be undone by then.
+        _print_next_step(report)
     if not report["complete"]:
         raise typer.Exit(1)
+
+
+def _roll_back(config: Path | None, body: dict[str, Any]) -> dict[str, Any]:
+    return ask_gateway(config, "POST", "/admin/runs/rollback", json=body, timeout=None)
+
+
+def _held(report: dict[str, Any]) -> str | None:
+    return next((item.get("approval_id") for item in report["failed"]), None)
 
 
 def _print(report: dict[str, Any]) -> None:
@@ -57,8 +71,8 @@ def _print(report: dict[str, Any]) -> None:
     say(f"{len(report['undone'])} {undone}, {left}, {report['remaining']} not reached.")
 
 
-def _print_next_step(report: dict[str, Any], held: str | None) -> None:
-    if held:
+def _print_next_step(report: dict[str, Any]) -> None:
+    if held := _held(report):
         say(f"To see the undo, run `callgate approvals show {held}`. To allow it, `callgate approvals approve {held}`.")
     for item in report["failed"]:
         skipping = f" To leave that write as it is, add --skip {item['call_id']}." if item["reason"] != "halted" else ""

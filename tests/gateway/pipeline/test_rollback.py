@@ -419,6 +419,32 @@ async def test_the_command_asks_about_each_undo_that_needs_approval(start, shop,
     assert ((await answering("y\n")).status, shop.prices["a"]) == (0, 1)
 
 
+@pytest.mark.parametrize(
+    ("typed", "status", "price", "states"),
+    [("y\ny\n", 0, 1, ["undone", "undone"]), ("y\n", 1, 10, ["undone", "stopped"])],
+    ids=["both approved", "input ends at the second question"],
+)
+async def test_the_command_reports_once_on_all_that_it_undid(
+    start, shop, callgate, monkeypatch, typed, status, price, states
+):
+    gate = await start(*TOOLS)
+    await write(gate, "put", sku="a", price=10)
+    await write(gate, "put", sku="a", price=20)
+    gate.write("policies/hold.json", {"rules": [{"id": "hold", "decision": "require_approval", "tools": ["put"]}]})
+    assert not await gate.reload()
+    monkeypatch.setenv("CALLGATE_URL", gate.url)
+    monkeypatch.setenv("CALLGATE_KEY", KEYS["admin"])
+    keyboard = io.StringIO(typed)
+    keyboard.isatty = lambda: True
+    monkeypatch.setattr("sys.stdin", keyboard)
+
+    ran = await callgate("runs", "rollback", "r")
+
+    rows = [words for words in map(str.split, ran.out.splitlines()) if words[1:3] == ["r", "put"]]
+    assert (ran.status, shop.prices["a"], [row[3] for row in rows]) == (status, price, states)
+    assert f"{states.count('undone')} undone, 0 left in place, 0 not reached." in ran.out
+
+
 async def test_an_admin_rolls_back_from_the_command_line(start, shop, callgate, monkeypatch):
     gate = await start(*TOOLS)
     made = await write(gate, "put", sku="a", price=10)
