@@ -56,10 +56,11 @@ async def _run(evaluation: Evaluation, remote: Remote, model: Model, folder: Pat
         output, total = console(stderr=True), len(evaluation.tasks) * evaluation.repeats
         columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
         with Progress(*columns, TimeRemainingColumn(), console=output, disable=not output.is_terminal) as progress:
-            bar = progress.add_task("0 passed", total=total)
+            bar, passed = progress.add_task("0 passed", total=total), 0
 
             def show(result: Result) -> None:
-                passed = sum(each.trial.passed is True for each in evaluation.results)
+                nonlocal passed
+                passed += result.trial.passed is True
                 progress.update(bar, advance=1, description=f"{passed} passed")
                 if not (result.trial.passed and output.is_terminal):  # A log has no bar, so it gets every run.
                     output.print(styled(f"[{len(evaluation.results)}/{total}] {_verdict(result)}"), soft_wrap=True)

@@ -16,7 +16,8 @@ from callgate_gateway.cli.demo.sales import SalesService
 from tests.docs.pages import blocks
 from tests.support.clock import ManualClock
 from tests.support.commands import process
-from tests.support.gateway import KEYS, Running, tool, unused_port
+from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, KEYS, Running, tool, unused_port
+from tests.support.http_service import HANG
 from tests.support.mock_model import Http, call, calls, mock_model
 from tests.support.needs import ROOT
 
@@ -65,6 +66,19 @@ def evaluate(callgate, example, model, monkeypatch, tmp_path):
         return callgate("eval", "suite.yaml", "--model-url", model.url, "--model", "mock", *flags, *options)
 
     return evaluate
+
+
+@pytest.fixture
+def instead(evaluate, start, monkeypatch):
+    """Starts a gateway to evaluate on, in place of the example."""
+
+    async def instead(*tools, **files):
+        gateway = await start(*tools, **files)
+        monkeypatch.setenv("CALLGATE_URL", gateway.url)
+        monkeypatch.setenv("CALLGATE_KEY", KEYS["alice"])
+        return gateway
+
+    return instead
 
 
 def verdicts(ran):
@@ -119,7 +133,7 @@ async def test_repeats_are_runs_with_usage_and_a_threshold_fails_the_job(evaluat
 async def test_untidy_calls_reach_the_gateway_and_go_back_to_the_model_well_formed(evaluate, model):
     as_object = {"id": "twin", "function": {"name": "get_order", "arguments": {"order_id": 1001}}}
     untidy = calls(call("get_order", '{"order_id": 10'), call("../../healthz", id="twin"), as_object, {})
-    parts = {"content": [{"type": "text", "text": "<think>Hm.</think> fine \ud83d"}]}
+    parts = {"content": [{"text": None}, {"type": "text", "text": "<think>Hm.</think> fine \ud83d"}]}
     model.scripts = {"": [untidy, {"function_call": call("get_order", {"order_id": 1002})["function"]}, parts]}
     [trial] = (await evaluate([task("go", 'answer == "fine ?"')])).json["trials"]
 
@@ -145,6 +159,13 @@ async def test_an_outage_is_not_the_agents_failure_but_never_stopping_is(evaluat
     assert ran.status == 1 and "1 task had no run that could be judged" in ran.err
 
 
+@pytest.mark.parametrize("status", [200, 400])
+async def test_a_full_context_is_the_models_failure_whatever_its_key(evaluate, model, monkeypatch, status):
+    monkeypatch.setenv("CALLGATE_MODEL_KEY", "x")  # Servers that check no key are often given one like this.
+    model.scripts = {"": [Http(status, {"error": {"message": "The context length is exceeded."}})]}
+    assert verdicts(await evaluate([task("go")])) == [(False, "context full")]
+
+
 async def test_a_model_that_stays_down_stops_the_evaluation(evaluate, model):
     model.scripts = {"": [Http(503)]}
     ran = await evaluate([task("go")], "--repeats", 9)
@@ -163,6 +184,16 @@ async def test_the_model_gets_its_own_key_and_no_other(evaluate, example, model,
     monkeypatch.setenv("CALLGATE_MODEL_KEY", example.key)
     assert "holds the gateway's key" in (await evaluate([task("go")])).err
     assert model.keys == {None, "Bearer model-secret"}
+
+
+async def test_a_credential_that_the_models_server_echoes_is_in_no_report(evaluate, model, monkeypatch, tmp_path):
+    monkeypatch.setenv("CALLGATE_MODEL_KEY", "canary/one+Xy7")
+    said = r'canary\/one+Xy7 canary%2Fone%2BXy7 canary-two-Xy7 "canary/one+Xy7"'
+    model.scripts = {"refused": [Http(400, said)], "told": [calls(call("get_order", {"a": said})), said]}
+    url = model.url.replace("//", "//me:canary-two-Xy7@")
+    ran = await evaluate(list(map(task, model.scripts)), "--model-url", url)
+    reports = [each.read_text() for each in (tmp_path / "evaluations").iterdir()]
+    assert verdicts(ran) == [(None, None), (True, None)] and "canary" not in "".join([ran.out, ran.err, *reports])
 
 
 async def test_steps_calls_outside_the_plan_and_people_are_counted(evaluate, model):
@@ -186,15 +217,40 @@ async def test_a_false_check_fails_a_task(evaluate, model):
     assert verdicts(await evaluate([task("a", check=false)])) == [(False, "failed check")]
 
 
-async def test_a_check_that_cannot_run_leaves_its_run_unjudged(evaluate, start, api, model, monkeypatch):
-    gateway = await start(tool("get", retry={"attempts": 1}))
-    monkeypatch.setenv("CALLGATE_URL", gateway.url)
-    monkeypatch.setenv("CALLGATE_KEY", KEYS["alice"])
+async def test_a_check_that_cannot_run_leaves_its_run_unjudged(evaluate, instead, api, model):
+    await instead(tool("get", retry={"attempts": 1}))
     api.always("/get", 503)
     model.scripts = {"": ["Done."]}
     tasks = [task("a", check={"tool": "get"}), task("b", plan=[{"id": "s", "check": {"tool": "get"}}])]
     ran = await evaluate(tasks, flags=["--json"])  # This key only reads.
     assert verdicts(ran) == [(None, None)] * 2 and ran.status == 1 and "could not run" in ran.err
+
+
+async def test_a_run_that_leaves_no_budget_for_its_steps_check_has_failed(evaluate, instead, model):
+    await instead(tool("get"), policy={"limits": [{"id": "few", "per": "run", "calls": 1}]})
+    model.scripts = {"": [calls(call("get")), "Done."]}
+    ran = await evaluate([task("a", plan=[{"id": "s", "check": {"tool": "get"}}])])
+    assert verdicts(ran) == [(False, "budget spent")]
+
+
+async def test_a_background_call_counts_as_it_ended(evaluate, instead, api, model, callgate):
+    gateway = await instead(tool("slow", background=True), rules=[ALLOW_ALL, ALLOW_BUILTIN], background={"after": 0.01})
+    api.next("/slow", HANG)
+    loop = asyncio.get_running_loop()
+
+    def poll(request):
+        return calls(call("gate_wait", {"id": json.loads(echo(request))["call_id"], "seconds": 0}))
+
+    def leave(_):
+        loop.call_soon_threadsafe(api.release)
+        return "Done."
+
+    model.scripts = {"": [calls(call("slow")), poll, leave]}
+    ran = await evaluate([task("a", "calls[0].outcome == 'success'")], "--name", "slow")
+    assert verdicts(ran) == [(True, None)]
+    ran = await callgate("runs", "compare", "evaluations/slow.json", "eval:slow", "--json", "-c", gateway.config)
+    tries = [each for each in ran.json["rows"] if each["figure"] == "first_try_tools"]
+    assert [(each["first"]["value"], each["second"]["value"]) for each in tries] == [(1, 1)] * 2
 
 
 async def test_the_gateway_checks_plans_and_checks_before_any_call(evaluate, example, model):
@@ -224,18 +280,25 @@ async def test_without_a_terminal_a_key_that_can_write_needs_the_flag(evaluate, 
     assert model.requests == []
 
 
-async def test_a_write_that_appears_later_is_not_called(evaluate, start, api, model, monkeypatch):
-    gateway, loop = await start(tool("get")), asyncio.get_running_loop()
-    monkeypatch.setenv("CALLGATE_URL", gateway.url)
-    monkeypatch.setenv("CALLGATE_KEY", KEYS["alice"])
+@pytest.mark.parametrize("reads", [["get"], ["get", "wipe"]], ids=["it is new", "it was a read"])
+async def test_a_write_that_appears_later_is_not_called(evaluate, instead, api, model, reads):
+    gateway, loop = await instead(*map(tool, reads)), asyncio.get_running_loop()
 
     def add_and_call(_):
-        gateway.write("tools/more.json", [tool("wipe", "POST")])
+        gateway.write("tools/tools.json", [tool("get"), tool("wipe", "POST")])
         asyncio.run_coroutine_threadsafe(gateway.reload(), loop).result()
         return calls(call("wipe"))
 
     model.scripts = {"": [add_and_call]}
     assert "wipe, a write" in (await evaluate([task("go")], flags=())).err and api.received == []
+
+
+async def test_a_tool_that_a_task_hides_cannot_be_called_by_name(evaluate, instead, api, model):
+    await instead(tool("get"), tool("wipe", "POST"))
+    model.scripts = {"": [calls(call("wipe")), "Done."]}
+    denied = "calls[0].outcome == 'denied'"
+    ran = await evaluate([task("some", denied, tools=["get"]), task("none", denied, tools=[])])
+    assert verdicts(ran) == [(True, None)] * 2 and api.received == []
 
 
 async def test_a_terminal_is_asked_shows_progress_and_keeps_the_report_when_stopped(example, model, tmp_path):

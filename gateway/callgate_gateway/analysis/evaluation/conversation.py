@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from callgate_gateway.analysis.evaluation.figures import Attempt, Trial
-from callgate_gateway.analysis.evaluation.gateway import Gateway, accepted
+from callgate_gateway.analysis.evaluation.gateway import Gateway, accepted, running_call
 from callgate_gateway.analysis.evaluation.marks import Mark, verdict_note
 from callgate_gateway.analysis.evaluation.model import Fatal, GaveUp, Json, Model, Outage, Reply, ToolCall, read_json
 from callgate_gateway.analysis.evaluation.suite import Task
-from callgate_gateway.audit.causes import cause_of_answer
+from callgate_gateway.audit.causes import CAUSES, cause_of_answer
 from callgate_gateway.core.errors import Code, shorten
+from callgate_registry.builtin import WAIT
 from callgate_registry.schemas import Schema
 
 NEVER_STOPPED = "never stopped"
@@ -44,6 +45,7 @@ class Conversation:
     answer: str = ""
     calls: list[Json] = field(default_factory=list)
     _attempts: list[Attempt] = field(default_factory=list)
+    _running: dict[str, int] = field(default_factory=dict)  # Background calls, by id: their place in `calls`.
     _steps: dict[str, bool] = field(default_factory=dict)
     _messages: list[Json] = field(default_factory=list)
     _state: Json = field(default_factory=dict)
@@ -65,6 +67,8 @@ class Conversation:
                 await self._judge()
             except GaveUp as early:
                 self.passed, self.cause = False, str(early)
+                with suppress(Outage):
+                    await self._await_background()
         finally:
             with suppress(Outage):  # The verdict stands without its record.
                 await self.gateway.note(self.mark.run_id, verdict_note(self.passed, self.cause, task.length))
@@ -97,6 +101,8 @@ class Conversation:
                 break
             for call in reply.calls:  # In order, since a later one may build on an earlier.
                 await self._call(call)
+            if not reply.calls:
+                await self._await_background()
             faults = [] if reply.calls else await self._finish_open_steps()
             self._state = await self.gateway.state(self.mark.run_id)
             self._seconds += time.monotonic() - started
@@ -137,14 +143,15 @@ class Conversation:
     async def _call(self, call: ToolCall) -> None:
         schema = await self.schema_of(call.name)
         answer = await self.gateway.call(self.mark.run_id, call)
-        error = answer.get("error") or {}
-        outcome = error.get("code", "success")
-        if outcome == Code.GATEWAY_UNAVAILABLE:
-            raise Outage(f"the gateway is unavailable: {error['message']}")
+        error, outcome = answer.get("error") or {}, _outcome(answer)
+        goes_on = running_call(answer) if running_call(answer) == answer.get("call_id") else None
+        if goes_on:
+            self._running[goes_on] = len(self.calls)
         # What the tool was sent is what counts, so that "7" meets an expect of 7.
-        args = schema.check(call.args, repair=True).arguments if schema and not error else call.args
+        args = schema.check(call.args, repair=True).arguments if schema and (goes_on or not error) else call.args
         self.calls.append({"tool": call.name, "args": args, "outcome": outcome, "result": answer.get("result")})
-        self._attempts.append(Attempt(call.name, cause_of_answer(call.name, answer)[1] if error else None))
+        is_anothers = call.name == WAIT and (outcome == Code.IN_PROGRESS or "replay_of" in answer)
+        self._attempts.append(Attempt(call.name) if goes_on or is_anothers else _attempt(call.name, answer))
         self._needed_person |= outcome == Code.APPROVAL_REQUIRED
         if call.name == "gate_finish_step":
             self._count_step(str(args.get("id")), error)
@@ -152,6 +159,14 @@ class Conversation:
         left_out = ("run_id",) if outcome == Code.IN_PROGRESS else ("run_id", "call_id")
         shown = {key: value for key, value in answer.items() if key not in left_out and (key != "notes" or value)}
         self._messages.append({"role": "tool", "tool_call_id": call.id, "content": _text(shown)})
+
+    async def _await_background(self) -> None:
+        """So that each call counts as it ended, and no check overtakes a write."""
+        while self._running:
+            call_id, place = self._running.popitem()
+            answer = await self.gateway.final_answer(call_id)
+            self.calls[place] |= {"outcome": _outcome(answer), "result": answer.get("result")}
+            self._attempts[place] = _attempt(self.calls[place]["tool"], answer)
 
     async def _finish_open_steps(self) -> list[str]:
         """The model has said that it is done. Gives what to tell it of the steps that did not pass."""
@@ -162,6 +177,9 @@ class Conversation:
                 self.mark.run_id, step["id"], self.answer if output is None else output
             )
             self._count_step(step["id"], error)
+            if error and error["code"] == Code.BUDGET_EXCEEDED:  # Left out, such runs would flatter a wasteful model.
+                self.detail = error["message"]
+                raise GaveUp(CAUSES[Code.BUDGET_EXCEEDED][1])
             if error and error["code"] not in _MODEL_CAN_ANSWER:
                 raise Outage(error["message"])
             if error:
@@ -196,6 +214,17 @@ class Conversation:
         """The cause of the latest failure that no later call of the same tool made good."""
         last = {attempt.tool: (place, attempt.cause) for place, attempt in enumerate(self._attempts)}
         return next((cause for _, cause in sorted(last.values(), reverse=True) if cause), None)
+
+
+def _outcome(answer: Json) -> str:
+    outcome: str = answer["error"]["code"] if answer.get("error") else "success"
+    if outcome == Code.GATEWAY_UNAVAILABLE:
+        raise Outage(f"the gateway is unavailable: {answer['error']['message']}")
+    return outcome
+
+
+def _attempt(tool: str, answer: Json) -> Attempt:
+    return Attempt(tool, cause_of_answer(tool, answer)[1] if answer.get("error") else None)
 
 
 def _is_failed_check(error: Json) -> bool:

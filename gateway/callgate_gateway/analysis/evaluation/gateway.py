@@ -10,6 +10,8 @@ from callgate_gateway.analysis.evaluation.model import Fatal, Json, Outage, Tool
 from callgate_gateway.core.errors import Code
 from callgate_registry.builtin import ABOUT_THE_RUN
 
+_WAIT_SECONDS = 25  # Less than a proxy's patience.
+
 
 def writes_among(tools: dict[str, Json]) -> list[str]:
     return [name for name, tool in tools.items() if tool["effect"] != "read" and name not in ABOUT_THE_RUN]
@@ -23,6 +25,11 @@ class Gateway:
         listing = await self._send("GET", "/v1/tools", params={"format": format} if format else {})
         tools: list[Json] = accepted(listing)["tools"]
         return tools
+
+    async def is_write(self, name: str) -> bool:
+        """As of now. A search puts an exact name first."""
+        found = accepted(await self._send("GET", "/v1/tools", params={"q": name, "limit": 1}))["tools"]
+        return name in writes_among({tool["name"]: tool for tool in found})
 
     async def open_run(self, run_id: str, **form: Any) -> Json:
         return await self._send("POST", "/v1/runs", json={"id": run_id, **form})
@@ -49,6 +56,13 @@ class Gateway:
         headers = {b"X-Run-Id": run_id.encode(), b"Content-Type": b"application/json"}
         return await self._send("POST", path, content=call.text.encode(), headers=headers)
 
+    async def final_answer(self, call_id: str) -> Json:
+        """Of a call that went on in the background. Its tool's deadline bounds the wait."""
+        while True:
+            answer = await self._send("GET", f"/v1/calls/{call_id}", params={"wait": _WAIT_SECONDS})
+            if running_call(answer) is None:
+                return answer
+
     async def _send(self, method: str, path: str, **options: Any) -> Json:
         try:
             response = await self._http.request(method, path, **options)
@@ -67,6 +81,14 @@ def accepted(answer: Json) -> Json:
     if error := answer.get("error"):
         raise Outage(f"the gateway refused: {error['code']}: {error['message']}")
     return answer
+
+
+def running_call(answer: Json) -> str | None:
+    """The id of the call that this answer says is still running."""
+    match answer:
+        case {"error": {"code": Code.IN_PROGRESS, "detail": {"call_id": str(call_id)}}}:
+            return call_id
+    return None
 
 
 def _run_path(run_id: str) -> str:

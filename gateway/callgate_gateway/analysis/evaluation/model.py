@@ -10,8 +10,10 @@ from typing import Any
 
 import httpx
 
+from callgate_gateway.config.secrets import in_command
 from callgate_gateway.core.errors import shorten
-from callgate_gateway.core.secrets import REDACTED
+from callgate_gateway.core.secret_names import is_ordinary
+from callgate_gateway.core.secrets import Scrubber, Secret, Secrets
 from callgate_gateway.upstreams.delivery import parse_retry_after
 
 Json = dict[str, Any]
@@ -72,6 +74,12 @@ class Model:
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
     _has_answered: bool = False
 
+    def __post_init__(self) -> None:
+        """A server may echo a credential. One such as `1234` stays in a reply, where it may be an argument."""
+        secrets = [Secret(self.key), *in_command([str(self.url)])]
+        self._for_errors = Secrets(secrets).elsewhere
+        self._for_replies = Scrubber(each.value for each in secrets if each.sure and not is_ordinary(each.value))
+
     async def ask(self, messages: list[Json], tools: list[Json], seed: int | None) -> Reply:
         given = {"messages": messages, "tools": tools or None, "seed": seed, **self.options}
         body = {name: value for name, value in given.items() if value is not None}
@@ -80,14 +88,13 @@ class Model:
             try:
                 response = await self._post(body)
             except httpx.HTTPError as error:
-                trouble = (
-                    f"the model at {self.url.netloc.decode()} gave no answer: {str(error) or type(error).__name__}"
-                )
+                reason = self._for_errors.text(str(error)) or type(error).__name__
+                trouble = f"the model at {self.url.netloc.decode()} gave no answer: {reason}"
                 if isinstance(error, httpx.ConnectError | httpx.ProxyError) and not self._has_answered:
                     raise Fatal(trouble) from None
             else:
-                self._has_answered = True
-                if response.is_success and (reply := _read_reply(response, messages, time.monotonic() - started)):
+                self._has_answered, text = True, self._for_replies.text(response.text)
+                if response.is_success and (reply := _read_reply(text, messages, time.monotonic() - started)):
                     return reply
                 trouble = self._passing_trouble(response)
                 wait = parse_retry_after(response.headers.get("retry-after", ""), time.time())
@@ -106,13 +113,13 @@ class Model:
 
     def _passing_trouble(self, response: httpx.Response) -> str:
         """Raises unless another try may help."""
-        status, text = response.status_code, response.text.replace(self.key, REDACTED) if self.key else response.text
+        status, text = response.status_code, self._for_errors.text(response.text)
         lack = " with no chat completion" if response.is_success else ""
         trouble = f"the model answered HTTP {status}{lack}: {shorten(' '.join(text[:2000].split()), 300)}"
         if status in _ADVICE or response.is_redirect:
             raise Fatal(f"{trouble} {_ADVICE.get(status, 'Give --model-url the address that it redirects to.')}")
         for cause, pattern in _OWN_DOING.items():
-            if status in (400, 413, 422, 500) and pattern.search(text):
+            if status in (200, 400, 413, 422, 500) and pattern.search(response.text):
                 raise GaveUp(cause)
         if response.is_client_error and status not in (408, 409, 429):
             raise Outage(trouble)
@@ -128,15 +135,15 @@ def read_json(text: str) -> Any:
         return None
 
 
-def _read_reply(response: httpx.Response, earlier: list[Json], seconds: float) -> Reply | None:
-    match read_json(response.text):
+def _read_reply(text: str, earlier: list[Json], seconds: float) -> Reply | None:
+    match read_json(text):
         case {"choices": [{"message": dict(message)} as choice, *_]} as body if choice.get("finish_reason") != "error":
             pass
         case _:
             return None
     content = message.get("content") or message.get("refusal") or ""
     if isinstance(content, list):
-        content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+        content = "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
     written = message.get("tool_calls") or message.get("function_call") or []
     entries = [each if isinstance(each, dict) else {} for each in (written if isinstance(written, list) else [written])]
     taken = {each["tool_call_id"] for each in earlier if each["role"] == "tool"}

@@ -96,10 +96,11 @@ class Evaluation:
             on_result(self.results[-1])
 
     async def _schema_of(self, gateway: Gateway, name: str) -> Schema | None:
-        if name not in self.tools:
-            if name in writes_among({tool["name"]: tool for tool in await gateway.tools()}):
-                raise Fatal(f"the model asked for {name}, a write that the key could not make when this began")
-        elif name not in self._schemas:
+        # The files may have changed while the model was thinking: a tool may be new, or no longer a read.
+        was_write = name in self.tools and writes_among({name: self.tools[name]})
+        if not was_write and await gateway.is_write(name):
+            raise Fatal(f"the model asked for {name}, a write that the key could not make when this began")
+        if name in self.tools and name not in self._schemas:
             self._schemas[name] = None
             with suppress(SchemaError):
                 self._schemas[name] = Schema(self.tools[name]["input_schema"])
