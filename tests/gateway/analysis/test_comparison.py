@@ -76,7 +76,7 @@ def row(found, figure, name=None, ended=True):
     return next(each for each in found["rows"] if (each["figure"], each["row"], each["ended"]) == (figure, name, ended))
 
 
-async def test_periods_versions_evaluations_and_files(start, api, clock, callgate, tmp_path):
+async def test_periods_versions_evaluations_and_files(start, api, clock, callgate, tmp_path, fleet_log):
     gateway = await start(tool("read"))
 
     async def run(run_id, status, *, goal=None, note=None):
@@ -88,7 +88,9 @@ async def test_periods_versions_evaluations_and_files(start, api, clock, callgat
             await gateway.runs("PATCH", f"/{run_id}", {"status": status})
 
     async def compared(*words):
-        return await callgate("runs", "compare", *words, "-c", gateway.config)
+        settings = tmp_path / "elsewhere.yaml"
+        settings.write_text(json.dumps(fleet_log(gateway) or {"state_dir": str(gateway.state_folder)}))
+        return await callgate("runs", "compare", *words, "-c", settings)
 
     for n in range(9):
         await run(f"old{n}", "completed", goal=f"Task {n}")

@@ -95,6 +95,22 @@ async def test_approvals_plans_checks_and_rollbacks_are_made_again(start, replay
     assert "plan would be refused" in first(await replay(gateway, [READ, tools[2]]))[1]
 
 
+async def test_a_rollback_to_an_early_call_goes_the_same_way(start, replay, clock, fleet_log):
+    tools = [READ, PAY | {"undo": {"tool": "refund", "args": {}}}, tool("refund", "POST")]
+    rules = [*RULES, ALLOW_BUILTIN | {"id": "back", "tools": ["gate_rollback"]}]
+    gateway = await start(*tools, rules=rules)
+    early = (await gateway.call("read", {}, run="r"))["call_id"]
+    await gateway.call("pay", {"amount": 5}, run="r")
+    for n in range(70):  # Until only the log remembers that call.
+        clock.time += 1
+        await gateway.call("read", {"id": n}, run="r")
+    assert await gateway.outcome("gate_rollback", {"to": early}, run="r") == "success"
+    await gateway.stop()
+    gateway.write("callgate.yaml", json.loads(gateway.config.read_text()) | fleet_log(gateway))
+    same = await replay(gateway, tools, rules=rules)
+    assert (same["same"], same["first_difference"], same["unknown"]) == (73, None, [])
+
+
 async def test_what_the_log_hides_is_unknown_and_not_a_difference(start, replay, api):
     gateway = await start(READ, PAY, rules=RULES, audit={"max_bytes": 1024})
     api.next("/read", {}, {"text": "x" * 5000})
@@ -111,8 +127,10 @@ async def test_what_the_log_hides_is_unknown_and_not_a_difference(start, replay,
     assert "no calls of a run" in (await replay(gateway, None, "--check", run="other")).err
 
 
-async def test_an_mcp_server_is_not_started(start, replay, tmp_path, patient):
-    gateway = await start(upstreams={"s": {"mcp": {"command": stdio_command()}}})
+@pytest.mark.parametrize("store", ["embedded", "redis"])
+async def test_an_mcp_server_is_not_started(start, replay, tmp_path, patient, request, store):
+    shared = {"store": request.getfixturevalue("redis_store")} if store == "redis" else {}
+    gateway = await start(upstreams={"s": {"mcp": {"command": stdio_command()}}}, **shared)
     await gateway.until_listed("s_echo")
     assert await gateway.outcome("s_echo", {"text": "hello"}, run="r") == "success"
     await gateway.stop()

@@ -104,13 +104,14 @@ class Trial:
             return
         if old.repaired and tool and not tool.settings.repair:
             yield "Its arguments needed repair, which is now off."
-        if was_sent(old) and (names := _changed(old.arguments, new.arguments)):
+        is_rollback = old.tool == "gate_rollback"  # It names calls, which have other ids in the replay.
+        if was_sent(old) and not is_rollback and (names := _changed(old.arguments, new.arguments)):
             yield f"It would be sent with other arguments: {', '.join(names)}."
         if added := sorted(set(new.masks) - set(old.masks)):
             yield f"Values in its answer would be hidden by {', '.join(added)}."
         if self._lifted_masks() and not self._masks():
             yield f"Values in its answer would no longer be hidden by {', '.join(self._lifted_masks())}."
-        if old.tool != "gate_rollback":
+        if not is_rollback:
             yield from (f"The gateway would also call {_own(*each)}." for each in sorted(made - had, key=str))
             yield from (f"The gateway would no longer call {_own(*each)}." for each in sorted(had - made, key=str))
         if new.verified != old.verified and made == had and not self.playback.unanswered:

@@ -130,7 +130,10 @@ async def open_sandbox(
     deployment: Deployment, pinned: dict[str, list[Entry]], clock: RecordedTime, playback: Playback
 ) -> AsyncIterator[Gateway]:
     """`pinned` has the tools of MCP servers, by upstream. The caller must look at the snapshot's problems."""
-    silent = deployment.settings.model_copy(update={"webhooks": {}, "telemetry": TelemetrySettings()})
+    own_log = deployment.settings.audit.model_copy(update={"database": None})  # Or it would look its calls up there.
+    silent = deployment.settings.model_copy(
+        update={"webhooks": {}, "telemetry": TelemetrySettings(), "audit": own_log}
+    )
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="callgate-replay-")))
         snapshots = _Snapshots(dataclasses.replace(deployment, settings=silent), clock, playback.send, pinned)
