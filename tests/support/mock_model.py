@@ -1,7 +1,7 @@
 """A chat completions server on loopback, whose replies a test scripts by goal."""
 
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import NamedTuple
@@ -56,8 +56,9 @@ def mock_model():
             self.send_response(status)
             for header in headers:
                 self.send_header(*header)
-            self.end_headers()
-            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+            with suppress(ConnectionError):  # A traceback from this thread would land in a later test's output.
+                self.end_headers()
+                self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
         def log_message(self, *_):
             pass

@@ -18,6 +18,7 @@ from callgate_gateway.cli.output import Failure, print_json, print_table
 from callgate_gateway.cli.remote import Remote
 from callgate_gateway.cli.starter import write_files
 from callgate_gateway.cli.terminal import console, json_text, say, styled
+from callgate_gateway.core.errors import shorten
 from callgate_gateway.core.plurals import counted
 
 
@@ -69,8 +70,8 @@ async def _run(evaluation: Evaluation, remote: Remote, model: Model, folder: Pat
 
 
 def _verdict(result: Result) -> str:
-    passed, cause = result.trial.passed, result.trial.cause
-    verdict = f"not judged: {result.detail}" if passed is None else "passed" if passed else f"failed: {cause}"
+    passed, failure = result.trial.passed, f"failed: {result.trial.cause}. {shorten(result.detail or '', 300)}".strip()
+    verdict = f"not judged: {result.detail}" if passed is None else "passed" if passed else failure
     return f"{result.mark.task} #{result.mark.repeat} {verdict}"
 
 
@@ -85,4 +86,4 @@ def _print_figures(report: Report) -> None:
     for name, title in TABLES.items():
         if rows := [(row, f.value_text, f.interval_text, f.size) for row, f in getattr(figures, name).items()]:
             say()
-            print_table((title, "Value", "95% interval", "Of"), rows)
+            print_table((title, "Value", "95% interval", "Out of"), rows)

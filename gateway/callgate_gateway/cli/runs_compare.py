@@ -31,15 +31,16 @@ def compare(
 ) -> None:
     """Show the figures of two periods, versions or evaluations, and whether each difference is more than noise."""
     from callgate_gateway.analysis.comparison import compare as comparing
-    from callgate_gateway.analysis.comparison.sides import LAST_WEEK, THIS_WEEK, read_selection, read_sides
+    from callgate_gateway.analysis.comparison.sides import FORMS, LAST_WEEK, THIS_WEEK, read_selection, read_sides
 
     if first is not None and second is None:
         raise Failure("name two sides, such as 2d..1d 1d.., or none to compare the last two weeks")
     names, now = [LAST_WEEK if first is None else first, THIS_WEEK if second is None else second], time.time()
     files = [_read_file(name) if name.lower().endswith(".json") else None for name in names]
     try:
-        logged = []
-        if selections := [read_selection(name, now) for name, file in zip(names, files, strict=True) if not file]:
+        logged, forms = [], f"an evaluation's .json file, {FORMS}"
+        of_the_log = [name for name, file in zip(names, files, strict=True) if not file]
+        if selections := [read_selection(name, now, forms) for name in of_the_log]:
             with open_audit_log(config, local=local) as log:
                 logged = read_sides(log, selections, agent, by_goal=not each_run)
         found = comparing.compare(*(file or logged.pop(0) for file in files))
@@ -75,6 +76,7 @@ def _print(found: "Comparison") -> None:
 
     for name, counts in (("First", found.first), ("Second", found.second)):
         say(styled(f"{name}: {counts.label}", "bold"), f", {counts}")
+    say(found.pairing)
     for title, rows in found.sections:
         say()
         cells = (

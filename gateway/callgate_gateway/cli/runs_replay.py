@@ -73,7 +73,8 @@ def _print(found: "Replayed") -> None:
         say(f"{len(found.unknown) - _UNKNOWN_SHOWN:,} more are unknown; --json lists them.")
     if found.first_difference:
         _print_finding(found.first_difference, found.run_id, "would differ", "red")
-        say(f"{counted(found.same, 'call')} before it would go the same way. What the agent would do next is unknown.")
+        before = f"{counted(found.same, 'call')} before it would go the same way. " * bool(found.same)
+        say(f"{before}What the agent would do next is unknown.")
     elif found.unknown:
         say(f"No difference was found: {found.same:,} would go the same way, and {len(found.unknown):,} unknown.")
     else:

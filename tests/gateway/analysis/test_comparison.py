@@ -72,6 +72,15 @@ def test_repeats_of_two_tasks_prove_nothing():
     assert compare(*sides).rows[0].verdict == "too few tasks"
 
 
+def test_a_task_has_one_length_on_both_sides_and_failed_calls_do_not_add_to_it():
+    good, bad = Attempt("get"), Attempt("get", "arguments")
+    first = Side("first", [Trial("a", True, [bad, bad, good]), Trial("b", False), Trial("c", True)])
+    found = compare(first, Side("second", [Trial("a", True, [good]), Trial("b", True, [good] * 3)]))
+    sizes = {each.title: (each.first.size, each.second.size) for each in found.rows if each.figure == "by_length"}
+    assert sizes == {"0-1": (2, 1), "3-4": (1, 1)}
+    assert "2 tasks in common, so a difference may come from the mix" in found.pairing
+
+
 def row(found, figure, name=None, ended=True):
     return next(each for each in found["rows"] if (each["figure"], each["row"], each["ended"]) == (figure, name, ended))
 
@@ -129,8 +138,10 @@ async def test_periods_versions_evaluations_and_files(start, api, clock, callgat
     file.write_text(json.dumps({"trials": msgspec.to_builtins([Trial("t", False, [Attempt("read")])])}), "utf-16")
     assert row((await compared(file, "eval:a", "--json")).json, "by_length", "3-4")["second"]["value"] == 1
 
-    faults = {("..", f"{middle}.."): "overlap", ("eval:a", "eval:c"): "no runs", ("1d..2d", ".."): "ends before"}
-    for words, fault in (faults | {("monday", ".."): "is not a period", ("1d..",): "two sides"}).items():
+    faults = {("..", f"{middle}.."): "overlap", ("1d..2d", ".."): "ends before", ("1d..",): "two sides"}
+    faults[("eval:a", "eval:c")] = "no runs. The latest evaluations are eval:"
+    faults[("..", "eval:a", "--agent", "alise")] = 'no runs by the agent "alise"'
+    for words, fault in (faults | {("monday", ".."): "is not an evaluation's .json file, a period"}).items():
         assert fault in (await compared(*words)).err
 
     await gateway.http.get(await gateway.console_link("auditor"))
@@ -138,6 +149,17 @@ async def test_periods_versions_evaluations_and_files(start, api, clock, callgat
     assert "lower: more than noise" in page.text
     page = await gateway.http.get("/console/compare", params={"first": "<script>", "second": new})
     assert page.status_code == 400 and "&lt;script&gt;" in page.text
+
+
+async def test_redacted_goals_do_not_make_runs_one_task(start, callgate):
+    gateway = await start(tool("read"), audit={"redact_keys": ["goal", "tokens"]})
+    for run_id in ("a", "b", Mark("x", "t", 1).run_id):
+        await gateway.runs("POST", "", {"id": run_id, "goal": f"Do {run_id}"})
+        await gateway.call("read", {}, run=run_id)
+        await gateway.runs("POST", f"/{run_id}/usage", {"tokens": 7, "note": "Done."})
+        await gateway.runs("PATCH", f"/{run_id}", {"status": "completed"})
+    found = (await callgate("runs", "compare", "..", "eval:x", "--json", "-c", gateway.config)).json
+    assert (found["first"]["tasks"], found["second"]["tasks"], found["paired"]) == (2, 1, 0)
 
 
 async def test_an_evaluation_has_the_same_figures_in_its_file_and_in_the_log(start, callgate, monkeypatch, tmp_path):

@@ -127,6 +127,15 @@ async def test_what_the_log_hides_is_unknown_and_not_a_difference(start, replay,
     assert "no calls of a run" in (await replay(gateway, None, "--check", run="other")).err
 
 
+async def test_a_redacted_plan_is_unknown(start, replay):
+    gateway = await start(READ, rules=RULES, audit={"redact_keys": ["id"]})
+    await gateway.runs("POST", "", {"id": "r", "plan": [{"id": "look"}]})
+    await gateway.call("read", {}, run="r")
+    (await gateway.runs("POST", "/r/finish_step", {"id": "look"})).raise_for_status()
+    found = await replay(gateway, [READ])
+    assert found["first_difference"] is None and found["unknown"]
+
+
 @pytest.mark.parametrize("store", ["embedded", "redis"])
 async def test_an_mcp_server_is_not_started(start, replay, tmp_path, patient, request, store):
     shared = {"store": request.getfixturevalue("redis_store")} if store == "redis" else {}

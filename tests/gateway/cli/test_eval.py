@@ -214,7 +214,8 @@ async def test_steps_calls_outside_the_plan_and_people_are_counted(evaluate, mod
 async def test_a_false_check_fails_a_task(evaluate, model):
     model.scripts = {"": [ORDER, "Done."]}
     false = {"tool": "get_order", "args": {"order_id": 1500}, "expect": "result.shipping == 'express'"}
-    assert verdicts(await evaluate([task("a", check=false)])) == [(False, "failed check")]
+    ran = await evaluate([task("a", check=false)])
+    assert verdicts(ran) == [(False, "failed check")] and f"`{false['expect']}` is false" in ran.err
 
 
 async def test_a_check_that_cannot_run_leaves_its_run_unjudged(evaluate, instead, api, model):
@@ -321,7 +322,7 @@ async def test_a_terminal_is_asked_shows_progress_and_keeps_the_report_when_stop
         os.write(ours, b"y\n")
         await asyncio.to_thread(read_screen, b"1 passed")
         await asyncio.to_thread(reached.wait, 60)
-        started.send_signal(signal.SIGINT)
+        started.send_signal(signal.SIGTERM)  # SIGINT is ignored where a shell runs the tests in the background.
         await asyncio.to_thread(read_screen, b"interrupted")
         assert await asyncio.to_thread(started.wait) == 1
     ended.set()

@@ -7,7 +7,15 @@ from typing import Any
 
 from callgate_gateway.analysis.comparison.noise import Test, holm, randomization_test
 from callgate_gateway.analysis.comparison.sides import Side
-from callgate_gateway.analysis.evaluation.figures import SINGLES, TABLES, Figure, Figures, cause_shares, figures
+from callgate_gateway.analysis.evaluation.figures import (
+    SINGLES,
+    TABLES,
+    Figure,
+    Figures,
+    cause_shares,
+    figures,
+    length_bands,
+)
 from callgate_gateway.analysis.evaluation.intervals import Tally
 from callgate_gateway.core.plurals import counted
 
@@ -54,7 +62,8 @@ class Row:
         if not self.first or (difference := self.difference) is None:
             return ""
         amount = f"{abs(difference) * 100:.1f} points" if self.first.is_share else self.first.number(abs(difference))
-        return ("-" if difference < 0 else "+") + amount
+        is_shown = any(digit in amount for digit in "123456789")
+        return ("-" if difference < 0 else "+") * is_shown + amount
 
     @property
     def verdict_text(self) -> str:
@@ -81,7 +90,7 @@ class Counts:
     mixed_versions: int
 
     def __str__(self) -> str:
-        apart = {"with no reported end": self.unended, "cancelled": self.cancelled}
+        apart = {"with no reported end": self.unended, "cancelled or not judged": self.cancelled}
         apart["under several versions"] = self.mixed_versions
         rest = ", ".join(f"{count:,} {words}" for words, count in apart.items() if count)
         return f"{counted(self.runs, 'run')} of {counted(self.tasks, 'task')}" + f"; apart: {rest}" * bool(rest)
@@ -91,6 +100,7 @@ class Counts:
 class Comparison:
     first: Counts
     second: Counts
+    paired: int  # Tasks that both sides have.
     rows: list[Row]
 
     @property
@@ -98,24 +108,34 @@ class Comparison:
         return [(title, list(rows)) for title, rows in groupby(self.rows, lambda row: row.section)]
 
     @property
+    def pairing(self) -> str:
+        mixed = ", so a difference may come from the mix of tasks" * (
+            self.paired < max(self.first.tasks, self.second.tasks)
+        )
+        return f"The sides have {counted(self.paired, 'task')} in common{mixed}."
+
+    @property
     def summary(self) -> str:
         if found := sum(row.differs for row in self.rows):
             return f"{counted(found, 'figure differs', 'figures differ')} by more than noise."
         if all(row.verdict != NOISE for row in self.rows):
-            return "There are too few tasks to tell a difference from noise. Runs with one goal count as one task."
+            needed = f"It takes {_FEWEST_TASKS} a side to tell a difference from noise"
+            return f"There are too few tasks. {needed}, and runs with one goal count as one task."
         return "No difference is more than noise. That does not show that the sides are the same."
 
     def to_json(self) -> dict[str, Any]:
         rows = [row.to_json() for row in self.rows]
-        return {"first": vars(self.first), "second": vars(self.second), "level": LEVEL, "rows": rows}
+        sides = {"first": vars(self.first), "second": vars(self.second)}
+        return sides | {"paired": self.paired, "level": LEVEL, "rows": rows}
 
 
 def compare(first: Side, second: Side) -> Comparison:
     """Raises ValueError if a side has no runs."""
     for side in (first, second):
         if not (side.trials or side.unended or side.mixed):
-            raise ValueError(f'"{side.label}" has no runs')
-    a, b = figures(first.trials), figures(second.trials)
+            raise ValueError(f'"{side.label}" has no runs{side.hint}')
+    bands = length_bands([*first.trials, *second.trials])  # So that a task is in the same row on both sides.
+    a, b = figures(first.trials, bands), figures(second.trials, bands)
     causes = [*(a.causes | b.causes)]  # One side's commonest may be rare on the other, and that is the finding.
     a, b = (replace(each, causes=cause_shares(side.trials, causes)) for each, side in ((a, first), (b, second)))
     rows = list(_rows(a, b))
@@ -132,7 +152,8 @@ def compare(first: Side, second: Side) -> Comparison:
     counts = (
         Counts(s.label, f.runs, f.tasks, f.unjudged, len(s.unended), s.mixed) for s, f in ((first, a), (second, b))
     )
-    return Comparison(next(counts), next(counts), rows)
+    paired = a.completion.by_task.keys() & b.completion.by_task.keys() if a.completion and b.completion else ()
+    return Comparison(next(counts), next(counts), len(paired), rows)
 
 
 def _rows(a: Figures, b: Figures) -> Iterator[Row]:

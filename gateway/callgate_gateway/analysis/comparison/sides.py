@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from math import inf
 
 from callgate_gateway.analysis.evaluation.figures import Attempt, Trial
@@ -16,9 +17,11 @@ from callgate_gateway.audit.run_index import RunFilter, RunIndex, RunRow
 from callgate_gateway.core.call import IMPLICIT_RUN, seconds_of
 from callgate_gateway.core.errors import Code, shorten
 from callgate_gateway.core.run import ENDED
+from callgate_gateway.core.secrets import REDACTED
 
 LAST_WEEK, THIS_WEEK = "14d..7d", "7d.."
 FORMS = "a period such as 14d..7d or 2026-03-01.., version:HASH, or eval:NAME"
+_SEARCHED_FOR_NAMES = 10_000  # Runs.
 
 _attempt = lru_cache(maxsize=4096)(Attempt)  # A million calls are of a few kinds.
 
@@ -43,9 +46,10 @@ class Side:
     trials: list[Trial] = field(default_factory=list)
     unended: list[Trial] = field(default_factory=list)  # No end was reported, so it is not known how they went.
     mixed: int = 0  # Runs that were partly under this version, and are left out.
+    hint: str = ""  # What to add to the news that it is empty.
 
 
-def read_selection(text: str, now: float) -> Selection:
+def read_selection(text: str, now: float, forms: str = FORMS) -> Selection:
     kind, _, name = (text := text.strip()).partition(":")
     if kind == "eval" and name:
         return Selection(text, evaluation=name.strip())
@@ -53,7 +57,7 @@ def read_selection(text: str, now: float) -> Selection:
         return Selection(text, version=name.strip().lower())
     start, is_period, end = (part.strip() for part in text.partition(".."))
     if not is_period:
-        raise ValueError(f'"{shorten(text)}" is not {FORMS}')
+        raise ValueError(f'"{shorten(text)}" is not {forms}')
     since, until = parse_time(start, now) if start else 0, parse_time(end, now) if end else inf
     if until <= since:
         raise ValueError(f'The period "{shorten(text)}" ends before it begins')
@@ -84,14 +88,15 @@ class _Run:
     def add_event(self, event: EventRecord) -> None:
         detail = event.detail
         match event.action:
-            case "run_opened":
+            case "run_opened" if detail["goal"] != REDACTED:  # By `redact_keys`, which may name any of these.
                 self.goal = self.goal or detail["goal"]
             case "run_planned":
-                self.steps, self.length = self.steps or {}, len(detail["steps"])
+                steps = detail["steps"]
+                self.steps, self.length = self.steps or {}, len(steps) if isinstance(steps, list) else None
             case "step_finished" | "step_failed" if self.steps is not None and detail.get("attempt", 1):
                 self.steps.setdefault(detail["step"], event.action == "step_finished")
             case "run_note" if read_mark(self.row.run_id):  # Elsewhere, usage without a note is not in the log.
-                self.tokens += detail["tokens"]
+                self.tokens += 0 if detail["tokens"] == REDACTED else detail["tokens"]
                 self.cause, self.length = read_verdict(detail["note"]) or (self.cause, self.length)
             case "run_ended":
                 self.ended = seconds_of(event.event_id)
@@ -130,7 +135,19 @@ def read_sides(
                 raise ValueError(f'The two sides overlap: both have the run "{shorten(row.run_id)}"')
             taken.add(key)
             (side.trials if row.status in ENDED else side.unended).append(run.trial(log, index, by_goal=by_goal))
+        if not (side.trials or side.unended or side.mixed):
+            side.hint = _hint(index, selection, agent)
     return sides
+
+
+def _hint(index: RunIndex, selection: Selection, agent: str | None) -> str:
+    marks = (read_mark(row.run_id) for row in islice(index.find(RunFilter(agent, "eval:")), _SEARCHED_FOR_NAMES))
+    names = ", ".join(islice(dict.fromkeys(f"eval:{mark.evaluation}" for mark in marks if mark), 5))
+    hint = f' by the agent "{shorten(agent)}"' if agent else ""
+    if names:
+        hint += "" if selection.evaluation else ". Periods and versions leave out evaluations"
+        hint += f". The latest evaluations are {names}"
+    return hint
 
 
 def _rows(index: RunIndex, selection: Selection, agent: str | None) -> list[RunRow]:

@@ -111,7 +111,7 @@ SINGLES = {
     "seconds": "Seconds per run",
 }
 TABLES = {
-    "by_length": "Completion by task length",
+    "by_length": "Completion by task length in steps",
     "first_try_tools": "First-try success by tool",
     "first_try_steps": "First-try success by plan step",
     "causes": "Top causes of failure",
@@ -120,16 +120,15 @@ TABLES = {
 _Observation = tuple[str, float | None]  # A task, and what was seen in one of its runs.
 
 
-def figures(trials: Collection[Trial]) -> Figures:
+def figures(trials: Collection[Trial], bands: Mapping[str, str] | None = None) -> Figures:
+    """`bands` is from `length_bands`, where other runs than these should also decide the tasks' lengths."""
     judged = [trial for trial in trials if trial.passed is not None]
-    tasks: dict[str, list[Trial]] = defaultdict(list)
-    for trial in judged:
-        tasks[trial.task].append(trial)
+    tasks = _judged_by_task(trials)
 
     def each_run(read: Callable[[Trial], float | None], *, is_share: bool = False) -> Figure | None:
         return _figure(((trial.task, read(trial)) for trial in judged), is_share)
 
-    bands = {task: _band(repeats) for task, repeats in tasks.items()}
+    bands = bands or length_bands(judged)
     by_length = _table((bands[trial.task], trial.task, bool(trial.passed)) for trial in judged)
     steps = ((step, trial.task, ok) for trial in judged for step, ok in (trial.steps or {}).items())
     return Figures(
@@ -148,6 +147,18 @@ def figures(trials: Collection[Trial]) -> Figures:
         first_try_steps=_worst_first(_table(steps)),
         causes=cause_shares(judged),
     )
+
+
+def length_bands(trials: Iterable[Trial]) -> dict[str, str]:
+    return {task: _band(repeats) for task, repeats in _judged_by_task(trials).items()}
+
+
+def _judged_by_task(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    tasks: dict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        if trial.passed is not None:
+            tasks[trial.task].append(trial)
+    return tasks
 
 
 def _figure(observations: Iterable[_Observation], is_share: bool) -> Figure | None:
@@ -173,8 +184,8 @@ def _worst_first(table: dict[str, Figure]) -> dict[str, Figure]:
 def _band(repeats: list[Trial]) -> str:
     """A run that fails may stop early or flail, so a task's length is taken from runs that passed, if any did."""
     known = [trial.length for trial in repeats if trial.length is not None]
-    passed = [len(trial.calls) for trial in repeats if trial.passed]
-    length = median_low(known or passed or [len(trial.calls) for trial in repeats])
+    telling = [trial for trial in repeats if trial.passed] or repeats
+    length = median_low(known or [sum(call.cause is None for call in trial.calls) for trial in telling])
     return list(_LENGTHS.values())[bisect_left(list(_LENGTHS), length)]
 
 

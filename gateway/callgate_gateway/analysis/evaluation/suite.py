@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from callgate_gateway.core.errors import Code
 from callgate_gateway.policy.conditions import BUDGET, Expression, Failure, InvalidExpression
 from callgate_gateway.policy.inputs import Budget
 from callgate_gateway.policy.matching import matches
@@ -19,6 +20,7 @@ from callgate_registry.nearest import did_you_mean
 SYSTEM = "Do the task with the tools, without asking questions. Then give your answer in a few words."
 MAX_BYTES = 16 << 20
 _CALL_FIELDS = ("tool", "args", "outcome", "result")
+_OUTCOMES = ("success", *Code)
 _MAX_STEPS = 60_000_000  # About a minute. Unlike a policy's condition, it keeps no call waiting.
 
 _Globs = Annotated[tuple[Annotated[str, Field(max_length=100)], ...], Field(max_length=500)]
@@ -89,7 +91,13 @@ def read_suite(path: Path, problems: list[Problem]) -> list[Task]:
 
 def unknown_tools(tasks: list[Task], names: Collection[str]) -> set[Problem]:
     """A misspelt name would leave the model without its tool, and read as the model's failure."""
-    return {
+    expected = {
+        task.source.at("expect").warning(f'expect: this key may call no tool "{name}".{did_you_mean(name, names)}')
+        for task in tasks
+        for name in (_compared_with(task.expect, "tool") if task.expect else ())
+        if name not in names  # Only a warning, since it may test that the model did not try.
+    }
+    return expected | {
         place.at(index).error(f'tools: "{glob}" matches no tool that this key may call.{did_you_mean(glob, names)}')
         for globs, place in {(task.tools or (), task.tools_source) for task in tasks}
         for index, glob in enumerate(globs)
@@ -159,6 +167,27 @@ def _check_names(expression: Expression) -> None:
     """A misspelt field would fail every run, after all of them had been paid for."""
     if expression.reads("args"):
         raise InvalidExpression("it sees calls and answer; write such as calls.exists(c, c.args.id == 7)")
+    for node in _fields_of_calls(expression):
+        if node.name not in _CALL_FIELDS:
+            raise InvalidExpression(f'a call has no field "{node.name}"; it has {", ".join(_CALL_FIELDS)}')
+    for outcome in _compared_with(expression, "outcome"):
+        if outcome not in _OUTCOMES:
+            hint = did_you_mean(outcome, _OUTCOMES)
+            raise InvalidExpression(f'an outcome is "success" or an error code, and never "{outcome}".{hint}')
+
+
+def _compared_with(expression: Expression, field: str) -> Iterator[str]:
+    """The strings that this field of a call is tested against."""
+    fields = [node for node in _fields_of_calls(expression) if node.name == field]
+    for node in expression.root.walk():
+        if node.name in ("_==_", "_!=_", "@in") and any(each is one for each in node.operands for one in fields):
+            # `"x" in c.tool` is no comparison.
+            for operand in node.operands[node.name == "@in" :]:
+                items = operand.operands if operand.kind == "list" else [operand]
+                yield from (item.text for item in items if item.text is not None)
+
+
+def _fields_of_calls(expression: Expression) -> list[Node]:
     nodes = list(expression.root.walk())
     holders = [node for node in nodes if node.kind == "select" and _is_a_call(node.operands[0])]
     for macro in nodes:
@@ -167,9 +196,7 @@ def _check_names(expression: Expression) -> None:
             if not any(node.kind == "macro" and node.name == macro.name for node in inside):
                 selects = (node for node in inside if node.kind == "select")
                 holders += (n for n in selects if (n.operands[0].kind, n.operands[0].name) == ("item", macro.name))
-    for node in holders:
-        if node.name not in _CALL_FIELDS:
-            raise InvalidExpression(f'a call has no field "{node.name}"; it has {", ".join(_CALL_FIELDS)}')
+    return holders
 
 
 def _is_a_call(node: Node) -> bool:

@@ -93,13 +93,13 @@ class Trial:
         made = {(each.tool, each.purpose) for each in self.playback.records[:-1] if each.purpose != "undo"}
         had = {(each.tool, each.purpose) for each in self.made_for_old}
         if was_sent(new) and not was_sent(old):
-            yield f"It would be sent, and was refused as {_ending(old)}."
+            yield f"It was refused as {_ending(old)}, and now it would be sent."
             return
         if (new.outcome, _refuser(new)) != (old.outcome, _refuser(old)) and not self.playback.unanswered:
             error = new.error or {}
             faults = (f"{each['path'] or '/'}: {each['message']}" for each in error.get("violations", ()))
             yield " ".join(
-                [f"It would end as {_ending(new)}, and ended as {_ending(old)}.", error.get("message", ""), *faults]
+                [f"It ended as {_ending(old)}, and would now be {_ending(new)}.", error.get("message", ""), *faults]
             ).strip()
             return
         if old.repaired and tool and not tool.settings.repair:

@@ -205,15 +205,17 @@ class _Player:
                 await planning.set_plan(opening, [self._checkable(run_id, each) for each in event.detail["steps"]])
             difference = f"{subject} would succeed, and failed." if event.action == "step_failed" else None
         except Refused as refused:
-            faults = " ".join(each.message for each in refused.error.violations or ())
-            told = f"{subject} would be refused. {refused.error.message} {faults}".strip()
+            message, violations = refused.error.message, refused.error.violations or ()
+            faults = (f"{each.path}: {each.message}" for each in violations if each.message not in message)
+            told = " ".join([f"{subject} would be refused.", message, *faults])
             difference = None if event.action == "step_failed" else told
         if difference:
             self._judge_plan(event, run_id, difference)
 
     def _judge_plan(self, event: EventRecord, run_id: str, difference: str) -> None:
         playback, found = self._playback, self._found
-        is_partly_known = holds_hidden(event.detail) or playback.unanswered or any(map(is_partial, playback.used))
+        is_redacted = holds_hidden([event.detail, *self._events("run_planned", run_id)])
+        is_partly_known = is_redacted or playback.unanswered or any(map(is_partial, playback.used))
         is_unlisted = self._snapshot.unlisted_prefixes
         if is_partly_known or is_unlisted or self._astray or found.recorded_versions == [found.version]:
             reasons = [difference, "Cannot tell: the record lacks some of what that depends on."]

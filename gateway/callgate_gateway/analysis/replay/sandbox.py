@@ -131,9 +131,7 @@ async def open_sandbox(
 ) -> AsyncIterator[Gateway]:
     """`pinned` has the tools of MCP servers, by upstream. The caller must look at the snapshot's problems."""
     own_log = deployment.settings.audit.model_copy(update={"database": None})  # Or it would look its calls up there.
-    silent = deployment.settings.model_copy(
-        update={"webhooks": {}, "telemetry": TelemetrySettings(), "audit": own_log}
-    )
+    silent = deployment.settings.model_copy(update={"webhooks": {}, "telemetry": TelemetrySettings(), "audit": own_log})
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="callgate-replay-")))
         snapshots = _Snapshots(dataclasses.replace(deployment, settings=silent), clock, playback.send, pinned)

@@ -1,6 +1,6 @@
 import pytest
 
-from callgate_gateway.analysis.evaluation.suite import read_suite
+from callgate_gateway.analysis.evaluation.suite import read_suite, unknown_tools
 
 TASK = "{id: a, goal: Café, expect: 'true'}"
 
@@ -28,11 +28,19 @@ def test_every_fault_is_found_at_once_with_its_line(read):
   - {id: g, goal: x, expect: 'calls[0].arguments.n == 1'}
   - {id: h, goal: x, expect: 'args.n == 1'}
   - {id: i, goal: x, check: {tool: get, args: {zip: 01234}}}
+  - {id: j, goal: x, expect: 'calls.exists(c, c.outcome in ["denied", "ok"])'}
 """
     )
     words = ['"expect"', 'no field "name"', "also on line 3", "nothing could fail", "blank", "answr", "not a valid CEL"]
-    words += ['no field "arguments"', "it sees calls and answer", "in quotes"]
+    words += ['no field "arguments"', "it sees calls and answer", "in quotes", 'never "ok"']
     assert [line for line, word in enumerate(words, 2) if word not in faults.get(line, "")] == [], faults
+
+
+def test_a_misspelt_tool_in_an_expect_is_a_warning(read):
+    expect = 'calls.all(c, c.tool == "get" || "gte" == c.tool || c.args.tool == "saw")'
+    tasks, _ = read(f"- {{id: a, goal: x, expect: '{expect}'}}")
+    [problem] = unknown_tools(tasks, ["get"])
+    assert problem.warning and 'no tool "gte"' in problem.message
 
 
 @pytest.mark.parametrize("content", ["", "tasks:", "tasks: []", "hello", "tasks: {id: a}"])
