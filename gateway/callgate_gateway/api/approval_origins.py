@@ -1,15 +1,13 @@
 """Where the values that held a call came from, for whoever decides on it."""
 
-import logging
 from collections.abc import Sequence
 
 from callgate_gateway.analysis.review.origins import Sources, unread
 from callgate_gateway.audit.reader import AuditReader
+from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.origin import Origin
 from callgate_gateway.pipeline.gateway import Gateway
 from callgate_gateway.runs.approvals import Approval
-
-logger = logging.getLogger("callgate")
 
 _NO_LOG = "The audit log cannot be read, so the step and its text are missing."
 
@@ -24,7 +22,6 @@ async def origins_of(gateway: Gateway, approvals: Sequence[Approval]) -> list[li
     if not any(each.untrusted_targets for each in approvals):
         return [[] for _ in approvals]
     try:
-        return await gateway.read_audit(read)
-    except Exception:  # Each database fails in its own ways.
-        logger.warning("The audit log could not be read for an approval", exc_info=True)
+        return await gateway.review_audit(read)
+    except Unavailable:
         return [[unread(held, _NO_LOG) for held in each.untrusted_targets] for each in approvals]

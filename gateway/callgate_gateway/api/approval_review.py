@@ -1,15 +1,13 @@
 """What a person should know before deciding a request, and after: for the console, the admin API and the CLI."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 
 from callgate_gateway.analysis.review.approval_history import History, MadeCall, read_history, same_calls
-from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.core.clock import timestamp
 from callgate_gateway.core.errors import Unavailable
 from callgate_gateway.core.run import ENDED, Run
@@ -20,10 +18,6 @@ from callgate_gateway.runs.approvals import Approval, Listed
 from callgate_gateway.runs.halts import Halt
 from callgate_gateway.store.protocol import Transaction
 from callgate_registry.tool import Tool
-
-T = TypeVar("T")
-
-logger = logging.getLogger("callgate")
 
 
 class InboxFilter(Struct):
@@ -83,24 +77,16 @@ async def standing_of(gateway: Gateway, approvals: Sequence[Approval]) -> list[S
 
 async def history_of(gateway: Gateway, approval_id: str, run_id: str | None = None) -> History | None:
     """Raises Unavailable."""
-    return await _read(gateway, lambda log: read_history(log, approval_id, gateway.clock.now(), run_id))
+    return await gateway.review_audit(lambda log: read_history(log, approval_id, gateway.clock.now(), run_id))
 
 
 async def past_of(gateway: Gateway, approval: Approval) -> tuple[History | None, list[MadeCall] | None]:
     """Its history, and the same calls that have succeeded. People can still decide while the log cannot be read."""
     try:
-        same = await _read(gateway, lambda log: same_calls(log, approval.tool, approval.arguments))
+        same = await gateway.review_audit(lambda log: same_calls(log, approval.tool, approval.arguments))
         return await history_of(gateway, approval.id, approval.run_id), same
     except Unavailable:
         return None, None
-
-
-async def _read(gateway: Gateway, query: Callable[[AuditReader], T]) -> T:
-    try:
-        return await gateway.read_audit(query)
-    except Exception as error:  # Each database fails in its own ways.
-        logger.warning("The audit log could not be read for an approval", exc_info=True)
-        raise Unavailable(f"the audit log cannot be read ({error})") from error
 
 
 def _standing(gateway: Gateway, approval: Approval, txn: Transaction) -> Standing:
@@ -136,10 +122,8 @@ def _warnings(gateway: Gateway, approval: Approval, txn: Transaction) -> list[Ap
 
 
 def _covers(halt: Halt, approval: Approval, tool: Tool | None, lineage: list[Run]) -> bool:
-    if halt.scope == "run":
-        return halt.agent == approval.agent and any(run.id == halt.name for run in lineage)
-    if halt.scope in ("all", "agent"):
-        return halt.name in (None, approval.agent)
+    if halt.scope not in ("tool", "upstream"):
+        return halt.covers_caller(approval.agent, approval.run_id, lineage)
     if tool:
         return halt.covers_tool(tool)
     method, _, upstream = approval.tool.partition(":")

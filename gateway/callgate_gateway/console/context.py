@@ -1,6 +1,5 @@
 """What a page's handler is given, and what it gives back."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -8,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 from callgate_gateway.api.operations import Operations
 from callgate_gateway.api.requests import malformed
-from callgate_gateway.audit.index import CatchingUp
 from callgate_gateway.audit.reader import AuditReader
 from callgate_gateway.auth.identity import Operator
 from callgate_gateway.core.errors import Unavailable
@@ -18,8 +16,6 @@ from callgate_gateway.runs.approvals import Listed
 T = TypeVar("T")
 
 MAX_FIELD_CHARS = 2000
-
-log = logging.getLogger("callgate")
 
 
 class Page:
@@ -73,14 +69,7 @@ class Context:
         return Sheet(items[(number - 1) * size : number * size], number, pages, len(items))
 
     async def read(self, query: Callable[[AuditReader], T]) -> T:
-        """Raises Unavailable, whichever database is behind the log and however it fails."""
-        try:
-            return await self.gateway.read_audit(query)
-        except CatchingUp:
-            raise
-        except Exception as error:
-            log.warning("The console could not read the audit log", exc_info=True)
-            raise Unavailable(f"the audit log cannot be read ({error})") from error
+        return await self.gateway.review_audit(query)
 
     async def read_if_possible(self, query: Callable[[AuditReader], T]) -> T | None:
         """For a page that is still of use without the log."""

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from callgate_gateway import guards
 from callgate_gateway.audit.events import Events
+from callgate_gateway.audit.index import CatchingUp
 from callgate_gateway.audit.indexes import Indexer
 from callgate_gateway.audit.log import AuditLog
 from callgate_gateway.audit.reader import AuditReader
@@ -214,6 +215,16 @@ class Gateway:
                 return query(reader)
 
         return await asyncio.get_running_loop().run_in_executor(self.reviewers, run)
+
+    async def review_audit(self, query: Callable[[AuditReader], T]) -> T:
+        """Raises only Unavailable, whichever database is behind the log and however it fails."""
+        try:
+            return await self.read_audit(query)
+        except CatchingUp:
+            raise
+        except Exception as error:
+            log.warning("The audit log could not be read", exc_info=True)
+            raise Unavailable(f"the audit log cannot be read ({error})") from error
 
     async def drain(self) -> None:
         while self.rollbacks.running or self.background.running or self._callers:

@@ -44,10 +44,13 @@ class Halt(msgspec.Struct, frozen=True):
         # A method alone, as `resources/read`, stands for it on every upstream.
         return any(self.name in (name, name.partition(":")[0]) for name in (*tool.names, governed_as(tool)))
 
-    def covers(self, call: Call, tool: Tool, lineage: Iterable[Run]) -> bool:
+    def covers_caller(self, agent: str, run_id: str, lineage: Iterable[Run]) -> bool:
         if self.scope == "run":
-            return self.agent == call.agent.name and self.name in (call.run_id, *(run.id for run in lineage))
-        return self.name in (None, call.agent.name) if self.scope in ("all", "agent") else self.covers_tool(tool)
+            return self.agent == agent and self.name in (run_id, *(run.id for run in lineage))
+        return self.scope in ("all", "agent") and self.name in (None, agent)
+
+    def covers(self, call: Call, tool: Tool, lineage: Iterable[Run]) -> bool:
+        return self.covers_caller(call.agent.name, call.run_id, lineage) or self.covers_tool(tool)
 
 
 class HaltAnswer(Halt, frozen=True):
