@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.gateway import ALLOW_ALL, bearer, schema, tool
+from tests.support.gateway import ALLOW_ALL, ALLOW_BUILTIN, bearer, schema, tool
 from tests.support.openapi import STRING, body, document, operation, parameter, record, start_with
 
 __all__ = ["start_with"]
@@ -84,3 +84,18 @@ async def test_an_object_that_is_supplied_is_no_other_place_for_a_field(start, a
     gateway = await start(SAVE | both)
     assert (await gateway.call("save", {"text": "hi"})).get("notes") == [MOVED]
     assert [each.json for each in api.received] == [{"note": {"text": "hi"}, "stamp": {"text": "alice"}}]
+
+
+async def test_a_plan_is_told_of_a_check_whose_fields_would_not_be_moved(start):
+    gateway = await start(SAVE | {"effect": "read"}, rules=[ALLOW_ALL, ALLOW_BUILTIN])
+    step = {"id": "a", "goal": "Look.", "check": {"tool": "save", "args": {"text": "hi"}}}
+    error = await gateway.error("gate_plan", {"plan": [step]}, run="r")
+    assert [each["path"] for each in error["violations"]] == ["/plan/0/check/args/note"]
+
+
+async def test_a_field_of_an_object_with_a_secrets_name_is_hidden_before_it_is_moved(start):
+    fields = schema(["credentials"], n={"type": "integer"}, credentials=record(code=STRING))
+    gateway = await start(SAVE | {"input_schema": fields})
+    assert await gateway.outcome("save", {"code": "zq4711", "n": "x"}) == "invalid_arguments"
+    assert gateway.audit()[0]["arguments"] == {"code": "[redacted]", "n": "x"}
+    assert b"zq4711" not in gateway.stored_bytes()

@@ -129,6 +129,10 @@ class Redaction(msgspec.Struct):
         if too_long:
             value = cut(value, redactor.max_bytes, redactor.margin)
         locations = schema.secret_locations(value) if schema and schema.has_secrets else ()
+        if schema and type(value) is dict and (missing := schema.required - {*value}):
+            # Fields that stand beside their object are as secret as its name makes them.
+            homes = [schema.shape.member(name) for name in missing if redactor.is_secret(name)]
+            locations = [*locations, *((key,) for home in homes for key in home.declared if key in value)]
         if not (too_long or locations or self._echoes) and redactor.is_harmless(value):
             return value
         cleaned = self._hide(value) if () in locations else self._clean(value, _marks(locations), 0)

@@ -175,7 +175,8 @@ class Review:
             why = "is the gateway's own tool" if tool.route is None else "is not a read"
             yield "/check/tool", f"{tool.name} {why}. A check needs a tool that reads back what the step changed."
         else:
-            for violation in tool.shown.check(check.args, repair=tool.settings.repair).violations:
+            checked = tool.shown.check(check.args, repair=tool.settings.repair, movable=lambda _: False)
+            for violation in checked.violations:
                 yield f"/check/args{violation.path}", violation.message
         if check.expect is not None and (fault := self._unusable(plan_checks.condition, check.expect)):
             yield "/check/expect", fault

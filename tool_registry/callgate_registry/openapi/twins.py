@@ -23,7 +23,10 @@ def _fit(tool: Tool, request: Incoming) -> tuple[int, ...]:
         arguments = tool.http.read(request, tool.schema.shape) if tool.http else {}
     except Unreadable:
         return ()
-    checked = tool.shown.check(tool.visible(arguments)) if tool.supplied else tool.check(arguments, keep_nulls=True)
+    if tool.supplied:
+        checked = tool.shown.check(tool.visible(arguments), movable=lambda _: False)
+    else:
+        checked = tool.check(arguments, keep_nulls=True)
     if checked.violations:
         return ()
     declared = tool.schema.properties.keys()

@@ -20,7 +20,7 @@ MAX_NAMES = 10_000
 _SHORTEST = (1, 6, 21, 101, 1001)  # Of each band of run lengths.
 _INTERVENTIONS = ("approval_requested", "approve", "reject", "run_paused", "resume_run", "halt", "resume")
 _INDEX = re.compile(r"(?<=/)\d+(?=/|$)")
-_REPAIR = re.compile(r"(.+?): ((?:read|left out,) .*)")  # The note that a repair leaves.
+_REPAIR = re.compile(r"(.+?): ((?:read|moved|left out,) .*)")  # The note that a repair leaves.
 
 
 class _Ranking:
