@@ -26,7 +26,7 @@ class Events:
     async def record(self, action: str, operator: str | None, detail: dict[str, Any]) -> None:
         now = self._clock.now()
         redactor = self._redactor()
-        detail = Redaction(redactor, redactor.scrubber).value(detail)
+        detail = Redaction(redactor, redactor.scrubber).event(detail)
         event = EventRecord(event_id=new_id(now), time=timestamp(now), operator=operator, action=action, detail=detail)
         await asyncio.gather(self._tell(event), self._audit.end(event))
 

@@ -28,6 +28,10 @@ _JSON, _JSON_OR_FLAG = re.compile(r"\s*[{\[]"), re.compile(r"\s*[{\[-]")
 _PAIR_NAMES = frozenset({"name", "Name", "key", "Key", "field", "header", "ParameterKey", "ParameterName"})
 _PAIR_VALUES = frozenset({"value", "Value", "values", "val", "ParameterValue"})
 
+# In an event, the fields that hold more of the gateway's own fields, and those that hold what someone else wrote.
+_OWN_PARTS = frozenset({"steps", "check", "failed", "left", "repeats", "untrusted_targets", "edits"})
+_OTHERS_WORDS = frozenset({"goal", "note", "reason", "message", "user", "address", "value"})
+
 # What is cut off is searched only for these, in lower case and with every separator as a quote. Each costs one pass.
 _NAME_ENDS = (b"pass", b'pwd"', b"secret", b"token", b'key"', b'auth"', b"authoriz", b"credential", b"cookie")
 _FOLDED = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ=:' \\>", b'abcdefghijklmnopqrstuvwxyz""""""')
@@ -136,8 +140,15 @@ class Redaction(msgspec.Struct):
         if not (too_long or locations or self._echoes) and redactor.is_harmless(value):
             return value
         cleaned = self._hide(value) if () in locations else self._clean(value, _marks(locations), 0)
-        if not (too_long or self._echoes):
-            return cleaned
+        return self._without_echoes(cleaned) if too_long or self._echoes else cleaned
+
+    def event(self, detail: dict[str, Any]) -> Any:
+        """`redact_keys: [id, status]` is about tools' fields. Review could not read an event without its own."""
+        if self._redactor.is_harmless(detail):
+            return detail
+        return self._without_echoes(self._clean(detail, {}, 0, own=True))
+
+    def _without_echoes(self, cleaned: Any) -> Any:
         # Few secrets are echoed at all, and one search of the whole says which.
         whole = "\0".join(_texts(cleaned))
         echoed = [(head, secret) for secret, heads in self._echoes.items() for head in heads if head in whole]
@@ -173,7 +184,7 @@ class Redaction(msgspec.Struct):
             self._remember_found(value)
         return True
 
-    def _clean(self, value: Any, marks: Marks, depth: int, program: object = None) -> Any:
+    def _clean(self, value: Any, marks: Marks, depth: int, program: object = None, *, own: bool = False) -> Any:
         if isinstance(value, str):
             return self._hide(value) if marks else self._clean_text(value, depth)
         if not isinstance(value, dict | list):
@@ -182,21 +193,23 @@ class Redaction(msgspec.Struct):
         if depth > _MAX_DEPTH:
             return "…"
         if isinstance(value, list):
-            return self._clean_list(value, marks, depth, program)
+            return self._clean_list(value, marks, depth, program, own)
         is_secret, program = self._redactor.is_secret, value.get("command")
         pair = any(isinstance(name := value[key], str) and is_secret(name) for key in value.keys() & _PAIR_NAMES)
         cleaned = {}
         for key, item in value.items():
             inner = marks.get(key, {})
-            named = is_secret(key) or (pair and key in _PAIR_VALUES)
+            named = is_secret_name(key) if own and key not in _OTHERS_WORDS else is_secret(key)
+            named = named or (pair and key in _PAIR_VALUES)
             if inner is None or named or (isinstance(item, str) and is_service_key(key, item)):
                 item = self._hide(item)
             elif not (key.endswith(("_id", "Id", "ID")) and isinstance(item, str | int) and str(item).isdigit()):
-                item = self._clean(item, inner, depth + 1, program)  # One long id in ten has a card's checksum.
+                # One long id in ten has a card's checksum.
+                item = self._clean(item, inner, depth + 1, program, own=own and key in _OWN_PARTS)
             cleaned[self._clean_text(key, _MAX_DEPTH)] = item
         return cleaned
 
-    def _clean_list(self, items: list[Any], marks: Marks, depth: int, program: object) -> list[Any]:
+    def _clean_list(self, items: list[Any], marks: Marks, depth: int, program: object, own: bool) -> list[Any]:
         starts = dict(self._redactor.finder.in_words(items, program))
         if len(items) == 2 and isinstance(items[0], str) and " " not in items[0] and self._redactor.is_secret(items[0]):
             starts[1] = 0
@@ -208,7 +221,7 @@ class Redaction(msgspec.Struct):
             elif start := starts.get(index):
                 cleaned.append(item[:start] + self._hide(item[start:]))
             else:
-                cleaned.append(self._clean(item, inner, depth + 1))
+                cleaned.append(self._clean(item, inner, depth + 1, own=own))
         return cleaned
 
     def _clean_text(self, text: str, depth: int) -> str:

@@ -128,8 +128,8 @@ async def test_what_the_log_hides_is_unknown_and_not_a_difference(start, replay,
 
 
 async def test_a_redacted_plan_is_unknown(start, replay):
-    gateway = await start(READ, rules=RULES, audit={"redact_keys": ["id"]})
-    await gateway.runs("POST", "", {"id": "r", "plan": [{"id": "look"}]})
+    gateway = await start(READ, rules=RULES, audit={"redact_patterns": ["look|leap"]})
+    await gateway.runs("POST", "", {"id": "r", "plan": [{"id": "look"}, {"id": "leap"}]})
     await gateway.call("read", {}, run="r")
     (await gateway.runs("POST", "/r/finish_step", {"id": "look"})).raise_for_status()
     found = await replay(gateway, [READ])

@@ -246,3 +246,22 @@ async def test_a_hash_of_long_arguments_cannot_confirm_a_guess_at_their_password
 async def test_what_is_stored_is_bounded_however_many_long_values_there_are(gateway):
     _, record = await stored_arguments(gateway, {f"{n}{'k' * 1000}": "v" * 1200 for n in range(100)})
     assert len(json.dumps(record["arguments"])) < 25_000
+
+
+async def test_redact_keys_spare_the_own_fields_of_events_and_hide_what_agents_wrote(start):
+    names = ["id", "status", "steps", "agent", "tool", "check", "finished", "arguments", "goal"]
+    look = tool("look", input_schema=schema(id={"type": "string"}))
+    held = {"id": "held", "decision": "require_approval", "tools": ["pay"]}
+    pay = tool("pay", "POST", input_schema=schema(status={"type": "string"}))
+    gateway = await start(look, pay, rules=[ALLOW_ALL, held], audit={"redact_keys": names})
+    step = {"id": "first", "goal": f"Mind {X}", "tools": ["pay"], "check": {"tool": "look", "args": {"id": LONG}}}
+    (await gateway.runs("POST", "", {"id": "r", "plan": [step]})).raise_for_status()
+    assert await gateway.outcome("pay", {"status": X}, run="r") == "approval_required"
+    (await gateway.runs("PATCH", "/r", {"status": "failed"})).raise_for_status()
+
+    events = {event["action"]: event["detail"] for event in gateway.events()}
+    assert events["run_ended"] == {"agent": "alice", "run_id": "r", "status": "failed"}
+    [logged] = events["run_planned"]["steps"]
+    assert (logged["id"], logged["check"]["tool"], logged["check"]["args"]) == ("first", "look", {"id": "[redacted]"})
+    assert events["approval_requested"]["arguments"] == {"status": "[redacted]"}
+    assert X not in json.dumps(events)
