@@ -128,17 +128,14 @@ async def _work(model: Model, send: Send, task: Task) -> None:
 
 async def run_arm(model: Model, arm: str, tasks: list[Task]) -> Service:
     service = Service({(task.faulty_step, task.order): task.fault for task in tasks if arm != "No faults"})
-    async with (
-        serving(service.handle) as url,
-        aiohttp.ClientSession(url) as direct,
-        open_gateway(url, [_definition(name) for name in _STEPS]) as gateway,
-    ):
-        send: Send = partial(_directly, direct, RETRY.attempts if arm == "Blind retries" else 1)
-        if arm == "Callgate":
-            send = partial(_through_callgate, gateway)
-        # One task at a time: together, their faults would open the gateway's circuit, and timing would decide.
+    async with serving(service.handle) as url, aiohttp.ClientSession(url) as direct:
         for task in tasks:
-            await _work(model, send, task)
+            if arm == "Callgate":
+                # On one gateway, a fault in every task would open the circuits, and the model's speed would decide.
+                async with open_gateway(url, [_definition(name) for name in _STEPS]) as gateway:
+                    await _work(model, partial(_through_callgate, gateway), task)
+            else:
+                await _work(model, partial(_directly, direct, RETRY.attempts if arm == "Blind retries" else 1), task)
     return service
 
 
