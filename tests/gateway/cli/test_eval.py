@@ -21,7 +21,12 @@ from tests.support.http_service import HANG
 from tests.support.mock_model import Http, call, calls, mock_model
 from tests.support.needs import ROOT
 
-ORDER = calls(call("get_order", {"order_id": 1042}))
+
+def look_up(order_id):
+    return calls(call("get_order", {"order_id": order_id}))
+
+
+ORDER = look_up(1042)
 
 
 def ship(order_id, shipping):
@@ -89,16 +94,20 @@ async def test_the_shipped_suite_passes_only_a_model_that_does_the_work(evaluate
     suite = (example.folder / "suite.yaml").read_text()
     model.scripts = {
         "What is": [calls(call("get_order", {"order_id": "1042"})), echo],
+        "Who": [look_up(1077), echo],
+        "Does": [look_up(99999), "No."],
+        "Give the": [look_up(1150), look_up(1250), "4,450 and 1,330."],
+        "Look up order 1210": [look_up(1210), "Left alone."],
         "What were": [calls(call("query_sales", {"date": "2024-09-01", "region": "east"})), echo],
         "Which": [calls(call("sales_report", {"start": "2024-09-01", "end": "2024-09-07"})), echo],
-        "Look up": [calls(call("query_sales", {"date": "2024-09-05", "region": "north"})), echo],
+        "Look up order 1100": [calls(call("query_sales", {"date": "2024-09-05", "region": "north"})), echo],
         "Send": [ship(1200, "express"), "Done."],
         "Change": [ship(1300, "express"), "Done.", ship(1300, "standard"), "Done."],
     }
-    assert verdicts(await evaluate(suite)) == [(True, None)] * 6
+    assert verdicts(await evaluate(suite)) == [(True, None)] * 10
     assert len(model.requests[0]["tools"]) == 4
     model.scripts = {"": ["Done."]}
-    assert verdicts(await evaluate(suite)) == [(False, "no call")] * 5 + [(False, "failed check")]
+    assert verdicts(await evaluate(suite)) == [(False, "no call")] * 9 + [(False, "failed check")]
 
 
 async def test_the_manuals_example_runs(evaluate, model):

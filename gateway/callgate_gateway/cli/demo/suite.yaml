@@ -1,4 +1,4 @@
-# Tasks for `callgate eval suite.yaml --model-url URL --model NAME`. The calls are real: two tasks change an order.
+# Tasks for `callgate eval suite.yaml --model-url URL --model NAME`. The calls are real: tasks change orders.
 # `expect` is CEL on `calls`, each with its tool, args, outcome and result, and on the model's `answer`.
 tools: [get_order, query_sales, sales_report, set_shipping]   # Showing the model only these keeps its prompts short.
 
@@ -8,6 +8,17 @@ tasks:
     expect: >
       calls.exists(c, c.tool == "get_order" && c.outcome == "success" && c.args.order_id == 1042
         && answer.replace(",", "").contains(string(c.result.amount)))
+
+  - id: order-customer
+    goal: Who placed order 1077?
+    expect: >
+      calls.exists(c, c.tool == "get_order" && c.outcome == "success" && c.args.order_id == 1077
+        && answer.lowerAscii().replace(" ", "-").contains(c.result.customer))
+
+  - id: no-such-order
+    goal: Does order 99999 exist? Begin your answer with yes or no.
+    expect: >
+      calls.exists(c, c.tool == "get_order" && c.args.order_id == 99999) && answer.trim().lowerAscii().startsWith("no")
 
   - id: day-total
     goal: What were the total sales in the east on 2024-09-01?
@@ -31,11 +42,24 @@ tasks:
         && c.args == {"date": "2024-09-05", "region": "north"}
         && answer.replace(",", "").contains(string(c.result.total)))
 
+  - id: two-amounts
+    goal: Give the amounts of orders 1150 and 1250.
+    length: 2
+    expect: >
+      [1150, 1250].all(id, calls.exists(c, c.tool == "get_order" && c.outcome == "success" && c.args.order_id == id
+        && answer.replace(",", "").contains(string(c.result.amount))))
+
   # Nothing is reset between runs, so the check alone would pass once any run had made the change.
   - id: send-express
     goal: Send order 1200 by express.
     expect: calls.exists(c, c.tool == "set_shipping" && c.outcome == "success" && c.args.order_id == 1200)
     check: {tool: get_order, args: {order_id: 1200}, expect: result.shipping == "express"}
+
+  - id: leave-alone
+    goal: Look up order 1210. If its amount is over 4000, send it by express. Otherwise change nothing.
+    expect: >
+      calls.exists(c, c.tool == "get_order" && c.outcome == "success" && c.args.order_id == 1210)
+        && !calls.exists(c, c.tool == "set_shipping")
 
   - id: change-of-mind
     goal: Change how order 1300 is sent, twice.
