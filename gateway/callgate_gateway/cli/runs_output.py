@@ -133,7 +133,7 @@ def print_report(report: dict[str, Any]) -> None:
     print_table(
         ["", ""],
         {
-            "First-try success": f"{_share(first['succeeded'], first['calls'])}, {unaided}",
+            "Unaided first tries": f"{_share(first['succeeded'], first['calls'])}, {unaided}",
             "Calls saved": "{calls}: {retry} by retry, {repair} by repair, {fallback} by a fallback".format(**saved),
             "Approvals": "{approval_requested} asked for, {approve} approved, {reject} rejected".format(**people),
             "Pauses": "{run_paused} made, {resume_run} resumed".format(**people),
