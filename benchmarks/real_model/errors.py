@@ -37,18 +37,29 @@ def validator(case: Case, arguments: Json) -> Verdict:
     return Verdict(arguments, "\n".join(f"Error: {error.message}" for error in errors))
 
 
+def _tool(case: Case) -> Tool:
+    schema = Schema.imported(case.tool["parameters"])
+    return Tool(case.tool["name"], "service", None, Effect.READ, schema, case.tool["description"])
+
+
 def callgate(case: Case, arguments: Json) -> Verdict:
     """The gateway's own check, and the text that it gives an MCP client."""
-    schema = Schema.imported(case.tool["parameters"])
-    tool = Tool(case.tool["name"], "service", None, Effect.READ, schema, case.tool["description"])
-    checked = tool.check(arguments)
+    checked = (tool := _tool(case)).check(arguments)
     if not checked.violations:
         return Verdict(checked.arguments)
     error = invalid_arguments(tool, checked.violations, checked.suggestion, given=checked.arguments)
     return Verdict(checked.arguments, error.to_text())
 
 
-ARMS: dict[str, Arm] = {"Validator": validator, "Callgate": callgate}
+def instruction(case: Case, arguments: Json) -> Verdict:
+    """Hides what is wrong, and assumes that the request has the right value, as it does in these cases."""
+    checked = _tool(case).check(arguments)
+    names = ", ".join(violation.path[1:] for violation in checked.violations)
+    told = f"Call {case.tool['name']} again, with {names} from the user's request."
+    return Verdict(checked.arguments, told if checked.violations else "")
+
+
+ARMS: dict[str, Arm] = {"Validator": validator, "Callgate": callgate, "Bare instruction": instruction}
 
 
 def _spoiled(schema: Json, arguments: Json) -> Iterator[tuple[str, Json]]:
@@ -112,10 +123,10 @@ async def measure(model: Model, cases: list[Case]) -> str:
     rows = []
     for title, group in groups.items():
         if chosen := [result for mistake, result in zip(mistakes, results, strict=True) if mistake.kind in group]:
-            plain, ours = zip(*chosen, strict=True)
-            rows.append([title, report.share(plain), report.share(ours), report.gain(ours, plain)])
+            plain, ours, bare = zip(*chosen, strict=True)
+            rows.append([title, *map(report.share, (plain, ours, bare)), report.gain(ours, plain)])
     valid = [case.is_right(call) for case, call in calls if not validator(case, call.arguments).error]
     return (
         f"First answers to {len(cases)} cases: {sum(valid)} right, {valid.count(False)} valid but wrong, "
         f"{len(calls) - len(valid)} invalid, {len(cases) - len(calls)} with no readable call of the tool.\n\n"
-    ) + report.table(["Invalid calls put right", *ARMS, "Gain"], rows)
+    ) + report.table(["Invalid calls put right", *ARMS, "Callgate's gain"], rows)

@@ -54,7 +54,7 @@ async def test_each_experiment_scores_a_mock_model_and_no_completion_is_asked_fo
         chosen = await choice.measure(model, choice.PAIRS[:1])
 
     assert counts(by_arm) == {"Direct": [1, 0], "Blind retries": [1, 1], "Callgate": [2, 0], "No faults": [2, 0]}
-    assert counts(recovered) == {"Added": [0, 1], "Added: missing": [0, 1]}
+    assert counts(recovered) == {"Added": [0, 1, 0], "Added: missing": [0, 1, 0]}
     assert counts(chosen) == {"Wrong tool": [0, 4], "Right tool": [0, 4], "No call": [8, 0]}
     assert len(asked) == len(set(asked))
 
