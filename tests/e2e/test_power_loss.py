@@ -103,8 +103,8 @@ async def test_a_halt_is_on_disk_once_it_is_acknowledged(gateway, disk):
 
 async def test_nothing_is_lost_as_a_write_ahead_log_starts_again(gateway, disk, writes):
     def each_has_started_again():
-        headers = [path.read_bytes()[:16] for path in gateway.folder.rglob("*.db-wal")]
-        return len(headers) == 2 and all(int.from_bytes(header[12:]) for header in headers)
+        logs = [gateway.folder / ".callgate" / f"{name}.db-wal" for name in ("audit", "state")]
+        return all(int.from_bytes(log.read_bytes()[12:16]) for log in logs)
 
     for number in range(10):
         last_round = each_has_started_again()
