@@ -9,7 +9,7 @@ import errno
 import os
 import shutil
 import subprocess
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,12 +51,13 @@ class Disk:
         self._write_folder(self._root, image, top)
 
     async def sync(self, reader, writer):
-        with closing(writer):
+        with closing(writer), suppress(OSError):  # The process was killed during the sync, which stores nothing.
             path = Path((await reader.readline()).decode().strip())
             inode, content, failed = self._hold(path), self._read(path), self.failing(path.resolve())
             await asyncio.sleep(next(self.delays))
             self._store(inode, content, failed=failed)
-            writer.write(bytes([errno.EIO if failed else 0]))
+            if not writer.is_closing():
+                writer.write(bytes([errno.EIO if failed else 0]))
 
     def _hold(self, path):
         """While it is open, no other file can get its inode."""
@@ -69,7 +70,11 @@ class Disk:
             return path.read_bytes()
         if not path.resolve().is_relative_to(self._root):
             return {}
-        return {entry.name: (self._hold(entry), entry.is_dir()) for entry in path.iterdir()}
+        names = {}
+        for entry in path.iterdir():
+            with suppress(FileNotFoundError):  # Another thread has just removed it.
+                names[entry.name] = self._hold(entry), entry.is_dir()
+        return names
 
     def _store(self, inode, content, *, failed):
         if isinstance(content, bytes):
