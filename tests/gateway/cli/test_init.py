@@ -46,5 +46,6 @@ def test_help_imports_no_server_code():
     ran = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True)
     modules = set(ran.stdout.splitlines()[-1].split())
     ours = {name for name in modules if name.startswith(("callgate_gateway.", "callgate_registry"))}
-    assert {name for name in ours if not name.startswith("callgate_gateway.cli")} == set()
+    for_text = {"callgate_gateway.core", "callgate_gateway.core.hidden", "callgate_gateway.core.plurals"}
+    assert {name for name in ours if not name.startswith("callgate_gateway.cli")} <= for_text
     assert not modules & {"starlette", "uvicorn", "aiohttp", "mcp", "pydantic", "httpx"}

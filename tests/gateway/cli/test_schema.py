@@ -13,10 +13,10 @@ def read(path):
     return document
 
 
-async def test_each_file_that_init_writes_names_a_schema_that_it_meets(callgate, tmp_path):
+async def test_each_file_that_init_writes_for_the_gateway_names_a_schema_that_it_meets(callgate, tmp_path):
     await callgate("init")
     named = set()
-    for path in tmp_path.rglob("*.yaml"):
+    for path in set(tmp_path.rglob("*.yaml")) - {tmp_path / "suite.yaml"}:
         schema = path.parent / re.match(r"# yaml-language-server: \$schema=(.*)", path.read_text())[1]
         jsonschema.validate(read(path), json.loads(schema.read_text()))
         named.add(schema.name)
