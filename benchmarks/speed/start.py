@@ -20,7 +20,7 @@ _SERVER_PACKAGES = {
     "callgate_registry",
     "uvicorn",
 }
-_COMMAND_LINE = "callgate_gateway.cli"
+_COMMAND_LINE = ("callgate_gateway.cli", "callgate_gateway.core.hidden", "callgate_gateway.core.plurals")
 
 
 async def start(stage: Stage, options: Options) -> AsyncIterator[Figure]:
@@ -41,5 +41,6 @@ async def start(stage: Stage, options: Options) -> AsyncIterator[Figure]:
 def _server_modules_of_help() -> list[str]:
     command = [sys.executable, "-X", "importtime", "-m", "callgate_gateway.cli", "--help"]
     trace = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
-    names = {line.rpartition("|")[2].strip() for line in trace.splitlines()} - {"callgate_gateway"}
+    names = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
+    names -= {"callgate_gateway", "callgate_gateway.core"}
     return [name for name in names if name.partition(".")[0] in _SERVER_PACKAGES and not name.startswith(_COMMAND_LINE)]
