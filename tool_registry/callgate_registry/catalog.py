@@ -202,7 +202,7 @@ def _add_written(catalog: Catalog, entry: Written, origins: Mapping[str, Origin]
         catalog.faulty_names.add(definition.name)
         return
     if definition.http and not definition.when_not_to_use:
-        catalog.problems.append(source.warning(f"{base.name} has no when_not_to_use, which helps a model choose well"))
+        catalog.problems.append(source.warning(f"{base.name} has no when_not_to_use, to say when it is the wrong tool"))
     catalog.tools[base.name] = replace(
         base.marked(definition),
         description=definition.description or base.description,
