@@ -1,4 +1,4 @@
-"""One MCP upstream: what its sessions offer, and each call sent in its caller's session.
+"""One MCP upstream: keeping its sessions running, and what they offer.
 
 There is always one session, or an attempt at one, so that the tools are known. It has no owner until an agent calls,
 and keeps none if the upstream is `shared` or the server is stateless. Where each user has their own token, each
@@ -12,26 +12,24 @@ from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from mcp.shared.exceptions import MCPError
-
 from callgate_gateway.config.settings import UpstreamSettings
 from callgate_gateway.core.clock import Clock
 from callgate_gateway.core.errors import Unavailable
-from callgate_gateway.core.result import HttpReply
 from callgate_gateway.core.tasks import reconnect_delays
-from callgate_gateway.upstreams.credentials import AUTHORIZATION, Credentials
+from callgate_gateway.upstreams.credentials import Credentials
 from callgate_gateway.upstreams.credentials.errors import NoToken
 from callgate_gateway.upstreams.credentials.identity import Identity
 from callgate_gateway.upstreams.credentials.session_requests import SessionRequests
-from callgate_gateway.upstreams.delivery import Attempt, Delivery, Fault
+from callgate_gateway.upstreams.delivery import Fault
+from callgate_gateway.upstreams.mcp.calls import Calls
 from callgate_gateway.upstreams.mcp.channel import Channel, ChannelError, log
 from callgate_gateway.upstreams.mcp.connection import Connection
 from callgate_gateway.upstreams.mcp.context import HAS_FOLDERS, context_for
 from callgate_gateway.upstreams.mcp.http import HttpChannel
 from callgate_gateway.upstreams.mcp.listing import Listing, Pinned, Resources, merge
+from callgate_gateway.upstreams.mcp.owners import Owners
 from callgate_gateway.upstreams.mcp.renewal import lasting_subscription
 from callgate_gateway.upstreams.mcp.resource_lists import OnChange, ResourceLists
-from callgate_gateway.upstreams.mcp.roots import RootsMissed
 from callgate_gateway.upstreams.mcp.session import MIN_PAUSE_SECONDS, SIDE_LIST_SECONDS, Owner, Session, SessionHistory
 from callgate_gateway.upstreams.mcp.session_pool import NoSession, SessionPool
 from callgate_gateway.upstreams.mcp.stdio import StdioChannel
@@ -41,8 +39,6 @@ from callgate_gateway.upstreams.pool import Pool
 MAX_BACKOFF_SECONDS = 15.0
 IDLE_CHECK_SECONDS = 1.0
 _STEADY_SECONDS = 45.0  # A server that stayed up for this long is not in a crash loop.
-_RECORD_AGAIN_SECONDS = 86_400  # Well before the history forgets.
-_MAX_CALLERS = 10_000
 _NEEDS_USER = "It lists its tools only to a user with a token, so they appear once such a user has connected."
 
 
@@ -69,7 +65,6 @@ class McpUpstream:
         self._folder = folder
         self._settings = settings
         self._clock = clock
-        self._history = history
         self._on_listing = on_listing
         self._context = context_for(settings, folder, own_files)
         # It outlives a channel, so that replacing one disturbs no call.
@@ -81,12 +76,12 @@ class McpUpstream:
         self._probe = True
         self._listings: dict[bytes, Listing] = {}  # The different ones that sessions have, by checksum.
         self._listing = Listing()  # Those, merged.
-        self._stateful = bool(self._server.command)  # As the last handshake showed.
         self._credentials = credentials
-        self._per_user = credentials is not None and credentials.per_user
+        self._owners = Owners(name, settings, self._pool, per_user=credentials is not None and credentials.per_user)
+        self.send = Calls(name, settings, self._pool, self._owners, lambda: self._listing, clock, history).send
         self.needs_user = False  # It refused a session that had no user's token.
         if credentials and credentials.oauth:
-            credentials.oauth.on_sign_in, credentials.oauth.on_revoke = self._signed_in, self._revoked
+            credentials.oauth.on_sign_in, credentials.oauth.on_revoke = self._signed_in, self._owners.revoke
         self._not_before = 0.0
         self._closed = False
         self._supervisor = asyncio.create_task(self._supervise(), name=f"mcp upstream {self.name}")
@@ -129,12 +124,12 @@ class McpUpstream:
 
     async def list_resources(self, agent: str, run_id: str, identity: Identity | None = None) -> Resources:
         """Those of the caller's own session, or else the common ones."""
-        if self._per_user and identity and (self.tools is None or "resources" in self.capabilities):
+        if self._owners.per_user and identity and (self.tools is None or "resources" in self.capabilities):
             with suppress(NoToken, Unavailable):
                 await self.list_as(agent, run_id, identity, SIDE_LIST_SECONDS)
         if self._closed or "resources" not in self.capabilities:
             return self.resources
-        return await self._resource_lists.listed_to(self._owner_of(agent, run_id, identity))
+        return await self._resource_lists.listed_to(self._owners.of(agent, run_id, identity))
 
     async def list_as(self, agent: str, run_id: str, identity: Identity, seconds: float) -> None:
         """Starts the user's session, and waits a while for its lists. Raises NoToken or Unavailable."""
@@ -144,10 +139,10 @@ class McpUpstream:
             async with asyncio.timeout(seconds):
                 await self._credentials.oauth.token(identity)
                 for _ in range(2):  # The first handshake shows whether the server keeps state, which decides the owner.
-                    session = await self._acquire(agent, run_id, identity, displace=False)
+                    session = await self._owners.acquire(agent, run_id, identity, displace=False)
                     session.last_used = self._clock.monotonic()
                     await session.settled.wait()
-                    if session.owner == self._owner_of(agent, run_id, identity):
+                    if session.owner == self._owners.of(agent, run_id, identity):
                         break
 
     def watch_resources(self, on_change: OnChange) -> AbstractContextManager[None]:
@@ -171,14 +166,14 @@ class McpUpstream:
         """Watch a resource in the caller's session, and in each that follows it. Raises NotSubscribed."""
 
         async def session_for(displace: bool) -> Session:
-            session = await self._acquire(agent, run_id, identity, displace=displace)
+            session = await self._owners.acquire(agent, run_id, identity, displace=displace)
             session.calls += 1
             try:
                 await session.settled.wait()
             finally:
                 session.calls -= 1
                 session.last_used = self._clock.monotonic()
-            if not session.is_up or session.owner != self._owner_of(agent, run_id, identity):
+            if not session.is_up or session.owner != self._owners.of(agent, run_id, identity):
                 raise NoSession(f"no session with {self.name} could be started for you")
             session.is_private = session.owner is not None
             return session
@@ -186,148 +181,11 @@ class McpUpstream:
         async with lasting_subscription(uri, session_for, on_update):
             yield
 
-    async def send(
-        self, name: str, attempt: Attempt, pinned: bytes | None = None, method: str = "tools/call"
-    ) -> Delivery:
-        """Make a call once. Raises nothing but `CancelledError`, which also cancels the call at the server.
-
-        `name` is a tool's, a prompt's or a resource's URI. `pinned` is the digest of the only definition under which
-        the caller's session may serve it.
-        """
-        try:
-            # A session may prove to be over only when it is used. Nothing was sent then, so the next one gets the call.
-            for _ in range(2):
-                authorization = attempt.headers.get(AUTHORIZATION)
-                session = await self._acquire(attempt.agent, attempt.run_id, attempt.identity, authorization)
-                session.calls += 1
-                try:
-                    await session.settled.wait()
-                    if session.listing is None:
-                        break
-                    delivery = await self._call(session, method, name, attempt, pinned)
-                    if delivery and delivery.fault is Fault.OUT_OF_DATE and await _listed_again(session):
-                        attempt.sent = False
-                        delivery = await self._call(session, method, name, attempt, pinned)
-                    if delivery:
-                        return delivery
-                finally:
-                    session.calls -= 1
-                    session.last_used = self._clock.monotonic()
-                    if method == "tools/call":  # A server need not announce what a tool made.
-                        session.expire_own_resources()
-            refusal = session.requests.refusal if session.requests else None
-            if refusal:  # The sender renews the token, or has its user sign in again.
-                return Delivery(HttpReply(refusal, "", b""), Fault.STATUS)
-            if refusal == 0 or any(other.is_up for other in self._sessions):
-                problem = (session.problem or "The server changed.").removesuffix(".")
-                raise NoSession(f"no session with {self.name} could be started for you ({problem})")
-            return Delivery(fault=Fault.UNREACHABLE, cause=session.problem or "")
-        except NoSession as why:
-            return Delivery(fault=Fault.NO_SESSION, cause=str(why))
-        except ChannelError as error:
-            return error.delivery
-        except Exception as error:
-            log.exception("%s: a call to %r failed unexpectedly", self.name, name)
-            cause = f"The gateway met an unexpected {type(error).__name__}."
-            return Delivery(fault=Fault.GARBLED if attempt.sent else Fault.UNREACHABLE, cause=cause)
-
-    async def _call(
-        self, session: Session, method: str, name: str, attempt: Attempt, pinned: bytes | None
-    ) -> Delivery | None:
-        """None if nothing was sent, and the caller needs another session."""
-        channel = session.connection.channel
-        if channel.stateful:
-            if session.owner != self._owner_of(attempt.agent, attempt.run_id, attempt.identity):
-                return None  # It was taken for stateless before its handshake.
-            session.is_private = session.owner is not None
-            await self._tell_of_restart(session, attempt)
-        kind: Pinned = "prompts" if method == "prompts/get" else "tools"
-        if pinned and session.listing and session.listing.digest(name, kind) != pinned:
-            await self._hold_to_pin(session, kind, name, pinned)
-        if session.problem:
-            return None
-        try:
-            return await session.connection.call(method, name, attempt)
-        except ChannelError as error:
-            if error.delivery.fault is not Fault.UNREACHABLE:
-                raise
-            channel.lose(error.problem)
-        except RootsMissed as missed:
-            if session.problem is None:
-                session.end("It reads roots only as it starts.")
-                successor = self._pool.open(session.owner)
-                successor.id = session.id  # Nothing was lost, so no caller is told of a restart.
-                successor.last_used = self._clock.monotonic()
-                successor.connection.roots.start_with(missed.roots)
-        return None
-
-    async def _hold_to_pin(self, session: Session, kind: Pinned, name: str, pinned: bytes) -> None:
-        """Returns if the session has caught up with the pinned definition, or was ended so that the next can."""
-        await _listed_again(session)
-        offered = session.listing and session.listing.digest(name, kind)
-        if offered == pinned or session.problem:
-            return
-        if offered is None:
-            raise NoSession(f"your session with {self.name} does not offer it")
-        if self._listing.digest(name, kind) != pinned or session.calls > 1:
-            raise NoSession(f"its definition in your session with {self.name} is not the one that operators accepted")
-        session.end(f"Its {kind} were out of date.")
-
-    async def _tell_of_restart(self, session: Session, attempt: Attempt) -> None:
-        caller, now = (attempt.agent, attempt.run_id), self._clock.monotonic()
-        if caller in session.callers and now - session.callers[caller] < _RECORD_AGAIN_SECONDS:
-            return
-        # Each run that used an earlier session is told, and so is the first to use this one.
-        whose = attempt.identity.principal if attempt.identity else ""
-        keys = [f"session:{self.name}{whose}:{attempt.run_id}"]
-        if self._settings.session != "run":
-            keys.append(f"session:{self.name}{whose}")
-        restarted = await self._history.record(attempt.agent, keys, session.id)
-        if restarted is not None:
-            if len(session.callers) >= _MAX_CALLERS:
-                session.callers.clear()
-            session.callers[caller] = now
-        note = f"Your session with {self.name} has restarted. Whatever it held from your earlier calls is gone."
-        if restarted and note not in attempt.notes:
-            attempt.notes.append(note)
-
-    def _owner_of(self, agent: str, run_id: str, identity: Identity | None) -> Owner | None:
-        scope = self._settings.session if self._stateful else "shared"
-        if scope == "shared":
-            return Owner("", None, identity) if self._per_user and identity else None
-        told = self._per_user or self._settings.caller_headers
-        return Owner(agent, run_id if scope == "run" else None, identity if told else None)
-
-    async def _acquire(
-        self,
-        agent: str,
-        run_id: str,
-        identity: Identity | None,
-        authorization: str | None = None,
-        *,
-        displace: bool = True,
-    ) -> Session:
-        owner = self._owner_of(agent, run_id, identity)
-        if owner and owner.identity and (held := self._pool.of(owner)) and held.requests:
-            held.requests.identity = identity  # With the caller's latest JWT.
-            try:
-                if not await held.requests.is_same_sign_in(authorization):
-                    _retire(held)
-            except (NoToken, Unavailable) as error:
-                raise NoSession(f"your session with {self.name} could not be checked ({error})") from None
-        return self._pool.of(owner) or await self._pool.acquire(owner, displace=displace)
-
     def _signed_in(self, user: str) -> None:
-        self._revoked(user)  # They may have signed in to another account.
+        self._owners.revoke(user)  # They may have signed in to another account.
         if self._credentials and not self.tools and not self._closed:
             session = self._pool.open(Owner("", None, self._credentials.identities.named(user)))
             session.last_used = self._clock.monotonic()
-
-    def _revoked(self, user: str) -> None:
-        for session in self._sessions:
-            identity = session.owner.identity if session.owner else None
-            if self._per_user and identity and identity.user == user:
-                _retire(session)
 
     def _start_session(self, after: list[Session], owner: Owner | None) -> Session:
         if self._closed:
@@ -371,7 +229,7 @@ class McpUpstream:
             await asyncio.sleep(next(delays))
 
     def note_failure(self, session: Session) -> None:
-        if self._per_user and session.requests and session.requests.refusal is not None:
+        if self._owners.per_user and session.requests and session.requests.refusal is not None:
             if session.owner:  # One user's token says nothing of the server.
                 log.warning("%s: the session of a user failed. %s", self.name, session.problem)
             else:
@@ -408,7 +266,7 @@ class McpUpstream:
         self.left_out = [left_out] if left_out and not session.connection.modern_version else []
         self._sessions.remove(session)
         self._sessions.append(session)
-        self._stateful = session.connection.channel.stateful
+        self._owners.stateful = session.connection.channel.stateful
         self.state, self.problem = "up", None
         if self._publish():
             for other in self._sessions[:-1]:  # The server may have told only one of them.
@@ -433,17 +291,3 @@ class McpUpstream:
             self._on_listing()
         except Exception:
             log.exception("%s: its new lists could not be taken up", self.name)
-
-
-def _retire(session: Session) -> None:
-    """A lost channel takes no new calls, and lets those in flight finish."""
-    if session.requests:
-        session.requests.refusal = 0  # Its end says nothing of the server.
-    (session.connection.channel.lose if session.calls else session.end)("Its user's token was withdrawn.")
-
-
-async def _listed_again(session: Session) -> bool:
-    with suppress(ChannelError, MCPError):
-        await session.list_again()
-        return True
-    return False
